@@ -1,0 +1,1 @@
+"""The hooked model, its sites, interventions and adapters. Imported as ``interp.hooks``."""

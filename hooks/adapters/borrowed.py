@@ -1,0 +1,43 @@
+"""Running a transformers model that belongs to the user, and leaving it as it was."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+from transformers import PreTrainedConfig
+
+# Rows of the output head that are widened to FP32 at a time.
+_VOCABULARY_BLOCK = 16_384
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Switch dropout off for a block."""
+    training = [module for module in network.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def read_out(head: nn.Linear, final: Tensor) -> Tensor:
+    """Logits in at least FP32, since BF16 ties close candidates."""
+    if head.weight.dtype in (torch.float32, torch.float64) or head.weight.is_meta:
+        logits = head(final)
+        return logits.to(torch.promote_types(logits.dtype, torch.float32))
+    final = final.to(head.weight.device, torch.float32)
+    blocks = [linear(final, rows.float()) for rows in head.weight.split(_VOCABULARY_BLOCK)]
+    logits = torch.cat(blocks, dim=-1)
+    return logits if head.bias is None else logits + head.bias
+
+
+def identity_of(config: PreTrainedConfig) -> dict[str, Any]:
+    """The configuration, less what differs between two loads of one model."""
+    volatile = ("_name_or_path", "transformers_version")
+    return {key: value for key, value in config.to_diff_dict().items() if key not in volatile}

@@ -1,0 +1,184 @@
+"""Ordinary causal language models from transformers: the uncompressed control.
+
+The model's own forward pass does the work. For the length of one call, its attention function is
+ours and temporary hooks sit on its blocks; afterwards it is exactly as it was.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, PreTrainedModel
+
+from interp.errors import InterpError
+from interp.hooks.adapters.borrowed import evaluating, identity_of, read_out
+from interp.hooks.info import ModelInfo
+from interp.hooks.model import HookedModel
+from interp.hooks.sites import in_block
+from interp.kernels.attention import RAW_SITES, Source, attend
+from interp.kernels.geometry import Geometry
+from interp.kernels.past import Past
+from interp.kernels.tap import Tap
+from interp.limits import MAX_LENGTH
+from interp.tasks.tokenizer import Tokenizer
+
+_IMPLEMENTATION = "phase_interp"
+_ATTENTION_NAMES = ("self_attn", "attn", "attention")
+_attention_in_use: ContextVar[Callable[..., Tensor]] = ContextVar(_IMPLEMENTATION)
+
+AttentionInterface.register(
+    _IMPLEMENTATION, lambda *args, **kwargs: (_attention_in_use.get()(*args, **kwargs), None)
+)
+
+
+class HookedCausalLM(HookedModel):
+    network: PreTrainedModel
+
+    def __init__(self, network: PreTrainedModel, tokenizer: Tokenizer | None, name: str) -> None:
+        config = network.config
+        blocks = _find_blocks(network)
+        heads = config.num_attention_heads
+        cfg = ModelInfo(
+            name=name,
+            n_layers=len(blocks),
+            n_heads=heads,
+            n_kv_heads=getattr(config, "num_key_value_heads", None) or heads,
+            d_model=config.hidden_size,
+            d_head=getattr(config, "head_dim", None) or config.hidden_size // heads,
+            d_vocab=config.vocab_size,
+            n_ctx=getattr(config, "max_position_embeddings", None) or MAX_LENGTH,
+            unit="query",
+            settings=identity_of(config),
+        )
+        # transformers hands over queries and keys after any rotation.
+        rotary = getattr(config, "rope_parameters", None) is not None
+        self._inputs = ("hook_rot_q", "hook_rot_k") if rotary else ("hook_q", "hook_k")
+        attention = [f"attn.{name}" for name in (*self._inputs, "hook_v", *RAW_SITES, "hook_z")]
+        sites = ["hook_embed"]
+        for layer, block in enumerate(blocks):
+            mlp = ["hook_mlp_out"] if hasattr(block, "mlp") else []
+            names = ["hook_resid_pre", *attention, "hook_attn_out", *mlp, "hook_resid_post"]
+            sites += in_block(layer, names)
+        sites.append("ln_final.hook_normalized")
+        super().__init__(network, cfg, [Geometry()] * len(blocks), sites, tokenizer)
+        self._blocks = tuple(blocks)
+        self._spans: dict[int, int | None] = {}
+        self._check_parity()
+        self.geometry = tuple(Geometry(local=self._spans[i]) for i in range(len(blocks)))
+
+    def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
+        positions = torch.arange(past.position, past.position + tokens.shape[1])
+        layer_of = {_attention_of(block): i for i, block in enumerate(self._blocks)}
+
+        def attention(module: nn.Module, *tensors: Tensor, **options: Any) -> Tensor:
+            layer = layer_of[module]
+            span = self._spans[layer] = options.get("sliding_window")
+            at = tap.at(f"blocks.{layer}.attn")
+            names = (*self._inputs, "hook_v")
+            q, k, v = (at(n, x.transpose(1, 2)) for n, x in zip(names, tensors, strict=False))
+            keys, values = past.extend((layer, "k"), k, span), past.extend((layer, "v"), v, span)
+            source = Source(keys, values, Geometry(local=span).first_raw(positions), positions + 1)
+            scale = options.get("scaling") or q.shape[-1] ** -0.5
+            return at("hook_z", attend(q, [source], scale, at, options.get("softcap"))).contiguous()
+
+        with self._using(attention), self._tapped(tap), evaluating(self.network):
+            final = self.network.base_model(
+                input_ids=tokens, position_ids=positions[None].to(tokens.device), use_cache=False
+            )[0]
+            final = tap("ln_final.hook_normalized", final)[:, -keep:]
+            logits = read_out(cast(nn.Linear, self.network.get_output_embeddings()), final)
+        config = self.network.config
+        logits *= getattr(config, "logit_scale", None) or 1 / getattr(config, "logits_scaling", 1)
+        cap = getattr(config, "final_logit_softcapping", None)
+        return logits if cap is None else cap * torch.tanh(logits / cap)
+
+    @contextmanager
+    def _using(self, attention: Callable[..., Tensor]) -> Iterator[None]:
+        config = self.network.config
+        theirs = config._attn_implementation
+        token = _attention_in_use.set(attention)
+        config._attn_implementation = _IMPLEMENTATION
+        try:
+            yield
+        finally:
+            config._attn_implementation = theirs
+            _attention_in_use.reset(token)
+
+    @contextmanager
+    def _tapped(self, tap: Tap) -> Iterator[None]:
+        with ExitStack() as stack:
+
+            def after(module: nn.Module | None, site: str) -> None:
+                if module is not None and tap.watches(site):
+                    hook = module.register_forward_hook(
+                        lambda _, __, out: _tap_first(tap, site, out)
+                    )
+                    stack.enter_context(hook)
+
+            def before(module: nn.Module, site: str) -> None:
+                if tap.watches(site):
+                    hook = module.register_forward_pre_hook(lambda _, x: _tap_first(tap, site, x))
+                    stack.enter_context(hook)
+
+            after(self.network.get_input_embeddings(), "hook_embed")
+            for layer, block in enumerate(self._blocks):
+                before(block, f"blocks.{layer}.hook_resid_pre")
+                after(_attention_of(block), f"blocks.{layer}.hook_attn_out")
+                after(getattr(block, "mlp", None), f"blocks.{layer}.hook_mlp_out")
+                after(block, f"blocks.{layer}.hook_resid_post")
+            yield
+
+    @torch.no_grad()
+    def _check_parity(self) -> None:
+        """Refuse a model whose logits we do not reproduce, in one pass and continued."""
+        length = min(12, self.cfg.n_ctx)
+        seeded = torch.Generator().manual_seed(0)
+        tokens = torch.randint(self.cfg.d_vocab, (1, length), generator=seeded).to(self.device)
+        with evaluating(self.network):
+            theirs = self.network(tokens, use_cache=False).logits.float()
+        past = Past()
+        pieces = [self.advance(part, past, [], part.shape[1]) for part in tokens.tensor_split(2, 1)]
+        ours = torch.cat(pieces, dim=1).to(theirs)
+        tolerance = 1e-3 if self.network.dtype in (torch.float32, torch.float64) else 0.15
+        if len(self._spans) < self.cfg.n_layers or not (
+            (ours - theirs).norm() <= tolerance * theirs.norm()
+        ):
+            raise _unsupported(self.network, "its attention does something that ours does not")
+
+
+def _tap_first(tap: Tap, site: str, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return (tap(site, value[0]), *value[1:])
+    return tap(site, value)
+
+
+def _attention_of(block: nn.Module) -> nn.Module | None:
+    return next((getattr(block, name) for name in _ATTENTION_NAMES if hasattr(block, name)), None)
+
+
+def _find_blocks(network: PreTrainedModel) -> nn.ModuleList:
+    config = network.config
+    if network.get_output_embeddings() is None or config.is_encoder_decoder:
+        raise _unsupported(network, "it is not a causal language model with an output head")
+    if "position_ids" not in inspect.signature(network.base_model.forward).parameters:
+        raise _unsupported(network, "it takes no position ids")
+    unknown = set(getattr(config, "layer_types", None) or ())
+    if unknown := unknown - {"full_attention", "sliding_attention"}:
+        raise _unsupported(network, f"it has layers of type {', '.join(sorted(unknown))}")
+    for module in network.base_model.modules():
+        if isinstance(module, nn.ModuleList) and len(module) and all(map(_attention_of, module)):
+            if not network._supports_attention_backend:
+                raise _unsupported(network, "it does not use transformers' attention interface")
+            return module
+    raise _unsupported(network, "it has no stack of attention blocks")
+
+
+def _unsupported(network: nn.Module, reason: str) -> InterpError:
+    return InterpError(
+        f"{type(network).__name__} cannot be hooked: {reason}; "
+        "Llama, Qwen, Mistral, Gemma, GPT-2 and GPT-NeoX style models can"
+    )

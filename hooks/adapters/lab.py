@@ -1,0 +1,81 @@
+"""Lab models, whose network taps every intermediate itself."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interp.hooks.info import ModelInfo
+from interp.hooks.model import HookedModel
+from interp.hooks.sites import in_block
+from interp.kernels.attention import ENTRY_SITES, RAW_SITES
+from interp.kernels.past import Past
+from interp.kernels.tap import Tap
+from interp.lab.config import AttentionConfig
+from interp.lab.network import LabNetwork
+from interp.limits import MAX_LENGTH
+from interp.tasks.tokenizer import Tokenizer
+
+
+class HookedLab(HookedModel):
+    network: LabNetwork
+
+    def __init__(
+        self,
+        network: LabNetwork,
+        tokenizer: Tokenizer | None = None,
+        name: str = "lab model",
+        suite: Mapping[str, Any] | None = None,
+    ) -> None:
+        config = network.config
+        cfg = ModelInfo(
+            name=name,
+            n_layers=config.n_layers,
+            n_heads=config.n_heads,
+            n_kv_heads=config.n_kv_heads,
+            d_model=config.d_model,
+            d_head=config.d_head,
+            d_vocab=config.vocab_size,
+            n_ctx=MAX_LENGTH,
+            unit="kv" if config.n_kv_heads > 1 else "query",
+            attn_only=config.d_mlp == 0,
+            suite=suite or {},
+            settings=config.model_dump(mode="json"),
+        )
+        sites = ["hook_embed"]
+        for layer, attention in enumerate(config.layers):
+            sites += in_block(layer, _block_sites(attention, mlp=config.d_mlp > 0))
+        sites.append("ln_final.hook_normalized")
+        super().__init__(network, cfg, [a.geometry for a in config.layers], sites, tokenizer)
+
+    def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
+        final = self.network(tokens, past, tap)[:, -keep:]
+        precise = torch.promote_types(final.dtype, torch.float32)
+        return final.to(precise) @ self.network.unembedding.to(precise).T
+
+
+def _block_sites(attention: AttentionConfig, mlp: bool) -> Iterator[str]:
+    yield from ("hook_resid_pre", "ln1.hook_normalized")
+    yield from (f"attn.hook_{name}" for name in ("q", "rot_q", "k", "rot_k", "v"))
+    reads = [RAW_SITES]
+    if attention.geometry.compressed:
+        reads.append(ENTRY_SITES)
+        for branch in "kv":
+            if branch == "k" or not attention.tied:
+                yield from (f"attn.compress_{branch}.{s}" for s in _compressor_sites(attention))
+            yield f"attn.hook_entry_{branch}"
+    yield from (f"attn.{sites[stage]}" for stage in (0, 1) for sites in reads)
+    yield from ("attn.hook_z", "hook_attn_out")
+    if mlp:
+        yield from ("hook_resid_mid", "ln2.hook_normalized")
+        yield from ("mlp.hook_pre", "mlp.hook_pre_linear", "mlp.hook_post", "hook_mlp_out")
+    yield "hook_resid_post"
+
+
+def _compressor_sites(attention: AttentionConfig) -> Iterator[str]:
+    if attention.gate != "mean":
+        yield from ("hook_gate_map", "hook_gate_content")
+        if attention.gate_bias:
+            yield "hook_gate_bias"
+    yield from ("hook_gate_logits", "hook_gate", "hook_payload", "hook_pooled")

@@ -1,0 +1,51 @@
+"""What identifies a model and gives its sizes."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interp.heads import Unit
+
+# A tensor larger than this is sampled at an even step, so that a huge model hashes in seconds.
+_HASHED_PER_TENSOR = 1 << 18
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """``model.cfg``. Field names are TransformerLens's where it has one.
+
+    Attributes:
+        unit: What the 3 of ``L12H3`` counts by default.
+        n_ctx: The longest prompt that the model takes.
+        suite: Needle suite settings that the model was trained for, if it has a card.
+        settings: Whatever decides the logits besides the weights; results record it.
+    """
+
+    name: str
+    n_layers: int
+    n_heads: int
+    n_kv_heads: int
+    d_model: int
+    d_head: int
+    d_vocab: int
+    n_ctx: int
+    unit: Unit
+    attn_only: bool = False
+    suite: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+def digest_tensors(tensors: Mapping[str, Tensor]) -> str:
+    """A SHA-256 over the name, shape, dtype and values of every tensor in memory."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name}{list(tensor.shape)}{tensor.dtype}".encode())
+        if not tensor.is_meta:
+            # An odd step, or the sample would come from a few columns only.
+            sample = tensor.detach().flatten()[:: tensor.numel() // _HASHED_PER_TENSOR | 1]
+            digest.update(sample.cpu().contiguous().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,119 @@
+"""Edits to a forward pass, as values: they print, pickle and leave the weights alone."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from interp.errors import InterpError
+from interp.heads import Head, Unit
+from interp.hooks.info import digest_tensors
+from interp.hooks.sites import z_site
+from interp.kernels.past import tile
+
+if TYPE_CHECKING:
+    from interp.hooks.model import HookedModel
+
+# For each token being computed, how many of its prompt's tokens come after it.
+Remaining = Int[Tensor, "#batch pos"]
+Edit = Callable[[Tensor, Remaining], Tensor]
+
+
+class Intervention(ABC):
+    """An edit that depends only on the tensor at hand and on where in the prompt it stands.
+
+    It can therefore be applied to a prompt piece by piece, which a plain hook cannot.
+    """
+
+    @abstractmethod
+    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+        """Site name to edit. An edit returns a new tensor. Raises if the model does not fit."""
+
+    @property
+    def reach(self) -> int | None:
+        """How many final positions it changes; ``None`` if it may change any."""
+        return None
+
+    def describe(self) -> str:
+        """What a result records. Interventions that differ must describe themselves differently."""
+        tensors = {name: x for name, x in vars(self).items() if isinstance(x, Tensor)}
+        return f"{self!r} with values {digest_tensors(tensors)[:16]}" if tensors else repr(self)
+
+
+@dataclass(frozen=True)
+class _HeadEdit(Intervention):
+    layer: int
+    head: int | None = None
+    last: int | None = field(default=None, kw_only=True)
+    unit: Unit | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.last is not None and self.last < 1:
+            raise InterpError(f"last={self.last}: give at least 1, or None for every position")
+
+    @property
+    def reach(self) -> int | None:
+        return self.last
+
+    @abstractmethod
+    def _replacement(self, z: Tensor, remaining: Remaining) -> Tensor:
+        """What to write, for all heads, in a shape that broadcasts to ``z``."""
+
+    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+        layout = model.heads if self.unit is None else replace(model.heads, unit=self.unit)
+        heads = layout.query_heads(Head(self.layer, self.head))
+
+        def edit(z: Tensor, remaining: Remaining) -> Tensor:
+            remaining = remaining.to(z.device)
+            chosen = torch.zeros(*remaining.shape, z.shape[2], 1, dtype=torch.bool, device=z.device)
+            chosen[:, :, heads] = self.last is None or (remaining < self.last)[..., None, None]
+            return torch.where(chosen, self._replacement(z, remaining), z)
+
+        return {z_site(self.layer): edit}
+
+
+@dataclass(frozen=True)
+class ZeroHead(_HeadEdit):
+    """Silence a head. Zero is off-distribution, so report mean ablation beside it.
+
+    Attributes:
+        layer: The layer, from 0.
+        head: The head, from 0; ``None`` for all heads of the layer.
+        last: Edit only this many final positions; ``None`` for all.
+        unit: Whether ``head`` counts ``"kv"`` or ``"query"`` heads; by default as ``model.heads``.
+    """
+
+    def _replacement(self, z: Tensor, remaining: Remaining) -> Tensor:
+        return z.new_zeros(())
+
+
+@dataclass(frozen=True, eq=False)
+class PatchHead(_HeadEdit):
+    """Give a head another output: a mean, or the one from another prompt.
+
+    Attributes:
+        z: Outputs of all the layer's heads, as at ``hook_z``; only the chosen head's are used.
+            The last position of ``z`` lines up with the prompt's last. A batch or position axis
+            of size 1 stands for all. The other fields are those of ``ZeroHead``.
+    """
+
+    z: Float[Tensor, "#batch #pos head dim"] = field(kw_only=True, repr=False)
+
+    def _replacement(self, z: Tensor, remaining: Remaining) -> Tensor:
+        source = self.z.to(z)
+        if source.ndim != 4 or source.shape[2:] != z.shape[2:] or len(z) % len(source):
+            raise InterpError(
+                f"{self}: z is {list(source.shape)}, but the site is [batch, pos, head, dim] = "
+                f"{list(z.shape)}"
+            )
+        held = source.shape[1]
+        needed = min(int(remaining.max()) + 1, self.last or torch.inf)
+        if 1 < held < needed:
+            raise InterpError(f"{self}: z holds {held} positions, but {needed} are edited")
+        index = (held - 1 - remaining).clamp(0, held - 1)
+        rows = torch.arange(len(source), device=z.device)
+        return source[rows[:, None] if len(source) == 1 else tile(rows, len(z))[:, None], index]

@@ -1,0 +1,302 @@
+"""The hooked model: any architecture behind TransformerLens's sites and calls."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from transformer_lens import ActivationCache
+from transformer_lens.hook_points import HookPoint
+
+from interp.errors import InterpError, nearest
+from interp.heads import HeadLayout
+from interp.hooks.info import ModelInfo, digest_tensors
+from interp.hooks.interventions import Edit, Intervention, Remaining
+from interp.hooks.padding import Padding
+from interp.hooks.sites import axes_of
+from interp.kernels.geometry import Geometry
+from interp.kernels.past import Past
+from interp.kernels.tap import Handler, Tap
+from interp.tasks.tokenizer import Tokenizer
+
+Names = str | Iterable[str] | Callable[[str], bool]
+Hook = Callable[..., Tensor | None]
+Tokens = str | Sequence[int] | Sequence[Sequence[int]] | Tensor
+
+
+class HookedModel(nn.Module, ABC):
+    """A network with named, writable sites. Get one from ``interp.load`` or ``interp.wrap``.
+
+    Attributes:
+        network: The model that does the work, with its own weights.
+        cfg: Sizes, under TransformerLens's names.
+        geometry: Window, stride and local span of each layer.
+        tokenizer: ``None`` if the model takes only token ids.
+        hook_dict: Every site by name, in the order of the forward pass.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        cfg: ModelInfo,
+        geometry: Sequence[Geometry],
+        sites: Iterable[str],
+        tokenizer: Tokenizer | None,
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self.cfg = cfg
+        self.geometry = tuple(geometry)
+        self.tokenizer = tokenizer
+        self.interventions: tuple[Intervention, ...] = ()
+        self.blocks = nn.ModuleList(nn.Module() for _ in range(cfg.n_layers))
+        self.hook_dict = {name: self._add_site(name) for name in sites}
+
+    # What an adapter provides
+
+    @abstractmethod
+    def _compute(self, tokens: Int[Tensor, "batch pos"], past: Past, tap: Tap, keep: int) -> Tensor:
+        """FP32 logits of the last ``keep`` tokens, which continue from ``past``.
+
+        ``tap`` may add variants to the batch at a block's ``hook_resid_pre``.
+        """
+
+    # TransformerLens's interface
+
+    def forward(
+        self, tokens: Tokens, attention_mask: Tensor | None = None, *, last: int | None = None
+    ) -> Float[Tensor, "batch pos vocab"]:
+        """Logits at every position, or only in the ``last`` columns.
+
+        A prompt scores the same alone and in a batch, wherever the mask puts its padding.
+        """
+        if last is not None and last < 1:
+            raise InterpError(f"last={last}: give at least 1, or None for every position")
+        ids, padding = self._prepare(tokens, attention_mask)
+        length = ids.shape[1]
+        keep = min(last or length, length)
+        lengths = torch.tensor([length]) if padding is None else padding.lengths
+        remaining = lengths[:, None] - 1 - torch.arange(length)
+        stages = [self.edit_stage(self.interventions, remaining), self._hook_stage(padding)]
+        if padding is None:
+            return self.advance(ids, Past(remember=False), stages, keep)
+        # The caller's last columns may be computed anywhere from the shortest prompt's end on.
+        places = padding.to_caller(torch.arange(length).expand_as(ids), ("batch", "pos"))[:, -keep:]
+        first = int(places.min())
+        logits = self.advance(ids, Past(remember=False), stages, length - first)
+        return logits.take_along_dim((places - first).to(logits.device)[..., None], dim=1)
+
+    def run_with_hooks(
+        self, tokens: Tokens, *, fwd_hooks: Iterable[tuple[Names, Hook]] = (), **options: Any
+    ) -> Float[Tensor, "batch pos vocab"]:
+        """Call the model with ``fn(tensor, hook)`` at each named site. See ``hooks``."""
+        with self.hooks(fwd_hooks):
+            return self(tokens, **options)
+
+    def run_with_cache(
+        self, tokens: Tokens, *, names_filter: Names | None = None, **options: Any
+    ) -> tuple[Float[Tensor, "batch pos vocab"], ActivationCache]:
+        """Logits, and a detached copy of the named sites (by default, all) after any edits."""
+        saved: dict[str, Tensor] = {}
+
+        def save(tensor: Tensor, hook: HookPoint) -> None:
+            saved[str(hook.name)] = tensor.detach().clone()
+
+        names = self.hook_dict if names_filter is None else names_filter
+        logits = self.run_with_hooks(tokens, fwd_hooks=[(names, save)], **options)
+        return logits, ActivationCache(saved, self)
+
+    @contextmanager
+    def hooks(self, fwd_hooks: Iterable[tuple[Names, Hook]] = ()) -> Iterator["HookedModel"]:
+        """Keep hooks on for a block. A hook sees the whole sequence once in each pass.
+
+        It may return a replacement, or ``None``. Sites are a name, several names, or a predicate.
+        """
+        with ExitStack() as stack:
+            for names, hook in fwd_hooks:
+                for name in self.sites(names):
+                    call = partial(_call_hook, hook)
+                    stack.enter_context(self.hook_dict[name].register_forward_hook(call))
+            yield self
+
+    @contextmanager
+    def intervene(self, *interventions: Intervention) -> Iterator["HookedModel"]:
+        """Apply interventions, in order, to every pass and experiment inside the block."""
+        for intervention in interventions:
+            if not isinstance(intervention, Intervention):
+                raise InterpError(
+                    f"{intervention!r} is not an intervention such as interp.ZeroHead(12, 3); "
+                    "for a plain function, use model.hooks(...)"
+                )
+            self.sites(intervention.edits(self))
+        before = self.interventions
+        self.interventions = before + interventions
+        try:
+            yield self
+        finally:
+            self.interventions = before
+
+    def sites(self, names: Names) -> list[str]:
+        """The sites that a name, several names or a predicate select. Unknown names raise."""
+        if callable(names):
+            chosen = [name for name in self.hook_dict if names(name)]
+            if not chosen:
+                raise InterpError("the filter matches no site; model.hook_dict lists them")
+            return chosen
+        chosen = [names] if isinstance(names, str) else list(names)
+        for name in chosen:
+            if name not in self.hook_dict:
+                raise InterpError(f"no site {name!r}; nearest: {nearest(name, self.hook_dict)}")
+        return chosen
+
+    def to_tokens(self, text: str) -> Int[Tensor, "1 pos"]:
+        """The ids that the model sees for ``text``, with any BOS that its tokenizer adds."""
+        return torch.tensor([self._tokenizer().encode(text)], dtype=torch.long, device=self.device)
+
+    def to_string(self, tokens: Sequence[int] | Tensor) -> str:
+        return self._tokenizer().decode(torch.as_tensor(tokens).flatten().tolist())
+
+    # What experiments use
+
+    @property
+    def device(self) -> torch.device:
+        """Where token ids go."""
+        device = next(self.network.parameters()).device
+        return torch.device("cpu") if device.type == "meta" else device
+
+    @property
+    def heads(self) -> HeadLayout:
+        return HeadLayout(self.cfg.n_layers, self.cfg.n_heads, self.cfg.n_kv_heads, self.cfg.unit)
+
+    @property
+    def is_hooked(self) -> bool:
+        """Whether someone's hook, on a site or on the network, expects whole sequences."""
+        foreign = (
+            hook
+            for module in self.network.modules()
+            for hook in [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
+            # transformers leaves idle hooks of its own behind, for capturing outputs.
+            if not getattr(hook, "__module__", "").startswith("transformers.")
+        )
+        return any(map(_is_watched, self.hook_dict.values())) or any(True for _ in foreign)
+
+    def weights_digest(self) -> str:
+        return digest_tensors(self.network.state_dict())
+
+    def advance(
+        self, tokens: Tensor, past: Past, stages: Iterable[dict[str, Handler]], keep: int
+    ) -> Tensor:
+        """Run ``tokens`` on from ``past``. At each site, the stages' handlers apply in order."""
+        end = past.position + tokens.shape[1]
+        if end > self.cfg.n_ctx:
+            raise InterpError(f"{end} tokens are more than this model's {self.cfg.n_ctx}")
+        logits = self._compute(tokens.to(self.device), past, Tap(_chain(stages)), keep)
+        past.position = end
+        return logits
+
+    def edit_stage(
+        self, interventions: Iterable[Intervention], remaining: Remaining
+    ) -> dict[str, Handler]:
+        """The interventions as handlers, for tokens that are ``remaining`` from the end."""
+
+        def bind(edit: Edit) -> Handler:
+            return lambda tensor: edit(tensor, remaining)
+
+        return _chain(
+            {site: bind(edit) for site, edit in intervention.edits(self).items()}
+            for intervention in interventions
+        )
+
+    def extra_repr(self) -> str:
+        cfg = self.cfg
+        strides = sorted({layer.stride for layer in self.geometry if layer.compressed})
+        memory = f"stride {', '.join(map(str, strides))}" if strides else "no compression"
+        return (
+            f"{cfg.name}: {cfg.n_layers} layers, {cfg.n_heads} query heads, "
+            f"{cfg.n_kv_heads} KV heads, {memory}, {len(self.hook_dict)} sites"
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.extra_repr()})"
+
+    def _add_site(self, name: str) -> HookPoint:
+        *scopes, leaf = name.split(".")
+        parent: nn.Module = self
+        for scope in scopes:
+            if scope not in parent._modules:
+                parent.add_module(scope, nn.Module())
+            parent = parent.get_submodule(scope)
+        site = HookPoint()
+        site.name = name
+        parent.add_module(leaf, site)
+        return site
+
+    def _hook_stage(self, padding: Padding | None) -> dict[str, Handler]:
+        def visit(name: str, tensor: Tensor) -> Tensor:
+            site, axes = self.hook_dict[name], axes_of(name)
+            # A copy: one tensor can serve as several sites, and a hook may write in place.
+            shown = tensor.clone() if padding is None else padding.to_caller(tensor, axes).clone()
+            result = site(shown)
+            if not isinstance(result, Tensor) or result.shape != tensor.shape:
+                got = list(result.shape) if isinstance(result, Tensor) else type(result).__name__
+                raise InterpError(
+                    f"a hook on {name} returned {got}; expected [{', '.join(axes)}] = "
+                    f"{list(tensor.shape)}"
+                )
+            return result if padding is None else padding.to_computed(result, axes)
+
+        watched = (name for name, site in self.hook_dict.items() if _is_watched(site))
+        return {name: partial(visit, name) for name in watched}
+
+    def _prepare(self, tokens: Tokens, mask: Tensor | None) -> tuple[Tensor, Padding | None]:
+        try:
+            ids = self.to_tokens(tokens) if isinstance(tokens, str) else torch.as_tensor(tokens)
+        except InterpError:
+            raise
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InterpError(
+                "give one string, or token ids [batch, pos] in rows of equal length (pad them and "
+                "pass attention_mask)"
+            ) from error
+        ids = torch.atleast_2d(ids).cpu()
+        if ids.ndim != 2 or ids.numel() == 0 or ids.is_floating_point():
+            raise InterpError(
+                f"tokens must be integer ids [batch, pos], not {ids.dtype} {list(ids.shape)}"
+            )
+        padding = None
+        if mask is not None:
+            padding = Padding(torch.atleast_2d(torch.as_tensor(mask)), ids.shape)
+            ids = padding.to_computed(ids.where(padding.real, 0), ("batch", "pos"))
+        if ids.min() < 0 or ids.max() >= self.cfg.d_vocab:
+            raise InterpError(f"token ids must lie in 0-{self.cfg.d_vocab - 1}")
+        return ids.long(), padding
+
+    def _tokenizer(self) -> Tokenizer:
+        if self.tokenizer is None:
+            raise InterpError("this model has no tokenizer: pass token ids, or wrap it with one")
+        return self.tokenizer
+
+
+def _call_hook(hook: Hook, site: nn.Module, inputs: object, tensor: Tensor) -> Tensor | None:
+    return hook(tensor, site)
+
+
+def _is_watched(site: HookPoint) -> bool:
+    # nnsight takes over a module's `forward` instead of adding a hook.
+    hooks = site._forward_hooks, site._forward_pre_hooks, site._backward_hooks
+    return any(hooks) or "forward" in vars(site)
+
+
+def _chain(stages: Iterable[dict[str, Handler]]) -> dict[str, Handler]:
+    def both(first: Handler, second: Handler) -> Handler:
+        return lambda tensor: second(first(tensor))
+
+    merged: dict[str, Handler] = {}
+    for stage in stages:
+        for site, handler in stage.items():
+            merged[site] = both(merged[site], handler) if site in merged else handler
+    return merged

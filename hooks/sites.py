@@ -1,0 +1,61 @@
+"""Site names and their axes. ``docs/sites.md`` says what each one holds."""
+
+from collections.abc import Iterable
+
+Axes = tuple[str, ...]
+
+_STREAM = ("batch", "pos", "model")
+_HEADS = ("batch", "pos", "head", "dim")
+_KV_HEADS = ("batch", "pos", "kv_head", "dim")
+_NEURONS = ("batch", "pos", "neuron")
+_ENTRIES = ("batch", "entry", "kv_head", "dim")
+_GATES = ("batch", "entry", "slot", "kv_head", "channel")
+
+# By the last part of a site's name.
+_AXES: dict[str, Axes] = {
+    "hook_embed": _STREAM,
+    "hook_normalized": _STREAM,
+    "hook_resid_pre": _STREAM,
+    "hook_resid_mid": _STREAM,
+    "hook_resid_post": _STREAM,
+    "hook_attn_out": _STREAM,
+    "hook_mlp_out": _STREAM,
+    "hook_pre": _NEURONS,
+    "hook_pre_linear": _NEURONS,
+    "hook_post": _NEURONS,
+    "hook_q": _HEADS,
+    "hook_rot_q": _HEADS,
+    "hook_z": _HEADS,
+    "hook_k": _KV_HEADS,
+    "hook_rot_k": _KV_HEADS,
+    "hook_v": _KV_HEADS,
+    "hook_attn_scores": ("batch", "head", "pos", "key"),
+    "hook_pattern": ("batch", "head", "pos", "key"),
+    "hook_entry_scores": ("batch", "head", "pos", "entry"),
+    "hook_entry_pattern": ("batch", "head", "pos", "entry"),
+    "hook_entry_k": _ENTRIES,
+    "hook_entry_v": _ENTRIES,
+    "hook_gate_map": ("slot", "model", "kv_head", "channel"),
+    "hook_gate_bias": ("slot", "kv_head", "channel"),
+    "hook_gate_content": _GATES,
+    "hook_gate_logits": _GATES,
+    "hook_gate": _GATES,
+    "hook_payload": ("batch", "entry", "slot", "kv_head", "dim"),
+    "hook_pooled": _ENTRIES,
+}
+
+
+def axes_of(site: str) -> Axes:
+    return _AXES[site.rpartition(".")[2]]
+
+
+def in_block(layer: int, names: Iterable[str]) -> list[str]:
+    return [f"blocks.{layer}.{name}" for name in names]
+
+
+def z_site(layer: int) -> str:
+    return f"blocks.{layer}.attn.hook_z"
+
+
+def input_site(layer: int) -> str:
+    return f"blocks.{layer}.hook_resid_pre"

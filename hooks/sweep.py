@@ -1,0 +1,108 @@
+"""Many edits of the same prompts, for little more than the price of one pass.
+
+An edit of the last positions cannot change anything before them. So the prompts are run once up to
+there, and only the rest is run for each variant, from its first edited layer up, with all variants
+in one batch that reads the one stored past.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from interp.hooks.interventions import Intervention
+from interp.hooks.model import HookedModel
+from interp.hooks.sites import axes_of, input_site
+from interp.kernels.past import Past
+from interp.kernels.tap import Handler
+
+Variant = Sequence[Intervention]
+# Receives final logits [variant, batch, vocab] and keeps the variant axis first.
+Read = Callable[[Tensor], Tensor]
+
+# Numbers that one batch of variants may hold in its widest tensor.
+_ELEMENTS = 1 << 25
+
+
+def sweep(
+    model: HookedModel,
+    tokens: Int[Tensor, "batch pos"],
+    variants: Sequence[Variant],
+    read: Read = lambda logits: logits,
+) -> Float[Tensor, "variant ..."]:
+    """What ``read`` makes of the final logits under each variant. An empty variant is clean.
+
+    Variants that can change any position, and all variants while a hook is on, get a plain pass.
+    """
+    results: dict[int, Tensor] = {}
+    reaches = {i: _reach(model, variant, tokens.shape[1]) for i, variant in enumerate(variants)}
+    forked = [i for i, reach in reaches.items() if reach is not None]
+    if any(reaches[i] for i in forked) and not model.is_hooked:
+        reach = max(reaches[i] or 0 for i in forked)
+        forked.sort(key=lambda i: _first_layer(model, variants[i]))
+        outputs = _fork(model, tokens, [variants[i] for i in forked], reach)
+        results.update(zip(forked, torch.cat([read(logits) for logits in outputs]), strict=True))
+    for i, variant in enumerate(variants):
+        if i not in results:
+            with model.intervene(*variant):
+                results[i] = read(model(tokens, last=1).transpose(0, 1))[0]
+    return torch.stack([results[i] for i in range(len(variants))])
+
+
+def _reach(model: HookedModel, variant: Variant, length: int) -> int | None:
+    """How many final positions a variant changes, or ``None`` if it cannot be forked."""
+    reaches = [edit.reach or length for edit in variant]
+    sites = model.sites(site for edit in variant for site in edit.edits(model))
+    per_token = all(site.startswith("blocks.") and "pos" in axes_of(site) for site in sites)
+    reach = max(reaches, default=0)
+    return reach if per_token and reach < length else None
+
+
+def _first_layer(model: HookedModel, variant: Variant) -> int:
+    layers = (int(site.split(".")[1]) for edit in variant for site in edit.edits(model))
+    return min(layers, default=model.cfg.n_layers - 1)
+
+
+def _fork(
+    model: HookedModel, tokens: Tensor, variants: Sequence[Variant], reach: int
+) -> Iterator[Float[Tensor, "variant batch vocab"]]:
+    """The logits of the variants, which are in order of first layer, a group at a time."""
+    prompts, length = tokens.shape
+    remaining = torch.arange(length - 1, -1, -1)[None]
+    past = Past()
+    ambient = model.edit_stage(model.interventions, remaining[:, :-reach])
+    model.advance(tokens[:, :-reach], past, [ambient], keep=1)
+
+    remaining = remaining[:, -reach:]
+    ambient = model.edit_stage(model.interventions, remaining)
+    width = max(model.cfg.d_vocab, reach * model.cfg.n_heads * length, reach * model.cfg.d_model)
+    size = max(1, _ELEMENTS // (prompts * width))
+    for at in range(0, len(variants), size):
+        group = variants[at : at + size]
+        # Rows 0..prompts-1 stay clean. Each variant starts as a copy of them.
+        layers = [_first_layer(model, variant) for variant in group]
+        joins: dict[str, Handler] = {
+            input_site(layer): partial(_add_copies, prompts, layers.count(layer))
+            for layer in set(layers)
+        }
+        edits: dict[str, list[tuple[slice, Handler]]] = {}
+        for number, variant in enumerate(group, start=1):
+            rows = slice(number * prompts, (number + 1) * prompts)
+            for site, handler in model.edit_stage(variant, remaining).items():
+                edits.setdefault(site, []).append((rows, handler))
+        own: dict[str, Handler] = {site: partial(_edit_rows, e) for site, e in edits.items()}
+        logits = model.advance(tokens[:, -reach:], past.fork(), [joins, ambient, own], keep=1)
+        yield logits[prompts:, 0].unflatten(0, (len(group), prompts))
+
+
+def _add_copies(prompts: int, copies: int, resid: Tensor) -> Tensor:
+    return torch.cat([resid, *[resid[:prompts]] * copies])
+
+
+def _edit_rows(edits: Sequence[tuple[slice, Handler]], tensor: Tensor) -> Tensor:
+    edited = tensor.clone()
+    for rows, handler in edits:
+        edited[rows] = handler(tensor[rows])
+    return edited

@@ -1,0 +1,54 @@
+"""Interpretability for language models whose KV cache pools windows of tokens.
+
+The public interface is ``__all__`` and the commands that ``python -m interp`` lists. Names are
+imported on first use, so that ``import interp`` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from interp.errors import InterpError
+    from interp.experiments.ablation import ablate_heads
+    from interp.experiments.measurement import measure_phases
+    from interp.hooks.interventions import Intervention, PatchHead, ZeroHead
+    from interp.hooks.model import HookedModel
+    from interp.loading import load, wrap
+    from interp.results.loading import load_result
+    from interp.training.job import train_model
+
+__all__ = [
+    "HookedModel",
+    "InterpError",
+    "Intervention",
+    "PatchHead",
+    "ZeroHead",
+    "ablate_heads",
+    "load",
+    "load_result",
+    "measure_phases",
+    "train_model",
+    "wrap",
+]
+
+_HOMES = {
+    "errors": ["InterpError"],
+    "experiments.ablation": ["ablate_heads"],
+    "experiments.measurement": ["measure_phases"],
+    "hooks.interventions": ["Intervention", "PatchHead", "ZeroHead"],
+    "hooks.model": ["HookedModel"],
+    "loading": ["load", "wrap"],
+    "results.loading": ["load_result"],
+    "training.job": ["train_model"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"interp.{home}"), name)
+    raise AttributeError(f"module 'interp' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

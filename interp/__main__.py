@@ -1,0 +1,24 @@
+"""``python -m interp`` lists the commands."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+COMMANDS = ("measure", "ablate", "train")
+
+
+def main(argv: Sequence[str]) -> int:
+    if argv and argv[0] in COMMANDS:
+        return int(import_module(f"interp.{argv[0]}").main(argv[1:]))
+    if argv and argv[0] not in ("-h", "--help"):
+        print(f"error: no command {argv[0]!r}; commands: {', '.join(COMMANDS)}", file=sys.stderr)
+        return 2
+    print("phase-interp: interpretability for models with a chunk-compressed KV cache\n")
+    for name in COMMANDS:
+        print(f"  python -m interp.{name:<10}{import_module(f'interp.{name}').__doc__}")
+    print("\nStart with: python -m interp.ablate --head L12H3. Every command takes --help.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,73 @@
+"""Knock out attention heads, and see what that costs at each phase."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import get_args
+
+import interp
+from interp.cli.command import Command, Summary
+from interp.cli.shared import add_shared_options, shared_options
+from interp.errors import InterpError
+from interp.heads import Unit
+from interp.knockouts import KnockoutOptions, Mode
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    examples = [
+        "--head L12H3",
+        "--all --out runs/heads",
+        "--head L12H2 --head L12H3 --together --mode zero",
+        "--head L12H3 --model HuggingFaceTB/SmolLM2-135M-Instruct",
+    ]
+    command = Command("ablate", __doc__, examples)
+    add = command.add_argument_group("what to knock out").add_argument
+    add(
+        "--head",
+        action="append",
+        default=[],
+        metavar="L12H3",
+        help="layer 12, head 3, both from 0; repeat it, or list several with commas",
+    )
+    add("--layer", action="append", default=[], type=int, metavar="N", help="all heads of a layer")
+    add("--together", action="store_true", help="knock these out at once, not one by one")
+    add("--all", action="store_true", help="every head in turn, ranked")
+    add("--all-layers", action="store_true", help="every layer in turn, ranked")
+    add = command.add_argument_group("how").add_argument
+    add("--mode", choices=get_args(Mode), default="mean", help="the replacement (default: mean)")
+    add(
+        "--positions",
+        default="final",
+        metavar="{final,K,all}",
+        help="the final position, the last K or all (default: final)",
+    )
+    add(
+        "--unit",
+        choices=get_args(Unit),
+        help="what head numbers count (default: kv on a lab model with several, else query)",
+    )
+    add("--calibration", type=int, default=16, metavar="N", help="examples for the mean (16)")
+    add_shared_options(command)
+    return command.run(argv, _ablate)
+
+
+def _ablate(arguments: argparse.Namespace) -> Summary:
+    how = {name: getattr(arguments, name) for name in ("mode", "positions", "unit", "calibration")}
+    asked = KnockoutOptions.parse({"heads": _heads(arguments), **how}, "")
+    options = shared_options(arguments)
+    return interp.ablate_heads(arguments.model, **dict(asked), **options)
+
+
+def _heads(arguments: argparse.Namespace) -> list[str]:
+    named = [name for names in arguments.head for name in names.split(",")]
+    named += [f"L{layer}" for layer in arguments.layer]
+    sweeps = ["all"] * arguments.all + ["layers"] * arguments.all_layers
+    if sweeps and (named or arguments.together):
+        raise InterpError("--all and --all-layers do not go with --head, --layer or --together")
+    if not sweeps and not named:
+        raise InterpError("say what to knock out: --head L12H3, --layer 12 or --all")
+    return sweeps or (["+".join(named)] if arguments.together else named)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Experiments: task, then prompts, then a model, then per-prompt rows."""

@@ -1,0 +1,146 @@
+"""What every experiment does: settle the model and task, then fill shards with rows."""
+
+import json
+import platform
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, TypeVar
+
+import pandas as pd
+import torch
+
+from interp.errors import InterpError
+from interp.files import PathLike
+from interp.hooks.model import HookedModel
+from interp.limits import MAX_MODULUS, MAX_ROWS
+from interp.loading import load
+from interp.options import Options, RunOptions
+from interp.results.base import Result
+from interp.results.manifest import Identity, Manifest
+from interp.results.store import collect
+from interp.tasks.prompts import Prompts, Split, Task
+from interp.tasks.suites import build_suite
+
+Model = HookedModel | PathLike | None
+Kind = TypeVar("Kind", bound=Result)
+
+_SMALL_MODEL = 10_000_000
+# Tokens times model width.
+_BATCH_ELEMENTS = 1 << 19
+_SHARD_ELEMENTS = 1 << 22
+_LARGEST_SHARD = 32
+_LIBRARIES = ("phase-interp", "torch", "transformers", "transformer-lens", "numpy")
+
+
+class Run:
+    """A model, a task and the shared options, with every default filled in."""
+
+    def __init__(self, model: Model, options: Options) -> None:
+        self.options = RunOptions.of(options)
+        if isinstance(model, HookedModel) and self.options.device is not None:
+            raise InterpError("device is for a model given by name; move this one with .to(...)")
+        if not isinstance(model, HookedModel):
+            model = load(model, device=self.options.device)
+        self.model = model
+
+        strides = (layer.stride for layer in model.geometry if 1 < layer.stride <= MAX_MODULUS)
+        card = {**model.cfg.suite, "modulus": min(strides, default=8)}
+        self.task: Task = build_suite(
+            model.tokenizer, model.cfg.d_vocab, card, **self.options.suite()
+        )
+        if self.task.length > model.cfg.n_ctx:
+            raise InterpError(
+                f"prompts of {self.task.length} tokens are too long: "
+                f"{model.cfg.name} takes at most {model.cfg.n_ctx}"
+            )
+        small = sum(p.numel() for p in model.network.parameters()) <= _SMALL_MODEL
+        self.examples = self.options.examples or (200 if small else 32)
+
+    def batches(self, examples: range, split: Split = "evaluation") -> Iterator[Prompts]:
+        """The prompts of these examples, in batches of even size that fit in memory."""
+        budget = _BATCH_ELEMENTS * (1 if self.model.device.type == "cpu" else 16)
+        size = max(1, budget // (self.model.cfg.d_model * self.task.length))
+        for at in range(examples.start, examples.stop, self._shard_size):
+            prompts = self.task.prompts(range(at, min(at + self._shard_size, examples.stop)), split)
+            count = -(-len(prompts) // size)
+            for i in range(count):
+                yield prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
+
+    def execute(
+        self,
+        kind: type[Kind],
+        conditions: Sequence[str],
+        score: Callable[[range], Iterator[pd.DataFrame]],
+        settings: Mapping[str, Any] | None = None,
+    ) -> Kind:
+        """Run ``score`` on each shard's examples, or read the shard if it is already saved."""
+        if (rows := len(conditions) * self.examples * self.task.modulus) > MAX_ROWS:
+            raise InterpError(
+                f"this run would make {rows:,} rows, and the limit is {MAX_ROWS:,}: "
+                "lower --examples, or split it"
+            )
+
+        @torch.no_grad()
+        def compute(examples: range) -> pd.DataFrame:
+            return pd.concat(score(examples), ignore_index=True)
+
+        manifest = self._manifest(kind.experiment, conditions, settings or {})
+        result = kind(manifest, collect(manifest, compute, self.options.out, self.options.progress))
+        if self.options.out is not None:
+            result._save_figure(self.options.out)
+        return result
+
+    @property
+    def _shard_size(self) -> int:
+        example = self.model.cfg.d_model * self.task.length * self.task.modulus
+        return max(1, min(_LARGEST_SHARD, _SHARD_ELEMENTS // example))
+
+    def _manifest(
+        self, experiment: str, conditions: Sequence[str], settings: Mapping[str, Any]
+    ) -> Manifest:
+        model = self.model
+        interventions = [intervention.describe() for intervention in model.interventions]
+        if model.is_hooked:
+            # Nothing says what a plain hook does, so such a run is never taken for another.
+            interventions.append(f"plain hooks (run {uuid.uuid4().hex[:8]})")
+        config = json.loads(json.dumps(dict(model.cfg.settings), default=str))
+        identity = Identity(
+            experiment=experiment,
+            model={"weights": model.weights_digest(), "config": config},
+            task=dict(self.task.describe()),
+            conditions=tuple(conditions),
+            settings=dict(settings),
+            interventions=tuple(interventions),
+            shard_size=self._shard_size,
+        )
+        return Manifest(
+            identity=identity,
+            examples=self.examples,
+            metric=self.options.metric,
+            model_name=model.cfg.name,
+            boundaries=self._boundaries(),
+            environment={"device": str(model.device), **library_versions()},
+        )
+
+    def _boundaries(self) -> tuple[int, ...]:
+        """The phases at which every layer of the smallest stride ends a window with no overlap."""
+        pooling = [layer for layer in self.model.geometry if layer.stride > 1]
+        stride = min((layer.stride for layer in pooling), default=0)
+        finest = {(layer.window, layer.offset) for layer in pooling if layer.stride == stride}
+        if len(finest) != 1 or self.task.modulus % stride:
+            return ()
+        window, offset = finest.pop()
+        return (
+            () if window > stride else tuple(range(stride - 1 - offset, self.task.modulus, stride))
+        )
+
+
+def library_versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        try:
+            found[library] = version(library)
+        except PackageNotFoundError:
+            found[library] = "not installed"
+    return found

@@ -1,0 +1,72 @@
+"""Names such as ``L12H3``, and the query heads that they stand for."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+from interp.errors import InterpError
+
+Unit = Literal["kv", "query"]
+
+_NAME = re.compile(r"L([0-9]{1,9})(?:H([0-9]{1,9}))?", re.IGNORECASE)
+
+
+class Head(NamedTuple):
+    """One head, or with ``head=None`` all heads of a layer. Both numbers are zero-based."""
+
+    layer: int
+    head: int | None = None
+
+    def __str__(self) -> str:
+        return f"L{self.layer}" + ("" if self.head is None else f"H{self.head}")
+
+
+def parse_heads(text: str) -> tuple[Head, ...]:
+    """Read ``L12H3``, a whole layer ``L12``, or several that go together, ``L3H0+L12H3``."""
+    matches = [_NAME.fullmatch(part.strip()) for part in text.split("+")]
+    if not all(matches):
+        raise InterpError(
+            f"{text!r} is not a head: write L12H3 for layer 12, head 3 (both from 0), "
+            "L12 for the whole layer, or L3H0+L12H3 for several together"
+        )
+    heads = (Head(int(m[1]), None if m[2] is None else int(m[2])) for m in matches if m)
+    return tuple(dict.fromkeys(heads))
+
+
+def name_of(heads: Iterable[Head]) -> str:
+    return "+".join(map(str, heads))
+
+
+@dataclass(frozen=True)
+class HeadLayout:
+    """A model's heads, and whether a head's number counts KV heads or query heads."""
+
+    n_layers: int
+    n_heads: int
+    n_kv_heads: int
+    unit: Unit
+
+    def __post_init__(self) -> None:
+        if self.unit not in get_args(Unit):
+            raise InterpError(f"unknown head unit {self.unit!r}: use 'kv' or 'query'")
+
+    @property
+    def per_layer(self) -> int:
+        return self.n_kv_heads if self.unit == "kv" else self.n_heads
+
+    def all(self) -> list[Head]:
+        return [Head(layer, h) for layer in range(self.n_layers) for h in range(self.per_layer)]
+
+    def query_heads(self, head: Head) -> slice:
+        """The run of query heads that ``head`` stands for."""
+        if not (0 <= head.layer < self.n_layers and 0 <= (head.head or 0) < self.per_layer):
+            kind = "KV" if self.unit == "kv" else "query"
+            raise InterpError(
+                f"{head}: this model has layers 0-{self.n_layers - 1} "
+                f"and {kind} heads 0-{self.per_layer - 1}"
+            )
+        if head.head is None:
+            return slice(0, self.n_heads)
+        size = self.n_heads // self.per_layer
+        return slice(head.head * size, (head.head + 1) * size)

@@ -1,0 +1,61 @@
+"""Which heads to knock out, and how. Checked before anything slow is loaded."""
+
+from typing import Any, Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from interp.errors import InterpError
+from interp.heads import Head, HeadLayout, Unit, parse_heads
+from interp.limits import MAX_EXAMPLES
+from interp.schema import Schema
+
+Mode = Literal["mean", "zero", "resample"]
+Positions = Literal["final", "all"] | int
+
+
+class KnockoutOptions(Schema):
+    heads: tuple[str, ...]
+    mode: Mode
+    positions: Literal["final", "all"] | PositiveInt
+    unit: Unit | None
+    calibration: int = Field(ge=1, le=MAX_EXAMPLES)
+
+    @field_validator("heads")
+    @classmethod
+    def _readable(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not names:
+            raise ValueError("name at least one, such as L12H3")
+        for name in names:
+            if name not in ("all", "layers"):
+                parse_heads(name)
+        return names
+
+    @field_validator("positions", mode="before")
+    @classmethod
+    def _known(cls, value: Any) -> Any:
+        if value not in ("final", "all") and not (str(value).isdecimal() and int(value) > 0):
+            raise ValueError(f"{value!r} is not final, all, or a number of last positions")
+        return value
+
+    def last(self, length: int) -> int | None:
+        """How many final positions are edited; ``None`` for all."""
+        if isinstance(self.positions, str):
+            return 1 if self.positions == "final" else None
+        if self.positions > length:
+            raise InterpError(f"positions is {self.positions}, but a prompt has {length} tokens")
+        return self.positions
+
+    def groups(self, layout: HeadLayout) -> list[tuple[Head, ...]]:
+        """The heads of each knockout. Raises if the model lacks one."""
+        groups: list[tuple[Head, ...]] = []
+        for name in self.heads:
+            if name == "all":
+                groups += [(head,) for head in layout.all()]
+            elif name == "layers":
+                groups += [(Head(layer),) for layer in range(layout.n_layers)]
+            else:
+                groups.append(parse_heads(name))
+        for group in groups:
+            for head in group:
+                layout.query_heads(head)
+        return groups

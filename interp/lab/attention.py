@@ -1,0 +1,77 @@
+"""Attention over a few raw tokens and the compressed entries of everything before them."""
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from interp.kernels.attention import ENTRY_SITES, Source, attend
+from interp.kernels.compress import windows
+from interp.kernels.past import Past
+from interp.kernels.rope import rotate
+from interp.kernels.tap import Tap
+from interp.lab.compressor import Compressor
+from interp.lab.config import AttentionConfig, LabConfig
+
+
+class Attention(nn.Module):
+    """A tied layer has no value maps: its values are its rotated keys."""
+
+    def __init__(self, model: LabConfig, config: AttentionConfig) -> None:
+        super().__init__()
+        self.geometry = config.geometry
+        self.d_head = model.d_head
+        self.rope = model.rope_dims(config), model.rope_theta
+        queries, keys = model.n_heads * model.d_head, model.n_kv_heads * model.d_head
+        compressed = self.geometry.compressed
+
+        def norm() -> nn.Module:
+            return nn.RMSNorm(model.d_head, model.norm_eps) if model.qk_norm else nn.Identity()
+
+        self.q_proj = nn.Linear(model.d_model, queries, bias=False)
+        self.k_proj = nn.Linear(model.d_model, keys, bias=False)
+        self.v_proj = None if config.tied else nn.Linear(model.d_model, keys, bias=False)
+        self.o_proj = nn.Linear(queries, model.d_model, bias=False)
+        self.q_norm, self.k_norm = norm(), norm()
+        self.compress_k = Compressor(model, config) if compressed else None
+        self.compress_v = Compressor(model, config) if compressed and not config.tied else None
+
+    def forward(
+        self, h: Float[Tensor, "batch pos model"], past: Past, tap: Tap
+    ) -> Float[Tensor, "batch pos model"]:
+        positions = torch.arange(past.position, past.position + h.shape[1])
+        q = self.q_norm(tap("hook_q", self._heads(self.q_proj(h))))
+        q = tap("hook_rot_q", rotate(q, positions, *self.rope))
+        sources = [self._raw(h, positions, past, tap)]
+        if self.geometry.compressed:
+            sources.append(self._entries(h, positions, past, tap))
+        z = attend(q, sources, self.d_head**-0.5, tap)
+        if self.v_proj is None:
+            z = rotate(z, -positions, *self.rope)
+        return self.o_proj(tap("hook_z", z).flatten(2))
+
+    def _heads(self, x: Tensor) -> Float[Tensor, "batch pos head dim"]:
+        return x.unflatten(-1, (-1, self.d_head))
+
+    def _raw(self, h: Tensor, positions: Int[Tensor, " pos"], past: Past, tap: Tap) -> Source:
+        k = self.k_norm(tap("hook_k", self._heads(self.k_proj(h))))
+        k = tap("hook_rot_k", rotate(k, positions, *self.rope))
+        v = tap("hook_v", k if self.v_proj is None else self._heads(self.v_proj(h)))
+        keys = past.extend((self, "k"), k, self.geometry.raw_reach)
+        values = past.extend((self, "v"), v, self.geometry.raw_reach)
+        return Source(keys, values, self.geometry.first_raw(positions), positions + 1)
+
+    def _entries(self, h: Tensor, positions: Int[Tensor, " pos"], past: Past, tap: Tap) -> Source:
+        assert self.compress_k is not None
+        geometry = self.geometry
+        inputs = past.extend((self, "inputs"), h, keep=geometry.window - 1)
+        closing = range(geometry.entries_after(past.position), geometry.entries_after(inputs.stop))
+        slots, filled = windows(inputs, closing, geometry)
+
+        k = self.k_norm(self.compress_k(slots, filled, tap.at("compress_k")))
+        starts = geometry.block_start(torch.arange(closing.start, closing.stop))
+        k = tap("hook_entry_k", rotate(k, starts, *self.rope))
+        v = k if self.compress_v is None else self.compress_v(slots, filled, tap.at("compress_v"))
+        keys = past.extend((self, "entry_k"), k)
+        values = past.extend((self, "entry_v"), tap("hook_entry_v", v))
+        closed = geometry.entries_after(positions + 1)
+        return Source(keys, values, torch.zeros_like(closed), closed, ENTRY_SITES)

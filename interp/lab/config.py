@@ -1,0 +1,110 @@
+"""The architecture of a lab model."""
+
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from interp.kernels.geometry import Geometry
+from interp.schema import Schema
+
+FORMAT = "phase-interp lab model"
+FORMAT_VERSION = 1
+
+Sharing = Literal["shared", "half", "slot"] | tuple[NonNegativeInt, ...]
+
+
+class AttentionConfig(Schema):
+    """One layer's attention. ``docs/training.md`` explains each field."""
+
+    memory: Literal["window", "tail", "full"] = "window"
+    window: PositiveInt = 8
+    stride: PositiveInt = 8
+    offset: NonNegativeInt = 0
+    local: PositiveInt = 16
+    gate: Literal["scalar", "vector", "mean"] = "scalar"
+    tied: bool = False
+    payload_maps: Sharing = "shared"
+    gate_maps: Sharing = "slot"
+    gate_bias: bool = True
+    payload_bias: bool = False
+    payload_norm: bool = False
+    rope_dims: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.window < self.stride:
+            raise ValueError(f"window {self.window} must be at least the stride, {self.stride}")
+        if self.offset >= self.stride:
+            raise ValueError(f"offset {self.offset} must be less than the stride, {self.stride}")
+        for sharing in (self.payload_maps, self.gate_maps):
+            maps = self.map_of_slot(sharing)
+            if len(maps) != self.window or set(maps) != set(range(max(maps) + 1)):
+                raise ValueError(
+                    f"maps {list(maps)} must give each of the {self.window} slots a number, "
+                    "counting from 0 with none left out"
+                )
+        return self
+
+    @property
+    def geometry(self) -> Geometry:
+        if self.memory == "full":
+            return Geometry()
+        local = self.local if self.memory == "window" else None
+        return Geometry(self.window, self.stride, self.offset, local, self.memory == "tail")
+
+    def map_of_slot(self, sharing: Sharing) -> tuple[int, ...]:
+        """The index of the matrix that each slot uses."""
+        if isinstance(sharing, tuple):
+            return sharing
+        count = {"shared": 1, "half": 2, "slot": self.window}[sharing]
+        return tuple(slot * count // self.window for slot in range(self.window))
+
+
+class LabConfig(Schema):
+    """A whole model. ``attention`` has one item for all layers, or one for each."""
+
+    vocab_size: PositiveInt
+    n_layers: int = Field(2, ge=1, le=1024)
+    d_model: PositiveInt = 64
+    n_heads: PositiveInt = 4
+    n_kv_heads: PositiveInt = 4
+    d_head: PositiveInt = 16
+    d_mlp: NonNegativeInt = 0
+    qk_norm: bool = True
+    tie_embeddings: bool = True
+    rope_theta: PositiveFloat = 10_000.0
+    norm_eps: PositiveFloat = 1e-6
+    attention: tuple[AttentionConfig, ...] = (AttentionConfig(),)
+
+    @field_validator("attention", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) else (value,)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.n_heads % self.n_kv_heads:
+            raise ValueError(f"n_kv_heads {self.n_kv_heads} must divide n_heads {self.n_heads}")
+        if len(self.attention) not in (1, self.n_layers):
+            raise ValueError(
+                f"attention lists {len(self.attention)} layers; give 1 or all {self.n_layers}"
+            )
+        for attention in self.attention:
+            dims = self.rope_dims(attention)
+            if dims % 2 or dims > self.d_head:
+                raise ValueError(f"rope_dims {dims} must be even and at most d_head {self.d_head}")
+        return self
+
+    @property
+    def layers(self) -> tuple[AttentionConfig, ...]:
+        return self.attention * (self.n_layers // len(self.attention))
+
+    def rope_dims(self, attention: AttentionConfig) -> int:
+        return self.d_head if attention.rope_dims is None else attention.rope_dims

@@ -1,0 +1,38 @@
+"""What a model's name refers to. This imports no torch, so a wrong name fails at once."""
+
+import os
+import re
+from pathlib import Path
+
+from interp.errors import InterpError
+from interp.files import PathLike
+
+DEFAULT = "default"
+
+_ARTIFACTS = Path(__file__).parent / "artifacts"
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+def bundled_models() -> dict[str, Path]:
+    return {path.parent.name: path.parent for path in sorted(_ARTIFACTS.glob("*/card.json"))}
+
+
+def locate(model: PathLike | None) -> Path | str:
+    """The folder of a bundled or local model, or else a Hugging Face hub id."""
+    name = DEFAULT if model is None else os.fspath(model)
+    bundled = bundled_models()
+    if not isinstance(model, os.PathLike) and name in bundled:
+        return bundled[name]
+    path = Path(name).expanduser()
+    if path.is_file():
+        raise InterpError(f"{name} is a file: give the checkpoint's folder, {path.parent}")
+    if name and path.is_dir():
+        return path
+    in_a_folder = len(path.parts) > 1 and path.parent.is_dir()
+    if isinstance(model, os.PathLike) or in_a_folder or not _HUB_ID.fullmatch(name):
+        raise InterpError(f"no folder {name!r}: {choices()}")
+    return name
+
+
+def choices() -> str:
+    return f"give a checkpoint folder, a Hugging Face id, or one of {', '.join(bundled_models())}"

@@ -1,0 +1,1 @@
+"""Figures, drawn from numbers alone. Nothing here imports torch or touches pyplot's state."""

@@ -1,0 +1,80 @@
+"""Scores and changes by phase, with their intervals."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from interp.plots.style import COLOURS, MARKERS, legend_above, literal, new_figure, phase_axis
+from interp.results.units import Units
+from interp.stats.resampling import Array
+
+
+class Curve(NamedTuple):
+    label: str
+    value: Array
+    ci: Array
+
+
+def profile_figure(
+    curves: Sequence[Curve], units: Units, boundaries: Sequence[int], title: str
+) -> Figure:
+    figure = new_figure(7, 3.6, title)
+    axes = figure.subplots()
+    if len(curves) == 1:
+        mean = curves[0].value.mean() * units.scale
+        axes.axhline(mean, color="0.4", linestyle="--", linewidth=1, label="mean")
+    draw_levels(axes, curves, units, boundaries)
+    return figure
+
+
+def change_figure(
+    levels: Sequence[Curve],
+    changes: Sequence[Curve],
+    units: Units,
+    boundaries: Sequence[int],
+    title: str,
+) -> Figure:
+    """The clean and edited profiles above, and their paired differences below."""
+    figure = new_figure(7, 5, title)
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+    draw_levels(top, levels, units, boundaries)
+    top.set_xlabel("")
+    phase_axis(bottom, len(levels[0].value), boundaries)
+    bottom.axhline(0, color="0.4", linewidth=1)
+    _draw(bottom, changes, units, first_style=1)
+    bottom.set_ylabel(f"change ({units.difference})")
+    return figure
+
+
+def draw_levels(
+    axes: Axes, curves: Sequence[Curve], units: Units, boundaries: Sequence[int]
+) -> None:
+    phase_axis(axes, len(curves[0].value), boundaries)
+    _draw(axes, curves, units)
+    axes.set_ylabel(units.label)
+    if units.proportion:
+        axes.set_ylim(-4, 104)
+    legend_above(axes)
+
+
+def _draw(axes: Axes, curves: Sequence[Curve], units: Units, first_style: int = 0) -> None:
+    for i, curve in enumerate(curves):
+        # Side by side, so that equal values do not hide each other.
+        phases = np.arange(len(curve.value)) + (i - (len(curves) - 1) / 2) * 0.3 / len(curves)
+        style = (first_style + i) % len(COLOURS)
+        colour, marker = COLOURS[style], MARKERS[style]
+        look = {"color": colour, "linewidth": 1.2}
+        axes.plot(
+            phases,
+            curve.value * units.scale,
+            marker=marker,
+            ms=4,
+            label=literal(curve.label),
+            **look,
+        )
+        axes.vlines(phases, *(curve.ci.T * units.scale), **look)
+    axes.grid(axis="y", color="0.92")
+    axes.set_axisbelow(True)

@@ -1,0 +1,52 @@
+"""The visual language that all figures share."""
+
+import io
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+# Okabe and Ito's colour-blind-safe palette.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "osD^vPX"
+DIVERGING = "RdBu"
+_EVERY_TICK = 24
+
+
+class NotebookFigure(Figure):
+    """Shows itself in a notebook even if pyplot has never been imported."""
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        self.savefig(png, format="png", dpi=100)
+        return png.getvalue()
+
+
+def new_figure(width: float, height: float, title: str) -> Figure:
+    figure = NotebookFigure(figsize=(width, height), dpi=130, layout="constrained")
+    figure.suptitle(literal(title), fontsize=11, wrap=True)
+    return figure
+
+
+def literal(text: str) -> str:
+    """Keep matplotlib from reading a user's text as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def phase_axis(axes: Axes, modulus: int, boundaries: Sequence[int] = ()) -> None:
+    """Put phases on the x axis, with a grey band at each window boundary."""
+    axes.set_xlim(-0.5, modulus - 0.5)
+    axes.set_xlabel(f"phase (key position mod {modulus})")
+    if modulus <= _EVERY_TICK:
+        axes.set_xticks(range(modulus))
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    for phase in boundaries:
+        label = "window boundary" if phase == boundaries[0] else None
+        axes.axvspan(phase - 0.5, phase + 0.5, color="0.9", zorder=0, linewidth=0, label=label)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def legend_above(axes: Axes) -> None:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9)

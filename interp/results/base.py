@@ -1,0 +1,144 @@
+"""What every result can do: print, plot, save, and give its rows labelled by phase."""
+
+import base64
+import html
+import io
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from interp.errors import InterpError
+from interp.files import PathLike, replacing
+from interp.results.manifest import Manifest
+from interp.results.store import KEY, collect
+from interp.results.units import UNITS, Units
+from interp.stats.profile import Profile, paired_profile
+from interp.stats.resampling import Array
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+CLEAN = "clean"
+FIGURE = "figure.png"
+
+# A paragraph or a table.
+Block = str | pd.DataFrame
+
+
+class Result(ABC):
+    """Per-prompt rows and their manifest. Every figure that it shows is computed from those.
+
+    Attributes:
+        rows: One row for each condition, example and phase.
+        manifest: The model, task, seed, interventions and library versions.
+    """
+
+    experiment: ClassVar[str]
+
+    def __init__(self, manifest: Manifest, rows: pd.DataFrame) -> None:
+        self.manifest = manifest
+        self.rows = rows
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """The summary that ``--json`` prints."""
+
+    @abstractmethod
+    def plot(self) -> "Figure":
+        """A new matplotlib figure, which pyplot does not manage."""
+
+    @abstractmethod
+    def _blocks(self) -> Sequence[Block]:
+        """The summary for people."""
+
+    def to_xarray(self) -> "xr.Dataset":
+        """Every column of the rows, over condition, example and phase."""
+        return self._by_key.to_xarray().sel(condition=list(self.manifest.identity.conditions))
+
+    def save(self, folder: PathLike) -> Path:
+        """Write the rows, the manifest and the figure, for ``interp.load_result``."""
+        path = Path(folder).expanduser()
+        collect(self.manifest, lambda shard: self.rows[self.rows.example.isin(shard)], path)
+        self._save_figure(path)
+        return path
+
+    def _save_figure(self, folder: PathLike) -> None:
+        with replacing(Path(folder).expanduser() / FIGURE) as scratch:
+            self.plot().savefig(scratch)
+
+    def __str__(self) -> str:
+        return "\n\n".join(
+            block if isinstance(block, str) else block.to_string(index=False)
+            for block in self._blocks()
+        )
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        parts = [
+            "<p>" + html.escape(block).replace("\n", "<br>") + "</p>"
+            if isinstance(block, str)
+            else block.to_html(index=False, border=0, escape=True)
+            for block in self._blocks()
+        ]
+        png = io.BytesIO()
+        self.plot().savefig(png, format="png", dpi=100)
+        data = base64.b64encode(png.getvalue()).decode()
+        parts.append(f'<img alt="{self.experiment} by phase" src="data:image/png;base64,{data}">')
+        return "\n".join(parts)
+
+    @property
+    def _units(self) -> Units:
+        return UNITS[self.manifest.metric]
+
+    @cached_property
+    def _by_key(self) -> pd.DataFrame:
+        return self.rows.set_index(KEY).sort_index()
+
+    def _table(self, condition: str, column: str | None = None) -> Array:
+        """[example, phase] of a column; by default the metric's."""
+        column = column or self._units.column
+        if column not in self._by_key:
+            raise InterpError(f"this result's rows have no column {column!r}")
+        values = self._by_key.loc[condition, column].to_numpy(np.float64)
+        return values.reshape(-1, self.manifest.modulus)
+
+    @cached_property
+    def _clean(self) -> Profile:
+        return paired_profile(self._table(CLEAN), self._units.proportion)
+
+    def _heading(self) -> str:
+        manifest, task = self.manifest, self.manifest.identity.task
+        start = task.get("start_tokens")
+        lines = [
+            f"{manifest.model_name} on the {task['name']} suite: {task['records']} records in "
+            f"{task['length']} tokens, {manifest.examples} examples per phase, seed {task['seed']}",
+            f"Phase is the key's position mod {manifest.modulus}"
+            + (f", counting {start} start token(s)" if start else "")
+            + ("; * marks a window boundary" if manifest.boundaries else ""),
+        ]
+        if active := manifest.identity.interventions:
+            lines.append(f"Under {', '.join(map(str, active))}")
+        return "\n".join(lines)
+
+    def _phase_labels(self) -> list[str]:
+        boundaries = self.manifest.boundaries
+        return [f"{p}{'*' if p in boundaries else ' '}" for p in range(self.manifest.modulus)]
+
+
+def plain(value: Any) -> Any:
+    """``value`` in JSON's types; a number that is not finite becomes ``None``."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

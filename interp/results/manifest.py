@@ -1,0 +1,59 @@
+"""What a result folder says about itself. ``docs/formats.md`` describes the format."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, JsonValue
+
+from interp.errors import InterpError
+from interp.files import read_versioned, write_json
+from interp.limits import MAX_EXAMPLES
+from interp.options import Metric
+from interp.schema import Schema
+
+FORMAT = "phase-interp result"
+FORMAT_VERSION = 1
+FILE = "manifest.json"
+
+
+class Identity(Schema):
+    """Everything that decides the rows. Runs that differ here never share a folder."""
+
+    experiment: str
+    model: dict[str, Any]
+    task: dict[str, Any]
+    conditions: tuple[str, ...]
+    settings: dict[str, Any] = {}
+    interventions: tuple[JsonValue, ...] = ()
+    shard_size: int = Field(ge=1)
+
+
+class Manifest(Schema):
+    """The identity of a run, and what may change from one rerun to the next."""
+
+    identity: Identity
+    examples: int = Field(ge=1, le=MAX_EXAMPLES)
+    metric: Metric = "accuracy"
+    model_name: str
+    boundaries: tuple[int, ...] = ()
+    environment: dict[str, str] = {}
+
+    @property
+    def modulus(self) -> int:
+        return int(self.identity.task["modulus"])
+
+    @property
+    def shards(self) -> list[range]:
+        """The examples of each shard."""
+        size = self.identity.shard_size
+        return [range(at, min(at + size, self.examples)) for at in range(0, self.examples, size)]
+
+    def write(self, folder: Path) -> None:
+        header = {"format": FORMAT, "format_version": FORMAT_VERSION}
+        write_json(folder / FILE, header | self.model_dump(mode="json"))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        if not (folder / FILE).is_file():
+            raise InterpError(f"{folder} holds no result: give a folder that was used as --out")
+        return cls.parse(read_versioned(folder / FILE, FORMAT, FORMAT_VERSION), folder / FILE)

@@ -1,0 +1,40 @@
+"""How each metric is stored and written."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Units:
+    column: str
+    name: str
+    level: str
+    difference: str
+    proportion: bool = False
+
+    @property
+    def scale(self) -> float:
+        return 100 if self.proportion else 1
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.level})"
+
+    def number(self, value: float, signed: bool = False) -> str:
+        digits = 1 if self.proportion else 2
+        # Adding zero turns -0.0 into 0.0.
+        return f"{round(value * self.scale, digits) + 0:{'+' if signed else ''}.{digits}f}"
+
+    def amount(self, value: float) -> str:
+        return self.number(value) + ("%" if self.proportion else f" {self.level}")
+
+    def span(self, ends: Iterable[float], signed: bool = False) -> str:
+        return "[" + ", ".join(self.number(end, signed) for end in ends) + "]"
+
+
+ACCURACY = Units("correct", "accuracy", "%", "points", proportion=True)
+UNITS = {
+    "accuracy": ACCURACY,
+    "logprob": Units("logprob", "log-probability", "nats", "nats"),
+    "logit-diff": Units("logit_diff", "logit difference", "logits", "logits"),
+}

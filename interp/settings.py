@@ -1,0 +1,72 @@
+"""Reading a settings file that a person wrote."""
+
+import codecs
+import json
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from interp.errors import InterpError
+from interp.limits import MAX_CONFIG_BYTES
+
+_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+def decode_text(data: bytes) -> str:
+    """Text in UTF-8, in UTF-16 or UTF-32 with a byte-order mark, or else in Windows-1252."""
+    encoding = next((name for marks, name in _MARKS if data.startswith(marks)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """TOML, JSON or YAML, by the file's ending. Keys may be in any case, with - or _."""
+    readers: dict[str, Any] = {
+        ".toml": tomllib.loads,
+        ".json": lambda text: json.loads(text, object_pairs_hook=_table),
+        ".yaml": _read_yaml,
+        ".yml": _read_yaml,
+    }
+    if path.suffix.lower() not in readers:
+        raise InterpError(f"{path}: a settings file ends in {', '.join(readers)}")
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise ValueError(f"it is over the limit of {MAX_CONFIG_BYTES:,} bytes")
+        settings = _tidy(readers[path.suffix.lower()](decode_text(path.read_bytes())))
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise InterpError(f"cannot read {path}: {' '.join(str(error).split())}") from None
+    if not isinstance(settings, dict):
+        raise InterpError(f"{path} holds no named settings")
+    return settings
+
+
+def _read_yaml(text: str) -> Any:
+    # Aliases let a small file expand without bound.
+    if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
+        raise ValueError("YAML aliases are not supported; write the values out")
+    return yaml.safe_load(text)
+
+
+def _tidy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _table((key, _tidy(item)) for key, item in value.items())
+    return [_tidy(item) for item in value] if isinstance(value, list) else value
+
+
+def _table(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        name = str(key).strip().lower().replace("-", "_").replace(" ", "_")
+        if name in table:
+            raise ValueError(f"{name} is set twice")
+        table[name] = value
+    return table

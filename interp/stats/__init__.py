@@ -1,0 +1,1 @@
+"""Statistics over [example, phase] tables. Examples are the unit of resampling. No torch."""

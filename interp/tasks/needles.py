@@ -1,0 +1,139 @@
+"""Needle suites: key-value records, one of which is asked for at the end."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_args
+
+import numpy as np
+
+from interp.errors import InterpError
+from interp.options import PaddingKind
+from interp.tasks import balance
+from interp.tasks.lexicon import Lexicon
+from interp.tasks.prompts import Prompts, Split
+from interp.tasks.tokenizer import Tokenizer
+
+_REDRAWS = 20
+_SPACERS_PER_GAP = 4
+
+
+@dataclass(frozen=True)
+class NeedleSuite:
+    """Filler, records, filler, repeated records as demonstrations, and the queried key.
+
+    With a tokenizer, every prompt is turned into text and tokenised whole again, and an example
+    whose ids do not survive that is drawn anew.
+    """
+
+    lexicon: Lexicon
+    modulus: int
+    length: int
+    records: int
+    demos: int
+    padding: PaddingKind
+    seed: int
+    tokenizer: Tokenizer | None = None
+
+    @property
+    def target(self) -> int:
+        """The record that is asked for: number 24 of 64, in proportion."""
+        return max(1, self.records * 3 // 8)
+
+    @property
+    def filler(self) -> int:
+        return self.length - fixed_tokens(self.lexicon, self.records, self.demos)
+
+    def describe(self) -> Mapping[str, Any]:
+        sizes = ("modulus", "length", "records", "demos", "padding", "seed")
+        return {
+            "name": "ids" if self.tokenizer is None else "text",
+            **{name: getattr(self, name) for name in sizes},
+            "start_tokens": len(self.lexicon.start),
+            "lexicon": hashlib.sha256(repr(self.lexicon).encode()).hexdigest()[:16],
+        }
+
+    def prompts(self, examples: Iterable[int], split: Split = "evaluation") -> Prompts:
+        drawn = [vars(self._example(number, split)) for number in examples]
+        return Prompts(**{name: np.concatenate([one[name] for one in drawn]) for name in drawn[0]})
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        return balance.offset_distribution(self.filler, self.modulus)
+
+    def _example(self, number: int, split: Split) -> Prompts:
+        stream = [self.seed, get_args(Split).index(split)]
+        quantiles = balance.even_quantiles(number, self.modulus, [*stream, 0])
+        offsets = balance.offsets_at(quantiles, self._offsets)
+        rng = np.random.default_rng([*stream, 1, number])
+        for _ in range(_REDRAWS):
+            prompts = self._draw(number, offsets, rng)
+            if all(map(self._survives, prompts.tokens, prompts.gold)):
+                return prompts
+        raise InterpError(
+            "this tokenizer changes the needle prompts when it reads them as text, "
+            "which would move their phases: use task ids"
+        )
+
+    def _draw(self, number: int, offsets: list[int], rng: np.random.Generator) -> Prompts:
+        words, target = self.lexicon, self.target
+        keys = rng.choice(words.keys, self.records, replace=False).tolist()
+        values = rng.choice(words.values, self.records, replace=False).tolist()
+        records = [[k, *words.link, v, *words.end] for k, v in zip(keys, values, strict=True)]
+        others = np.delete(np.arange(self.records), target)
+        shown = rng.choice(others, self.demos, replace=False)
+        question = [*(token for i in shown for token in records[i]), keys[target], *words.link]
+
+        # Filler ends on the same word at every phase, so the seam after it does not change.
+        seam = rng.integers(len(words.filler))
+        prose = np.take(words.filler, seam + np.arange(self.filler), mode="wrap").tolist()
+
+        base = len(words.start) + target * words.record_length
+        offsets = sorted(offsets, key=lambda offset: (base + offset) % self.modulus)
+        rows = []
+        for offset in offsets:
+            before, gaps, after = self._layout(offset, rng)
+            row = [*words.start, *prose[self.filler - before :], *records[0]]
+            for gap, record in zip(gaps, records[1:], strict=True):
+                row += [words.spacer] * gap + record
+            rows.append([*row, *prose[self.filler - after :], *question])
+        return Prompts(
+            tokens=np.array(rows),
+            example=np.full(self.modulus, number),
+            position=base + np.array(offsets),
+            gold=np.full(self.modulus, values[target]),
+            rivals=np.tile(np.array(values)[others], (self.modulus, 1)),
+        )
+
+    def _layout(self, offset: int, rng: np.random.Generator) -> tuple[int, list[int], int]:
+        """Filler before the records, spacers between them and filler after them."""
+        if self.padding == "prefix":
+            return offset, [0] * (self.records - 1), self.filler - offset
+        possible = np.flatnonzero(self._offsets)
+        least, most = int(possible[0]), int(possible[-1])
+        sides = (
+            (offset - least, self.target),
+            (most - offset, self.records - 1 - self.target),
+        )
+        gaps = []
+        for spacers, count in sides:
+            cap = max(_SPACERS_PER_GAP, -(-(most - least) // count))
+            gaps += balance.spread(spacers, count, cap, rng).tolist()
+        return least, gaps, self.filler - most
+
+    def _survives(self, tokens: np.ndarray, gold: int) -> bool:
+        """Whether the text of the prompt, alone and with its answer, tokenises to these ids."""
+        if self.tokenizer is None:
+            return True
+        ids = [*tokens[len(self.lexicon.start) :].tolist(), int(gold)]
+        return all(
+            self.tokenizer.encode(self.tokenizer.decode(part), special=False) == part
+            for part in (ids[:-1], ids)
+        )
+
+
+def fixed_tokens(lexicon: Lexicon, records: int, demos: int) -> int:
+    """The tokens of a prompt that are not filler."""
+    question = 1 + len(lexicon.link)
+    return len(lexicon.start) + (records + demos) * lexicon.record_length + question

@@ -1,0 +1,69 @@
+"""Choosing a needle suite's sizes from the user's options and the model's own defaults."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from interp.errors import InterpError
+from interp.options import FEWEST_RECORDS, SuiteOptions
+from interp.tasks.balance import least_filler, usual_filler
+from interp.tasks.lexicon import id_lexicon, text_lexicon
+from interp.tasks.needles import NeedleSuite, fixed_tokens
+from interp.tasks.tokenizer import Tokenizer
+
+_USUAL_RECORDS = 16
+_MOST_DEMOS = 8
+
+
+def build_suite(
+    tokenizer: Tokenizer | None,
+    vocab_size: int,
+    card: Mapping[str, Any],
+    **given: Any,
+) -> NeedleSuite:
+    """The suite that ``given`` asks for, with ``card`` and then our defaults for the rest.
+
+    A length that the user gives is exact, and the number of records yields to it unless that is
+    given too. A length that nobody gave grows to fit.
+    """
+    options = SuiteOptions.parse({**card, **given}, "")
+    if options.task == "text" and tokenizer is None:
+        raise InterpError("task text needs a tokenizer and this model has none: use task ids")
+    if options.task == "ids":
+        tokenizer = None
+    modulus, length = options.modulus, options.length
+    # Without a card, a long prompt is filled with records, not with filler.
+    records = options.records or (_USUAL_RECORDS if length is None else length // 3)
+    if tokenizer is None:
+        lexicon = id_lexicon(vocab_size)
+    else:
+        lexicon = text_lexicon(tokenizer, records, options.link, options.end)
+    if "records" in given and records > lexicon.capacity:
+        raise InterpError(
+            f"records is {records}, but this vocabulary has distinct words for {lexicon.capacity}"
+        )
+    records = max(FEWEST_RECORDS, min(records, lexicon.capacity))
+
+    def demos(records: int) -> int:
+        usual = min(_MOST_DEMOS, max(1, records // 4))
+        return usual if options.demos is None else min(options.demos, records - 1)
+
+    def needs(records: int, filler: int) -> int:
+        return fixed_tokens(lexicon, records, demos(records)) + filler
+
+    if "length" not in given:
+        wanted = least_filler(modulus) if length else usual_filler(modulus)
+        length = max(length or 0, needs(records, wanted))
+    assert length is not None
+    if "records" not in given:
+        filler = least_filler(modulus) if options.records else usual_filler(modulus)
+        filler = max(least_filler(modulus), min(filler, length // 2))
+        while records > FEWEST_RECORDS and needs(records, filler) > length:
+            records -= 1
+    if (shortest := needs(records, least_filler(modulus))) > length:
+        raise InterpError(
+            f"length {length} is too short: {records} records balanced at modulus {modulus} "
+            f"need at least {shortest} tokens"
+        )
+    return NeedleSuite(
+        lexicon, modulus, length, records, demos(records), options.padding, options.seed, tokenizer
+    )

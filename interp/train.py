@@ -1,0 +1,58 @@
+"""Train a lab model from a preset or a recipe file."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import interp
+from interp.card import Card
+from interp.cli.command import Command
+from interp.training.recipe import presets, read_recipe
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    examples = ["--preset quick --out runs/quick", "--config mine.toml --seed 1 --out runs/mine"]
+    command = Command("train", __doc__, examples)
+    source = command.add_mutually_exclusive_group(required=True)
+    source.add_argument("--preset", choices=list(presets()), metavar="NAME", help="%(choices)s")
+    source.add_argument("--config", metavar="FILE", help="a recipe in TOML, JSON or YAML")
+    add = command.add_argument
+    add("--out", required=True, metavar="DIR", help="the checkpoint folder; a rerun resumes")
+    add("--seed", type=int, metavar="N", help="replaces the recipe's seed")
+    add("--device", help="cpu, cuda, cuda:1, mps (default: cuda if there is one)")
+    return command.run(argv, _train)
+
+
+@dataclass(frozen=True)
+class _Trained:
+    folder: str
+    card: Card
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.card.model_dump(mode="json")
+
+    def __str__(self) -> str:
+        training, profile = self.card.training or {}, self.card.profile or {}
+        accuracy = " ".join(f"{100 * share:.0f}" for share in profile["accuracy"])
+        return (
+            f"Trained {training['steps']} steps with seed {self.card.seed} "
+            f"in {training['seconds']:.0f} s on {training['device']}.\n"
+            f"Accuracy by phase, %: {accuracy}; period {profile['period'] or 'none'}.\n"
+            f"Next: python -m interp.ablate --all --model {self.folder}"
+        )
+
+
+def _train(arguments: argparse.Namespace) -> _Trained:
+    recipe = arguments.preset or arguments.config
+    read_recipe(recipe, arguments.seed)
+    interp.train_model(recipe, arguments.out, seed=arguments.seed, device=arguments.device)
+    card = Card.read(Path(arguments.out).expanduser())
+    assert card is not None
+    return _Trained(arguments.out, card)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Training lab models from recipes."""

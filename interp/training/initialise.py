@@ -1,0 +1,35 @@
+"""Random starting weights. Gates start uniform, so any slot preference is learned."""
+
+import torch
+
+from interp.lab.network import LabNetwork
+from interp.training.recipe import Recipe
+
+
+@torch.no_grad()
+def fresh_network(recipe: Recipe) -> LabNetwork:
+    config, scales = recipe.model, recipe.initialisation
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(recipe.seed)
+        network = LabNetwork(config)
+        for name, weight in network.named_parameters():
+            if name.endswith("payload_map"):
+                weight.normal_(std=config.d_model**-0.5)
+            elif name.endswith("proj.weight"):
+                weight.normal_(std=weight.shape[1] ** -0.5)
+        # A direction that all tokens share lets rotary heads attend by position from the start.
+        network.embed_tokens.weight += scales.common_embedding * torch.randn(config.d_model)
+    network.norm.weight.fill_(scales.final_gain)
+
+    first = recipe.stages[0].layers or range(config.n_layers)
+    for name, weight in network.named_parameters():
+        if name.endswith(("o_proj.weight", "down_proj.weight")):
+            # A layer that joins in a later stage starts out changing nothing.
+            weight *= scales.output_scale * (int(name.split(".")[1]) in first)
+        elif name.endswith("k_proj.weight"):
+            # Keys that resemble their queries shorten the plateau before matching is learned.
+            queries = network.get_parameter(name.replace("k_proj", "q_proj"))
+            shared = queries.view(config.n_kv_heads, -1, config.d_head, config.d_model)[:, 0]
+            similarity = scales.query_key_similarity
+            weight.mul_((1 - similarity**2) ** 0.5).add_(shared.flatten(0, 1), alpha=similarity)
+    return network

@@ -1,0 +1,97 @@
+"""From a recipe to a checkpoint with its card."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from interp import card as cards
+from interp.card import Card
+from interp.devices import resolve_device
+from interp.errors import InterpError
+from interp.experiments.measurement import measure_phases
+from interp.experiments.run import library_versions
+from interp.files import PathLike, differences, sole_writer
+from interp.hooks.adapters.lab import HookedLab
+from interp.hooks.model import HookedModel
+from interp.lab.checkpoint import save_network
+from interp.lab.network import LabNetwork
+from interp.limits import MAX_TRAINED_PARAMETERS
+from interp.loading import load
+from interp.tasks.suites import build_suite
+from interp.tasks.tokenizer import WordTokenizer
+from interp.training.initialise import fresh_network
+from interp.training.loop import optimise
+from interp.training.recipe import Recipe, read_recipe
+
+_STATE = "training-state.safetensors"
+
+
+def train_model(
+    recipe: PathLike | dict[str, Any],
+    out: PathLike,
+    *,
+    seed: int | None = None,
+    device: str | None = None,
+    progress: bool = True,
+) -> HookedModel:
+    """Train a lab model into the folder ``out``, and return it loaded.
+
+    The same call goes on where an interrupted one stopped, and does nothing after a finished one.
+
+    Args:
+        recipe: A preset's name, a TOML, JSON or YAML file, or the same settings as a dictionary.
+        out: The checkpoint folder.
+        seed: Replaces the recipe's.
+        device: By default CUDA if there is one, else the CPU.
+        progress: Show a progress bar on stderr.
+    """
+    plan, where, folder = read_recipe(recipe, seed), resolve_device(device), Path(out).expanduser()
+    card = _blank_card(plan)
+    with sole_writer(folder, cards.FILE, "training run"):
+        saved = Card.read(folder) or card
+        if found := differences(saved.recipe, card.recipe):
+            raise InterpError(f"{folder} holds another recipe ({found[0]}): choose another folder")
+        if saved.training is None:
+            card.write(folder)
+            _train(plan, card, folder, where, progress)
+    return load(folder, device=where)
+
+
+def _blank_card(recipe: Recipe) -> Card:
+    """The card before training. What would fail after training fails here instead."""
+    with torch.device("meta"):
+        size = sum(p.numel() for p in LabNetwork(recipe.model).parameters())
+    if size > MAX_TRAINED_PARAMETERS:
+        raise InterpError(
+            f"the recipe has {size:,} parameters, and the limit is {MAX_TRAINED_PARAMETERS:,}"
+        )
+    # Ask as the model was taught: records back to back, and no demonstrations.
+    taught = {"records": max(3, recipe.stages[-1].context // 2), "demos": 0, "end": ""}
+    suite = taught | recipe.suite.model_dump(exclude_defaults=True)
+    build_suite(recipe.words and WordTokenizer(recipe.words), recipe.model.vocab_size, suite)
+    return Card(
+        recipe=recipe.model_dump(mode="json"),
+        seed=recipe.seed,
+        notes=recipe.notes,
+        suite=suite,
+        words=recipe.words,
+    )
+
+
+def _train(recipe: Recipe, card: Card, folder: Path, device: torch.device, progress: bool) -> None:
+    network = fresh_network(recipe).to(device)
+    seconds = optimise(network, recipe, folder / _STATE, progress)
+    save_network(network, folder)
+    tokenizer = None if card.words is None else WordTokenizer(card.words)
+    model = HookedLab(network, tokenizer, folder.resolve().name, card.suite)
+    training = {
+        "steps": recipe.steps,
+        "seconds": round(seconds, 1),
+        "device": str(device),
+        "threads": torch.get_num_threads(),
+        "versions": library_versions(),
+    }
+    profile = measure_phases(model, progress=progress).to_dict()
+    card.model_copy(update={"training": training, "profile": profile}).write(folder)
+    (folder / _STATE).unlink(missing_ok=True)

@@ -1,0 +1,91 @@
+"""The optimisation loop, which can stop anywhere and go on to the same weights."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from interp.errors import InterpError
+from interp.lab.checkpoint import read_tensors, write_tensors
+from interp.lab.network import LabNetwork
+from interp.progress import progress_bar
+from interp.training.data import successor_batch
+from interp.training.recipe import Recipe
+
+# Few numbers that must travel far: gate biases, and the gains that sharpen attention.
+_FAST = ("gate_bias", "q_norm.weight", "k_norm.weight")
+
+
+def optimise(network: LabNetwork, recipe: Recipe, state: Path, progress: bool) -> float:
+    """Train ``network`` in place, from ``state`` if that exists. Returns the seconds spent."""
+    optimiser = _optimiser(network, recipe)
+    done, seconds = _restore(state, network, optimiser) if state.exists() else (0, 0.0)
+    started = time.perf_counter() - seconds
+    with progress_bar("train", recipe.steps, "steps", progress, done) as bar:
+        for step in range(done, recipe.steps):
+            loss = _step(network, optimiser, recipe, step)
+            if not np.isfinite(loss):
+                raise InterpError(f"the loss is {loss} at step {step}: lower optimiser.rate")
+            if (step + 1) % recipe.save_every == 0:
+                _save(state, network, optimiser, step + 1, time.perf_counter() - started)
+            bar.set_postfix(loss=f"{loss:.2f}", refresh=False)
+            bar.update()
+    return time.perf_counter() - started
+
+
+def _optimiser(network: LabNetwork, recipe: Recipe) -> torch.optim.AdamW:
+    fast = [p for name, p in network.named_parameters() if name.endswith(_FAST)]
+    slow = [p for name, p in network.named_parameters() if not name.endswith(_FAST)]
+    groups = [
+        {"params": slow, "factor": 1.0, "weight_decay": recipe.optimiser.weight_decay},
+        {"params": fast, "factor": recipe.optimiser.fast_factor, "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
+
+
+def _step(network: LabNetwork, optimiser: torch.optim.AdamW, recipe: Recipe, step: int) -> float:
+    settings, stage = recipe.optimiser, recipe.stage_at(step)
+    warm = (step + 1) / max(1, settings.warmup_steps)
+    cool = (recipe.steps - step) / max(1, settings.cooldown * recipe.steps)
+    for group in optimiser.param_groups:
+        group["lr"] = settings.rate * group["factor"] * min(1, warm, cool)
+
+    # Each step has its own generator, so a resumed run sees the same data.
+    rng = np.random.default_rng([recipe.seed, step])
+    batch = successor_batch(stage, recipe.model.vocab_size, rng)
+    tokens, answers = (torch.from_numpy(x).to(network.unembedding.device) for x in batch)
+    layers = sorted(set(stage.layers)) if stage.layers else None
+    with torch.enable_grad():
+        logits = network(tokens, layers=layers)[:, -stage.queries :] @ network.unembedding.T
+        loss = cross_entropy(logits.flatten(0, 1), answers.flatten())
+        optimiser.zero_grad()
+        loss.backward()
+    torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+    optimiser.step()
+    return loss.item()
+
+
+def _save(
+    path: Path, network: LabNetwork, optimiser: torch.optim.AdamW, done: int, seconds: float
+) -> None:
+    tensors = {f"weights/{name}": x for name, x in network.state_dict().items()}
+    for index, moments in optimiser.state_dict()["state"].items():
+        tensors |= {f"{index}/{name}": x for name, x in moments.items()}
+    write_tensors(
+        path, tensors | {"run/done": torch.tensor(done), "run/seconds": torch.tensor(seconds)}
+    )
+
+
+def _restore(path: Path, network: LabNetwork, optimiser: torch.optim.AdamW) -> tuple[int, float]:
+    groups: dict[str, dict[str, Tensor]] = {}
+    for key, tensor in read_tensors(path).items():
+        group, _, name = key.partition("/")
+        groups.setdefault(group, {})[name] = tensor.clone()
+    network.load_state_dict(groups.pop("weights"))
+    run = groups.pop("run")
+    moments = {int(index): tensors for index, tensors in groups.items()}
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+    return int(run["done"]), float(run["seconds"])

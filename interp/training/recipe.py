@@ -1,0 +1,142 @@
+"""A recipe: everything that decides a trained model. ``docs/training.md`` explains each field."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from interp.errors import InterpError
+from interp.files import PathLike
+from interp.lab.config import LabConfig
+from interp.limits import MAX_LENGTH, MAX_SEED
+from interp.options import SuiteOptions
+from interp.schema import Schema
+from interp.settings import read_settings
+from interp.tasks.words import WORDS
+
+_PRESETS = Path(__file__).parent / "presets"
+
+
+class Initialisation(Schema):
+    common_embedding: NonNegativeFloat = 0.5
+    query_key_similarity: float = Field(0.7, ge=0, le=1)
+    output_scale: NonNegativeFloat = 1.0
+    final_gain: PositiveFloat = 0.1
+
+
+class Optimiser(Schema):
+    rate: PositiveFloat = 3e-3
+    fast_factor: PositiveFloat = 10.0
+    weight_decay: NonNegativeFloat = 0.01
+    warmup_steps: NonNegativeInt = 30
+    cooldown: float = Field(0.2, ge=0, le=1)
+
+
+class Stage(Schema):
+    """Some steps of successor recall at one size."""
+
+    steps: PositiveInt
+    context: int = Field(ge=2, le=MAX_LENGTH)
+    queries: PositiveInt
+    filler: tuple[NonNegativeInt, NonNegativeInt] = (7, 7)
+    batch: int = Field(32, ge=1, le=65_536)
+    layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.queries >= self.context:
+            raise ValueError(f"a context of {self.context} has {self.context - 1} keys to query")
+        if not self.filler[0] <= self.filler[1] <= MAX_LENGTH:
+            raise ValueError(f"filler must be [fewest, most], at most {MAX_LENGTH:,}")
+        return self
+
+
+class Recipe(Schema):
+    model: LabConfig
+    stages: tuple[Stage, ...] = Field(min_length=1)
+    initialisation: Initialisation = Initialisation()
+    optimiser: Optimiser = Optimiser()
+    suite: SuiteOptions = SuiteOptions()
+    seed: int = Field(0, ge=0, le=MAX_SEED)
+    save_every: PositiveInt = 100
+    notes: str = ""
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _our_words_by_default(cls, value: Any) -> Any:
+        return {"vocab_size": len(WORDS), **value} if isinstance(value, dict) else value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for number, stage in enumerate(self.stages):
+            if stage.context >= self.model.vocab_size:
+                raise ValueError(
+                    f"stages.{number}: a context of {stage.context} distinct tokens needs a "
+                    f"vocab_size above that, not {self.model.vocab_size}"
+                )
+            if max(stage.layers or [0]) >= self.model.n_layers:
+                raise ValueError(
+                    f"stages.{number}: layers {list(stage.layers or ())} are not all in "
+                    f"0-{self.model.n_layers - 1}"
+                )
+        return self
+
+    @property
+    def steps(self) -> int:
+        return sum(stage.steps for stage in self.stages)
+
+    @property
+    def words(self) -> tuple[str, ...] | None:
+        """A model with the usual vocabulary size reads words; any other takes raw ids."""
+        return WORDS if self.model.vocab_size == len(WORDS) else None
+
+    def stage_at(self, step: int) -> Stage:
+        for stage in self.stages:
+            if (step := step - stage.steps) < 0:
+                return stage
+        raise IndexError(step)
+
+
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_PRESETS.glob("*.toml"))}
+
+
+def read_recipe(source: PathLike | dict[str, Any], seed: int | None = None) -> Recipe:
+    """A recipe from a preset's name, a file, a checkpoint's ``card.json`` or a dictionary."""
+    settings = _with_base(source if isinstance(source, dict) else _read(source))
+    if seed is not None and seed != settings.get("seed", 0):
+        # Notes speak of the run with the recipe's own seed.
+        settings |= {"seed": seed, "notes": ""}
+    return Recipe.parse(settings, "recipe" if isinstance(source, dict) else source)
+
+
+def _read(source: PathLike) -> dict[str, Any]:
+    path = presets().get(str(source), Path(source).expanduser())
+    if not path.is_file():
+        raise InterpError(f"no preset or file {str(source)!r}; presets: {', '.join(presets())}")
+    settings = read_settings(path)
+    return dict(settings["recipe"]) if isinstance(settings.get("recipe"), dict) else settings
+
+
+def _with_base(settings: dict[str, Any]) -> dict[str, Any]:
+    """Fill in what is not given from the preset that ``base`` names."""
+    settings = dict(settings)
+    if (base := settings.pop("base", None)) is None:
+        return settings
+    if not isinstance(base, str) or base not in presets():
+        raise InterpError(f"base {base!r} is not a preset; presets: {', '.join(presets())}")
+    return _merge(_with_base(_read(base)) | {"notes": ""}, settings)
+
+
+def _merge(base: Any, changes: Any) -> Any:
+    if isinstance(base, dict) and isinstance(changes, dict):
+        return base | {key: _merge(base.get(key), value) for key, value in changes.items()}
+    return changes

@@ -1,0 +1,53 @@
+"""Which tokens a layer pools and which it reads raw. Pure arithmetic on positions."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Position = TypeVar("Position", int, "Tensor")
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """One layer's memory. The default is full attention.
+
+    Attributes:
+        window: Tokens pooled into one entry; 0 if the layer pools nothing.
+        stride: Tokens between two entries; 0 if the layer pools nothing.
+        offset: Every window closes this many tokens early.
+        local: Raw tokens that a query reads, its own included; ``None`` for all of them.
+        open_tail: Read only the raw tokens that no entry covers yet.
+    """
+
+    window: int = 0
+    stride: int = 0
+    offset: int = 0
+    local: int | None = None
+    open_tail: bool = False
+
+    @property
+    def compressed(self) -> bool:
+        return self.stride > 0
+
+    @property
+    def raw_reach(self) -> int | None:
+        """The most raw tokens that any query reads; ``None`` if there is no bound."""
+        return self.stride if self.open_tail else self.local
+
+    def entries_after(self, tokens: Position) -> Position:
+        """How many entries have closed once this many tokens have been seen."""
+        return (tokens + self.offset) // self.stride
+
+    def block_start(self, entry: Position) -> Position:
+        """The first position of the stride block that ends with this entry's window."""
+        return entry * self.stride - self.offset
+
+    def first_raw(self, positions: "Tensor") -> "Tensor":
+        """The oldest raw token that each query reads."""
+        if self.open_tail:
+            return self.block_start(self.entries_after(positions + 1)).clamp(min=0)
+        if self.local is None:
+            return positions * 0
+        return (positions + 1 - self.local).clamp(min=0)

@@ -1,0 +1,78 @@
+"""What earlier tokens left behind, so that a sequence can be continued or forked.
+
+A continuation may hold several *variants* of each prompt, stacked variant by variant along the
+batch axis. They all read the one stored copy of the prompt's past.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Track:
+    """Items ``start``, ``start + 1``, ... of a sequence, in pieces along axis 1.
+
+    The last piece has the full batch. An earlier one is shared between variants.
+    """
+
+    pieces: tuple[Tensor, ...]
+    start: int = 0
+
+    @property
+    def stop(self) -> int:
+        return self.start + sum(piece.shape[1] for piece in self.pieces)
+
+    def whole(self) -> Tensor:
+        """One tensor, in which every variant has its own copy of the shared pieces."""
+        if len(self.pieces) == 1:
+            return self.pieces[0]
+        batch = self.pieces[-1].shape[0]
+        return torch.cat([tile(piece, batch) for piece in self.pieces], dim=1)
+
+    def between(self, first: int, stop: int) -> "Track":
+        """The items from ``first`` up to ``stop``, as far as they are held."""
+        first = min(max(first, self.start), self.stop)
+        pieces, at = [], self.start
+        for piece in self.pieces:
+            pieces.append(piece[:, max(first - at, 0) : max(stop - at, 0)])
+            at += piece.shape[1]
+        return Track(tuple(pieces), first)
+
+
+@dataclass
+class Past:
+    """The tracks of every layer after ``position`` tokens. No stored tensor is ever changed."""
+
+    position: int = 0
+    tracks: dict[Hashable, Track] = field(default_factory=dict)
+    remember: bool = True
+
+    def fork(self) -> "Past":
+        """A read-only view: a pass that continues from it leaves this past as it is."""
+        return Past(self.position, self.tracks, remember=False)
+
+    def extend(self, name: Hashable, new: Tensor, keep: int | None = None) -> Track:
+        """Return the track with ``new`` appended, and remember its last ``keep`` items."""
+        old = self.tracks.get(name)
+        if old is None:
+            track = Track((new,))
+        elif old.pieces[0].shape[0] == new.shape[0]:
+            track = Track((torch.cat([*old.pieces, new], dim=1),), old.start)
+        else:
+            track = Track((*old.pieces, new), old.start)
+        if self.remember:
+            kept = track if keep is None else track.between(track.stop - keep, track.stop)
+            # A slice would hold on to the whole of the tensor that it was cut from.
+            items = kept.whole() if keep is None else kept.whole().clone()
+            self.tracks[name] = Track((items,), kept.start)
+        return track
+
+
+def tile(tensor: Tensor, batch: int) -> Tensor:
+    """Repeat one variant's rows until there are ``batch`` of them."""
+    if tensor.shape[0] == batch:
+        return tensor
+    return tensor.repeat(batch // tensor.shape[0], *[1] * (tensor.ndim - 1))

@@ -1,0 +1,31 @@
+"""The one way in which a kernel exposes an intermediate."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+Handler = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Tap:
+    """Passes named intermediates to handlers. Kernels always go on with what it returns."""
+
+    handlers: Mapping[str, Handler] = field(default_factory=dict)
+    prefix: str = ""
+
+    def __call__(self, name: str, tensor: Tensor) -> Tensor:
+        handler = self.handlers.get(self.prefix + name)
+        return tensor if handler is None else handler(tensor)
+
+    def watches(self, *names: str) -> bool:
+        """Whether a kernel has to materialise any of these intermediates."""
+        return any(self.prefix + name in self.handlers for name in names)
+
+    def at(self, scope: str) -> "Tap":
+        """The same handlers, as seen from inside ``scope``."""
+        return Tap(self.handlers, f"{self.prefix}{scope}.")
+
+
+NO_TAP = Tap()

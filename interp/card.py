@@ -5,6 +5,7 @@ from typing import Any
 
 from interp.files import read_versioned, write_json
 from interp.schema import Schema
+from interp.tasks.tokenizer import WordTokenizer
 
 FORMAT = "phase-interp card"
 FORMAT_VERSION = 1
@@ -29,6 +30,10 @@ class Card(Schema):
     words: tuple[str, ...] | None = None
     training: dict[str, Any] | None = None
     profile: dict[str, Any] | None = None
+
+    @property
+    def tokenizer(self) -> WordTokenizer | None:
+        return None if self.words is None else WordTokenizer(self.words)
 
     def write(self, folder: Path) -> None:
         header = {"format": FORMAT, "format_version": FORMAT_VERSION}

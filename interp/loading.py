@@ -49,9 +49,9 @@ def load(
 
         network, tokenizer = load_pretrained(source, where, dtype)
     network.eval().requires_grad_(False)
-    if card is not None and card.words is not None:
-        tokenizer = WordTokenizer(card.words)
-    return _hook(network, tokenizer, name, {} if card is None else card.suite)
+    if card is None:
+        return _hook(network, tokenizer, name, {})
+    return _hook(network, card.tokenizer or tokenizer, name, card.suite)
 
 
 def wrap(model: nn.Module, tokenizer: Any = None) -> HookedModel:

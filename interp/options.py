@@ -20,7 +20,7 @@ class Options(TypedDict, total=False):
 
     Attributes:
         task: ``"text"`` or raw ``"ids"``. Default: the card's, else text if there is a tokenizer.
-        examples: Examples per phase. Default: 200, or 32 above 10 million parameters.
+        examples: Examples per phase. Default: 100, or 32 above 10 million parameters.
         length: Tokens in each prompt. Default: the card's, else what the records need.
         modulus: The number of phases. Default: the smallest stride above 1, or 8.
         records: Key-value records in each prompt. Default: the card's, else 16 or what fits.
@@ -49,18 +49,18 @@ class SuiteOptions(Schema):
     """What a user or a checkpoint's card may say about the suite. ``None`` leaves it open."""
 
     task: TaskName | None = None
-    length: int | None = Field(None, ge=1, le=MAX_LENGTH)
-    modulus: int = Field(8, ge=2, le=MAX_MODULUS)
-    records: int | None = Field(None, ge=FEWEST_RECORDS, le=MAX_LENGTH)
-    demos: int | None = Field(None, ge=0, le=MAX_LENGTH)
+    length: int | None = Field(default=None, ge=1, le=MAX_LENGTH)
+    modulus: int = Field(default=8, ge=2, le=MAX_MODULUS)
+    records: int | None = Field(default=None, ge=FEWEST_RECORDS, le=MAX_LENGTH)
+    demos: int | None = Field(default=None, ge=0, le=MAX_LENGTH)
     padding: PaddingKind = "prefix"
     link: str = ""
     end: str = "\n"
-    seed: int = Field(0, ge=0, le=MAX_SEED)
+    seed: int = Field(default=0, ge=0, le=MAX_SEED)
 
 
 class RunOptions(SuiteOptions):
-    examples: int | None = Field(None, ge=1, le=MAX_EXAMPLES)
+    examples: int | None = Field(default=None, ge=1, le=MAX_EXAMPLES)
     metric: Metric = "accuracy"
     device: str | None = None
     out: str | os.PathLike[str] | None = None

@@ -34,7 +34,7 @@ def load_pretrained(
             size = AutoModelForCausalLM.from_config(config, **safe).num_parameters()
         # BF16 rounding on a CPU changes with the batch, which blurs small paired effects.
         widen = device.type == "cpu" and size <= _WIDENED_UP_TO
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             source,
             dtype=dtype or (torch.float32 if widen else "auto"),
             device_map=device,
@@ -50,6 +50,7 @@ def load_pretrained(
         ) from error
     except (OSError, ValueError, RuntimeError) as error:
         raise _unreadable(source, error) from error
+    model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise InterpError(f"{source} lacks {len(missing)} of its weights, such as {missing[0]}")
     return model, tokenizer

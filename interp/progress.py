@@ -14,4 +14,5 @@ def progress_bar(label: str, total: int, unit: str, shown: bool, done: int = 0) 
         delay=1,
         mininterval=0.5,
         leave=False,
+        position=0,
     )

@@ -12,25 +12,32 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@functools.cache
+def hub_is_reachable():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download("distilgpt2", "config.json")
+    except OSError:
+        return False
+    return True
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("hub") and not os.environ.get("CI") and not hub_is_reachable():
+        pytest.skip("the Hugging Face hub cannot be reached")
+
+
 @pytest.fixture(scope="session")
 def default():
     return interp.load(device="cpu")
 
 
 @pytest.fixture(scope="session")
-def from_hub():
-    """Loads a model by id. Without a network the test is skipped, except in CI."""
+def hub_tokenizer():
+    from transformers import AutoTokenizer
 
-    @functools.cache
-    def load(name):
-        try:
-            return interp.load(name, device="cpu")
-        except interp.InterpError as error:
-            if "hub did not supply" in str(error) and not os.environ.get("CI"):
-                pytest.skip(str(error))
-            raise
-
-    return load
+    return functools.cache(AutoTokenizer.from_pretrained)
 
 
 @pytest.fixture

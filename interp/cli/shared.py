@@ -19,7 +19,7 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
         "--examples",
         type=int,
         metavar="N",
-        help="examples per phase (default: 200; 32 above 10M parameters)",
+        help="examples per phase (default: 100; 32 above 10M parameters)",
     )
     add(
         "--length", type=int, metavar="N", help="tokens per prompt (default: the card's, or to fit)"

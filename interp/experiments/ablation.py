@@ -9,6 +9,7 @@ from typing import Unpack
 import pandas as pd
 import torch
 from torch import Tensor
+from transformer_lens.hook_points import HookPoint
 
 from interp.experiments.run import Model, Run
 from interp.experiments.scoring import score
@@ -102,7 +103,7 @@ class _Knockouts:
     def _outputs(self, prompts: Prompts) -> Outputs:
         outputs: Outputs = {}
 
-        def keep(z: Tensor, hook: torch.nn.Module) -> None:
+        def keep(z: Tensor, hook: HookPoint) -> None:
             outputs[hook.layer()] = z[:, -(self.last or z.shape[1]) :].clone()
 
         hooks = [([z_site(layer) for layer in self.layers], keep)]

@@ -55,7 +55,7 @@ class Run:
                 f"{model.cfg.name} takes at most {model.cfg.n_ctx}"
             )
         small = sum(p.numel() for p in model.network.parameters()) <= _SMALL_MODEL
-        self.examples = self.options.examples or (200 if small else 32)
+        self.examples = self.options.examples or (100 if small else 32)
 
     def batches(self, examples: range, split: Split = "evaluation") -> Iterator[Prompts]:
         """The prompts of these examples, in batches of even size that fit in memory."""

@@ -71,7 +71,7 @@ class LabConfig(Schema):
     """A whole model. ``attention`` has one item for all layers, or one for each."""
 
     vocab_size: PositiveInt
-    n_layers: int = Field(2, ge=1, le=1024)
+    n_layers: int = Field(default=2, ge=1, le=1024)
     d_model: PositiveInt = 64
     n_heads: PositiveInt = 4
     n_kv_heads: PositiveInt = 4

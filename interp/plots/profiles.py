@@ -1,7 +1,7 @@
 """Scores and changes by phase, with their intervals."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -66,7 +66,7 @@ def _draw(axes: Axes, curves: Sequence[Curve], units: Units, first_style: int = 
         phases = np.arange(len(curve.value)) + (i - (len(curves) - 1) / 2) * 0.3 / len(curves)
         style = (first_style + i) % len(COLOURS)
         colour, marker = COLOURS[style], MARKERS[style]
-        look = {"color": colour, "linewidth": 1.2}
+        look: dict[str, Any] = {"color": colour, "linewidth": 1.2}
         axes.plot(
             phases,
             curve.value * units.scale,

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ CLEAN = "clean"
 FIGURE = "figure.png"
 
 # A paragraph or a table.
-Block = str | pd.DataFrame
+Block: TypeAlias = str | pd.DataFrame
 
 
 class Result(ABC):

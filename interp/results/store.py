@@ -76,7 +76,7 @@ def _read_shard(folder: Path, shard: range, manifest: Manifest) -> pd.DataFrame:
         [manifest.identity.conditions, shard, range(manifest.modulus)]
     )
     try:
-        rows = pd.read_csv(path, dtype={"condition": str}, float_precision="round_trip")
+        rows = pd.read_csv(path, dtype={"condition": str})
         keys = pd.MultiIndex.from_frame(rows[KEY])
         whole = (
             path.read_bytes().endswith(b"\n")

@@ -47,7 +47,7 @@ def text_lexicon(tokenizer: Tokenizer, records: int, link: str, end: str) -> Lex
     If ``records`` needs more, lower-case and capitalised words of the vocabulary follow them.
     """
     reader = _Reader(tokenizer)
-    spacer = reader.singles([FILLER, "-", ","])
+    spacer = reader.singles([FILLER, "-", ",", "and"])
     filler = reader.singles(PROSE) or spacer[:1]
     keys, values = reader.singles(ANIMALS), reader.singles(NAMES)
     if min(len(keys), len(values)) < max(records, _FEWEST_WORDS):

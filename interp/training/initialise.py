@@ -18,14 +18,14 @@ def fresh_network(recipe: Recipe) -> LabNetwork:
             elif name.endswith("proj.weight"):
                 weight.normal_(std=weight.shape[1] ** -0.5)
         # A direction that all tokens share lets rotary heads attend by position from the start.
-        network.embed_tokens.weight += scales.common_embedding * torch.randn(config.d_model)
+        network.embed_tokens.weight.add_(scales.common_embedding * torch.randn(config.d_model))
     network.norm.weight.fill_(scales.final_gain)
 
     first = recipe.stages[0].layers or range(config.n_layers)
     for name, weight in network.named_parameters():
         if name.endswith(("o_proj.weight", "down_proj.weight")):
             # A layer that joins in a later stage starts out changing nothing.
-            weight *= scales.output_scale * (int(name.split(".")[1]) in first)
+            weight.mul_(scales.output_scale * (int(name.split(".")[1]) in first))
         elif name.endswith("k_proj.weight"):
             # Keys that resemble their queries shorten the plateau before matching is learned.
             queries = network.get_parameter(name.replace("k_proj", "q_proj"))

@@ -19,7 +19,6 @@ from interp.lab.network import LabNetwork
 from interp.limits import MAX_TRAINED_PARAMETERS
 from interp.loading import load
 from interp.tasks.suites import build_suite
-from interp.tasks.tokenizer import WordTokenizer
 from interp.training.initialise import fresh_network
 from interp.training.loop import optimise
 from interp.training.recipe import Recipe, read_recipe
@@ -69,22 +68,22 @@ def _blank_card(recipe: Recipe) -> Card:
     # Ask as the model was taught: records back to back, and no demonstrations.
     taught = {"records": max(3, recipe.stages[-1].context // 2), "demos": 0, "end": ""}
     suite = taught | recipe.suite.model_dump(exclude_defaults=True)
-    build_suite(recipe.words and WordTokenizer(recipe.words), recipe.model.vocab_size, suite)
-    return Card(
+    card = Card(
         recipe=recipe.model_dump(mode="json"),
         seed=recipe.seed,
         notes=recipe.notes,
         suite=suite,
         words=recipe.words,
     )
+    build_suite(card.tokenizer, recipe.model.vocab_size, suite)
+    return card
 
 
 def _train(recipe: Recipe, card: Card, folder: Path, device: torch.device, progress: bool) -> None:
     network = fresh_network(recipe).to(device)
     seconds = optimise(network, recipe, folder / _STATE, progress)
     save_network(network, folder)
-    tokenizer = None if card.words is None else WordTokenizer(card.words)
-    model = HookedLab(network, tokenizer, folder.resolve().name, card.suite)
+    model = HookedLab(network, card.tokenizer, folder.resolve().name, card.suite)
     training = {
         "steps": recipe.steps,
         "seconds": round(seconds, 1),

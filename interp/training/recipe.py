@@ -27,7 +27,7 @@ _PRESETS = Path(__file__).parent / "presets"
 
 class Initialisation(Schema):
     common_embedding: NonNegativeFloat = 0.5
-    query_key_similarity: float = Field(0.7, ge=0, le=1)
+    query_key_similarity: float = Field(default=0.7, ge=0, le=1)
     output_scale: NonNegativeFloat = 1.0
     final_gain: PositiveFloat = 0.1
 
@@ -37,7 +37,7 @@ class Optimiser(Schema):
     fast_factor: PositiveFloat = 10.0
     weight_decay: NonNegativeFloat = 0.01
     warmup_steps: NonNegativeInt = 30
-    cooldown: float = Field(0.2, ge=0, le=1)
+    cooldown: float = Field(default=0.2, ge=0, le=1)
 
 
 class Stage(Schema):
@@ -47,8 +47,8 @@ class Stage(Schema):
     context: int = Field(ge=2, le=MAX_LENGTH)
     queries: PositiveInt
     filler: tuple[NonNegativeInt, NonNegativeInt] = (7, 7)
-    batch: int = Field(32, ge=1, le=65_536)
-    layers: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)
+    batch: int = Field(default=32, ge=1, le=65_536)
+    layers: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -65,7 +65,7 @@ class Recipe(Schema):
     initialisation: Initialisation = Initialisation()
     optimiser: Optimiser = Optimiser()
     suite: SuiteOptions = SuiteOptions()
-    seed: int = Field(0, ge=0, le=MAX_SEED)
+    seed: int = Field(default=0, ge=0, le=MAX_SEED)
     save_every: PositiveInt = 100
     notes: str = ""
 

@@ -35,6 +35,7 @@ class ModelInfo:
     n_ctx: int
     unit: Unit
     attn_only: bool = False
+    n_streams: int = 1
     suite: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
 

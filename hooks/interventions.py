@@ -52,8 +52,7 @@ class _HeadEdit(Intervention):
     unit: Unit | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.last is not None and self.last < 1:
-            raise InterpError(f"last={self.last}: give at least 1, or None for every position")
+        _check_last(self.last)
 
     @property
     def reach(self) -> int | None:
@@ -104,16 +103,88 @@ class PatchHead(_HeadEdit):
     z: Float[Tensor, "#batch #pos head dim"] = field(kw_only=True, repr=False)
 
     def _replacement(self, z: Tensor, remaining: Remaining) -> Tensor:
-        source = self.z.to(z)
-        if source.ndim != 4 or source.shape[2:] != z.shape[2:] or len(z) % len(source):
+        return _aligned(self, self.z, z, remaining)
+
+
+@dataclass(frozen=True, eq=False)
+class PatchSite(Intervention):
+    """Write saved values to any site whose first axes are batch and position.
+
+    Patching ``indexer.hook_selection`` from a clean run freezes what attention may read.
+
+    Attributes:
+        value: As the site gives it, aligned at the end. Size 1 stands for all, on either axis.
+        last: Edit only this many final positions; ``None`` for all.
+    """
+
+    site: str
+    value: Tensor = field(repr=False)
+    last: int | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        _check_last(self.last)
+
+    @property
+    def reach(self) -> int | None:
+        return self.last
+
+    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+        axes = model.axes(*model.sites(self.site))
+        if axes[:2] != ("batch", "pos") or "entry" in axes:
             raise InterpError(
-                f"{self}: z is {list(source.shape)}, but the site is [batch, pos, head, dim] = "
-                f"{list(z.shape)}"
+                f"{self.site} is [{', '.join(axes)}], not one value for each token: "
+                "edit it with a plain hook"
             )
-        held = source.shape[1]
-        needed = min(int(remaining.max()) + 1, self.last or torch.inf)
-        if 1 < held < needed:
-            raise InterpError(f"{self}: z holds {held} positions, but {needed} are edited")
-        index = (held - 1 - remaining).clamp(0, held - 1)
-        rows = torch.arange(len(source), device=z.device)
-        return source[rows[:, None] if len(source) == 1 else tile(rows, len(z))[:, None], index]
+
+        def edit(x: Tensor, remaining: Remaining) -> Tensor:
+            remaining = remaining.to(x.device)
+            chosen = remaining < (self.last or torch.inf)
+            chosen = chosen.view(*chosen.shape, *[1] * (x.ndim - 2))
+            return torch.where(chosen, _aligned(self, self.value, x, remaining), x)
+
+        return {self.site: edit}
+
+
+@dataclass(frozen=True)
+class Quantise(Intervention):
+    """Round as DeepSeek's reference implementation does, and transformers does not.
+
+    Attributes:
+        cache: Round local keys and compressed entries.
+        indexer: Round the indexer's queries and keys.
+    """
+
+    cache: bool = True
+    indexer: bool = True
+
+    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+        if not (quantisers := model.quantisers()):
+            raise InterpError(f"{model.cfg.name} has no quantised cache: only DeepSeek models do")
+        return {
+            site: everywhere(quantiser)
+            for site, quantiser in quantisers.items()
+            if (self.indexer if ".indexer." in site else self.cache)
+        }
+
+
+def everywhere(change: Callable[[Tensor], Tensor]) -> Edit:
+    """An edit that does not depend on position."""
+    return lambda tensor, remaining: change(tensor)
+
+
+def _check_last(last: int | None) -> None:
+    if last is not None and last < 1:
+        raise InterpError(f"last={last}: give at least 1, or None for every position")
+
+
+def _aligned(owner: Intervention, saved: Tensor, x: Tensor, remaining: Remaining) -> Tensor:
+    """The values of ``saved`` that belong to the rows and positions of ``x``."""
+    saved = saved.to(x)
+    if saved.ndim != x.ndim or saved.shape[2:] != x.shape[2:] or len(x) % len(saved):
+        raise InterpError(f"{owner}: its values are {list(saved.shape)}, the site {list(x.shape)}")
+    held, needed = saved.shape[1], min(int(remaining.max()) + 1, owner.reach or torch.inf)
+    if 1 < held < needed:
+        raise InterpError(f"{owner}: it holds {held} positions, but {needed} are edited")
+    rows = torch.arange(len(saved), device=x.device)
+    rows = rows if len(saved) == 1 else tile(rows, len(x))
+    return saved[rows[:, None], (held - 1 - remaining).clamp(0, held - 1)]

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -17,7 +18,8 @@ from interp.heads import HeadLayout
 from interp.hooks.info import ModelInfo, digest_tensors
 from interp.hooks.interventions import Edit, Intervention, Remaining
 from interp.hooks.padding import Padding
-from interp.hooks.sites import axes_of
+from interp.hooks.sites import Axes, axes_of
+from interp.hooks.sizes import require_room
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.kernels.tap import Handler, Tap
@@ -26,6 +28,8 @@ from interp.tasks.tokenizer import Tokenizer
 Names = str | Iterable[str] | Callable[[str], bool]
 Hook = Callable[..., Tensor | None]
 Tokens = str | Sequence[int] | Sequence[Sequence[int]] | Tensor
+
+SEGMENT = 2048
 
 
 class HookedModel(nn.Module, ABC):
@@ -65,14 +69,28 @@ class HookedModel(nn.Module, ABC):
         ``tap`` may add variants to the batch at a block's ``hook_resid_pre``.
         """
 
+    def axes(self, site: str) -> Axes:
+        """The names of a site's axes."""
+        return axes_of(site)
+
+    def quantisers(self) -> dict[str, Handler]:
+        """The rounding that the model's reference implementation applies, by site."""
+        return {}
+
     # TransformerLens's interface
 
     def forward(
-        self, tokens: Tokens, attention_mask: Tensor | None = None, *, last: int | None = None
+        self,
+        tokens: Tokens,
+        attention_mask: Tensor | None = None,
+        *,
+        last: int | None = None,
+        positions: slice | None = None,
     ) -> Float[Tensor, "batch pos vocab"]:
         """Logits at every position, or only in the ``last`` columns.
 
         A prompt scores the same alone and in a batch, wherever the mask puts its padding.
+        With ``positions``, hooks see those tokens only, and the entries that those close.
         """
         if last is not None and last < 1:
             raise InterpError(f"last={last}: give at least 1, or None for every position")
@@ -81,14 +99,34 @@ class HookedModel(nn.Module, ABC):
         keep = min(last or length, length)
         lengths = torch.tensor([length]) if padding is None else padding.lengths
         remaining = lengths[:, None] - 1 - torch.arange(length)
-        stages = [self.edit_stage(self.interventions, remaining), self._hook_stage(padding)]
+        span = _span(positions, length)
         if padding is None:
-            return self.advance(ids, Past(remember=False), stages, keep)
+            return self.feed(ids, Past(remember=False), remaining, keep, span)
+        if positions is not None:
+            raise InterpError("positions does not go with attention_mask: run such prompts singly")
         # The caller's last columns may be computed anywhere from the shortest prompt's end on.
         places = padding.to_caller(torch.arange(length).expand_as(ids), ("batch", "pos"))[:, -keep:]
         first = int(places.min())
-        logits = self.advance(ids, Past(remember=False), stages, length - first)
+        logits = self.feed(ids, Past(remember=False), remaining, length - first, span, padding)
         return logits.take_along_dim((places - first).to(logits.device)[..., None], dim=1)
+
+    @torch.no_grad()
+    def generate(self, tokens: Tokens, max_new_tokens: int = 8) -> Int[Tensor, "batch pos"]:
+        """The prompts, which must be of one length, followed by their greedy continuations.
+
+        An intervention on the last k positions covers the prompt's last k and every new token.
+        While a plain hook is on, each step is a whole pass.
+        """
+        if max_new_tokens < 1:
+            raise InterpError(f"max_new_tokens={max_new_tokens}: give at least 1")
+        ids, _ = self._prepare(tokens, None)
+        final, past = ids.shape[1] - 1, Past()
+        for _ in range(max_new_tokens):
+            past = Past(remember=False) if self.is_hooked else past
+            remaining = final - torch.arange(past.position, ids.shape[1])[None]
+            logits = self.feed(ids[:, past.position :], past, remaining, keep=1)
+            ids = torch.cat([ids, logits.argmax(dim=-1).cpu()], dim=1)
+        return ids.to(self.device)
 
     def run_with_hooks(
         self, tokens: Tokens, *, fwd_hooks: Iterable[tuple[Names, Hook]] = (), **options: Any
@@ -106,7 +144,9 @@ class HookedModel(nn.Module, ABC):
         def save(tensor: Tensor, hook: HookPoint) -> None:
             saved[str(hook.name)] = tensor.detach().clone()
 
-        names = self.hook_dict if names_filter is None else names_filter
+        names = self.sites(self.hook_dict if names_filter is None else names_filter)
+        batch, length = self._prepare(tokens, options.get("attention_mask"))[0].shape
+        require_room(self, names, batch, _span(options.get("positions"), length), 0, held=True)
         logits = self.run_with_hooks(tokens, fwd_hooks=[(names, save)], **options)
         return logits, ActivationCache(saved, self)
 
@@ -187,6 +227,35 @@ class HookedModel(nn.Module, ABC):
     def weights_digest(self) -> str:
         return digest_tensors(self.network.state_dict())
 
+    def feed(
+        self,
+        tokens: Tensor,
+        past: Past,
+        remaining: Remaining,
+        keep: int,
+        span: range | None = None,
+        padding: Padding | None = None,
+    ) -> Tensor:
+        """The last ``keep`` logits of ``tokens``, under the interventions and hooks in force.
+
+        The tokens in ``span`` (by default all) go past the hooks in one piece. Whatever no hook
+        sees goes in segments, so that only the past grows with the length.
+        """
+        length, hooks = tokens.shape[1], self._hook_stage(padding)
+        span = (span or range(length)) if self.is_hooked else range(0)
+        require_room(self, hooks, len(tokens), span, keep, held=False)
+        cuts = {at for at in range(0, length, SEGMENT) if at not in span} | {span.start, span.stop}
+        pieces = list(pairwise(sorted(cuts | {length})))
+        past.remember |= len(pieces) > 1
+        logits = []
+        for start, stop in pieces:
+            stages = [self.edit_stage(self.interventions, remaining[:, start:stop])]
+            stages += [hooks] * (start in span)
+            wanted = stop - max(start, length - keep)
+            result = self.advance(tokens[:, start:stop], past, stages, max(1, wanted))
+            logits += [result] * (wanted > 0)
+        return logits[0] if len(logits) == 1 else torch.cat(logits, dim=1)
+
     def advance(
         self, tokens: Tensor, past: Past, stages: Iterable[dict[str, Handler]], keep: int
     ) -> Tensor:
@@ -237,7 +306,7 @@ class HookedModel(nn.Module, ABC):
 
     def _hook_stage(self, padding: Padding | None) -> dict[str, Handler]:
         def visit(name: str, tensor: Tensor) -> Tensor:
-            site, axes = self.hook_dict[name], axes_of(name)
+            site, axes = self.hook_dict[name], self.axes(name)
             # A copy: one tensor can serve as several sites, and a hook may write in place.
             shown = tensor.clone() if padding is None else padding.to_caller(tensor, axes).clone()
             result = site(shown)
@@ -286,9 +355,22 @@ def _call_hook(hook: Hook, site: nn.Module, inputs: object, tensor: Tensor) -> T
 
 
 def _is_watched(site: HookPoint) -> bool:
-    # nnsight takes over a module's `forward` instead of adding a hook.
-    hooks = site._forward_hooks, site._forward_pre_hooks, site._backward_hooks
-    return any(hooks) or "forward" in vars(site)
+    if site._forward_hooks or site._forward_pre_hooks or site._backward_hooks:
+        return True
+    # nnsight takes over a module's `forward` for good, but looks only during a trace.
+    takeover = vars(site).get("forward")
+    active = getattr(getattr(takeover, "state", None), "active", None)
+    return takeover is not None and (active is None or active()[0] is not None)
+
+
+def _span(positions: slice | None, length: int) -> range:
+    span = range(length)[positions or slice(None)] if isinstance(positions, slice | None) else None
+    if not span or span.step != 1:
+        raise InterpError(
+            f"positions={positions}: give a slice of consecutive tokens among the {length}, "
+            "such as slice(-16, None)"
+        )
+    return span
 
 
 def _chain(stages: Iterable[dict[str, Handler]]) -> dict[str, Handler]:

@@ -42,6 +42,17 @@ _AXES: dict[str, Axes] = {
     "hook_gate": _GATES,
     "hook_payload": ("batch", "entry", "slot", "kv_head", "dim"),
     "hook_pooled": _ENTRIES,
+    "hook_sink_scores": ("batch", "head", "pos", "sink"),
+    "hook_sink_pattern": ("batch", "head", "pos", "sink"),
+    "hook_index_q": ("batch", "pos", "index_head", "dim"),
+    "hook_index_k": _ENTRIES,
+    "hook_index_weights": ("batch", "pos", "index_head"),
+    "hook_index_scores": ("batch", "pos", "entry"),
+    "hook_candidates": ("batch", "pos", "rank"),
+    "hook_selection": ("batch", "pos", "rank"),
+    "hook_pre_mix": ("batch", "pos", "stream"),
+    "hook_post_mix": ("batch", "pos", "stream"),
+    "hook_comb": ("batch", "pos", "stream", "stream"),
 }
 
 
@@ -59,3 +70,8 @@ def z_site(layer: int) -> str:
 
 def input_site(layer: int) -> str:
     return f"blocks.{layer}.hook_resid_pre"
+
+
+def layer_of(site: str) -> int:
+    """The layer of a site inside a block."""
+    return int(site.split(".")[1])

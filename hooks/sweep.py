@@ -14,8 +14,8 @@ from torch import Tensor
 
 from interp.hooks.interventions import Intervention
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import axes_of, input_site
-from interp.kernels.past import Past
+from interp.hooks.sites import input_site, layer_of
+from interp.kernels.past import Past, with_new_variants
 from interp.kernels.tap import Handler
 
 Variant = Sequence[Intervention]
@@ -51,17 +51,32 @@ def sweep(
     return torch.stack([results[i] for i in range(len(variants))])
 
 
+def observe(
+    model: HookedModel, tokens: Tensor, sites: Sequence[str], last: int | None
+) -> dict[str, Tensor]:
+    """Sites with a position axis, at the ``last`` positions (``None`` for all)."""
+    positions = slice(-(last or tokens.shape[1]), None)
+    # Someone else's hooks must see the whole sequence, so then the slice is taken afterwards.
+    whole = model.is_hooked
+    seen = None if whole else positions
+    cache = model.run_with_cache(tokens, names_filter=sites, last=1, positions=seen)[1]
+    return {
+        site: x.movedim(axis := model.axes(site).index("pos"), 0)[positions].movedim(0, axis)
+        for site, x in cache.items()
+    }
+
+
 def _reach(model: HookedModel, variant: Variant, length: int) -> int | None:
     """How many final positions a variant changes, or ``None`` if it cannot be forked."""
     reaches = [edit.reach or length for edit in variant]
     sites = model.sites(site for edit in variant for site in edit.edits(model))
-    per_token = all(site.startswith("blocks.") and "pos" in axes_of(site) for site in sites)
+    per_token = all(site.startswith("blocks.") and "pos" in model.axes(site) for site in sites)
     reach = max(reaches, default=0)
     return reach if per_token and reach < length else None
 
 
 def _first_layer(model: HookedModel, variant: Variant) -> int:
-    layers = (int(site.split(".")[1]) for edit in variant for site in edit.edits(model))
+    layers = (layer_of(site) for edit in variant for site in edit.edits(model))
     return min(layers, default=model.cfg.n_layers - 1)
 
 
@@ -72,8 +87,7 @@ def _fork(
     prompts, length = tokens.shape
     remaining = torch.arange(length - 1, -1, -1)[None]
     past = Past()
-    ambient = model.edit_stage(model.interventions, remaining[:, :-reach])
-    model.advance(tokens[:, :-reach], past, [ambient], keep=1)
+    model.feed(tokens[:, :-reach], past, remaining[:, :-reach], keep=1)
 
     remaining = remaining[:, -reach:]
     ambient = model.edit_stage(model.interventions, remaining)
@@ -98,7 +112,7 @@ def _fork(
 
 
 def _add_copies(prompts: int, copies: int, resid: Tensor) -> Tensor:
-    return torch.cat([resid, *[resid[:prompts]] * copies])
+    return with_new_variants(resid, len(resid) + copies * prompts, prompts)
 
 
 def _edit_rows(edits: Sequence[tuple[slice, Handler]], tensor: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from interp.errors import InterpError
     from interp.experiments.ablation import ablate_heads
     from interp.experiments.measurement import measure_phases
-    from interp.hooks.interventions import Intervention, PatchHead, ZeroHead
+    from interp.hooks.interventions import Intervention, PatchHead, PatchSite, Quantise, ZeroHead
     from interp.hooks.model import HookedModel
     from interp.loading import load, wrap
     from interp.results.loading import load_result
@@ -22,6 +22,8 @@ __all__ = [
     "InterpError",
     "Intervention",
     "PatchHead",
+    "PatchSite",
+    "Quantise",
     "ZeroHead",
     "ablate_heads",
     "load",
@@ -35,7 +37,7 @@ _HOMES = {
     "errors": ["InterpError"],
     "experiments.ablation": ["ablate_heads"],
     "experiments.measurement": ["measure_phases"],
-    "hooks.interventions": ["Intervention", "PatchHead", "ZeroHead"],
+    "hooks.interventions": ["Intervention", "PatchHead", "PatchSite", "Quantise", "ZeroHead"],
     "hooks.model": ["HookedModel"],
     "loading": ["load", "wrap"],
     "results.loading": ["load_result"],

@@ -10,7 +10,7 @@ from interp.cli.command import Command, Summary
 from interp.cli.shared import add_shared_options, shared_options
 from interp.errors import InterpError
 from interp.heads import Unit
-from interp.knockouts import KnockoutOptions, Mode
+from interp.knockouts import KnockoutOptions, Mode, Selection
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,13 +46,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         choices=get_args(Unit),
         help="what head numbers count (default: kv on a lab model with several, else query)",
     )
+    add(
+        "--selection",
+        choices=get_args(Selection),
+        default="recomputed",
+        help="whether a DeepSeek's later indexers react to the knockout (default: recomputed)",
+    )
     add("--calibration", type=int, default=16, metavar="N", help="examples for the mean (16)")
     add_shared_options(command)
     return command.run(argv, _ablate)
 
 
 def _ablate(arguments: argparse.Namespace) -> Summary:
-    how = {name: getattr(arguments, name) for name in ("mode", "positions", "unit", "calibration")}
+    how = {k: v for k, v in vars(arguments).items() if k in KnockoutOptions.model_fields}
     asked = KnockoutOptions.parse({"heads": _heads(arguments), **how}, "")
     options = shared_options(arguments)
     return interp.ablate_heads(arguments.model, **dict(asked), **options)

@@ -10,6 +10,7 @@ from interp.limits import MAX_EXAMPLES
 from interp.schema import Schema
 
 Mode = Literal["mean", "zero", "resample"]
+Selection = Literal["recomputed", "frozen"]
 Positions = Literal["final", "all"] | int
 
 
@@ -18,6 +19,7 @@ class KnockoutOptions(Schema):
     mode: Mode
     positions: Literal["final", "all"] | PositiveInt
     unit: Unit | None
+    selection: Selection
     calibration: int = Field(ge=1, le=MAX_EXAMPLES)
 
     @field_validator("heads")

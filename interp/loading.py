@@ -8,16 +8,20 @@ import torch
 from torch import nn
 
 from interp.card import Card
+from interp.deepseek.config import V41_FORMAT
 from interp.devices import resolve_device
 from interp.errors import InterpError
 from interp.files import PathLike, read_json
 from interp.hooks.adapters.lab import HookedLab
 from interp.hooks.model import HookedModel
 from interp.lab import checkpoint
-from interp.lab.config import FORMAT
+from interp.lab.config import FORMAT, Initialisation
+from interp.lab.initialise import random_network, seeded
+from interp.lab.kvc import is_kvc, kvc_config
 from interp.lab.network import LabNetwork
 from interp.locate import DEFAULT, locate
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
+from interp.weights import CONFIG
 
 
 def load(
@@ -25,33 +29,43 @@ def load(
     *,
     device: str | torch.device | None = None,
     dtype: torch.dtype | None = None,
+    device_map: str | dict[str, Any] | None = None,
+    offload: PathLike | None = None,
 ) -> HookedModel:
     """Load a model with its sites. Only safetensors weights are read, and no remote code runs.
 
     Args:
         model: A bundled model's name, a checkpoint folder or a Hugging Face id. By default, the
-            bundled ``"default"``.
-        device: By default CUDA if there is one, else the CPU.
+            bundled ``"default"``. A Qwen3-KVC configuration file gives random weights.
+        device: By default CUDA if there is one, else the CPU. ``"auto"`` spreads a Hugging Face
+            model over all GPUs and then the CPU.
         dtype: By default FP32, except for a Hugging Face model on an accelerator or of more than
-            a billion parameters, which keeps its own.
+            a billion parameters, which keeps its own. FP8 and FP4 weights are widened to it.
+        device_map: Places a Hugging Face model's modules, as in transformers.
+        offload: A folder for the weights of a Hugging Face model that do not fit in memory.
     """
     source, where = locate(model), resolve_device(device)
     name = DEFAULT if model is None else os.fspath(model)
-    card = Card.read(source) if isinstance(source, Path) else None
+    local = source if isinstance(source, Path) else None
+    card = None if local is None else Card.read(local)
     if card is not None and card.training is None:
         raise InterpError(f"{name} is still in training: run the same interp.train command again")
-    network: nn.Module
-    tokenizer: Any = None
-    if isinstance(source, Path) and _is_lab(source):
-        network = checkpoint.load_network(source).to(where, dtype)
-    else:
+
+    network, tokenizer = (None, None) if local is None else _ours(local)
+    if network is None:
         from interp.pretrained import load_pretrained
 
-        network, tokenizer = load_pretrained(source, where, dtype)
+        spread = "auto" if device == "auto" or offload is not None else None
+        network, tokenizer = load_pretrained(source, where, dtype, device_map or spread, offload)
+    elif device_map is not None or offload is not None:
+        raise InterpError(f"{name} runs on one device: device_map and offload do not apply")
+    else:
+        network.to(where, dtype)
     network.eval().requires_grad_(False)
-    if card is None:
-        return _hook(network, tokenizer, name, {})
-    return _hook(network, card.tokenizer or tokenizer, name, card.suite)
+    if card is not None:
+        return hook(network, card.tokenizer or tokenizer, name, card.suite)
+    untrained = local is not None and local.is_file()
+    return hook(network, tokenizer, f"{name} (random weights)" if untrained else name, {})
 
 
 def wrap(model: nn.Module, tokenizer: Any = None) -> HookedModel:
@@ -63,15 +77,22 @@ def wrap(model: nn.Module, tokenizer: Any = None) -> HookedModel:
     if isinstance(model, HookedModel):
         raise InterpError("this model is hooked already: use it as it is")
     name = getattr(model, "name_or_path", "") or type(model).__name__
-    return _hook(model, tokenizer, name, {})
+    return hook(model, tokenizer, name, {})
 
 
-def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) -> HookedModel:
+def hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) -> HookedModel:
+    """The adapter for a network. Imports wait until they are needed, as each takes seconds."""
     words: Tokenizer | None = tokenizer
     if not isinstance(tokenizer, WordTokenizer | None):
         words = HubTokenizer(tokenizer)
     if isinstance(network, LabNetwork):
         return HookedLab(network, words, name, suite)
+    if getattr(getattr(network, "config", None), "model_type", None) == "deepseek_v4":
+        from interp.deepseek.build import DeepSeekNetwork
+        from interp.hooks.adapters.deepseek import HookedDeepSeek
+
+        if isinstance(network, DeepSeekNetwork):
+            return HookedDeepSeek(network, words, name, suite)
 
     from transformers import PreTrainedModel
 
@@ -85,7 +106,24 @@ def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) 
     return HookedCausalLM(network, words, name)
 
 
-def _is_lab(folder: Path) -> bool:
-    if not (folder / checkpoint.CONFIG).is_file():
-        raise InterpError(f"{folder} is not a checkpoint folder: it has no {checkpoint.CONFIG}")
-    return read_json(folder / checkpoint.CONFIG).get("format") == FORMAT
+def _ours(source: Path) -> tuple[nn.Module | None, Any]:
+    """The network and any tokenizer, if they are in a format that transformers does not read."""
+    if source.is_file():
+        if not is_kvc(config := read_json(source)):
+            raise InterpError(f"{source} is a file: give the checkpoint's folder, {source.parent}")
+        with seeded(0):
+            return random_network(kvc_config(config, source), Initialisation()), None
+    if not (source / CONFIG).is_file():
+        raise InterpError(f"{source} is not a checkpoint folder: it has no {CONFIG}")
+    config = read_json(source / CONFIG)
+    if config.get("format") == FORMAT:
+        return checkpoint.load_network(source), None
+    if config.get("format") == V41_FORMAT:
+        from interp.deepseek.build import load_v41
+
+        return load_v41(source), None
+    if is_kvc(config):
+        from interp.pretrained import load_tokenizer
+
+        return checkpoint.load_kvc(source), load_tokenizer(source)
+    return None, None

@@ -18,15 +18,15 @@ def bundled_models() -> dict[str, Path]:
 
 
 def locate(model: PathLike | None) -> Path | str:
-    """The folder of a bundled or local model, or else a Hugging Face hub id."""
+    """The path of a bundled or local model, or else a Hugging Face hub id."""
     name = DEFAULT if model is None else os.fspath(model)
     bundled = bundled_models()
     if not isinstance(model, os.PathLike) and name in bundled:
         return bundled[name]
     path = Path(name).expanduser()
-    if path.is_file():
+    if path.is_file() and path.suffix != ".json":
         raise InterpError(f"{name} is a file: give the checkpoint's folder, {path.parent}")
-    if name and path.is_dir():
+    if name and path.exists():
         return path
     in_a_folder = len(path.parts) > 1 and path.parent.is_dir()
     if isinstance(model, os.PathLike) or in_a_folder or not _HUB_ID.fullmatch(name):

@@ -9,7 +9,7 @@ from interp.limits import MAX_EXAMPLES, MAX_LENGTH, MAX_MODULUS, MAX_SEED
 from interp.schema import Schema
 
 Metric = Literal["accuracy", "logprob", "logit-diff"]
-TaskName = Literal["text", "ids"]
+TaskName = Literal["text", "ids", "128k"]
 PaddingKind = Literal["prefix", "in-sequence"]
 
 FEWEST_RECORDS = 3
@@ -19,7 +19,7 @@ class Options(TypedDict, total=False):
     """Keyword arguments of every experiment. ``None`` stands for the default.
 
     Attributes:
-        task: ``"text"`` or raw ``"ids"``. Default: the card's, else text if there is a tokenizer.
+        task: ``"text"``, raw ``"ids"`` or the paper's ``"128k"``. Default: text if it can be.
         examples: Examples per phase. Default: 100, or 32 above 10 million parameters.
         length: Tokens in each prompt. Default: the card's, else what the records need.
         modulus: The number of phases. Default: the smallest stride above 1, or 8.
@@ -27,7 +27,9 @@ class Options(TypedDict, total=False):
         padding: Filler around the records (``"prefix"``) or among them (``"in-sequence"``).
         metric: ``"accuracy"``, ``"logprob"`` or ``"logit-diff"``.
         seed: Decides the examples.
+        quantise: Round a DeepSeek model's cache and indexer, as its reference does.
         device: Where to load a model that is given by name.
+        offload: A folder for the weights of such a model that do not fit in memory.
         out: A folder for the rows and the figure. A rerun does only what is missing.
         progress: Show a progress bar on stderr.
     """
@@ -40,7 +42,9 @@ class Options(TypedDict, total=False):
     padding: PaddingKind | None
     metric: Metric | None
     seed: int | None
+    quantise: bool
     device: str | None
+    offload: str | os.PathLike[str] | None
     out: str | os.PathLike[str] | None
     progress: bool
 
@@ -62,7 +66,9 @@ class SuiteOptions(Schema):
 class RunOptions(SuiteOptions):
     examples: int | None = Field(default=None, ge=1, le=MAX_EXAMPLES)
     metric: Metric = "accuracy"
+    quantise: bool = False
     device: str | None = None
+    offload: str | os.PathLike[str] | None = None
     out: str | os.PathLike[str] | None = None
     progress: bool = True
 

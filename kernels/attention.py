@@ -1,4 +1,4 @@
-"""One softmax over several sources of keys: raw tokens and compressed entries."""
+"""One softmax over several sources of keys: raw tokens, compressed entries and a sink."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,36 +6,64 @@ from dataclasses import dataclass, replace
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
-from interp.kernels.past import Track
+from interp.kernels.indexer import Selection, times_chosen
+from interp.kernels.past import Track, shared_product
+from interp.kernels.sparse_attention import sparse_attn
 from interp.kernels.tap import NO_TAP, Tap
 
 QUERY_BLOCK = 256
+# Gathering each query's keys beats masking once a selection keeps less than one entry in this many.
+SPARSE_FROM = 8
+
 RAW_SITES = ("hook_attn_scores", "hook_pattern")
 ENTRY_SITES = ("hook_entry_scores", "hook_entry_pattern")
+SINK_SITES = ("hook_sink_scores", "hook_sink_pattern")
 
 
 @dataclass(frozen=True)
 class Source:
-    """Keys and values, [batch, key, kv_head, dim], of which query t reads first[t]..stop[t]-1."""
+    """Keys and values, [batch, key, kv_head, dim], of which query t reads first[t]..stop[t]-1.
+
+    With a ``selection`` it reads only those of them that are listed there.
+    """
 
     keys: Track
     values: Track
     first: Int[Tensor, " pos"]
     stop: Int[Tensor, " pos"]
     sites: tuple[str, str] = RAW_SITES
+    selection: Selection | None = None
 
     def seen_by(self, queries: slice) -> "Source":
         """Only what these queries read."""
         first, stop = self.first[queries], self.stop[queries]
         reach = int(first.min()), int(stop.max())
         keys, values = self.keys.between(*reach), self.values.between(*reach)
-        return replace(self, keys=keys, values=values, first=first, stop=stop)
+        selection = None if self.selection is None else self.selection[:, queries]
+        return replace(self, keys=keys, values=values, first=first, stop=stop, selection=selection)
 
     def visible(self, device: torch.device) -> Bool[Tensor, "pos key"]:
         index = torch.arange(self.keys.start, self.keys.stop, device=device)
         return (self.first.to(device)[:, None] <= index) & (index < self.stop.to(device)[:, None])
+
+    def bias(self, like: Tensor) -> Float[Tensor, "#batch 1 pos key"]:
+        """What to add to the scores: the logarithm of how often each key is read."""
+        bias = like.new_zeros(1, 1, 1)
+        if self.selection is not None:
+            counts = times_chosen(self.selection, self.keys.stop)[..., self.keys.start :]
+            bias = counts.clamp(min=1).log().where(counts > 0, -torch.inf).to(like.dtype)
+        return bias.where(self.visible(like.device), -torch.inf)[:, None]
+
+    def listed(self, like: Tensor) -> Selection:
+        """The keys that each query reads, counted from the first one held."""
+        first, stop = self.first.to(like.device)[:, None], self.stop.to(like.device)[:, None]
+        indices = self.selection
+        if indices is None:
+            run = first + torch.arange(int((stop - first).max()), device=like.device)
+            indices = run.expand(len(like), -1, -1)
+        return (indices - self.keys.start).where((first <= indices) & (indices < stop), -1)
 
 
 def attend(
@@ -44,73 +72,100 @@ def attend(
     scale: float,
     tap: Tap = NO_TAP,
     softcap: float | None = None,
+    sink: Float[Tensor, " head"] | None = None,
 ) -> Float[Tensor, "batch pos head dim"]:
     """Attend to all sources at once. Consecutive query heads share a KV head.
 
     Scores and patterns are built whole only if one of them is watched. Otherwise the queries go
     in blocks, and memory is linear in the length.
     """
-    if any(tap.watches(*source.sites) for source in sources):
-        return _explicit(q, sources, scale, softcap, tap)
-    fusable = softcap is None and all(len(source.keys.pieces) == 1 for source in sources)
+    if tap.watches(*RAW_SITES, *ENTRY_SITES, *SINK_SITES):
+        return _explicit(q, sources, scale, softcap, sink, tap)
+    unshared = all(len(piece) == len(q) for source in sources for piece in source.keys.pieces)
+    tied = all(s.values is s.keys and s.keys.pieces[0].shape[2] == 1 for s in sources)
     blocks = []
     for at in range(0, q.shape[1], QUERY_BLOCK):
         queries = slice(at, at + QUERY_BLOCK)
-        seen = [source.seen_by(queries) for source in sources]
-        if fusable:
-            blocks.append(_fused(q[:, queries], seen, scale))
+        block, seen = q[:, queries], [source.seen_by(queries) for source in sources]
+        if softcap is not None or not unshared:
+            blocks.append(_explicit(block, seen, scale, softcap, sink, NO_TAP))
+        elif tied and sink is not None and any(map(_is_sparse, seen)):
+            blocks.append(_gathered(block, seen, scale, sink))
         else:
-            blocks.append(_explicit(q[:, queries], seen, scale, softcap, NO_TAP))
+            blocks.append(_fused(block, seen, scale, sink))
     return _join(blocks, dim=1)
 
 
-def _fused(q: Tensor, sources: Sequence[Source], scale: float) -> Tensor:
+def _is_sparse(source: Source) -> bool:
+    selection = source.selection
+    return selection is not None and source.keys.stop > SPARSE_FROM * selection.shape[-1]
+
+
+def _gathered(q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor) -> Tensor:
+    keys, indices, before = [], [], 0
+    for source in sources:
+        listed = source.listed(q)
+        indices.append((listed + before).where(listed >= 0, -1))
+        keys.append(source.keys.whole()[:, :, 0])
+        before += keys[-1].shape[1]
+    return sparse_attn(q, _join(keys, dim=1), sink, _join(indices, dim=-1), scale)
+
+
+def _fused(q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor | None) -> Tensor:
     keys = _join([source.keys.whole() for source in sources], dim=1)
     values = _join([source.values.whole() for source in sources], dim=1)
+    biases = [source.bias(q) for source in sources]
+    bias = _join([part.expand(max(map(len, biases)), -1, -1, -1) for part in biases], dim=-1)
+    dim = values.shape[-1]
+    if sink is not None:
+        # The sink is one more key, which meets the queries in a channel of its own. That channel
+        # comes with seven empty ones, since fused kernels want a multiple of 8.
+        q, bias = pad(q, (0, 8)), pad(bias, (0, 1))
+        keys, values = (pad(x, (0, 8, 0, 0, 0, 1)) for x in (keys, values))
+        q[..., -1], keys[:, -1, :, -1] = sink / scale, 1
     return scaled_dot_product_attention(
         q.transpose(1, 2),
         keys.transpose(1, 2),
         values.transpose(1, 2),
-        attn_mask=_join([source.visible(q.device) for source in sources], dim=1),
+        attn_mask=bias,
         scale=scale,
         enable_gqa=True,
-    ).transpose(1, 2)
+    ).transpose(1, 2)[..., :dim]
 
 
 def _explicit(
-    q: Tensor, sources: Sequence[Source], scale: float, softcap: float | None, tap: Tap
+    q: Tensor,
+    sources: Sequence[Source],
+    scale: float,
+    softcap: float | None,
+    sink: Tensor | None,
+    tap: Tap,
 ) -> Tensor:
     q = (q * scale).transpose(1, 2)
     scores = []
     for source in sources:
-        score = _join([_product(q, keys.permute(0, 2, 3, 1)) for keys in source.keys.pieces], -1)
+        score = _join([shared_product(q, k.permute(0, 2, 3, 1)) for k in source.keys.pieces], -1)
         if softcap is not None:
             score = softcap * torch.tanh(score / softcap)
-        scores.append(tap(source.sites[0], score.where(source.visible(q.device), -torch.inf)))
+        scores.append(tap(source.sites[0], score + source.bias(q)))
+    if sink is not None:
+        scores.append(tap(SINK_SITES[0], sink.to(q.dtype)[:, None, None].expand(*q.shape[:3], 1)))
 
     precise = torch.promote_types(q.dtype, torch.float32)
-    weights = _join(scores, dim=-1).softmax(dim=-1, dtype=precise).to(q.dtype)
+    patterns = _cut(_join(scores, dim=-1).softmax(dim=-1, dtype=precise).to(q.dtype), scores, -1)
+    if sink is not None and tap.watches(SINK_SITES[1]):
+        # The sink has no value. What a write takes from it or gives to it, the others make up.
+        others = _join(patterns[:-1], dim=-1).sum(dim=-1, keepdim=True)
+        freed = patterns[-1] - tap(SINK_SITES[1], patterns[-1])
+        patterns = [pattern * (1 + freed / others.clamp(min=1e-7)) for pattern in patterns]
     reads = []
-    for source, pattern in zip(sources, _cut(weights, scores, -1), strict=True):
-        pattern = tap(source.sites[1], pattern)
+    for source, pattern in zip(sources, patterns, strict=False):
         pieces = source.values.pieces
-        for part, values in zip(_cut(pattern, pieces, 1), pieces, strict=True):
-            reads.append(_product(part, values.transpose(1, 2)))
+        for part, values in zip(
+            _cut(tap(source.sites[1], pattern), pieces, 1), pieces, strict=True
+        ):
+            reads.append(shared_product(part, values.transpose(1, 2)))
     return sum(reads[1:], reads[0]).transpose(1, 2)
-
-
-def _product(
-    left: Float[Tensor, "batch head pos inner"],
-    right: Float[Tensor, "prompt kv_head inner outer"],
-) -> Float[Tensor, "batch head pos outer"]:
-    """Multiply without copying ``right`` for the variants and query heads that share it."""
-    batch, heads, positions, inner = left.shape
-    prompts, kv_heads, _, outer = right.shape
-    variants, rows = batch // prompts, heads // kv_heads * positions
-    left = left.reshape(variants, prompts, kv_heads, rows, inner).permute(1, 2, 0, 3, 4)
-    result = left.reshape(prompts, kv_heads, variants * rows, inner) @ right
-    result = result.view(prompts, kv_heads, variants, rows, outer).permute(2, 0, 1, 3, 4)
-    return result.reshape(batch, heads, positions, outer)
 
 
 def _join(tensors: Sequence[Tensor], dim: int) -> Tensor:

@@ -19,6 +19,7 @@ class Geometry:
         offset: Every window closes this many tokens early.
         local: Raw tokens that a query reads, its own included; ``None`` for all of them.
         open_tail: Read only the raw tokens that no entry covers yet.
+        entries_from: The layer whose entries this one reads, if they are not its own.
     """
 
     window: int = 0
@@ -26,6 +27,7 @@ class Geometry:
     offset: int = 0
     local: int | None = None
     open_tail: bool = False
+    entries_from: int | None = None
 
     @property
     def compressed(self) -> bool:

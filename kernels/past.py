@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 
@@ -70,9 +71,43 @@ class Past:
             self.tracks[name] = Track((items,), kept.start)
         return track
 
+    def extend_pair(
+        self, name: Hashable, keys: Tensor, values: Tensor, keep: int | None = None
+    ) -> tuple[Track, Track]:
+        """Extend keys and values. While they are one tensor, they are one track too."""
+        key_name, value_name = (name, "keys"), (name, "values")
+        tied = keys is values and self.tracks.get(key_name) is self.tracks.get(value_name)
+        key_track = self.extend(key_name, keys, keep)
+        if not tied:
+            return key_track, self.extend(value_name, values, keep)
+        if self.remember:
+            self.tracks[value_name] = self.tracks[key_name]
+        return key_track, key_track
+
+
+def with_new_variants(tensor: Tensor, batch: int, prompts: int) -> Tensor:
+    """Fill ``tensor`` up to ``batch`` rows with copies of its first variant, the clean one."""
+    if len(tensor) == batch:
+        return tensor
+    return torch.cat([tensor, tile(tensor[:prompts], batch - len(tensor))])
+
 
 def tile(tensor: Tensor, batch: int) -> Tensor:
     """Repeat one variant's rows until there are ``batch`` of them."""
     if tensor.shape[0] == batch:
         return tensor
     return tensor.repeat(batch // tensor.shape[0], *[1] * (tensor.ndim - 1))
+
+
+def shared_product(
+    left: Float[Tensor, "batch head pos inner"],
+    right: Float[Tensor, "prompt kv_head inner outer"],
+) -> Float[Tensor, "batch head pos outer"]:
+    """Multiply without copying ``right`` for the variants and query heads that share it."""
+    batch, heads, positions, inner = left.shape
+    prompts, kv_heads, _, outer = right.shape
+    variants, rows = batch // prompts, heads // kv_heads * positions
+    left = left.reshape(variants, prompts, kv_heads, rows, inner).permute(1, 2, 0, 3, 4)
+    result = left.reshape(prompts, kv_heads, variants * rows, inner) @ right
+    result = result.view(prompts, kv_heads, variants, rows, outer).permute(2, 0, 1, 3, 4)
+    return result.reshape(batch, heads, positions, outer)

@@ -23,6 +23,10 @@ class Tap:
         """Whether a kernel has to materialise any of these intermediates."""
         return any(self.prefix + name in self.handlers for name in names)
 
+    def watches_any(self) -> bool:
+        """Whether anything inside this scope is watched."""
+        return any(name.startswith(self.prefix) for name in self.handlers)
+
     def at(self, scope: str) -> "Tap":
         """The same handlers, as seen from inside ``scope``."""
         return Tap(self.handlers, f"{self.prefix}{scope}.")

@@ -4,6 +4,11 @@ import torch
 import transformers
 
 import interp
+from interp.deepseek.build import V41Network, build_network
+from interp.deepseek.config import DeepSeekConfig
+from interp.deepseek.forward import run
+from interp.deepseek.plan import plan_layers
+from interp.kernels.past import Past
 from interp.lab.config import LabConfig
 from interp.lab.network import LabNetwork
 
@@ -43,7 +48,38 @@ def hf_network(model_type, **changes):
     return randomised(build(config, attn_implementation="eager"))
 
 
+def deepseek_spec(model_type, **changes):
+    """With few indexer heads, many scores are exactly zero and top-k ties."""
+    sizes = {"hidden_size": 32, "head_dim": 16, "q_lora_rank": 16, "o_lora_rank": 8}
+    sizes |= {"index_n_heads": 16, "index_head_dim": 8, "index_topk": 3, "sliding_window": 5}
+    sizes |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "tie_word_embeddings": False}
+    return DeepSeekConfig(model_type=model_type, vocab_size=VOCAB, **sizes | changes)
+
+
+def v4_network(**changes):
+    layout = {"compress_ratios": (0, 4, 8, 4), "num_hash_layers": 1}
+    network = randomised(build_network(deepseek_spec("deepseek_v4", **layout | changes)))
+    for name, table in network.named_buffers():
+        if name.endswith("tid2eid"):
+            table.copy_((torch.arange(VOCAB)[:, None] + torch.arange(2)) % 4)
+    return network
+
+
+def v41_network(**changes):
+    layout = {
+        "compress_ratios": (0, 2, 2, 2, 1, 1, 1),
+        "kv_source_layer_ids": (1, 4),
+        "index_source_layer_ids": (1, 3, 4, 5),
+        "candidate_source_layer_id": 4,
+        "candidate_block_size": 3,
+        "candidate_topk_blocks": 2,
+    }
+    return randomised(build_network(deepseek_spec("deepseek_v41", **layout | changes)))
+
+
 NETWORKS = {
+    "v4": v4_network,
+    "v41": v41_network,
     "lab": lab_network,
     "lab-mixed": lambda: lab_network(
         [
@@ -71,6 +107,8 @@ def original_logits(network, tokens):
     """What the network gives without any of our hooks."""
     if isinstance(network, LabNetwork):
         return network(tokens) @ network.unembedding.T
+    if isinstance(network, V41Network):
+        return network.lm_head(run(network, plan_layers(network), tokens, Past()))
     return network(tokens, use_cache=False).logits
 
 

@@ -7,7 +7,6 @@ import torch
 from torch.testing import assert_close
 
 import interp
-from interp.hooks.sites import axes_of
 from interp.hooks.sweep import sweep
 from interp.kernels.past import Past
 from tests.models import NETWORKS, VOCAB, hooked, original_logits, random_tokens
@@ -29,7 +28,7 @@ def traces(model):
 
 
 def output_projection(network, layer):
-    names = ("o_proj", "attn.c_proj", "attention.dense")
+    names = ("o_proj", "o_a_proj", "attn.c_proj", "attention.dense")
     return [m for name, m in network.named_modules() if name.endswith(names)][layer]
 
 
@@ -63,7 +62,7 @@ def test_each_site_is_seen_once_in_order_with_its_axes(model):
         "model": model.cfg.d_model,
     }
     for name, shape in seen:
-        for axis, size in zip(axes_of(name), shape, strict=True):
+        for axis, size in zip(model.axes(name), shape, strict=True):
             assert size == known.get(axis, size), name
 
 
@@ -71,6 +70,8 @@ def test_writing_any_site_changes_the_logits(model):
     clean, generator = model(TOKENS), torch.Generator().manual_seed(0)
 
     def disturb(x, hook):
+        if not x.is_floating_point():
+            return x.where(x % 2 == 0, -1)
         return x + torch.randn(x.shape, generator=generator)
 
     for name in model.hook_dict:
@@ -140,7 +141,7 @@ def test_zeroing_a_head_equals_editing_the_original_model(model, unit):
     width = cfg.n_heads // count * cfg.d_head
 
     def zero(module, inputs):
-        z = inputs[0].clone()
+        z = inputs[0].clone(memory_format=torch.contiguous_format)
         z.view(2, 22, -1)[..., (count - 1) * width :] = 0
         return (z,)
 
@@ -174,6 +175,37 @@ def test_the_sweep_engine_equals_plain_hooks(model, length, last):
             for group in groups
         ]
         assert_close(sweep(model, tokens, variants), torch.stack(expected), **CLOSE)
+
+
+def test_segments_and_named_positions_equal_one_pass(model, monkeypatch):
+    sites = ["blocks.1.attn.hook_z", "blocks.1.attn.hook_pattern"]
+    with model.intervene(interp.ZeroHead(0, 1, last=7)):
+        whole, everything = model.run_with_cache(TOKENS, names_filter=sites)
+        monkeypatch.setattr("interp.hooks.model.SEGMENT", 5)
+        assert_close(model(TOKENS), whole, **CLOSE)
+        assert_close(
+            model.run_with_cache(TOKENS, names_filter=sites)[1][sites[0]], everything[sites[0]]
+        )
+        logits, cache = model.run_with_cache(
+            TOKENS, names_filter=sites, positions=slice(8, 19), last=9
+        )
+    assert_close(logits, whole[:, -9:], **CLOSE)
+    assert_close(cache[sites[0]], everything[sites[0]][:, 8:19], **CLOSE)
+    keys = cache[sites[1]].shape[-1]
+    assert_close(cache[sites[1]], everything[sites[1]][:, :, 8:19, 19 - keys : 19], **CLOSE)
+
+
+def test_greedy_generation_under_an_intervention_equals_whole_passes(model):
+    def zero(z, hook):
+        z[:, 8:] = 0
+
+    expected = TOKENS[:, :10]
+    with model.hooks([("blocks.1.attn.hook_z", zero)]):
+        for _ in range(7):
+            expected = torch.cat([expected, model(expected)[:, -1:].argmax(-1)], dim=1)
+        assert torch.equal(model.generate(TOKENS[:, :10], 7), expected)
+    with model.intervene(interp.ZeroHead(1, last=2)):
+        assert torch.equal(model.generate(TOKENS[:, :10], 7), expected)
 
 
 def test_experiments_run_on_raw_ids(model):

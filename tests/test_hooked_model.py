@@ -52,7 +52,7 @@ def count_tokens(model, monkeypatch):
         (lambda m: interp.wrap(m), "hooked already"),
         (lambda m: interp.wrap("gpt2"), "use interp.load"),
         (lambda m: interp.measure_phases(m, exmples=3), "exmples: no such setting"),
-        (lambda m: interp.measure_phases(m, device="cpu"), "given by name"),
+        (lambda m: interp.measure_phases(m, device="cpu"), "only for a model given by name"),
     ],
 )
 def test_mistakes_name_their_cause(model, call, message):

@@ -16,7 +16,15 @@ from interp.__main__ import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 # A module may import from its own level and from lower ones. Whatever is not listed is level 0.
-LEVELS = {"lab": 1, "hooks": 2, "loading": 3, "experiments": 4, "training": 5, "cli": 6}
+LEVELS = {
+    "lab": 1,
+    "deepseek": 1,
+    "hooks": 2,
+    "loading": 3,
+    "experiments": 4,
+    "training": 5,
+    "cli": 6,
+}
 LEVELS |= dict.fromkeys([*COMMANDS, "__main__", "__init__"], 7)
 SLOW = "{'torch', 'transformers', 'transformer_lens'}"
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import interp
 from interp.training import loop
 from interp.training.data import successor_batch
-from interp.training.initialise import fresh_network
 from interp.training.recipe import Stage, presets, read_recipe
+from interp.training.trainee import new_trainee
 
 TINY = {
     "model": {"n_layers": 2, "d_model": 16, "d_head": 4, "d_mlp": 8},
@@ -65,12 +65,15 @@ def test_the_card_holds_the_recipe_and_the_measured_profile(tmp_path):
     assert (card["seed"], card["training"]["steps"]) == (0, 15)
     again = train(tmp_path / "again", tmp_path / "first" / "card.json")
     assert again.weights_digest() == model.weights_digest()
+    train(tmp_path / "first", TINY | {"notes": "chosen"})
+    annotated = json.loads((tmp_path / "first" / "card.json").read_text())
+    assert (annotated["notes"], annotated["training"]) == ("chosen", card["training"])
     files = sorted(path.name for path in (tmp_path / "first").glob("[!.]*"))
     assert files == ["card.json", "config.json", "model.safetensors"]
 
 
 def test_layers_that_join_later_change_nothing_at_first_and_gates_start_uniform():
-    network = fresh_network(read_recipe(TINY))
+    network = new_trainee(read_recipe(TINY)).network
     tokens = torch.arange(20)[None]
     assert torch.equal(network(tokens), network(tokens, layers=[1]))
     _, cache = interp.wrap(network).run_with_cache(tokens)
@@ -82,6 +85,34 @@ def test_phase_sensitivity_emerges_from_training(tmp_path):
     assert result.period == 8
     assert result.accuracy.max() > 0.8
     assert result.accuracy[7::8].mean() < 0.3
+
+
+@pytest.mark.parametrize("name", ["v4-mini", "v41-mini"])
+def test_only_the_auxiliary_loss_trains_the_indexer_and_it_trains_nothing_else(name):
+    recipe = read_recipe(name)
+    trainee, stage = new_trainee(recipe), recipe.stages[-1]
+    tokens, _ = successor_batch(stage, 129, np.random.default_rng(0))
+    logits, auxiliary = trainee.predict(torch.from_numpy(tokens[:2]), stage)
+    names, weights = zip(*trainee.network.named_parameters(), strict=True)
+
+    def trained_by(loss):
+        grads = torch.autograd.grad(loss, weights, retain_graph=True, allow_unused=True)
+        return {name for name, grad in zip(names, grads, strict=True) if grad is not None}
+
+    assert trained_by(auxiliary) == {name for name in names if ".indexer." in name}
+    assert not trained_by(logits.sum()) & trained_by(auxiliary)
+
+
+@pytest.mark.parametrize("name", ["v4-mini", "v41-mini"])
+def test_a_deepseek_model_is_saved_as_it_was_trained(name, tmp_path):
+    model = train(
+        tmp_path,
+        {"base": name, "stages": TINY["stages"][1:], "suite": {"records": 4, "length": 30}},
+    )
+    card = json.loads((tmp_path / "card.json").read_text())
+    assert card["profile"]["log_loss"] == pytest.approx(
+        interp.measure_phases(model).to_dict()["log_loss"]
+    )
 
 
 @pytest.mark.parametrize("name", presets())

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from torch.nn.functional import linear
-from transformers import PreTrainedConfig
 
 # Rows of the output head that are widened to FP32 at a time.
 _VOCABULARY_BLOCK = 16_384
@@ -28,16 +28,21 @@ def evaluating(network: nn.Module) -> Iterator[None]:
 
 def read_out(head: nn.Linear, final: Tensor) -> Tensor:
     """Logits in at least FP32, since BF16 ties close candidates."""
-    if head.weight.dtype in (torch.float32, torch.float64) or head.weight.is_meta:
-        logits = head(final)
-        return logits.to(torch.promote_types(logits.dtype, torch.float32))
-    final = final.to(head.weight.device, torch.float32)
-    blocks = [linear(final, rows.float()) for rows in head.weight.split(_VOCABULARY_BLOCK)]
-    logits = torch.cat(blocks, dim=-1)
-    return logits if head.bias is None else logits + head.bias
+    if head.weight.dtype in (torch.float32, torch.float64):
+        return head(final)
+    with align_module_device(head):
+        final = final.to(head.weight.device, torch.float32)
+        blocks = [linear(final, rows.float()) for rows in head.weight.split(_VOCABULARY_BLOCK)]
+        logits = torch.cat(blocks, dim=-1)
+        return logits if head.bias is None else logits + head.bias
 
 
-def identity_of(config: PreTrainedConfig) -> dict[str, Any]:
+def identity_of(network: Any) -> dict[str, Any]:
     """The configuration, less what differs between two loads of one model."""
-    volatile = ("_name_or_path", "transformers_version")
-    return {key: value for key, value in config.to_diff_dict().items() if key not in volatile}
+    settings = network.config.to_diff_dict()
+    volatile = ["transformers_version", "_name_or_path"]
+    identity = {key: value for key, value in settings.items() if key not in volatile}
+    if any(parameter.is_meta for parameter in network.parameters()):
+        # Offloaded weights are not hashed, so their source has to tell such models apart.
+        identity["source"] = [network.name_or_path, getattr(network.config, "_commit_hash", None)]
+    return identity

@@ -52,7 +52,7 @@ class HookedCausalLM(HookedModel):
             d_vocab=config.vocab_size,
             n_ctx=getattr(config, "max_position_embeddings", None) or MAX_LENGTH,
             unit="query",
-            settings=identity_of(config),
+            settings=identity_of(network),
         )
         # transformers hands over queries and keys after any rotation.
         rotary = getattr(config, "rope_parameters", None) is not None
@@ -80,7 +80,7 @@ class HookedCausalLM(HookedModel):
             at = tap.at(f"blocks.{layer}.attn")
             names = (*self._inputs, "hook_v")
             q, k, v = (at(n, x.transpose(1, 2)) for n, x in zip(names, tensors, strict=False))
-            keys, values = past.extend((layer, "k"), k, span), past.extend((layer, "v"), v, span)
+            keys, values = past.extend_pair(layer, k, v, span)
             source = Source(keys, values, Geometry(local=span).first_raw(positions), positions + 1)
             scale = options.get("scaling") or q.shape[-1] ** -0.5
             return at("hook_z", attend(q, [source], scale, at, options.get("softcap"))).contiguous()

@@ -13,7 +13,7 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--task",
         choices=get_args(TaskName),
-        help="needle suite as text or raw ids (default: text if the model has a tokenizer)",
+        help="needle suite as text, raw ids or the paper's long one (default: text if it can be)",
     )
     add(
         "--examples",
@@ -33,7 +33,9 @@ def add_shared_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--metric", choices=get_args(Metric), help="what is compared (default: accuracy)")
     add("--seed", type=int, metavar="N", help="decides the examples (default: 0)")
-    add("--device", help="cpu, cuda, cuda:1, mps (default: cuda if there is one)")
+    add("--quantise", action="store_true", help="round a DeepSeek's cache as its reference does")
+    add("--device", help="cpu, cuda, cuda:1, mps, or auto for all (default: cuda if there is one)")
+    add("--offload", metavar="DIR", help="keep weights that do not fit in memory here")
     add("--out", metavar="DIR", help="save rows and figure here; a rerun does what is missing")
 
 

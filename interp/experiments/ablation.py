@@ -1,6 +1,6 @@
 """Head knockouts by phase."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import repeat
@@ -9,22 +9,23 @@ from typing import Unpack
 import pandas as pd
 import torch
 from torch import Tensor
-from transformer_lens.hook_points import HookPoint
 
+from interp.errors import InterpError
 from interp.experiments.run import Model, Run
 from interp.experiments.scoring import score
 from interp.heads import Head, Unit, name_of
-from interp.hooks.interventions import Intervention, PatchHead, ZeroHead
-from interp.hooks.sites import z_site
-from interp.knockouts import KnockoutOptions, Mode, Positions
+from interp.hooks.interventions import Intervention, PatchHead, PatchSite, ZeroHead
+from interp.hooks.sites import layer_of, z_site
+from interp.hooks.sweep import observe
+from interp.knockouts import KnockoutOptions, Mode, Positions, Selection
 from interp.options import Options
 from interp.progress import progress_bar
 from interp.results.ablation import Ablation
 from interp.results.base import CLEAN
 from interp.tasks.prompts import Prompts
 
-# Layer to head outputs, [batch or 1, pos, head, dim].
-Outputs = dict[int, Tensor]
+# Site to its values at the edited positions, [batch or 1, pos, ...].
+Outputs = dict[str, Tensor]
 
 
 def ablate_heads(
@@ -34,6 +35,7 @@ def ablate_heads(
     mode: Mode = "mean",
     positions: Positions = "final",
     unit: Unit | None = None,
+    selection: Selection = "recomputed",
     calibration: int = 16,
     **options: Unpack[Options],
 ) -> Ablation:
@@ -47,16 +49,24 @@ def ablate_heads(
             (``"resample"``) its output on a separate example at the same phase.
         positions: Where: at the ``"final"`` position, this many last ones, or ``"all"``.
         unit: Whether head numbers count ``"kv"`` or ``"query"`` heads; by default the model's way.
+        selection: Whether the indexers of later layers are ``"recomputed"`` after the knockout, or
+            ``"frozen"`` to the entries that they chose on the clean prompt.
         calibration: Examples behind the mean. Each is used at every phase.
         **options: As for ``measure_phases``.
     """
     names = (heads,) if isinstance(heads, str) else tuple(heads)
     given = {"heads": names, "mode": mode, "positions": positions, "calibration": calibration}
-    asked = KnockoutOptions.parse({**given, "unit": unit}, "")
+    asked = KnockoutOptions.parse({**given, "unit": unit, "selection": selection}, "")
     knockouts = _Knockouts(Run(model, options), asked)
-    settings = {"mode": mode, "positions": knockouts.last, "unit": knockouts.layout.unit}
+    settings: dict[str, object] = {
+        "mode": mode,
+        "positions": knockouts.last,
+        "unit": knockouts.layout.unit,
+    }
     if mode == "mean":
         settings["calibration"] = asked.calibration
+    if selection == "frozen":
+        settings["selection"] = selection
     return knockouts.run.execute(Ablation, [CLEAN, *knockouts.groups], knockouts.rows, settings)
 
 
@@ -66,46 +76,54 @@ class _Knockouts:
         self.last = asked.last(run.task.length)
         self.layout = replace(run.model.heads, unit=asked.unit or run.model.cfg.unit)
         self.groups = {name_of(group): group for group in asked.groups(self.layout)}
-        self.layers = sorted({head.layer for group in self.groups.values() for head in group})
+        layers = {head.layer for group in self.groups.values() for head in group}
+        self.sites = [z_site(layer) for layer in sorted(layers)]
+        self.frozen: list[str] = []
+        if asked.selection == "frozen":
+            self.frozen = [site for site in run.model.hook_dict if site.endswith("hook_selection")]
+            if not self.frozen:
+                raise InterpError(f"{run.model.cfg.name} has no indexer, so no selection to freeze")
 
     def rows(self, examples: range) -> Iterator[pd.DataFrame]:
         run = self.run
         for prompts, outputs in zip(run.batches(examples), self._sources(examples), strict=False):
-            conditions = {
-                name: [self._edit(head, outputs) for head in group]
-                for name, group in {CLEAN: (), **self.groups}.items()
+            selections = self._observe(self.frozen, prompts) if self.frozen else {}
+            variants = {
+                name: self._variant(g, outputs, selections) for name, g in self.groups.items()
             }
-            yield score(run.model, prompts, run.task.modulus, conditions)
+            yield score(run.model, prompts, run.task, {CLEAN: (), **variants})
 
     def _sources(self, examples: range) -> Iterator[Outputs | None]:
         """What to write into the heads, for each batch of these examples."""
         if self.asked.mode == "resample":
-            return map(self._outputs, self.run.batches(examples, "calibration"))
+            donors = self.run.batches(examples, "calibration")
+            return (self._observe(self.sites, prompts) for prompts in donors)
         return repeat(self._means if self.asked.mode == "mean" else None)
 
-    def _edit(self, head: Head, outputs: Outputs | None) -> Intervention:
-        if outputs is None:
-            return ZeroHead(*head, last=self.last, unit=self.layout.unit)
-        return PatchHead(*head, last=self.last, unit=self.layout.unit, z=outputs[head.layer])
+    def _variant(
+        self, group: Sequence[Head], outputs: Outputs | None, selections: Outputs
+    ) -> list[Intervention]:
+        last, unit = self.last, self.layout.unit
+        edits: list[Intervention] = [
+            ZeroHead(*head, last=last, unit=unit)
+            if outputs is None
+            else PatchHead(*head, last=last, unit=unit, z=outputs[z_site(head.layer)])
+            for head in group
+        ]
+        later = (site for site in selections if layer_of(site) > min(head.layer for head in group))
+        return edits + [PatchSite(site, selections[site], last=last) for site in later]
 
     @cached_property
     def _means(self) -> Outputs:
         """A mean for each query head and each edited position."""
         run, count = self.run, self.asked.calibration * self.run.task.modulus
-        sums: dict[int, Tensor] = {}
+        sums: Outputs = {}
         with progress_bar("calibrate", count, "prompts", run.options.progress) as bar:
             for prompts in run.batches(range(self.asked.calibration), "calibration"):
-                for layer, z in self._outputs(prompts).items():
-                    sums[layer] = sums.get(layer, 0) + z.float().sum(dim=0, keepdim=True)
+                for site, z in self._observe(self.sites, prompts).items():
+                    sums[site] = sums.get(site, 0) + z.float().sum(dim=0, keepdim=True)
                 bar.update(len(prompts))
-        return {layer: total / count for layer, total in sums.items()}
+        return {site: total / count for site, total in sums.items()}
 
-    def _outputs(self, prompts: Prompts) -> Outputs:
-        outputs: Outputs = {}
-
-        def keep(z: Tensor, hook: HookPoint) -> None:
-            outputs[hook.layer()] = z[:, -(self.last or z.shape[1]) :].clone()
-
-        hooks = [([z_site(layer) for layer in self.layers], keep)]
-        self.run.model.run_with_hooks(torch.from_numpy(prompts.tokens), fwd_hooks=hooks, last=1)
-        return outputs
+    def _observe(self, sites: Sequence[str], prompts: Prompts) -> Outputs:
+        return observe(self.run.model, torch.from_numpy(prompts.tokens), sites, self.last)

@@ -18,12 +18,13 @@ def measure_phases(model: Model = None, **options: Unpack[Options]) -> Measureme
     Args:
         model: A hooked model, or anything that ``interp.load`` takes.
         **options: ``task``, ``examples``, ``length``, ``modulus``, ``records``, ``padding``,
-            ``metric``, ``seed``, ``device``, ``out`` and ``progress``, as for the commands.
+            ``metric``, ``seed``, ``quantise``, ``device``, ``offload``, ``out`` and ``progress``,
+            as for the commands.
     """
     run = Run(model, options)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         for prompts in run.batches(examples):
-            yield score(run.model, prompts, run.task.modulus, {CLEAN: ()})
+            yield score(run.model, prompts, run.task, {CLEAN: ()})
 
     return run.execute(Measurement, [CLEAN], rows)

@@ -12,6 +12,7 @@ import torch
 
 from interp.errors import InterpError
 from interp.files import PathLike
+from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.limits import MAX_MODULUS, MAX_ROWS
 from interp.loading import load
@@ -19,6 +20,7 @@ from interp.options import Options, RunOptions
 from interp.results.base import Result
 from interp.results.manifest import Identity, Manifest
 from interp.results.store import collect
+from interp.tasks import long
 from interp.tasks.prompts import Prompts, Split, Task
 from interp.tasks.suites import build_suite
 
@@ -38,10 +40,11 @@ class Run:
 
     def __init__(self, model: Model, options: Options) -> None:
         self.options = RunOptions.of(options)
-        if isinstance(model, HookedModel) and self.options.device is not None:
-            raise InterpError("device is for a model given by name; move this one with .to(...)")
+        placement = self.options.model_dump(include={"device", "offload"}, exclude_none=True)
         if not isinstance(model, HookedModel):
-            model = load(model, device=self.options.device)
+            model = load(model, **placement)
+        elif placement:
+            raise InterpError(f"{' and '.join(placement)}: only for a model given by name")
         self.model = model
 
         strides = (layer.stride for layer in model.geometry if 1 < layer.stride <= MAX_MODULUS)
@@ -55,7 +58,8 @@ class Run:
                 f"{model.cfg.name} takes at most {model.cfg.n_ctx}"
             )
         small = sum(p.numel() for p in model.network.parameters()) <= _SMALL_MODEL
-        self.examples = self.options.examples or (100 if small else 32)
+        usual = long.EXAMPLES if self.options.task == "128k" else 100 if small else 32
+        self.examples = self.options.examples or usual
 
     def batches(self, examples: range, split: Split = "evaluation") -> Iterator[Prompts]:
         """The prompts of these examples, in batches of even size that fit in memory."""
@@ -75,9 +79,9 @@ class Run:
         settings: Mapping[str, Any] | None = None,
     ) -> Kind:
         """Run ``score`` on each shard's examples, or read the shard if it is already saved."""
-        if (rows := len(conditions) * self.examples * self.task.modulus) > MAX_ROWS:
+        if (count := len(conditions) * self.examples * self.task.modulus) > MAX_ROWS:
             raise InterpError(
-                f"this run would make {rows:,} rows, and the limit is {MAX_ROWS:,}: "
+                f"this run would make {count:,} rows, and the limit is {MAX_ROWS:,}: "
                 "lower --examples, or split it"
             )
 
@@ -85,8 +89,10 @@ class Run:
         def compute(examples: range) -> pd.DataFrame:
             return pd.concat(score(examples), ignore_index=True)
 
-        manifest = self._manifest(kind.experiment, conditions, settings or {})
-        result = kind(manifest, collect(manifest, compute, self.options.out, self.options.progress))
+        with self.model.intervene(*[Quantise()] * self.options.quantise):
+            manifest = self._manifest(kind.experiment, conditions, settings or {})
+            rows = collect(manifest, compute, self.options.out, self.options.progress)
+        result = kind(manifest, rows)
         if self.options.out is not None:
             result._save_figure(self.options.out)
         return result

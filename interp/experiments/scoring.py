@@ -10,13 +10,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import InterpError
+from interp.experiments.replies import judge_replies
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import Variant, sweep
-from interp.tasks.prompts import Prompts
+from interp.tasks.prompts import Prompts, Task
 
 
 def score(
-    model: HookedModel, prompts: Prompts, modulus: int, conditions: Mapping[str, Variant]
+    model: HookedModel, prompts: Prompts, task: Task, conditions: Mapping[str, Variant]
 ) -> pd.DataFrame:
     """A row for each prompt under each condition."""
     tokens, count = torch.from_numpy(prompts.tokens), len(conditions)
@@ -25,14 +26,20 @@ def score(
         raise InterpError(f"{model.cfg.name} gave logits that are not finite: check its weights")
     predicted, logprob, logit_diff = outcomes.flatten(0, 1).numpy().T
     gold = np.tile(prompts.gold, count)
+    predicted = predicted.astype(np.int64)
+    correct = predicted == gold
+    if task.reply_tokens > 1 and model.tokenizer is not None:
+        pairs = zip(conditions.values(), predicted.reshape(count, -1), strict=True)
+        judged = [judge_replies(model, prompts, *pair, task.reply_tokens) for pair in pairs]
+        correct = np.concatenate(judged)
     columns = {
         "condition": np.repeat(list(conditions), len(prompts)),
         "example": np.tile(prompts.example, count),
-        "phase": np.tile(prompts.position % modulus, count),
+        "phase": np.tile(prompts.position % task.modulus, count),
         "position": np.tile(prompts.position, count),
         "gold": gold,
-        "predicted": predicted.astype(np.int64),
-        "correct": (predicted == gold).astype(np.int64),
+        "predicted": predicted,
+        "correct": correct.astype(np.int64),
         "logprob": logprob.round(6),
         "logit_diff": logit_diff.round(6),
     }

@@ -56,8 +56,7 @@ class Attention(nn.Module):
         k = self.k_norm(tap("hook_k", self._heads(self.k_proj(h))))
         k = tap("hook_rot_k", rotate(k, positions, *self.rope))
         v = tap("hook_v", k if self.v_proj is None else self._heads(self.v_proj(h)))
-        keys = past.extend((self, "k"), k, self.geometry.raw_reach)
-        values = past.extend((self, "v"), v, self.geometry.raw_reach)
+        keys, values = past.extend_pair((self, "raw"), k, v, self.geometry.raw_reach)
         return Source(keys, values, self.geometry.first_raw(positions), positions + 1)
 
     def _entries(self, h: Tensor, positions: Int[Tensor, " pos"], past: Past, tap: Tap) -> Source:
@@ -71,7 +70,6 @@ class Attention(nn.Module):
         starts = geometry.block_start(torch.arange(closing.start, closing.stop))
         k = tap("hook_entry_k", rotate(k, starts, *self.rope))
         v = k if self.compress_v is None else self.compress_v(slots, filled, tap.at("compress_v"))
-        keys = past.extend((self, "entry_k"), k)
-        values = past.extend((self, "entry_v"), tap("hook_entry_v", v))
+        keys, values = past.extend_pair((self, "entries"), k, tap("hook_entry_v", v))
         closed = geometry.entries_after(positions + 1)
         return Source(keys, values, torch.zeros_like(closed), closed, ENTRY_SITES)

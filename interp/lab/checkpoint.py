@@ -1,20 +1,14 @@
 """A lab model on disk: ``config.json`` and ``model.safetensors``."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
-from torch import Tensor, nn
 
-from interp.errors import InterpError
-from interp.files import read_versioned, replacing, write_json
+from interp.files import read_json, read_versioned, write_json
 from interp.lab.config import FORMAT, FORMAT_VERSION, LabConfig
+from interp.lab.kvc import TENSOR_NAMES, kvc_config
 from interp.lab.network import LabNetwork
-
-CONFIG = "config.json"
-WEIGHTS = "model.safetensors"
+from interp.weights import CONFIG, WEIGHTS, assign_weights, read_shards, read_tensors, write_tensors
 
 
 def save_network(network: LabNetwork, folder: Path) -> None:
@@ -32,30 +26,21 @@ def load_network(folder: Path) -> LabNetwork:
     return network
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(save({name: x.cpu().contiguous() for name, x in tensors.items()}))
-
-
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    if not path.is_file():
-        raise InterpError(f"{path} is missing: copy the whole checkpoint folder")
-    try:
-        return load_file(path)
-    except (SafetensorError, OSError) as error:
-        raise InterpError(
-            f"{path} is truncated or damaged ({error}): copy or train it again"
-        ) from None
-
-
-def assign_weights(network: nn.Module, tensors: Mapping[str, Tensor], source: Path) -> None:
-    """Make ``tensors`` the network's parameters, if they are exactly the ones it needs."""
-    wanted = {name: list(x.shape) for name, x in network.state_dict().items()}
-    found = {name: list(x.shape) for name, x in tensors.items()}
-    for name in wanted | found:
-        if wanted.get(name) != found.get(name):
-            raise InterpError(
-                f"{source} does not match its configuration: {name} is "
-                f"{found.get(name, 'missing')}, and should be {wanted.get(name, 'absent')}"
-            )
-    network.load_state_dict(tensors, assign=True)
+def load_kvc(folder: Path) -> LabNetwork:
+    """A ``save_pretrained`` folder in the paper's format."""
+    config = kvc_config(read_json(folder / CONFIG), folder / CONFIG)
+    with torch.device("meta"):
+        network = LabNetwork(config)
+    wanted, tensors = network.state_dict(), {}
+    for name, tensor in read_shards(folder).items():
+        if name.endswith("group_ids") or (name == "lm_head.weight" and config.tie_embeddings):
+            continue
+        scope, attention, part = name.removeprefix("model.").partition("self_attn.")
+        name = scope + attention + TENSOR_NAMES.get(part, part)
+        # Their last axis holds all KV heads, one after another.
+        if name in wanted and wanted[name].ndim > tensor.ndim > 0:
+            heads = config.n_kv_heads
+            tensor = tensor if tensor.shape[-1] % heads else tensor.unflatten(-1, (heads, -1))
+        tensors[name] = tensor.float()
+    assign_weights(network, tensors, folder)
+    return network

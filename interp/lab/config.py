@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -108,3 +109,12 @@ class LabConfig(Schema):
 
     def rope_dims(self, attention: AttentionConfig) -> int:
         return self.d_head if attention.rope_dims is None else attention.rope_dims
+
+
+class Initialisation(Schema):
+    """The scales of a network's random starting weights."""
+
+    common_embedding: NonNegativeFloat = 0.5
+    query_key_similarity: float = Field(default=0.7, ge=0, le=1)
+    output_scale: NonNegativeFloat = 1.0
+    final_gain: PositiveFloat = 0.1

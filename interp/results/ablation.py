@@ -116,7 +116,8 @@ class Ablation(Result):
         settings = self.manifest.identity.settings
         last = settings["positions"]
         where = {1: "the final position", None: "every position"}.get(last)
-        return f"{settings['mode']} ablation at {where or f'the last {last} positions'}"
+        frozen = ", selection frozen" if "selection" in settings else ""
+        return f"{settings['mode']} ablation at {where or f'the last {last} positions'}{frozen}"
 
     def _unit(self) -> str:
         if self.manifest.identity.settings["unit"] == "kv":

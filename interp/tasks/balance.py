@@ -9,8 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-_STRATA = 32
-
 
 def least_filler(modulus: int) -> int:
     return 3 * (modulus - 1)
@@ -41,16 +39,18 @@ def offsets_at(quantiles: NDArray[np.float64], distribution: NDArray[np.float64]
     return offsets
 
 
-def even_quantiles(example: int, modulus: int, stream: Sequence[int]) -> NDArray[np.float64]:
-    """A quantile for each residue. Runs of examples cover 0..1 evenly, so samples balance too.
+def even_quantiles(
+    example: int, modulus: int, strata: int, stream: Sequence[int]
+) -> NDArray[np.float64]:
+    """A quantile for each residue. Each run of ``strata`` examples covers 0..1 evenly.
 
     Residues draw independently. With one quantile for all, neighbouring phases would stand at
     neighbouring depths, and a smooth effect of depth could pass a permutation test as a period.
     """
-    run, place = divmod(example, _STRATA)
+    run, place = divmod(example, strata)
     rng = np.random.default_rng([*stream, run])
-    strata = rng.permuted(np.tile(np.arange(_STRATA), (modulus, 1)), axis=1)
-    return (strata + rng.random(strata.shape))[:, place] / _STRATA
+    order = rng.permuted(np.tile(np.arange(strata), (modulus, 1)), axis=1)
+    return (order + rng.random(order.shape))[:, place] / strata
 
 
 def spread(total: int, gaps: int, most: int, rng: np.random.Generator) -> NDArray[np.int64]:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 
@@ -36,6 +36,13 @@ class NeedleSuite:
     seed: int
     tokenizer: Tokenizer | None = None
 
+    strata: ClassVar[int] = 32
+    reply_tokens: ClassVar[int] = 1
+
+    @property
+    def name(self) -> str:
+        return "ids" if self.tokenizer is None else "text"
+
     @property
     def target(self) -> int:
         """The record that is asked for: number 24 of 64, in proportion."""
@@ -48,7 +55,7 @@ class NeedleSuite:
     def describe(self) -> Mapping[str, Any]:
         sizes = ("modulus", "length", "records", "demos", "padding", "seed")
         return {
-            "name": "ids" if self.tokenizer is None else "text",
+            "name": self.name,
             **{name: getattr(self, name) for name in sizes},
             "start_tokens": len(self.lexicon.start),
             "lexicon": hashlib.sha256(repr(self.lexicon).encode()).hexdigest()[:16],
@@ -64,7 +71,7 @@ class NeedleSuite:
 
     def _example(self, number: int, split: Split) -> Prompts:
         stream = [self.seed, get_args(Split).index(split)]
-        quantiles = balance.even_quantiles(number, self.modulus, [*stream, 0])
+        quantiles = balance.even_quantiles(number, self.modulus, self.strata, [*stream, 0])
         offsets = balance.offsets_at(quantiles, self._offsets)
         rng = np.random.default_rng([*stream, 1, number])
         for _ in range(_REDRAWS):

@@ -45,6 +45,10 @@ class Task(Protocol):
     @property
     def length(self) -> int: ...
 
+    @property
+    def reply_tokens(self) -> int:
+        """How many tokens a model may generate to give its answer."""
+
     def prompts(self, examples: Iterable[int], split: Split = "evaluation") -> Prompts:
         """Each example once for each residue of its key's position, in order of residue."""
 

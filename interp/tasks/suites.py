@@ -5,6 +5,7 @@ from typing import Any
 
 from interp.errors import InterpError
 from interp.options import FEWEST_RECORDS, SuiteOptions
+from interp.tasks import long
 from interp.tasks.balance import least_filler, usual_filler
 from interp.tasks.lexicon import id_lexicon, text_lexicon
 from interp.tasks.needles import NeedleSuite, fixed_tokens
@@ -26,11 +27,16 @@ def build_suite(
     given too. A length that nobody gave grows to fit.
     """
     options = SuiteOptions.parse({**card, **given}, "")
+    kind, fewest_filler = NeedleSuite, least_filler
+    if options.task == "128k":
+        kind, fewest_filler = long.LongSuite, usual_filler
+        options = SuiteOptions.parse({**_long_defaults(card, given), **given}, "")
     if options.task == "text" and tokenizer is None:
         raise InterpError("task text needs a tokenizer and this model has none: use task ids")
     if options.task == "ids":
         tokenizer = None
     modulus, length = options.modulus, options.length
+    least = fewest_filler(modulus)
     # Without a card, a long prompt is filled with records, not with filler.
     records = options.records or (_USUAL_RECORDS if length is None else length // 3)
     if tokenizer is None:
@@ -50,20 +56,25 @@ def build_suite(
     def needs(records: int, filler: int) -> int:
         return fixed_tokens(lexicon, records, demos(records)) + filler
 
-    if "length" not in given:
-        wanted = least_filler(modulus) if length else usual_filler(modulus)
-        length = max(length or 0, needs(records, wanted))
-    assert length is not None
+    if length is None or "length" not in given:
+        length = max(length or 0, needs(records, least if length else usual_filler(modulus)))
     if "records" not in given:
-        filler = least_filler(modulus) if options.records else usual_filler(modulus)
-        filler = max(least_filler(modulus), min(filler, length // 2))
+        filler = least if options.records else max(least, min(usual_filler(modulus), length // 2))
         while records > FEWEST_RECORDS and needs(records, filler) > length:
             records -= 1
-    if (shortest := needs(records, least_filler(modulus))) > length:
+    if (shortest := needs(records, least)) > length:
         raise InterpError(
             f"length {length} is too short: {records} records balanced at modulus {modulus} "
             f"need at least {shortest} tokens"
         )
-    return NeedleSuite(
+    return kind(
         lexicon, modulus, length, records, demos(records), options.padding, options.seed, tokenizer
     )
+
+
+def _long_defaults(card: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    length = given.get("length", long.LENGTH)
+    sizes = {"length": length, "records": max(FEWEST_RECORDS, length // long.TOKENS_PER_RECORD)}
+    # A model whose card says how records end knows no other punctuation.
+    form = {"end": card["end"]} if "end" in card else {"link": ":", "end": "."}
+    return {**sizes, **form, "demos": 0, "modulus": 8}

@@ -12,16 +12,14 @@ from interp.errors import InterpError
 from interp.experiments.measurement import measure_phases
 from interp.experiments.run import library_versions
 from interp.files import PathLike, differences, sole_writer
-from interp.hooks.adapters.lab import HookedLab
 from interp.hooks.model import HookedModel
-from interp.lab.checkpoint import save_network
-from interp.lab.network import LabNetwork
+from interp.lab.initialise import seeded
 from interp.limits import MAX_TRAINED_PARAMETERS
-from interp.loading import load
+from interp.loading import hook, load
 from interp.tasks.suites import build_suite
-from interp.training.initialise import fresh_network
 from interp.training.loop import optimise
 from interp.training.recipe import Recipe, read_recipe
+from interp.training.trainee import new_trainee
 
 _STATE = "training-state.safetensors"
 
@@ -34,7 +32,7 @@ def train_model(
     device: str | None = None,
     progress: bool = True,
 ) -> HookedModel:
-    """Train a lab model into the folder ``out``, and return it loaded.
+    """Train a small model into the folder ``out``, and return it loaded.
 
     The same call goes on where an interrupted one stopped, and does nothing after a finished one.
 
@@ -49,18 +47,22 @@ def train_model(
     card = _blank_card(plan)
     with sole_writer(folder, cards.FILE, "training run"):
         saved = Card.read(folder) or card
-        if found := differences(saved.recipe, card.recipe):
+        # Notes change no weight, so they may be added to a finished run.
+        earlier = read_recipe(saved.recipe | {"notes": plan.notes}).model_dump(mode="json")
+        if found := differences(earlier, card.recipe):
             raise InterpError(f"{folder} holds another recipe ({found[0]}): choose another folder")
         if saved.training is None:
             card.write(folder)
             _train(plan, card, folder, where, progress)
+        elif saved.notes != card.notes:
+            saved.model_copy(update={"notes": card.notes, "recipe": card.recipe}).write(folder)
     return load(folder, device=where)
 
 
 def _blank_card(recipe: Recipe) -> Card:
     """The card before training. What would fail after training fails here instead."""
     with torch.device("meta"):
-        size = sum(p.numel() for p in LabNetwork(recipe.model).parameters())
+        size = sum(p.numel() for p in new_trainee(recipe).network.parameters())
     if size > MAX_TRAINED_PARAMETERS:
         raise InterpError(
             f"the recipe has {size:,} parameters, and the limit is {MAX_TRAINED_PARAMETERS:,}"
@@ -80,10 +82,12 @@ def _blank_card(recipe: Recipe) -> Card:
 
 
 def _train(recipe: Recipe, card: Card, folder: Path, device: torch.device, progress: bool) -> None:
-    network = fresh_network(recipe).to(device)
-    seconds = optimise(network, recipe, folder / _STATE, progress)
-    save_network(network, folder)
-    model = HookedLab(network, card.tokenizer, folder.resolve().name, card.suite)
+    with seeded(recipe.seed):
+        trainee = new_trainee(recipe)
+    trainee.network.to(device)
+    seconds = optimise(trainee, recipe, folder / _STATE, progress)
+    trainee.save(folder)
+    model = hook(trainee.network, card.tokenizer, folder.resolve().name, card.suite)
     training = {
         "steps": recipe.steps,
         "seconds": round(seconds, 1),

@@ -5,28 +5,29 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from interp.errors import InterpError
-from interp.lab.checkpoint import read_tensors, write_tensors
-from interp.lab.network import LabNetwork
 from interp.progress import progress_bar
 from interp.training.data import successor_batch
 from interp.training.recipe import Recipe
+from interp.training.trainee import Trainee
+from interp.weights import read_tensors, write_tensors
 
 # Few numbers that must travel far: gate biases, and the gains that sharpen attention.
-_FAST = ("gate_bias", "q_norm.weight", "k_norm.weight")
+_FAST = ("gate_bias", "position_bias", "q_norm.weight", "k_norm.weight", "kv_norm.weight")
 
 
-def optimise(network: LabNetwork, recipe: Recipe, state: Path, progress: bool) -> float:
-    """Train ``network`` in place, from ``state`` if that exists. Returns the seconds spent."""
+def optimise(trainee: Trainee, recipe: Recipe, state: Path, progress: bool) -> float:
+    """Train in place, from ``state`` if that exists. Returns the seconds spent."""
+    network = trainee.network
     optimiser = _optimiser(network, recipe)
     done, seconds = _restore(state, network, optimiser) if state.exists() else (0, 0.0)
     started = time.perf_counter() - seconds
     with progress_bar("train", recipe.steps, "steps", progress, done) as bar:
         for step in range(done, recipe.steps):
-            loss = _step(network, optimiser, recipe, step)
+            loss = _step(trainee, optimiser, recipe, step)
             if not np.isfinite(loss):
                 raise InterpError(f"the loss is {loss} at step {step}: lower optimiser.rate")
             if (step + 1) % recipe.save_every == 0:
@@ -36,7 +37,7 @@ def optimise(network: LabNetwork, recipe: Recipe, state: Path, progress: bool) -
     return time.perf_counter() - started
 
 
-def _optimiser(network: LabNetwork, recipe: Recipe) -> torch.optim.AdamW:
+def _optimiser(network: nn.Module, recipe: Recipe) -> torch.optim.AdamW:
     fast = [p for name, p in network.named_parameters() if name.endswith(_FAST)]
     slow = [p for name, p in network.named_parameters() if not name.endswith(_FAST)]
     groups = [
@@ -46,7 +47,7 @@ def _optimiser(network: LabNetwork, recipe: Recipe) -> torch.optim.AdamW:
     return torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
 
 
-def _step(network: LabNetwork, optimiser: torch.optim.AdamW, recipe: Recipe, step: int) -> float:
+def _step(trainee: Trainee, optimiser: torch.optim.AdamW, recipe: Recipe, step: int) -> float:
     settings, stage = recipe.optimiser, recipe.stage_at(step)
     warm = (step + 1) / max(1, settings.warmup_steps)
     cool = (recipe.steps - step) / max(1, settings.cooldown * recipe.steps)
@@ -56,20 +57,20 @@ def _step(network: LabNetwork, optimiser: torch.optim.AdamW, recipe: Recipe, ste
     # Each step has its own generator, so a resumed run sees the same data.
     rng = np.random.default_rng([recipe.seed, step])
     batch = successor_batch(stage, recipe.model.vocab_size, rng)
-    tokens, answers = (torch.from_numpy(x).to(network.unembedding.device) for x in batch)
-    layers = sorted(set(stage.layers)) if stage.layers else None
+    parameters = list(trainee.network.parameters())
+    tokens, answers = (torch.from_numpy(x).to(parameters[0].device) for x in batch)
     with torch.enable_grad():
-        logits = network(tokens, layers=layers)[:, -stage.queries :] @ network.unembedding.T
-        loss = cross_entropy(logits.flatten(0, 1), answers.flatten())
+        logits, auxiliary = trainee.predict(tokens, stage)
+        loss = cross_entropy(logits.flatten(0, 1), answers.flatten()) + auxiliary
         optimiser.zero_grad()
         loss.backward()
-    torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+    torch.nn.utils.clip_grad_norm_(parameters, 1.0)
     optimiser.step()
     return loss.item()
 
 
 def _save(
-    path: Path, network: LabNetwork, optimiser: torch.optim.AdamW, done: int, seconds: float
+    path: Path, network: nn.Module, optimiser: torch.optim.AdamW, done: int, seconds: float
 ) -> None:
     tensors = {f"weights/{name}": x for name, x in network.state_dict().items()}
     for index, moments in optimiser.state_dict()["state"].items():
@@ -79,7 +80,7 @@ def _save(
     )
 
 
-def _restore(path: Path, network: LabNetwork, optimiser: torch.optim.AdamW) -> tuple[int, float]:
+def _restore(path: Path, network: nn.Module, optimiser: torch.optim.AdamW) -> tuple[int, float]:
     groups: dict[str, dict[str, Tensor]] = {}
     for key, tensor in read_tensors(path).items():
         group, _, name = key.partition("/")

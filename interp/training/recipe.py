@@ -13,9 +13,11 @@ from pydantic import (
     model_validator,
 )
 
+from interp.deepseek.config import DeepSeekConfig
 from interp.errors import InterpError
 from interp.files import PathLike
-from interp.lab.config import LabConfig
+from interp.lab.config import Initialisation, LabConfig
+from interp.lab.kvc import is_kvc, kvc_config
 from interp.limits import MAX_LENGTH, MAX_SEED
 from interp.options import SuiteOptions
 from interp.schema import Schema
@@ -23,13 +25,6 @@ from interp.settings import read_settings
 from interp.tasks.words import WORDS
 
 _PRESETS = Path(__file__).parent / "presets"
-
-
-class Initialisation(Schema):
-    common_embedding: NonNegativeFloat = 0.5
-    query_key_similarity: float = Field(default=0.7, ge=0, le=1)
-    output_scale: NonNegativeFloat = 1.0
-    final_gain: PositiveFloat = 0.1
 
 
 class Optimiser(Schema):
@@ -49,6 +44,7 @@ class Stage(Schema):
     filler: tuple[NonNegativeInt, NonNegativeInt] = (7, 7)
     batch: int = Field(default=32, ge=1, le=65_536)
     layers: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
+    dense: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -60,7 +56,7 @@ class Stage(Schema):
 
 
 class Recipe(Schema):
-    model: LabConfig
+    model: LabConfig | DeepSeekConfig
     stages: tuple[Stage, ...] = Field(min_length=1)
     initialisation: Initialisation = Initialisation()
     optimiser: Optimiser = Optimiser()
@@ -71,8 +67,13 @@ class Recipe(Schema):
 
     @field_validator("model", mode="before")
     @classmethod
-    def _our_words_by_default(cls, value: Any) -> Any:
-        return {"vocab_size": len(WORDS), **value} if isinstance(value, dict) else value
+    def _of_its_kind(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        if is_kvc(value):
+            return kvc_config(value, "Qwen3-KVC")
+        kind = DeepSeekConfig if "model_type" in value else LabConfig
+        return kind.model_validate({"vocab_size": len(WORDS), **value})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -82,6 +83,8 @@ class Recipe(Schema):
                     f"stages.{number}: a context of {stage.context} distinct tokens needs a "
                     f"vocab_size above that, not {self.model.vocab_size}"
                 )
+            if stage.dense if isinstance(self.model, LabConfig) else stage.layers:
+                raise ValueError(f"stages.{number}: layers is for lab models, dense for DeepSeek")
             if max(stage.layers or [0]) >= self.model.n_layers:
                 raise ValueError(
                     f"stages.{number}: layers {list(stage.layers or ())} are not all in "
@@ -123,6 +126,8 @@ def _read(source: PathLike) -> dict[str, Any]:
     if not path.is_file():
         raise InterpError(f"no preset or file {str(source)!r}; presets: {', '.join(presets())}")
     settings = read_settings(path)
+    if isinstance(settings.get("model"), str):
+        settings["model"] = read_settings(path.parent / Path(settings["model"]).expanduser())
     return dict(settings["recipe"]) if isinstance(settings.get("recipe"), dict) else settings
 
 
@@ -133,7 +138,10 @@ def _with_base(settings: dict[str, Any]) -> dict[str, Any]:
         return settings
     if not isinstance(base, str) or base not in presets():
         raise InterpError(f"base {base!r} is not a preset; presets: {', '.join(presets())}")
-    return _merge(_with_base(_read(base)) | {"notes": ""}, settings)
+    inherited = _with_base(_read(base)) | {"notes": ""}
+    if isinstance(settings.get("model"), dict) and is_kvc(settings["model"]):
+        del inherited["model"]
+    return dict(_merge(inherited, settings))
 
 
 def _merge(base: Any, changes: Any) -> Any:

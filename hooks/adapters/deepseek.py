@@ -1,0 +1,139 @@
+"""DeepSeek-V4 from transformers, and our V4.1."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interp.deepseek.build import DeepSeekNetwork, V41Network
+from interp.deepseek.forward import run
+from interp.deepseek.plan import LayerPlan, plan_layers
+from interp.hooks.adapters.borrowed import identity_of, read_out
+from interp.hooks.info import ModelInfo
+from interp.hooks.model import HookedModel
+from interp.hooks.sites import Axes, in_block
+from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES
+from interp.kernels.hadamard import hadamard
+from interp.kernels.past import Past
+from interp.kernels.quantise import qdq4, qdq8
+from interp.kernels.tap import Handler, Tap
+from interp.tasks.tokenizer import Tokenizer
+
+_MIXER_SITES = ("hook_pre_mix", "hook_post_mix", "hook_comb")
+
+
+class HookedDeepSeek(HookedModel):
+    network: DeepSeekNetwork
+
+    def __init__(
+        self,
+        network: DeepSeekNetwork,
+        tokenizer: Tokenizer | None,
+        name: str,
+        suite: Mapping[str, Any],
+    ) -> None:
+        config, plans = network.config, plan_layers(network)
+        spec = network.spec if isinstance(network, V41Network) else None
+        cfg = ModelInfo(
+            name=name,
+            n_layers=len(plans),
+            n_heads=config.num_attention_heads,
+            n_kv_heads=1,
+            d_model=config.hidden_size,
+            d_head=config.head_dim,
+            d_vocab=config.vocab_size,
+            n_ctx=config.max_position_embeddings,
+            unit="query",
+            n_streams=config.hc_mult,
+            suite=suite,
+            settings=identity_of(network) if spec is None else spec.model_dump(mode="json"),
+        )
+        sites = ["hook_embed"]
+        for layer, plan in enumerate(plans):
+            sites += in_block(layer, _block_sites(plan))
+        sites += ["final_hc.hook_pre_mix"] * (spec is None) + ["ln_final.hook_normalized"]
+        super().__init__(network, cfg, [plan.geometry for plan in plans], sites, tokenizer)
+        self._plans = plans
+
+    def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
+        final = run(self.network, self._plans, tokens, past, tap)
+        return read_out(self.network.lm_head, final[:, -keep:])
+
+    def axes(self, site: str) -> Axes:
+        return ("batch", "pos", "stream", "model") if "hook_resid" in site else super().axes(site)
+
+    def quantisers(self) -> dict[str, Handler]:
+        """A small model uses the largest blocks that divide its widths."""
+        config = self.network.config
+        index: Handler = partial(qdq4, block=math.gcd(32, config.index_head_dim))
+        local: Handler
+        entry: Handler
+        if isinstance(self.network, V41Network):
+            local = partial(qdq8, block=math.gcd(32, config.head_dim))
+            entry = partial(qdq4, block=math.gcd(16, config.head_dim), power_of_two=False)
+        else:
+            local = entry = partial(_fp8_before_rope, config.head_dim - config.qk_rope_head_dim)
+            index = partial(_after_hadamard, index)
+        by_name: dict[str, Handler] = {
+            "hook_rot_k": local,
+            "hook_entry_k": entry,
+            "hook_index_k": index,
+            "hook_index_q": index,
+        }
+        found = {site: by_name.get(site.rpartition(".")[2]) for site in self.hook_dict}
+        return {site: quantiser for site, quantiser in found.items() if quantiser is not None}
+
+
+def _fp8_before_rope(dims: int, x: Tensor) -> Tensor:
+    if dims == 0:
+        return x
+    return torch.cat([qdq8(x[..., :dims], math.gcd(64, dims)), x[..., dims:]], dim=-1)
+
+
+def _after_hadamard(quantise: Handler, x: Tensor) -> Tensor:
+    return quantise(hadamard(x))
+
+
+def _block_sites(plan: LayerPlan) -> Iterator[str]:
+    yield "hook_resid_pre"
+    yield from (f"attn_hc.{name}" for name in _MIXER_SITES)
+    yield "ln1.hook_normalized"
+    yield from (f"attn.{name}" for name in _attention_sites(plan))
+    yield from ("hook_attn_out", "hook_resid_mid")
+    yield from (f"mlp_hc.{name}" for name in _MIXER_SITES)
+    yield from ("ln2.hook_normalized", "hook_mlp_out", "hook_resid_post")
+
+
+def _attention_sites(plan: LayerPlan) -> Iterator[str]:
+    yield from ("hook_q", "hook_rot_q", "hook_k", "hook_rot_k", "hook_v")
+    if plan.compressor is not None:
+        yield from _compressor_sites("compress_k", plan.compressor)
+        yield from ("hook_entry_k", "hook_entry_v")
+        if plan.indexer is not None:
+            if hasattr(plan.indexer, "kv_proj"):
+                yield from _compressor_sites("indexer.compress", plan.indexer)
+            yield "indexer.hook_index_k"
+    if plan.indexer is not None:
+        names = [
+            "index_q",
+            "index_weights",
+            "index_scores",
+            *["candidates"] * plan.picks_candidates,
+        ]
+        yield from (f"indexer.hook_{name}" for name in [*names, "selection"])
+    reads = [RAW_SITES, *[ENTRY_SITES] * plan.geometry.compressed]
+    yield from (sites[0] for sites in reads)
+    yield from SINK_SITES
+    yield from (sites[1] for sites in reads)
+    yield "hook_z"
+
+
+def _compressor_sites(scope: str, module: Any) -> Iterator[str]:
+    names = ["payload", "pooled"]
+    if hasattr(module, "gate_proj"):
+        bias = ["gate_bias"] * hasattr(module, "position_bias")
+        names = ["gate_content", *bias, "gate_logits", "gate", *names]
+    return (f"{scope}.hook_{name}" for name in names)

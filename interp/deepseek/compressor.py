@@ -1,0 +1,57 @@
+"""DeepSeek's compressors: V4's overlapping and heavy ones, its indexer's, and V4.1's pairs."""
+
+from typing import Any
+
+import torch
+from accelerate.utils import align_module_device
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from interp.kernels.compress import pool, windows
+from interp.kernels.geometry import Geometry
+from interp.kernels.past import Past
+from interp.kernels.tap import Tap
+
+
+def compress(
+    module: Any, geometry: Geometry, h: Float[Tensor, "batch pos model"], past: Past, tap: Tap
+) -> tuple[Float[Tensor, "batch entry 1 dim"], Int[Tensor, " entry"]]:
+    """The normalised entries that these tokens close, and the positions to rotate them at."""
+    projections = [
+        getattr(module, name) for name in ("kv_proj", "gate_proj") if hasattr(module, name)
+    ]
+    per_token = torch.stack([projection(h) for projection in projections], dim=2)
+    tokens = past.extend((module, "open window"), per_token, keep=geometry.window - 1)
+    closing = range(geometry.entries_after(past.position), geometry.entries_after(tokens.stop))
+    slots, filled = windows(tokens, closing, geometry)
+    slots = own_channels(slots, geometry, dim=2).to(torch.promote_types(h.dtype, torch.float32))
+    payload, content = slots[:, :, :, :1], slots[:, :, :, 1:]
+
+    if len(projections) == 1:  # V4.1 at ratio 1 has nothing to weigh.
+        pooled = tap("hook_pooled", tap("hook_payload", payload)[:, :, 0])
+    else:
+        logits = tap("hook_gate_content", content)
+        if hasattr(module, "position_bias"):
+            with align_module_device(module):
+                bias = slot_bias(module.position_bias, geometry)
+            logits = logits + tap("hook_gate_bias", bias.to(logits))
+        pooled = pool(payload, logits, filled, tap)
+    starts = geometry.block_start(torch.arange(closing.start, closing.stop))
+    return module.kv_norm(pooled.to(h.dtype)), starts
+
+
+def slot_bias(
+    position_bias: Float[Tensor, "phase channels"], geometry: Geometry
+) -> Float[Tensor, "slot 1 dim"]:
+    """The stored bias (``ape``), which has a row for each phase, laid out by slot."""
+    by_slot = position_bias.repeat(geometry.window // geometry.stride, 1)
+    return own_channels(by_slot, geometry, dim=0)[:, None]
+
+
+def own_channels(x: Tensor, geometry: Geometry, dim: int) -> Tensor:
+    """With overlap, the older block's slots use the first half of the channels."""
+    if geometry.window == geometry.stride:
+        return x
+    older, newer = x.split(geometry.stride, dim=dim)
+    half = x.shape[-1] // 2
+    return torch.cat([older[..., :half], newer[..., half:]], dim=dim)

@@ -1,0 +1,97 @@
+"""The architecture of a small DeepSeek model, under the names of the released configurations."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from interp.schema import Schema
+
+V41_FORMAT = "phase-interp V4.1 model"
+V41_FORMAT_VERSION = 1
+OVERLAPPING_RATE = 4
+
+
+class DeepSeekConfig(Schema):
+    """``compress_ratios`` has one number for each layer, and 0 is a sliding layer.
+
+    In V4, 4 is an overlapping layer with an indexer, and one larger number may stand for the
+    heavily compressed layers. In V4.1 the others are 1 and 2. ``docs/deepseek.md`` has the rest.
+    """
+
+    model_type: Literal["deepseek_v4", "deepseek_v41"]
+    vocab_size: PositiveInt
+    compress_ratios: tuple[NonNegativeInt, ...] = Field(min_length=1, max_length=1024)
+    hidden_size: PositiveInt = 64
+    num_attention_heads: PositiveInt = 4
+    head_dim: PositiveInt = 32
+    qk_rope_head_dim: PositiveInt = 4
+    q_lora_rank: PositiveInt = 64
+    o_groups: PositiveInt = 2
+    o_lora_rank: PositiveInt = 32
+    sliding_window: int = Field(default=4, ge=2)
+    index_n_heads: PositiveInt = 4
+    index_head_dim: PositiveInt = 32
+    index_topk: PositiveInt = 8
+    hc_mult: PositiveInt = 4
+    hc_sinkhorn_iters: PositiveInt = 20
+    n_routed_experts: PositiveInt = 2
+    num_experts_per_tok: PositiveInt = 1
+    moe_intermediate_size: PositiveInt = 16
+    num_hash_layers: NonNegativeInt = 0
+    rope_theta: PositiveFloat = 10_000.0
+    compress_rope_theta: PositiveFloat = 160_000.0
+    rms_norm_eps: PositiveFloat = 1e-6
+    tie_word_embeddings: bool = True
+    kv_source_layer_ids: tuple[NonNegativeInt, ...] = ()
+    index_source_layer_ids: tuple[NonNegativeInt, ...] = ()
+    candidate_source_layer_id: int = -1
+    candidate_topk_blocks: PositiveInt = 2048
+    candidate_block_size: PositiveInt = 8
+
+    @property
+    def n_layers(self) -> int:
+        return len(self.compress_ratios)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        rope = self.qk_rope_head_dim
+        if rope % 2 or rope > min(self.head_dim, self.index_head_dim):
+            raise ValueError(f"qk_rope_head_dim {rope} must be even and fit in both head widths")
+        if self.num_attention_heads % self.o_groups:
+            raise ValueError(f"o_groups {self.o_groups} must divide the heads")
+        if self.num_experts_per_tok > self.n_routed_experts:
+            raise ValueError("num_experts_per_tok is more than n_routed_experts")
+        if self.model_type == "deepseek_v41":
+            self._check_sources()
+        elif (
+            self.kv_source_layer_ids
+            or self.index_source_layer_ids
+            or self.candidate_source_layer_id >= 0
+        ):
+            raise ValueError("only deepseek_v41 has source layers")
+        elif len(heavy := set(self.compress_ratios) - {0, OVERLAPPING_RATE}) > 1 or heavy & {
+            1,
+            2,
+            3,
+        }:
+            raise ValueError("V4's compress_ratios are 0, 4 and one larger number")
+        return self
+
+    def _check_sources(self) -> None:
+        ratios, kv, index = (
+            self.compress_ratios,
+            self.kv_source_layer_ids,
+            self.index_source_layer_ids,
+        )
+        if max(ratios) > 2:
+            raise ValueError("V4.1's compress_ratios are 0, 1 and 2")
+        compressed = {layer for layer, ratio in enumerate(ratios) if ratio}
+        if not set(kv) <= set(index) <= compressed:
+            raise ValueError("a KV source must be an index source, and that a compressed layer")
+        for layer in sorted(compressed):
+            source = max((s for s in kv if s <= layer), default=None)
+            if source is None or ratios[source] != ratios[layer]:
+                raise ValueError(f"layer {layer} needs a KV source of its own ratio at or below it")
+        picker = self.candidate_source_layer_id
+        if picker >= 0 and (picker not in index or max(kv) > picker):
+            raise ValueError("the candidate source must be an index source with no KV source after")

@@ -1,0 +1,50 @@
+"""What the layers of one forward pass share."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from interp.kernels.indexer import Selection
+from interp.kernels.past import Past, Track, with_new_variants
+from interp.kernels.rope import rotate_pairs
+
+
+@dataclass
+class Step:
+    """The tokens being computed, and the latest of what V4.1's layers hand on to later ones."""
+
+    tokens: Int[Tensor, "prompt pos"]
+    past: Past
+    rotary: Any
+    entries: tuple[Track, Track] | None = None
+    index_keys: Track | None = None
+    selection: Selection | None = None
+    candidates: Selection | None = None
+    positions: Int[Tensor, " pos"] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.positions = self.past.position + torch.arange(self.tokens.shape[1])
+
+    def rotate(
+        self, x: Float[Tensor, "batch pos head dim"], positions: Tensor, compressed: bool = True
+    ) -> Tensor:
+        """RoPE with the model's own frequencies: compressed layers have another set, with YaRN."""
+        like = x.new_empty(0, dtype=torch.promote_types(x.dtype, torch.float32))
+        kind = "compress" if compressed else "main"
+        cos, sin = self.rotary(like, position_ids=positions[None].to(x.device), layer_type=kind)
+        return rotate_pairs(x, cos[0].to(x.device), sin[0].to(x.device))
+
+    def inherit(self, x: Tensor, like: Tensor) -> Tensor:
+        """An earlier layer's tensor, for a batch that more variants may have joined since."""
+        return with_new_variants(x.to(like.device), len(like), len(self.tokens))
+
+    def inherit_track(self, track: Track, like: Tensor) -> Track:
+        # A piece with a row for each prompt is shared by all variants as it is.
+        pieces = (
+            piece.to(like.device) if len(piece) == len(self.tokens) else self.inherit(piece, like)
+            for piece in track.pieces
+        )
+        return Track(tuple(pieces), track.start)

@@ -1,0 +1,44 @@
+"""Random starting weights. Gates start uniform, so any slot preference is learned."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+from interp.lab.config import Initialisation, LabConfig
+from interp.lab.network import LabNetwork
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's generator for a block, and give the caller's back afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+@torch.no_grad()
+def random_network(
+    config: LabConfig, scales: Initialisation, active: Sequence[int] | None = None
+) -> LabNetwork:
+    """Layers that are not ``active`` start out changing nothing, so that they can join later."""
+    network = LabNetwork(config)
+    for name, weight in network.named_parameters():
+        if name.endswith("payload_map"):
+            weight.normal_(std=config.d_model**-0.5)
+        elif name.endswith("proj.weight"):
+            weight.normal_(std=weight.shape[1] ** -0.5)
+    # A direction that all tokens share lets rotary heads attend by position from the start.
+    network.embed_tokens.weight.add_(scales.common_embedding * torch.randn(config.d_model))
+    network.norm.weight.fill_(scales.final_gain)
+
+    for name, weight in network.named_parameters():
+        if name.endswith(("o_proj.weight", "down_proj.weight")):
+            weight.mul_(scales.output_scale * (not active or int(name.split(".")[1]) in active))
+        elif name.endswith("k_proj.weight"):
+            # Keys that resemble their queries shorten the plateau before matching is learned.
+            queries = network.get_parameter(name.replace("k_proj", "q_proj"))
+            shared = queries.view(config.n_kv_heads, -1, config.d_head, config.d_model)[:, 0]
+            similarity = scales.query_key_similarity
+            weight.mul_((1 - similarity**2) ** 0.5).add_(shared.flatten(0, 1), alpha=similarity)
+    return network

@@ -1,0 +1,55 @@
+"""The paper's 128K suite, and the same design at other lengths."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from interp.tasks import balance
+from interp.tasks.needles import NeedleSuite
+
+LENGTH = 128_000
+TOKENS_PER_RECORD = 8
+EXAMPLES = 256
+
+# For residues 0 to 4 mod 8: how many of 256 prompts have 8 + r, 16 + r, ... of the 48 movable
+# filler tokens before the key (Zhu et al., arXiv:2609.36322). The other residues mirror these.
+_COUNTS = (
+    (1, 52, 150, 52, 1),
+    (2, 68, 146, 40),
+    (4, 84, 140, 28),
+    (7, 101, 129, 19),
+    (12, 116, 116, 12),
+)
+
+
+@dataclass(frozen=True)
+class LongSuite(NeedleSuite):
+    """The middle record is asked for, it stands in the middle, and the reply is generated."""
+
+    strata: ClassVar[int] = EXAMPLES
+    reply_tokens: ClassVar[int] = 8
+
+    @property
+    def name(self) -> str:
+        return "128k"
+
+    @property
+    def target(self) -> int:
+        return self.records // 2
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        movable = balance.usual_filler(self.modulus)
+        if self.modulus == 8:
+            weights = np.zeros(movable + 1)
+            for residue, counts in enumerate(_COUNTS):
+                offsets = 8 + residue + 8 * np.arange(len(counts))
+                weights[offsets] = weights[movable - offsets] = counts
+        else:
+            weights = balance.offset_distribution(movable, self.modulus)
+        before_key = len(self.lexicon.start) + self.target * self.lexicon.record_length
+        lead = (self.length - movable) // 2 // self.modulus * self.modulus - before_key
+        lead = min(max(lead, 0), self.filler - movable)
+        return np.pad(weights / weights.sum(), (lead, self.filler - movable - lead))

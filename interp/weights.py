@@ -1,0 +1,58 @@
+"""Reading and writing the tensors of a checkpoint."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from interp.errors import InterpError
+from interp.files import read_json, replacing
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(
+            save(
+                {
+                    name: x.cpu().clone(memory_format=torch.contiguous_format)
+                    for name, x in tensors.items()
+                }
+            )
+        )
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    if not path.is_file():
+        raise InterpError(f"{path} is missing: copy the whole checkpoint folder")
+    try:
+        return load_file(path)
+    except (SafetensorError, OSError) as error:
+        raise InterpError(
+            f"{path} is truncated or damaged ({error}): copy or train it again"
+        ) from None
+
+
+def read_shards(folder: Path) -> dict[str, Tensor]:
+    """All the tensors of a checkpoint that is one file, or shards with an index."""
+    index = folder / f"{WEIGHTS}.index.json"
+    files = set(read_json(index).get("weight_map", {}).values()) if index.exists() else {WEIGHTS}
+    return {k: x for file in files for k, x in read_tensors(folder / Path(file).name).items()}
+
+
+def assign_weights(network: nn.Module, tensors: Mapping[str, Tensor], source: Path) -> None:
+    """Make ``tensors`` the network's parameters, if they are exactly the ones it needs."""
+    wanted = {name: list(x.shape) for name, x in network.state_dict().items()}
+    found = {name: list(x.shape) for name, x in tensors.items()}
+    for name in wanted | found:
+        if wanted.get(name) != found.get(name):
+            raise InterpError(
+                f"{source} does not match its configuration: {name} is "
+                f"{found.get(name, 'missing')}, and should be {wanted.get(name, 'absent')}"
+            )
+    network.load_state_dict(tensors, assign=True)

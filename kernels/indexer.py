@@ -1,0 +1,108 @@
+"""The indexer: a cheap score for every entry, and the few that attention then reads."""
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn.functional import pad
+
+from interp.kernels.past import Track, shared_product
+from interp.kernels.tap import NO_TAP, Tap
+
+# Indices, of which -1 is empty.
+Selection = Int[Tensor, "batch pos rank"]
+
+# Head scores held at a time. Small enough to stay in a CPU's cache.
+_BLOCK_ELEMENTS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """V4.1 lets one indexer pick ``count`` blocks of ``size`` entries for later ones to search."""
+
+    size: int
+    count: int
+
+
+def index_scores(
+    q: Float[Tensor, "batch pos index_head dim"],
+    keys: Track,
+    weights: Float[Tensor, "batch pos index_head"],
+    closed: Int[Tensor, " pos"],
+) -> Float[Tensor, "batch pos entry"]:
+    """Σ_h weight_h ReLU(q_h · key) in FP32; -inf for an entry that a query cannot see yet."""
+    batch, positions, heads, dim = q.shape
+    precise = torch.promote_types(q.dtype, torch.float32)
+    q, weights = q.to(precise).reshape(batch, 1, -1, dim), weights.to(precise)[:, :, None]
+    parts = []
+    for piece in keys.pieces:
+        products = shared_product(q, piece.to(precise).permute(0, 2, 3, 1))
+        rectified = products.view(batch, positions, heads, piece.shape[1]).relu_()
+        parts.append((weights @ rectified)[:, :, 0])
+    visible = torch.arange(keys.stop, device=q.device) < closed.to(q.device)[:, None]
+    return torch.cat(parts, dim=-1).where(visible, -torch.inf)
+
+
+def best(scores: Float[Tensor, "batch pos item"], count: int) -> Selection:
+    """The ``count`` highest items above -inf, in no set order."""
+    values, indices = scores.topk(min(count, scores.shape[-1]), dim=-1, sorted=False)
+    return pad(
+        indices.masked_fill(values == -torch.inf, -1), (0, count - indices.shape[-1]), value=-1
+    )
+
+
+def best_blocks(
+    scores: Float[Tensor, "batch pos entry"], closed: Int[Tensor, " pos"], candidates: Candidates
+) -> Selection:
+    """Blocks by their best score. The block of the newest visible entry is always among them."""
+    size = candidates.size
+    padded = pad(scores, (0, size - scores.shape[-1] % size), value=-torch.inf)
+    rating = padded.unflatten(-1, (-1, size)).amax(dim=-1)
+    newest = ((closed.to(scores.device) - 1) // size)[:, None]
+    forced = torch.arange(rating.shape[-1], device=scores.device) == newest
+    return best(rating.masked_fill(forced, torch.inf), candidates.count)
+
+
+def times_chosen(selection: Selection, items: int) -> Float[Tensor, "batch pos item"]:
+    """How often each of the first ``items`` indices occurs."""
+    spare = selection.where((selection >= 0) & (selection < items), items).long()
+    counts = torch.zeros(*selection.shape[:2], items + 1, device=selection.device)
+    return counts.scatter_add_(-1, spare, torch.ones_like(spare, dtype=counts.dtype))[..., :items]
+
+
+def select(
+    q: Float[Tensor, "batch pos index_head dim"],
+    keys: Track,
+    weights: Float[Tensor, "batch pos index_head"],
+    closed: Int[Tensor, " pos"],
+    topk: int,
+    candidates: Candidates | None = None,
+    within: Selection | None = None,
+    tap: Tap = NO_TAP,
+) -> tuple[Selection, Selection | None]:
+    """Each query's best entries, and the candidate blocks.
+
+    With ``candidates``, the search is confined to the blocks ``within``; if those are not given,
+    it is free and picks them. Unless the scores are watched, queries go a block at a time.
+    """
+    whole = tap.watches("hook_index_scores")
+    step = (
+        q.shape[1] if whole else max(1, _BLOCK_ELEMENTS // max(1, len(q) * q.shape[2] * keys.stop))
+    )
+    selections, picked = [], []
+    for at in range(0, q.shape[1], step):
+        queries = slice(at, at + step)
+        seen = keys if whole else keys.between(0, int(closed[queries].max()))
+        scores = index_scores(q[:, queries], seen, weights[:, queries], closed[queries])
+        scores = tap("hook_index_scores", scores).detach()
+        if candidates is not None and within is None:
+            picked.append(best_blocks(scores, closed[queries], candidates))
+        elif candidates is not None and within is not None:
+            blocks = times_chosen(within[:, queries], -(-seen.stop // candidates.size))
+            allowed = blocks.repeat_interleave(candidates.size, dim=-1)[..., : seen.stop] > 0
+            scores = scores.where(allowed, -torch.inf)
+        selections.append(best(scores, topk).int())
+    if picked:
+        within = tap("hook_candidates", torch.cat(picked, dim=1))
+    return tap("hook_selection", torch.cat(selections, dim=1)), within

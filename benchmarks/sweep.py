@@ -11,7 +11,10 @@ from transformer_lens.model_bridge import TransformerBridge
 import interp
 from benchmarks import peers
 from benchmarks.timing import best_of, machine
+from interp.experiments.donors import Donors
+from interp.experiments.gradient import donor_outputs, estimate
 from interp.experiments.run import Run
+from interp.explanations import AttributionOptions
 from interp.hooks.sweep import sweep
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -40,6 +43,13 @@ def default_model() -> None:
     tokens = torch.from_numpy(next(Run(model, {}).batches(range(8))).tokens)
     # TransformerLens and nnsight have no loader for it; plain hooks do what they would.
     compare(model, tokens, {"plain hooks": lambda h: peers.with_hooks(model, tokens, h, last=1)})
+    prompts = next(Run(model, {}).batches(range(8)))
+    donors = Donors(Run(model, {}), AttributionOptions()).of(prompts)
+    seconds = best_of(
+        5, lambda: estimate(model, prompts, donor_outputs(model, donors), "logit-diff")
+    )
+    passes = seconds / best_of(5, lambda: model(prompts.tokens, last=1))
+    print(f"  gradient attribution of all heads, with the donor's pass: {passes:.2f} passes")
     quiet = {"progress": False}
     measure = best_of(3, lambda: interp.measure_phases(model, **quiet))
     ablate = best_of(3, lambda: interp.ablate_heads(model, "all", calibration=1, **quiet))

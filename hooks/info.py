@@ -21,6 +21,7 @@ class ModelInfo:
     Attributes:
         unit: What the 3 of ``L12H3`` counts by default.
         n_ctx: The longest prompt that the model takes.
+        additive: Whether the logits are a sum of the sublayers' outputs, up to the final norm.
         suite: Needle suite settings that the model was trained for, if it has a card.
         settings: Whatever decides the logits besides the weights; results record it.
     """
@@ -36,6 +37,7 @@ class ModelInfo:
     unit: Unit
     attn_only: bool = False
     n_streams: int = 1
+    additive: bool = True
     suite: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
 

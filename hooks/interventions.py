@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.heads import Head, Unit
+from interp.heads import Head, Reads, Unit
 from interp.hooks.info import digest_tensors
 from interp.hooks.sites import z_site
 from interp.kernels.past import tile
@@ -50,6 +50,7 @@ class _HeadEdit(Intervention):
     head: int | None = None
     last: int | None = field(default=None, kw_only=True)
     unit: Unit | None = field(default=None, kw_only=True)
+    reads: Reads = field(default="all", kw_only=True)
 
     def __post_init__(self) -> None:
         _check_last(self.last)
@@ -72,7 +73,11 @@ class _HeadEdit(Intervention):
             chosen[:, :, heads] = self.last is None or (remaining < self.last)[..., None, None]
             return torch.where(chosen, self._replacement(z, remaining), z)
 
-        return {z_site(self.layer): edit}
+        if self.reads not in get_args(Reads):
+            raise InterpError(f"reads {self.reads!r}: use one of {', '.join(get_args(Reads))}")
+        if (site := z_site(self.layer, self.reads)) not in model.hook_dict:
+            raise InterpError(f"layer {self.layer} reads no entries, so it has no compressed reads")
+        return {site: edit}
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,8 @@ class ZeroHead(_HeadEdit):
         head: The head, from 0; ``None`` for all heads of the layer.
         last: Edit only this many final positions; ``None`` for all.
         unit: Whether ``head`` counts ``"kv"`` or ``"query"`` heads; by default as ``model.heads``.
+        reads: ``"all"`` of its output, or only what it reads from ``"local"`` tokens or from
+            ``"compressed"`` entries.
     """
 
     def _replacement(self, z: Tensor, remaining: Remaining) -> Tensor:

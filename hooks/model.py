@@ -7,6 +7,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
@@ -27,7 +28,7 @@ from interp.tasks.tokenizer import Tokenizer
 
 Names = str | Iterable[str] | Callable[[str], bool]
 Hook = Callable[..., Tensor | None]
-Tokens = str | Sequence[int] | Sequence[Sequence[int]] | Tensor
+Tokens = str | Sequence[int] | Sequence[Sequence[int]] | Tensor | np.ndarray
 
 SEGMENT = 2048
 

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable
 
+from interp.heads import Reads
+
 Axes = tuple[str, ...]
+
+FINAL_SITES = ("ln_final.hook_scale", "ln_final.hook_normalized")
 
 _STREAM = ("batch", "pos", "model")
 _HEADS = ("batch", "pos", "head", "dim")
@@ -14,6 +18,7 @@ _GATES = ("batch", "entry", "slot", "kv_head", "channel")
 # By the last part of a site's name.
 _AXES: dict[str, Axes] = {
     "hook_embed": _STREAM,
+    "hook_scale": ("batch", "pos", "scale"),
     "hook_normalized": _STREAM,
     "hook_resid_pre": _STREAM,
     "hook_resid_mid": _STREAM,
@@ -25,6 +30,8 @@ _AXES: dict[str, Axes] = {
     "hook_post": _NEURONS,
     "hook_q": _HEADS,
     "hook_rot_q": _HEADS,
+    "hook_local_z": _HEADS,
+    "hook_entry_z": _HEADS,
     "hook_z": _HEADS,
     "hook_k": _KV_HEADS,
     "hook_rot_k": _KV_HEADS,
@@ -64,8 +71,10 @@ def in_block(layer: int, names: Iterable[str]) -> list[str]:
     return [f"blocks.{layer}.{name}" for name in names]
 
 
-def z_site(layer: int) -> str:
-    return f"blocks.{layer}.attn.hook_z"
+def z_site(layer: int, reads: Reads = "all") -> str:
+    """The heads' outputs, or the part that they read from raw tokens or from entries."""
+    part = {"all": "", "local": "local_", "compressed": "entry_"}[reads]
+    return f"blocks.{layer}.attn.hook_{part}z"
 
 
 def input_site(layer: int) -> str:

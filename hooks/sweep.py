@@ -51,21 +51,6 @@ def sweep(
     return torch.stack([results[i] for i in range(len(variants))])
 
 
-def observe(
-    model: HookedModel, tokens: Tensor, sites: Sequence[str], last: int | None
-) -> dict[str, Tensor]:
-    """Sites with a position axis, at the ``last`` positions (``None`` for all)."""
-    positions = slice(-(last or tokens.shape[1]), None)
-    # Someone else's hooks must see the whole sequence, so then the slice is taken afterwards.
-    whole = model.is_hooked
-    seen = None if whole else positions
-    cache = model.run_with_cache(tokens, names_filter=sites, last=1, positions=seen)[1]
-    return {
-        site: x.movedim(axis := model.axes(site).index("pos"), 0)[positions].movedim(0, axis)
-        for site, x in cache.items()
-    }
-
-
 def _reach(model: HookedModel, variant: Variant, length: int) -> int | None:
     """How many final positions a variant changes, or ``None`` if it cannot be forked."""
     reaches = [edit.reach or length for edit in variant]

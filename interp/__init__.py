@@ -9,8 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from interp.errors import InterpError
-    from interp.experiments.ablation import ablate_heads
+    from interp.experiments.ablation import ablate_heads, find_specialists
+    from interp.experiments.attribution import attribute_phases
+    from interp.experiments.biases import read_gate_biases
+    from interp.experiments.cycling import cycle_gates
+    from interp.experiments.gating import analyse_gates
     from interp.experiments.measurement import measure_phases
+    from interp.experiments.theory import train_idealised
+    from interp.hooks.gates import CycleGates, PinGate, RollGateWeights, SharpenGate, UniformGate
     from interp.hooks.interventions import Intervention, PatchHead, PatchSite, Quantise, ZeroHead
     from interp.hooks.model import HookedModel
     from interp.loading import load, wrap
@@ -18,25 +24,42 @@ if TYPE_CHECKING:
     from interp.training.job import train_model
 
 __all__ = [
+    "CycleGates",
     "HookedModel",
     "InterpError",
     "Intervention",
     "PatchHead",
     "PatchSite",
+    "PinGate",
     "Quantise",
+    "RollGateWeights",
+    "SharpenGate",
+    "UniformGate",
     "ZeroHead",
     "ablate_heads",
+    "analyse_gates",
+    "attribute_phases",
+    "cycle_gates",
+    "find_specialists",
     "load",
     "load_result",
     "measure_phases",
+    "read_gate_biases",
+    "train_idealised",
     "train_model",
     "wrap",
 ]
 
 _HOMES = {
     "errors": ["InterpError"],
-    "experiments.ablation": ["ablate_heads"],
+    "experiments.ablation": ["ablate_heads", "find_specialists"],
+    "experiments.attribution": ["attribute_phases"],
+    "experiments.biases": ["read_gate_biases"],
+    "experiments.cycling": ["cycle_gates"],
+    "experiments.gating": ["analyse_gates"],
     "experiments.measurement": ["measure_phases"],
+    "experiments.theory": ["train_idealised"],
+    "hooks.gates": ["CycleGates", "PinGate", "RollGateWeights", "SharpenGate", "UniformGate"],
     "hooks.interventions": ["Intervention", "PatchHead", "PatchSite", "Quantise", "ZeroHead"],
     "hooks.model": ["HookedModel"],
     "loading": ["load", "wrap"],

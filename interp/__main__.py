@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-COMMANDS = ("measure", "ablate", "train")
+COMMANDS = ("measure", "ablate", "specialize", "gates", "cycle", "attribute", "theory", "train")
 
 
 def main(argv: Sequence[str]) -> int:
@@ -15,7 +15,7 @@ def main(argv: Sequence[str]) -> int:
         return 2
     print("phase-interp: interpretability for models with a chunk-compressed KV cache\n")
     for name in COMMANDS:
-        print(f"  python -m interp.{name:<10}{import_module(f'interp.{name}').__doc__}")
+        print(f"  python -m interp.{name:<12}{import_module(f'interp.{name}').__doc__}")
     print("\nStart with: python -m interp.ablate --head L12H3. Every command takes --help.")
     return 0
 

@@ -7,10 +7,10 @@ from typing import get_args
 
 import interp
 from interp.cli.command import Command, Summary
+from interp.cli.knockouts import add_head_options, add_replacement_options, named_heads
 from interp.cli.shared import add_shared_options, shared_options
 from interp.errors import InterpError
-from interp.heads import Unit
-from interp.knockouts import KnockoutOptions, Mode, Selection
+from interp.knockouts import KnockoutOptions, Selection
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,30 +21,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--head L12H3 --model HuggingFaceTB/SmolLM2-135M-Instruct",
     ]
     command = Command("ablate", __doc__, examples)
-    add = command.add_argument_group("what to knock out").add_argument
-    add(
-        "--head",
-        action="append",
-        default=[],
-        metavar="L12H3",
-        help="layer 12, head 3, both from 0; repeat it, or list several with commas",
-    )
-    add("--layer", action="append", default=[], type=int, metavar="N", help="all heads of a layer")
+    group = command.add_argument_group("what to knock out")
+    add_head_options(group)
+    add = group.add_argument
     add("--together", action="store_true", help="knock these out at once, not one by one")
     add("--all", action="store_true", help="every head in turn, ranked")
     add("--all-layers", action="store_true", help="every layer in turn, ranked")
-    add = command.add_argument_group("how").add_argument
-    add("--mode", choices=get_args(Mode), default="mean", help="the replacement (default: mean)")
+    group = command.add_argument_group("how")
+    add_replacement_options(group)
+    add = group.add_argument
     add(
         "--positions",
         default="final",
         metavar="{final,K,all}",
         help="the final position, the last K or all (default: final)",
-    )
-    add(
-        "--unit",
-        choices=get_args(Unit),
-        help="what head numbers count (default: kv on a lab model with several, else query)",
     )
     add(
         "--selection",
@@ -65,8 +55,7 @@ def _ablate(arguments: argparse.Namespace) -> Summary:
 
 
 def _heads(arguments: argparse.Namespace) -> list[str]:
-    named = [name for names in arguments.head for name in names.split(",")]
-    named += [f"L{layer}" for layer in arguments.layer]
+    named = named_heads(arguments)
     sweeps = ["all"] * arguments.all + ["layers"] * arguments.all_layers
     if sweeps and (named or arguments.together):
         raise InterpError("--all and --all-layers do not go with --head, --layer or --together")

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, get_args
 from interp.errors import InterpError
 
 Unit = Literal["kv", "query"]
+Reads = Literal["all", "local", "compressed"]
 
 _NAME = re.compile(r"L([0-9]{1,9})(?:H([0-9]{1,9}))?", re.IGNORECASE)
 

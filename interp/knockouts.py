@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt, field_validator
 
 from interp.errors import InterpError
-from interp.heads import Head, HeadLayout, Unit, parse_heads
+from interp.heads import Head, HeadLayout, Reads, Unit, parse_heads
 from interp.limits import MAX_EXAMPLES
 from interp.schema import Schema
 
@@ -16,11 +16,12 @@ Positions = Literal["final", "all"] | int
 
 class KnockoutOptions(Schema):
     heads: tuple[str, ...]
-    mode: Mode
-    positions: Literal["final", "all"] | PositiveInt
-    unit: Unit | None
-    selection: Selection
-    calibration: int = Field(ge=1, le=MAX_EXAMPLES)
+    mode: Mode = "mean"
+    positions: Literal["final", "all"] | PositiveInt = "final"
+    unit: Unit | None = None
+    reads: Reads = "all"
+    selection: Selection = "recomputed"
+    calibration: int = Field(default=16, ge=1, le=MAX_EXAMPLES)
 
     @field_validator("heads")
     @classmethod
@@ -47,17 +48,14 @@ class KnockoutOptions(Schema):
             raise InterpError(f"positions is {self.positions}, but a prompt has {length} tokens")
         return self.positions
 
-    def groups(self, layout: HeadLayout) -> list[tuple[Head, ...]]:
-        """The heads of each knockout. Raises if the model lacks one."""
+    def groups(self, layout: HeadLayout, swept: list[int]) -> list[tuple[Head, ...]]:
+        """The heads of each knockout. ``all`` and ``layers`` cover the ``swept`` layers."""
         groups: list[tuple[Head, ...]] = []
         for name in self.heads:
             if name == "all":
-                groups += [(head,) for head in layout.all()]
+                groups += [(head,) for head in layout.all() if head.layer in swept]
             elif name == "layers":
-                groups += [(Head(layer),) for layer in range(layout.n_layers)]
+                groups += [(Head(layer),) for layer in swept]
             else:
                 groups.append(parse_heads(name))
-        for group in groups:
-            for head in group:
-                layout.query_heads(head)
         return groups

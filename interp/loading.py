@@ -63,9 +63,9 @@ def load(
         network.to(where, dtype)
     network.eval().requires_grad_(False)
     if card is not None:
-        return hook(network, card.tokenizer or tokenizer, name, card.suite)
+        return _hook(network, card.tokenizer or tokenizer, name, card.suite)
     untrained = local is not None and local.is_file()
-    return hook(network, tokenizer, f"{name} (random weights)" if untrained else name, {})
+    return _hook(network, tokenizer, f"{name} (random weights)" if untrained else name, {})
 
 
 def wrap(model: nn.Module, tokenizer: Any = None) -> HookedModel:
@@ -77,10 +77,10 @@ def wrap(model: nn.Module, tokenizer: Any = None) -> HookedModel:
     if isinstance(model, HookedModel):
         raise InterpError("this model is hooked already: use it as it is")
     name = getattr(model, "name_or_path", "") or type(model).__name__
-    return hook(model, tokenizer, name, {})
+    return _hook(model, tokenizer, name, {})
 
 
-def hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) -> HookedModel:
+def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) -> HookedModel:
     """The adapter for a network. Imports wait until they are needed, as each takes seconds."""
     words: Tokenizer | None = tokenizer
     if not isinstance(tokenizer, WordTokenizer | None):

@@ -17,8 +17,9 @@ QUERY_BLOCK = 256
 # Gathering each query's keys beats masking once a selection keeps less than one entry in this many.
 SPARSE_FROM = 8
 
-RAW_SITES = ("hook_attn_scores", "hook_pattern")
-ENTRY_SITES = ("hook_entry_scores", "hook_entry_pattern")
+# A source's scores, its weights, and what the heads read from it.
+RAW_SITES = ("hook_attn_scores", "hook_pattern", "hook_local_z")
+ENTRY_SITES = ("hook_entry_scores", "hook_entry_pattern", "hook_entry_z")
 SINK_SITES = ("hook_sink_scores", "hook_sink_pattern")
 
 
@@ -33,7 +34,7 @@ class Source:
     values: Track
     first: Int[Tensor, " pos"]
     stop: Int[Tensor, " pos"]
-    sites: tuple[str, str] = RAW_SITES
+    sites: tuple[str, str, str] = RAW_SITES
     selection: Selection | None = None
 
     def seen_by(self, queries: slice) -> "Source":
@@ -158,14 +159,14 @@ def _explicit(
         others = _join(patterns[:-1], dim=-1).sum(dim=-1, keepdim=True)
         freed = patterns[-1] - tap(SINK_SITES[1], patterns[-1])
         patterns = [pattern * (1 + freed / others.clamp(min=1e-7)) for pattern in patterns]
+    patterns = [tap(s.sites[1], pattern) for s, pattern in zip(sources, patterns, strict=False)]
     reads = []
-    for source, pattern in zip(sources, patterns, strict=False):
+    for source, pattern in zip(sources, patterns, strict=True):
         pieces = source.values.pieces
-        for part, values in zip(
-            _cut(tap(source.sites[1], pattern), pieces, 1), pieces, strict=True
-        ):
-            reads.append(shared_product(part, values.transpose(1, 2)))
-    return sum(reads[1:], reads[0]).transpose(1, 2)
+        pairs = zip(_cut(pattern, pieces, 1), pieces, strict=True)
+        parts = [shared_product(part, values.transpose(1, 2)) for part, values in pairs]
+        reads.append(tap(source.sites[2], sum(parts[1:], parts[0]).transpose(1, 2)))
+    return sum(reads[1:], reads[0])
 
 
 def _join(tensors: Sequence[Tensor], dim: int) -> Tensor:

@@ -1,6 +1,6 @@
 """Which tokens a layer pools and which it reads raw. Pure arithmetic on positions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
@@ -20,6 +20,8 @@ class Geometry:
         local: Raw tokens that a query reads, its own included; ``None`` for all of them.
         open_tail: Read only the raw tokens that no entry covers yet.
         entries_from: The layer whose entries this one reads, if they are not its own.
+        cycle: How many adjacent slots gate cycling rotates together; 0 if the gate has the same
+            parameters at every slot.
     """
 
     window: int = 0
@@ -28,6 +30,7 @@ class Geometry:
     local: int | None = None
     open_tail: bool = False
     entries_from: int | None = None
+    cycle: int = field(default=0, compare=False)
 
     @property
     def compressed(self) -> bool:
@@ -45,6 +48,14 @@ class Geometry:
     def block_start(self, entry: Position) -> Position:
         """The first position of the stride block that ends with this entry's window."""
         return entry * self.stride - self.offset
+
+    def slot(self, entries: "Tensor", positions: "Tensor") -> "Tensor":
+        """Where a position stands in an entry's window; outside 0..window-1 if it is not in it."""
+        return positions - self.block_start(entries + 1) + self.window
+
+    def holds(self, entries: "Tensor", positions: "Tensor") -> "Tensor":
+        slot = self.slot(entries, positions)
+        return (slot >= 0) & (slot < self.window)
 
     def first_raw(self, positions: "Tensor") -> "Tensor":
         """The oldest raw token that each query reads."""

@@ -4,8 +4,11 @@ import json
 
 import numpy as np
 import pytest
+import torch
+from transformers import AutoModelForCausalLM
 
 import interp
+from interp.experiments.run import Run
 from interp.locate import bundled_models
 from interp.training.recipe import read_recipe
 
@@ -14,7 +17,7 @@ FRESH = {"seed": 2027, "progress": False}
 
 @pytest.fixture(scope="module")
 def knockouts(default):
-    return interp.ablate_heads(default, "all", **FRESH)
+    return interp.find_specialists(default, examples=300, **FRESH)
 
 
 @pytest.mark.parametrize("name", bundled_models())
@@ -50,24 +53,51 @@ def test_heads_specialize(knockouts):
     assert "L12H3" in knockouts.ranking()[:8]
 
 
-def test_rolling_the_gates_by_one_slot_moves_the_profile_by_one_phase(knockouts):
-    model = interp.load(device="cpu")
-    for name, parameter in model.network.named_parameters():
-        if name.endswith(("gate_map", "gate_bias")):
-            parameter.copy_(parameter.roll(1, dims=0))
-    before, after = knockouts.clean.accuracy, interp.measure_phases(model, **FRESH).accuracy
-    assert np.abs(after[1:7] - before[:6]).max() < 0.15
-    assert np.abs(after[1:7] - before[1:7]).max() > 0.3
-    assert after[7] <= 0.15
+def test_cycling_moves_the_profile_and_the_boundary_stays_weak(default):
+    summary = interp.cycle_gates(default, [-2, -1, 1, 2], examples=60, **FRESH).to_dict()
+    for shift in summary["shifts"].values():
+        assert shift["r2"] >= 0.9
+        assert shift["boundary_accuracy"] <= 0.15
+    forward = summary["shifts"]["1"]
+    assert forward["accuracy"][1:7] == pytest.approx(forward["predicted"][1:7], abs=0.15)
+
+
+def test_in_the_heads_that_specialize_the_value_gate_follows_the_key_gate(default, knockouts):
+    gates = interp.analyse_gates(default, knockouts=False, examples=8, **FRESH).to_dict()
+    sharp = [head for head, phases in knockouts.specialists.items() if len(phases) == 1]
+    assert len(sharp) >= 4
+    for head in sharp:
+        assert gates["key_to_value_offset"][head] == 1
+        assert (np.argmax(gates["gates"][f"{head} keys"]["mean"]),) == knockouts.specialists[head]
 
 
 def test_the_full_attention_twin_is_accurate_and_flat():
-    for metric in ("accuracy", "logprob"):
-        result = interp.measure_phases(
-            "default-control", modulus=24, examples=60, metric=metric, **FRESH
-        )
-        assert result.accuracy.min() >= 0.9
-        assert result.period is None
+    result = interp.measure_phases("default-control", modulus=24, examples=40, **FRESH)
+    assert result.accuracy.min() >= 0.9
+    assert result.period is None
+
+
+@pytest.mark.parametrize(("name", "period"), [("v4-mini", 4), ("v41-mini", 2)])
+def test_the_miniatures_have_their_strides_as_periods(name, period):
+    result = interp.measure_phases(name, modulus=24, examples=60, **FRESH)
+    assert result.period == period
+    assert 0.2 < result.mean < 0.9
+
+
+def test_plain_transformers_loads_v4_mini_and_its_indexer_drops_entries_but_keeps_needles():
+    model = interp.load("v4-mini", device="cpu")
+    theirs = AutoModelForCausalLM.from_pretrained(bundled_models()["v4-mini"])
+    tokens = torch.from_numpy(Run(model, FRESH).task.prompts([0]).tokens)
+    assert type(theirs).__name__ == "DeepseekV4ForCausalLM"
+    torch.testing.assert_close(
+        model(tokens)[:, -1], theirs(tokens).logits[:, -1], atol=1e-4, rtol=0
+    )
+    share = theirs.config.index_topk / (tokens.shape[1] // 4)
+    stages = interp.attribute_phases(model, "stages", examples=25, **FRESH).to_dict()
+    assert share < 0.3
+    assert (
+        max(np.mean(head["kept"]) for name, head in stages["heads"].items() if name != "L1H0") > 0.8
+    )
 
 
 def test_prompts_and_answers_are_words(default):

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+import interp
 from interp.locate import locate
 from tests.models import hf_network
 
@@ -50,7 +51,7 @@ def test_json_has_the_documented_fields(command, tmp_path):
         ("ablate", "say what to knock out"),
         ("ablate --all --head L0H0", "do not go with"),
         ("ablate --all --positions 0", "'0' is not final, all"),
-        ("ablate --all --positions 999", "a prompt has 120 tokens"),
+        ("ablate --all --positions 999", "a prompt has 124 tokens"),
         ("ablate --all --mode median", "invalid choice"),
         ("ablate --all --examples 100000 --modulus 24", "the limit is 50,000,000"),
         ("measure --examples 0", "examples: Input should be greater than or equal to 1"),
@@ -62,6 +63,17 @@ def test_json_has_the_documented_fields(command, tmp_path):
         ("measure --device quantum", "'quantum' is not usable"),
         ("measure --model ./no/such/folder", "no folder './no/such/folder'"),
         ("measure --heads 3", "unrecognized arguments"),
+        ("cycle --model default-control", "none of its layers pools tokens"),
+        ("cycle --model v41-mini", "nothing to cycle"),
+        ("cycle --model v41-mini --roll-weights --layer 1", "layer 1 has no gated compressor"),
+        ("cycle --layer -1", "layers count from 0"),
+        ("cycle --shift x", "invalid int value"),
+        ("gates --model default-control", "has no gates"),
+        ("gates --weights-only --examples 3", "--examples does not apply"),
+        ("attribute --site hook_z", "goes with method patch"),
+        ("attribute --method stages --model default-control", "has no gates"),
+        ("specialize --metric logprob", "use accuracy"),
+        ("theory --heads 4", "4 heads need more than 4 slots"),
         ("train --config none.toml --out x", "no preset or file 'none.toml'"),
         ("train --preset quick", "--out"),
     ],
@@ -111,3 +123,35 @@ def test_training_from_a_file(command, tmp_path):
     flags = ["--config", recipe, "--seed", 5, "--out", tmp_path / "model"]
     assert "Trained 2 steps with seed 5" in command("train", *flags).out
     assert json.loads(command("train", *flags, "--json").out)["recipe"]["model"]["n_layers"] == 1
+
+
+@pytest.mark.parametrize("model", ["default", "v4-mini", "v41-mini"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "gates",
+        "cycle --shift -1 --roll-weights",
+        "specialize --layer 2 --reads compressed",
+        "attribute",
+        "attribute --method patch --site blocks.2.attn.hook_entry_v --donor phase --from-phase 0",
+        "attribute --method gradient",
+        "attribute --method stages",
+    ],
+)
+def test_each_analysis_prints_draws_and_opens_again(command, line, model, tmp_path):
+    outcome = command(*line.split(), "--model", model, "--examples", 1, "--out", tmp_path)
+    assert outcome.code == 0
+    opened = interp.load_result(tmp_path)
+    assert str(opened) == outcome.out.rstrip("\n")
+    assert json.loads(json.dumps(opened.to_dict(), allow_nan=False))
+    assert (tmp_path / "figure.png").stat().st_size > 10_000
+
+
+def test_cycle_json_has_the_documented_fields(command):
+    summary = json.loads(
+        command("cycle", "--shift", 1, "--shift", -2, "--examples", 4, "--json").out
+    )
+    clean = summary["clean"]["accuracy"]
+    assert list(summary["shifts"]) == ["1", "-2"]
+    assert summary["shifts"]["1"].keys() >= {"accuracy", "predicted", "r2"}
+    assert summary["shifts"]["1"]["predicted"] == [clean[-1], *clean[:-1]]

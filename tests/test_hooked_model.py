@@ -69,7 +69,7 @@ def test_an_unknown_keyword_is_not_ignored(model):
 def test_interventions_are_values_and_end_with_their_block(model):
     edit, clean = interp.ZeroHead(layer=1, head=0, last=3), model(TOKENS)
     assert copy.deepcopy(edit) == edit
-    assert repr(edit) == "ZeroHead(layer=1, head=0, last=3, unit=None)"
+    assert repr(edit) == "ZeroHead(layer=1, head=0, last=3, unit=None, reads='all')"
     with model.intervene(edit):
         edited = model(TOKENS)
     assert_close(edited[:, :-3], clean[:, :-3])

@@ -91,6 +91,6 @@ def test_a_reply_is_right_if_it_starts_with_the_answer_after_white_space(monkeyp
     replies = torch.tensor([[0, 4, 4], [1, 2, 3], [2, 4, 3], [4, 0, 0], [5, 1, 1], [1, 1, 1]])
     monkeypatch.setattr(model, "generate", lambda tokens, limit: torch.cat([tokens, replies], 1))
     zeros = np.zeros((6, 1), dtype=np.int64)
-    prompts = Prompts(zeros, zeros[:, 0], zeros[:, 0], zeros[:, 0], zeros)
+    prompts = Prompts(zeros, zeros[:, 0], zeros[:, 0], zeros[:, 0], zeros, zeros)
     judged = judge_replies(model, prompts, (), replies[:, 0].numpy(), 3)
     assert judged.tolist() == [True, True, False, False, True, False]

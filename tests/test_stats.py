@@ -7,6 +7,7 @@ from interp.results.units import ACCURACY
 from interp.stats import resampling
 from interp.stats.effects import holm, paired_effects
 from interp.stats.profile import paired_profile, wilson
+from interp.stats.specialization import judge_heads
 
 
 def simulate(accuracy, examples, seed=0, spread=1.0):
@@ -118,3 +119,28 @@ def test_the_sentence_says_what_the_changes_show():
     )
     even[:90, 3] = -1
     assert sentence(even).endswith("unevenly: at phase 3 it costs 90.0 points.")
+
+
+def specialization_data(seed, rates):
+    """Clean accuracy is very uneven, and some examples break more easily than others."""
+    solved = simulate([0.95, 0.3, 0.9, 0.01, 0.6, 0.95], 120, seed) > 0
+    return solved, [
+        simulate(rate, 120, 1000 * (head + 1) + seed) > 0 for head, rate in enumerate(rates)
+    ]
+
+
+def test_a_specialist_is_confirmed_at_its_own_phases():
+    sharp, even = judge_heads(
+        *specialization_data(0, [[0.02, 0.9, 0.8, 0.5, 0.02, 0.02], [0.5] * 6])
+    )
+    assert (sharp.phases, sharp.confirmed, even.confirmed) == ((1, 2), True, False)
+    assert sharp.index > 0.4 > sharp.null_index
+    assert np.isnan(sharp.rate).tolist() == [False, False, False, True, False, False]
+
+
+def test_an_uneven_profile_alone_makes_no_specialist():
+    verdicts = [
+        v for seed in range(10) for v in judge_heads(*specialization_data(seed, [[0.4] * 6] * 6))
+    ]
+    assert sum(v.p_value <= 0.05 for v in verdicts) <= stats.binom.ppf(0.99, 60, 0.05)
+    assert sum(v.confirmed for v in verdicts) <= 1

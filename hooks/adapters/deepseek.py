@@ -14,7 +14,7 @@ from interp.deepseek.plan import LayerPlan, plan_layers
 from interp.hooks.adapters.borrowed import identity_of, read_out
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import Axes, in_block
+from interp.hooks.sites import FINAL_SITES, Axes, in_block
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES
 from interp.kernels.hadamard import hadamard
 from interp.kernels.past import Past
@@ -54,7 +54,7 @@ class HookedDeepSeek(HookedModel):
         sites = ["hook_embed"]
         for layer, plan in enumerate(plans):
             sites += in_block(layer, _block_sites(plan))
-        sites += ["final_hc.hook_pre_mix"] * (spec is None) + ["ln_final.hook_normalized"]
+        sites += ["final_hc.hook_pre_mix"] * (spec is None) + [*FINAL_SITES]
         super().__init__(network, cfg, [plan.geometry for plan in plans], sites, tokenizer)
         self._plans = plans
 
@@ -127,7 +127,7 @@ def _attention_sites(plan: LayerPlan) -> Iterator[str]:
     reads = [RAW_SITES, *[ENTRY_SITES] * plan.geometry.compressed]
     yield from (sites[0] for sites in reads)
     yield from SINK_SITES
-    yield from (sites[1] for sites in reads)
+    yield from (sites[stage] for stage in (1, 2) for sites in reads)
     yield "hook_z"
 
 

@@ -18,9 +18,10 @@ from interp.errors import InterpError
 from interp.hooks.adapters.borrowed import evaluating, identity_of, read_out
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import in_block
+from interp.hooks.sites import FINAL_SITES, in_block
 from interp.kernels.attention import RAW_SITES, Source, attend
 from interp.kernels.geometry import Geometry
+from interp.kernels.norm import rescaled
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
 from interp.limits import MAX_LENGTH
@@ -52,6 +53,7 @@ class HookedCausalLM(HookedModel):
             d_vocab=config.vocab_size,
             n_ctx=getattr(config, "max_position_embeddings", None) or MAX_LENGTH,
             unit="query",
+            additive=_is_additive(network, blocks[0]),
             settings=identity_of(network),
         )
         # transformers hands over queries and keys after any rotation.
@@ -63,7 +65,7 @@ class HookedCausalLM(HookedModel):
             mlp = ["hook_mlp_out"] if hasattr(block, "mlp") else []
             names = ["hook_resid_pre", *attention, "hook_attn_out", *mlp, "hook_resid_post"]
             sites += in_block(layer, names)
-        sites.append("ln_final.hook_normalized")
+        sites += FINAL_SITES[_final_norm(network) is None :]
         super().__init__(network, cfg, [Geometry()] * len(blocks), sites, tokenizer)
         self._blocks = tuple(blocks)
         self._spans: dict[int, int | None] = {}
@@ -130,6 +132,11 @@ class HookedCausalLM(HookedModel):
                 after(_attention_of(block), f"blocks.{layer}.hook_attn_out")
                 after(getattr(block, "mlp", None), f"blocks.{layer}.hook_mlp_out")
                 after(block, f"blocks.{layer}.hook_resid_post")
+            if (norm := _final_norm(self.network)) is not None and tap.watches(FINAL_SITES[0]):
+                at = tap.at("ln_final")
+                stack.enter_context(
+                    norm.register_forward_hook(lambda m, x, y: rescaled(m, x[0], y, at))
+                )
             yield
 
     @torch.no_grad()
@@ -158,6 +165,21 @@ def _tap_first(tap: Tap, site: str, value: Any) -> Any:
 
 def _attention_of(block: nn.Module) -> nn.Module | None:
     return next((getattr(block, name) for name in _ATTENTION_NAMES if hasattr(block, name)), None)
+
+
+def _final_norm(network: PreTrainedModel) -> nn.Module | None:
+    found = (
+        getattr(network.base_model, name, None) for name in ("norm", "ln_f", "final_layer_norm")
+    )
+    return next((norm for norm in found if norm is not None), None)
+
+
+def _is_additive(network: PreTrainedModel, block: nn.Module) -> bool:
+    capped = getattr(network.config, "final_logit_softcapping", None) is not None
+    renormalised = hasattr(block, "post_feedforward_layernorm")
+    return (
+        hasattr(block, "mlp") and _final_norm(network) is not None and not (capped or renormalised)
+    )
 
 
 def _find_blocks(network: PreTrainedModel) -> nn.ModuleList:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import in_block
+from interp.hooks.sites import FINAL_SITES, in_block
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
@@ -46,7 +46,7 @@ class HookedLab(HookedModel):
         sites = ["hook_embed"]
         for layer, attention in enumerate(config.layers):
             sites += in_block(layer, _block_sites(attention, mlp=config.d_mlp > 0))
-        sites.append("ln_final.hook_normalized")
+        sites += FINAL_SITES
         super().__init__(network, cfg, [a.geometry for a in config.layers], sites, tokenizer)
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
@@ -65,7 +65,7 @@ def _block_sites(attention: AttentionConfig, mlp: bool) -> Iterator[str]:
             if branch == "k" or not attention.tied:
                 yield from (f"attn.compress_{branch}.{s}" for s in _compressor_sites(attention))
             yield f"attn.hook_entry_{branch}"
-    yield from (f"attn.{sites[stage]}" for stage in (0, 1) for sites in reads)
+    yield from (f"attn.{sites[stage]}" for stage in range(3) for sites in reads)
     yield from ("attn.hook_z", "hook_attn_out")
     if mlp:
         yield from ("hook_resid_mid", "ln2.hook_normalized")

@@ -12,6 +12,7 @@ from interp.deepseek.attention import attention
 from interp.deepseek.build import DeepSeekNetwork, V41Network
 from interp.deepseek.plan import LayerPlan
 from interp.deepseek.step import Step
+from interp.kernels.norm import rescaled
 from interp.kernels.past import Past, tile
 from interp.kernels.streams import Streams, collapse, expand, hc_split_sinkhorn, mixing_logits
 from interp.kernels.tap import NO_TAP, Tap
@@ -51,7 +52,8 @@ def run(
     if not lagged:
         streams = streams.to(device_of(model.hc_head))
         previous = tap("final_hc.hook_pre_mix", _final_mix(model.hc_head, streams))
-    return tap("ln_final.hook_normalized", model.norm(collapse(streams, previous)))
+    x, tap = collapse(streams, previous), tap.at("ln_final")
+    return tap("hook_normalized", rescaled(model.norm, x, model.norm(x), tap))
 
 
 def device_of(module: Any) -> torch.device:

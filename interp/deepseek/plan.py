@@ -39,7 +39,8 @@ def _v4_layer(network: Any, number: int) -> LayerPlan:
     if compressor is None:
         return LayerPlan(block, Geometry(local=config.sliding_window))
     indexer, rate = getattr(compressor, "indexer", None), compressor.compress_rate
-    geometry = Geometry(rate if indexer is None else 2 * rate, rate, local=config.sliding_window)
+    window = rate if indexer is None else 2 * rate
+    geometry = Geometry(window, rate, local=config.sliding_window, cycle=rate)
     return LayerPlan(block, geometry, compressor, indexer, config.index_topk)
 
 

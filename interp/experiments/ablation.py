@@ -1,27 +1,28 @@
 """Head knockouts by phase."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import repeat
-from typing import Unpack
+from typing import Any, Unpack
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.experiments.run import Model, Run
+from interp.experiments.run import Kind, Model, Run
 from interp.experiments.scoring import score
-from interp.heads import Head, Unit, name_of
+from interp.heads import Head, Reads, Unit, name_of
 from interp.hooks.interventions import Intervention, PatchHead, PatchSite, ZeroHead
+from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of, z_site
-from interp.hooks.sweep import observe
 from interp.knockouts import KnockoutOptions, Mode, Positions, Selection
 from interp.options import Options
 from interp.progress import progress_bar
-from interp.results.ablation import Ablation
 from interp.results.base import CLEAN
+from interp.results.comparison import Ablation
+from interp.results.specialization import Specialization
 from interp.tasks.prompts import Prompts
 
 # Site to its values at the edited positions, [batch or 1, pos, ...].
@@ -35,6 +36,7 @@ def ablate_heads(
     mode: Mode = "mean",
     positions: Positions = "final",
     unit: Unit | None = None,
+    reads: Reads = "all",
     selection: Selection = "recomputed",
     calibration: int = 16,
     **options: Unpack[Options],
@@ -49,25 +51,48 @@ def ablate_heads(
             (``"resample"``) its output on a separate example at the same phase.
         positions: Where: at the ``"final"`` position, this many last ones, or ``"all"``.
         unit: Whether head numbers count ``"kv"`` or ``"query"`` heads; by default the model's way.
+        reads: Knock out ``"all"`` of a head's output, or only what it reads from ``"local"`` tokens
+            or from ``"compressed"`` entries.
         selection: Whether the indexers of later layers are ``"recomputed"`` after the knockout, or
             ``"frozen"`` to the entries that they chose on the clean prompt.
         calibration: Examples behind the mean. Each is used at every phase.
         **options: As for ``measure_phases``.
     """
+    how: dict[str, Any] = {"mode": mode, "positions": positions, "unit": unit, "reads": reads}
+    how |= {"selection": selection, "calibration": calibration}
+    return _knock_out(Ablation, model, heads, how, options)
+
+
+def find_specialists(
+    model: Model = None,
+    heads: str | Iterable[str] = "all",
+    *,
+    mode: Mode = "mean",
+    unit: Unit | None = None,
+    reads: Reads = "all",
+    **options: Unpack[Options],
+) -> Specialization:
+    """Test which heads matter at some phases and not at others, with held-out confirmation.
+
+    The arguments are those of ``ablate_heads``. Heads are knocked out at the final position.
+    """
+    if options.get("metric") not in (None, "accuracy"):
+        raise InterpError("specialization counts the answers that a knockout breaks: use accuracy")
+    how = {"mode": mode, "unit": unit, "reads": reads}
+    return _knock_out(Specialization, model, heads, how, options)
+
+
+def _knock_out(
+    kind: type[Kind], model: Model, heads: str | Iterable[str], how: Mapping, options: Options
+) -> Kind:
     names = (heads,) if isinstance(heads, str) else tuple(heads)
-    given = {"heads": names, "mode": mode, "positions": positions, "calibration": calibration}
-    asked = KnockoutOptions.parse({**given, "unit": unit, "selection": selection}, "")
+    asked = KnockoutOptions.parse({"heads": names, **how}, "")
     knockouts = _Knockouts(Run(model, options), asked)
-    settings: dict[str, object] = {
-        "mode": mode,
-        "positions": knockouts.last,
-        "unit": knockouts.layout.unit,
-    }
-    if mode == "mean":
+    settings = {"mode": asked.mode, "positions": knockouts.last, "unit": knockouts.layout.unit}
+    settings |= asked.model_dump(include={"reads", "selection"}, exclude_defaults=True)
+    if asked.mode == "mean":
         settings["calibration"] = asked.calibration
-    if selection == "frozen":
-        settings["selection"] = selection
-    return knockouts.run.execute(Ablation, [CLEAN, *knockouts.groups], knockouts.rows, settings)
+    return knockouts.run.execute(kind, [CLEAN, *knockouts.groups], knockouts.rows, settings)
 
 
 class _Knockouts:
@@ -75,9 +100,17 @@ class _Knockouts:
         self.run, self.asked = run, asked
         self.last = asked.last(run.task.length)
         self.layout = replace(run.model.heads, unit=asked.unit or run.model.cfg.unit)
-        self.groups = {name_of(group): group for group in asked.groups(self.layout)}
+        # A sweep of compressed reads passes over the layers that have none.
+        swept = [
+            i
+            for i, g in enumerate(run.model.geometry)
+            if g.compressed or asked.reads != "compressed"
+        ]
+        self.groups = {name_of(group): group for group in asked.groups(self.layout, swept or [0])}
+        for head in (head for group in self.groups.values() for head in group):
+            ZeroHead(*head, unit=self.layout.unit, reads=asked.reads).edits(run.model)  # Or refuse.
         layers = {head.layer for group in self.groups.values() for head in group}
-        self.sites = [z_site(layer) for layer in sorted(layers)]
+        self.sites = [z_site(layer, asked.reads) for layer in sorted(layers)]
         self.frozen: list[str] = []
         if asked.selection == "frozen":
             self.frozen = [site for site in run.model.hook_dict if site.endswith("hook_selection")]
@@ -103,15 +136,16 @@ class _Knockouts:
     def _variant(
         self, group: Sequence[Head], outputs: Outputs | None, selections: Outputs
     ) -> list[Intervention]:
-        last, unit = self.last, self.layout.unit
+        reads = self.asked.reads
+        where: dict[str, Any] = {"last": self.last, "unit": self.layout.unit, "reads": reads}
         edits: list[Intervention] = [
-            ZeroHead(*head, last=last, unit=unit)
+            ZeroHead(*head, **where)
             if outputs is None
-            else PatchHead(*head, last=last, unit=unit, z=outputs[z_site(head.layer)])
+            else PatchHead(*head, **where, z=outputs[z_site(head.layer, reads)])
             for head in group
         ]
         later = (site for site in selections if layer_of(site) > min(head.layer for head in group))
-        return edits + [PatchSite(site, selections[site], last=last) for site in later]
+        return edits + [PatchSite(site, selections[site], last=self.last) for site in later]
 
     @cached_property
     def _means(self) -> Outputs:
@@ -126,4 +160,4 @@ class _Knockouts:
         return {site: total / count for site, total in sums.items()}
 
     def _observe(self, sites: Sequence[str], prompts: Prompts) -> Outputs:
-        return observe(self.run.model, torch.from_numpy(prompts.tokens), sites, self.last)
+        return observe(self.run.model, torch.from_numpy(prompts.tokens), sites, last(self.last))

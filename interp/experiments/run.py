@@ -1,16 +1,16 @@
 """What every experiment does: settle the model and task, then fill shards with rows."""
 
 import json
-import platform
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from importlib.metadata import PackageNotFoundError, version
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import pandas as pd
 import torch
 
 from interp.errors import InterpError
+from interp.experiments.environment import library_versions
 from interp.files import PathLike
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
@@ -19,7 +19,6 @@ from interp.loading import load
 from interp.options import Options, RunOptions
 from interp.results.base import Result
 from interp.results.manifest import Identity, Manifest
-from interp.results.store import collect
 from interp.tasks import long
 from interp.tasks.prompts import Prompts, Split, Task
 from interp.tasks.suites import build_suite
@@ -32,7 +31,6 @@ _SMALL_MODEL = 10_000_000
 _BATCH_ELEMENTS = 1 << 19
 _SHARD_ELEMENTS = 1 << 22
 _LARGEST_SHARD = 32
-_LIBRARIES = ("phase-interp", "torch", "transformers", "transformer-lens", "numpy")
 
 
 class Run:
@@ -85,17 +83,18 @@ class Run:
                 "lower --examples, or split it"
             )
 
-        @torch.no_grad()
         def compute(examples: range) -> pd.DataFrame:
             return pd.concat(score(examples), ignore_index=True)
 
-        with self.model.intervene(*[Quantise()] * self.options.quantise):
-            manifest = self._manifest(kind.experiment, conditions, settings or {})
-            rows = collect(manifest, compute, self.options.out, self.options.progress)
-        result = kind(manifest, rows)
-        if self.options.out is not None:
-            result._save_figure(self.options.out)
-        return result
+        with self.in_force():
+            manifest = self._manifest(kind, conditions, settings or {})
+            return kind.compute(manifest, compute, self.options.out, self.options.progress)
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        """What every pass of the run is under."""
+        with torch.no_grad(), self.model.intervene(*[Quantise()] * self.options.quantise):
+            yield
 
     @property
     def _shard_size(self) -> int:
@@ -103,7 +102,7 @@ class Run:
         return max(1, min(_LARGEST_SHARD, _SHARD_ELEMENTS // example))
 
     def _manifest(
-        self, experiment: str, conditions: Sequence[str], settings: Mapping[str, Any]
+        self, kind: type[Result], conditions: Sequence[str], settings: Mapping[str, Any]
     ) -> Manifest:
         model = self.model
         interventions = [intervention.describe() for intervention in model.interventions]
@@ -112,7 +111,8 @@ class Run:
             interventions.append(f"plain hooks (run {uuid.uuid4().hex[:8]})")
         config = json.loads(json.dumps(dict(model.cfg.settings), default=str))
         identity = Identity(
-            experiment=experiment,
+            experiment=kind.experiment,
+            layout=kind.layout,
             model={"weights": model.weights_digest(), "config": config},
             task=dict(self.task.describe()),
             conditions=tuple(conditions),
@@ -140,13 +140,3 @@ class Run:
         return (
             () if window > stride else tuple(range(stride - 1 - offset, self.task.modulus, stride))
         )
-
-
-def library_versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for library in _LIBRARIES:
-        try:
-            found[library] = version(library)
-        except PackageNotFoundError:
-            found[library] = "not installed"
-    return found

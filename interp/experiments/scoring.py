@@ -11,6 +11,7 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.experiments.replies import judge_replies
+from interp.heads import HeadLayout
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import Variant, sweep
 from interp.tasks.prompts import Prompts, Task
@@ -21,10 +22,10 @@ def score(
 ) -> pd.DataFrame:
     """A row for each prompt under each condition."""
     tokens, count = torch.from_numpy(prompts.tokens), len(conditions)
-    outcomes = sweep(model, tokens, list(conditions.values()), partial(_read, prompts))
-    if not outcomes.isfinite().all():
+    read = sweep(model, tokens, list(conditions.values()), partial(outcomes, prompts))
+    if not read.isfinite().all():
         raise InterpError(f"{model.cfg.name} gave logits that are not finite: check its weights")
-    predicted, logprob, logit_diff = outcomes.flatten(0, 1).numpy().T
+    predicted, logprob, logit_diff = read.flatten(0, 1).numpy().T
     gold = np.tile(prompts.gold, count)
     predicted = predicted.astype(np.int64)
     correct = predicted == gold
@@ -33,10 +34,7 @@ def score(
         judged = [judge_replies(model, prompts, *pair, task.reply_tokens) for pair in pairs]
         correct = np.concatenate(judged)
     columns = {
-        "condition": np.repeat(list(conditions), len(prompts)),
-        "example": np.tile(prompts.example, count),
-        "phase": np.tile(prompts.position % task.modulus, count),
-        "position": np.tile(prompts.position, count),
+        **_keys(prompts, task, list(conditions)),
         "gold": gold,
         "predicted": predicted,
         "correct": correct.astype(np.int64),
@@ -46,16 +44,44 @@ def score(
     return pd.DataFrame(columns)
 
 
-def _read(prompts: Prompts, logits: Float[Tensor, "variant batch vocab"]) -> Tensor:
+def outcomes(prompts: Prompts, logits: Float[Tensor, "variant batch vocab"]) -> Tensor:
     """[variant, batch, 3]: the top token, log P(gold), and gold's lead over its best rival."""
 
     def of(tokens: np.ndarray) -> Tensor:
         return logits.take_along_dim(torch.from_numpy(tokens).to(logits.device)[None], dim=2)
 
     gold = of(prompts.gold[:, None])[..., 0]
-    outcomes = (
+    three = (
         logits.argmax(dim=2),
         gold - logits.logsumexp(dim=2),
         gold - of(prompts.rivals).amax(2),
     )
-    return torch.stack([outcome.cpu().double() for outcome in outcomes], dim=2)
+    return torch.stack([outcome.cpu().double() for outcome in three], dim=2)
+
+
+def component_rows(
+    prompts: Prompts, task: Task, parts: Mapping[str, Mapping[str, Tensor]]
+) -> pd.DataFrame:
+    """A row for each prompt and part. A column that a part does not have is left empty."""
+    empty = torch.full((len(prompts),), torch.nan)
+    columns = {
+        column: torch.cat([part.get(column, empty).double() for part in parts.values()])
+        for column in dict.fromkeys(column for part in parts.values() for column in part)
+    }
+    rounded = {name: x.numpy().round(6) for name, x in columns.items()}
+    return pd.DataFrame({**_keys(prompts, task, list(parts)), **rounded})
+
+
+def by_head(x: Float[Tensor, "... query_head"], layout: HeadLayout) -> Float[Tensor, "... head"]:
+    """Add up the query heads that one head number stands for."""
+    return x.unflatten(-1, (layout.per_layer, -1)).sum(dim=-1)
+
+
+def _keys(prompts: Prompts, task: Task, conditions: list[str]) -> dict[str, np.ndarray]:
+    count = len(conditions)
+    return {
+        "condition": np.repeat(conditions, len(prompts)),
+        "example": np.tile(prompts.example, count),
+        "phase": np.tile(prompts.position % task.modulus, count),
+        "position": np.tile(prompts.position, count),
+    }

@@ -58,7 +58,16 @@ class AttentionConfig(Schema):
         if self.memory == "full":
             return Geometry()
         local = self.local if self.memory == "window" else None
-        return Geometry(self.window, self.stride, self.offset, local, self.memory == "tail")
+        tail = self.memory == "tail"
+        return Geometry(self.window, self.stride, self.offset, local, tail, cycle=self._cycle)
+
+    @property
+    def _cycle(self) -> int:
+        if self.gate == "mean" or not (self.gate_bias or max(self.map_of_slot(self.gate_maps))):
+            return 0
+        by_block = tuple(slot // self.stride for slot in range(self.window))
+        banked = self.window % self.stride == 0 and self.map_of_slot(self.payload_maps) == by_block
+        return self.stride if banked else self.window
 
     def map_of_slot(self, sharing: Sharing) -> tuple[int, ...]:
         """The index of the matrix that each slot uses."""
@@ -118,3 +127,4 @@ class Initialisation(Schema):
     query_key_similarity: float = Field(default=0.7, ge=0, le=1)
     output_scale: NonNegativeFloat = 1.0
     final_gain: PositiveFloat = 0.1
+    gate_noise: NonNegativeFloat = 0.0

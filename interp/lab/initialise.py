@@ -1,4 +1,4 @@
-"""Random starting weights. Gates start uniform, so any slot preference is learned."""
+"""Random starting weights. By default gates start uniform, so any slot preference is learned."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +26,8 @@ def random_network(
     for name, weight in network.named_parameters():
         if name.endswith("payload_map"):
             weight.normal_(std=config.d_model**-0.5)
+        elif name.endswith("gate_bias") and scales.gate_noise:
+            weight.normal_(std=scales.gate_noise)
         elif name.endswith("proj.weight"):
             weight.normal_(std=weight.shape[1] ** -0.5)
     # A direction that all tokens share lets rotary heads attend by position from the start.

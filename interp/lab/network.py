@@ -6,6 +6,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from interp.kernels.norm import rescaled
 from interp.kernels.past import Past
 from interp.kernels.tap import NO_TAP, Tap
 from interp.lab.attention import Attention
@@ -73,4 +74,5 @@ class LabNetwork(nn.Module):
         x = tap("hook_embed", self.embed_tokens(tokens))
         for layer in range(len(self.layers)) if layers is None else layers:
             x = self.layers[layer](x, past, tap.at(f"blocks.{layer}"))
-        return tap("ln_final.hook_normalized", self.norm(x))
+        tap = tap.at("ln_final")
+        return tap("hook_normalized", rescaled(self.norm, x, self.norm(x), tap))

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from interp.plots.profiles import Curve, draw_levels
-from interp.plots.style import DIVERGING, literal, new_figure, phase_axis
+from interp.plots.style import COLOURS, DIVERGING, literal, new_figure, phase_axis
 from interp.results.units import Units
 from interp.stats.resampling import Array
 
@@ -14,39 +15,64 @@ _MOST_LABELS = 64
 
 
 def head_map_figure(
-    clean: Curve,
-    changes: Mapping[str, Array],
-    significant: np.ndarray,
+    curves: Sequence[Curve],
+    rows: Mapping[str, Array],
     units: Units,
     boundaries: Sequence[int],
     title: str,
+    label: str,
+    significant: np.ndarray | None = None,
 ) -> Figure:
-    """The clean profile, over a map with a row of changes for each name."""
-    names, table = list(changes), np.stack(list(changes.values())) * units.scale
-    height = float(np.clip(0.13 * len(names), 2, 9))
-    figure = new_figure(7, height + 2.6, title)
-    top, axes = figure.subplots(2, sharex=True, height_ratios=(1.5, height))
-    draw_levels(top, [clean], units, boundaries)
+    """Profiles, over a map with a row for each name."""
+    height, above = _height(rows), 1.5 if len(curves) == 1 else 2.5
+    figure = new_figure(7, height + above + 1.1, title)
+    top, axes = figure.subplots(2, sharex=True, height_ratios=(above, height))
+    draw_levels(top, curves, units, boundaries)
     top.set_xlabel("")
-
-    limit = max(np.abs(table).max(), 10 if units.proportion else 0.01)
-    image = axes.imshow(
-        table, cmap=DIVERGING, vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
-    )
-    rows, phases = np.nonzero(significant)
-    axes.scatter(phases, rows, s=9, color="black", edgecolors="white", linewidths=0.5)
-    phase_axis(axes, table.shape[1])
-    labelled = _labelled_rows(names)
-    axes.set_yticks(labelled, [literal(names[row]) for row in labelled], fontsize=7)
-    axes.set_ylabel("knockout (dot: significant after correction)")
-    figure.colorbar(image, ax=axes, label=f"change in {units.name} ({units.difference})", aspect=30)
+    _draw_map(figure, axes, rows, units, label)
+    if significant is not None:
+        row, phase = np.nonzero(significant)
+        axes.scatter(phase, row, s=9, color="black", edgecolors="white", linewidths=0.5)
+        axes.set_ylabel("dot: significant after correction")
     return figure
 
 
-def _labelled_rows(names: Sequence[str]) -> list[int]:
-    """All rows if they fit; otherwise each layer's first, thinned out as needed."""
+def agreement_figure(
+    estimated: Mapping[str, Array], true: Mapping[str, Array], units: Units, title: str
+) -> Figure:
+    """The map of estimates, and each of its cells against the true value."""
+    figure = new_figure(10, max(4, _height(estimated) + 1), title)
+    left, right = figure.subplots(1, 2)
+    _draw_map(figure, left, estimated, units, f"estimated change ({units.difference})")
+    right.axline((0, 0), slope=1, color="0.6", linewidth=1)
+    right.scatter(list(true.values()), list(estimated.values()), s=12, color=COLOURS[0], alpha=0.7)
+    right.set(xlabel=f"true change in {units.label}", ylabel="estimate, for each head and phase")
+    right.set_box_aspect(1)
+    return figure
+
+
+def label_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Name all rows if they fit; otherwise each layer's first, thinned out as needed."""
     rows = list(range(len(names)))
     if len(rows) > _MOST_LABELS:
         layers = [name.partition("H")[0] for name in names]
         rows = [row for row in rows if row == 0 or layers[row] != layers[row - 1]]
-    return rows[:: -(-len(rows) // _MOST_LABELS)]
+    rows = rows[:: -(-len(rows) // _MOST_LABELS)]
+    axes.set_yticks(rows, [literal(names[row]) for row in rows], fontsize=7)
+
+
+def _height(rows: Mapping[str, Array]) -> float:
+    return float(np.clip(0.13 * len(rows), 2, 9))
+
+
+def _draw_map(
+    figure: Figure, axes: Axes, rows: Mapping[str, Array], units: Units, label: str
+) -> None:
+    table = np.stack(list(rows.values())) * units.scale
+    limit = max(np.abs(table).max(), 10 if units.proportion else 0.01)
+    image = axes.imshow(
+        table, DIVERGING, vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
+    )
+    phase_axis(axes, table.shape[1])
+    label_rows(axes, list(rows))
+    figure.colorbar(image, ax=axes, label=label, aspect=30)

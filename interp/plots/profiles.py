@@ -1,6 +1,6 @@
 """Scores and changes by phase, with their intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from interp.plots.style import COLOURS, MARKERS, legend_above, literal, new_figure, phase_axis
-from interp.results.units import Units
+from interp.results.units import ACCURACY, Units
 from interp.stats.resampling import Array
 
 
@@ -49,15 +49,67 @@ def change_figure(
     return figure
 
 
+def panels_figure(
+    panels: Mapping[str, Sequence[Curve]], units: Units, boundaries: Sequence[int], title: str
+) -> Figure:
+    """Small profiles on shared axes, under one legend."""
+    columns = min(3, len(panels))
+    rows = -(-len(panels) // columns)
+    figure = new_figure(max(6, 3.4 * columns), 2.4 * rows + 1, title)
+    grid = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
+    for axes, (name, curves) in zip(grid, panels.items(), strict=False):
+        draw_levels(axes, curves, units, boundaries, legend=False)
+        axes.set_title(name, fontsize=10)
+        if not axes.get_subplotspec().is_first_col():
+            axes.set_ylabel("")
+    for axes in grid[len(panels) :]:
+        axes.remove()
+    figure.legend(
+        *grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
+    return figure
+
+
+def stages_figure(
+    curves: Sequence[Curve], lost: Mapping[str, Array], boundaries: Sequence[int], title: str
+) -> Figure:
+    """What became of the needle above, and the misses by stage below."""
+    figure = new_figure(7, 6, title)
+    top, bottom = figure.subplots(2, sharex=True)
+    draw_levels(top, curves, ACCURACY, boundaries)
+    top.set(xlabel="", ylabel="in the furthest head (%)")
+    below = np.zeros(len(curves[0].value))
+    phase_axis(bottom, len(below))
+    for (stage, share), grey, hatch in zip(
+        lost.items(), (".2", ".5", ".75", "1"), ("", "//", "", ".."), strict=True
+    ):
+        look: dict[str, Any] = {
+            "color": grey,
+            "hatch": hatch,
+            "edgecolor": "black",
+            "linewidth": 0.5,
+        }
+        bottom.bar(range(len(below)), 100 * share, bottom=below, label=stage, **look)
+        below = below + 100 * share
+    bottom.set(ylabel="prompts lost there (%)", ylim=(0, 104))
+    legend_above(bottom)
+    return figure
+
+
 def draw_levels(
-    axes: Axes, curves: Sequence[Curve], units: Units, boundaries: Sequence[int]
+    axes: Axes,
+    curves: Sequence[Curve],
+    units: Units,
+    boundaries: Sequence[int],
+    legend: bool = True,
 ) -> None:
     phase_axis(axes, len(curves[0].value), boundaries)
     _draw(axes, curves, units)
     axes.set_ylabel(units.label)
     if units.proportion:
         axes.set_ylim(-4, 104)
-    legend_above(axes)
+    if legend:
+        legend_above(axes)
 
 
 def _draw(axes: Axes, curves: Sequence[Curve], units: Units, first_style: int = 0) -> None:

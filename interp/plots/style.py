@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "osD^vPX"
 DIVERGING = "RdBu"
+SEQUENTIAL = "Blues"
 _EVERY_TICK = 24
 
 

@@ -8,15 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from interp.errors import InterpError
 from interp.files import PathLike, replacing
-from interp.results.manifest import Manifest
-from interp.results.store import KEY, collect
+from interp.results.manifest import Layout, Manifest
+from interp.results.store import KEY, Compute, collect
 from interp.results.units import UNITS, Units
 from interp.stats.profile import Profile, paired_profile
 from interp.stats.resampling import Array
@@ -38,13 +38,33 @@ class Result(ABC):
     Attributes:
         rows: One row for each condition, example and phase.
         manifest: The model, task, seed, interventions and library versions.
+        parts: Results that this one draws on, by name. They are saved in folders inside its own.
     """
 
     experiment: ClassVar[str]
+    layout: ClassVar[Layout] = "prompts"
 
     def __init__(self, manifest: Manifest, rows: pd.DataFrame) -> None:
         self.manifest = manifest
         self.rows = rows
+        self.parts: dict[str, Result] = {}
+
+    @classmethod
+    def compute(
+        cls, manifest: Manifest, compute: Compute, out: PathLike | None, progress: bool
+    ) -> Self:
+        """Run the shards that ``out`` does not have yet, and leave the figure there."""
+        result = cls(manifest, collect(manifest, compute, out, progress))
+        if out is not None:
+            result._save_figure(out)
+        return result
+
+    def attach(self, name: str, part: "Result", out: PathLike | None) -> None:
+        """Add a part, which is already saved under ``out`` if that is given."""
+        self.parts[name] = part
+        self.manifest = self.manifest.model_copy(update={"parts": tuple(self.parts)})
+        if out is not None:
+            self.manifest.write(Path(out).expanduser())
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
@@ -66,6 +86,8 @@ class Result(ABC):
         """Write the rows, the manifest and the figure, for ``interp.load_result``."""
         path = Path(folder).expanduser()
         collect(self.manifest, lambda shard: self.rows[self.rows.example.isin(shard)], path)
+        for name, part in self.parts.items():
+            part.save(path / name)
         self._save_figure(path)
         return path
 
@@ -114,19 +136,26 @@ class Result(ABC):
     def _clean(self) -> Profile:
         return paired_profile(self._table(CLEAN), self._units.proportion)
 
-    def _heading(self) -> str:
+    def _setting(self) -> str:
         manifest, task = self.manifest, self.manifest.identity.task
-        start = task.get("start_tokens")
-        lines = [
+        active = manifest.identity.interventions
+        return (
             f"{manifest.model_name} on the {task['name']} suite: {task['records']} records in "
-            f"{task['length']} tokens, {manifest.examples} examples per phase, seed {task['seed']}",
-            f"Phase is the key's position mod {manifest.modulus}"
+            f"{task['length']} tokens, {manifest.examples} examples per phase, seed {task['seed']}"
+        ) + (f"\nUnder {', '.join(map(str, active))}" if active else "")
+
+    def _heading(self) -> str:
+        start = self.manifest.identity.task.get("start_tokens")
+        return (
+            f"{self._setting()}\nPhase is the key's position mod {self.manifest.modulus}"
             + (f", counting {start} start token(s)" if start else "")
-            + ("; * marks a window boundary" if manifest.boundaries else ""),
-        ]
-        if active := manifest.identity.interventions:
-            lines.append(f"Under {', '.join(map(str, active))}")
-        return "\n".join(lines)
+            + ("; * marks a window boundary" if self.manifest.boundaries else "")
+        )
+
+    def _unit(self) -> str:
+        if self.manifest.identity.settings["unit"] == "kv":
+            return "a head is a KV head with its query heads"
+        return "a head is a query head"
 
     def _phase_labels(self) -> list[str]:
         boundaries = self.manifest.boundaries

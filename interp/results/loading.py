@@ -4,13 +4,31 @@ from pathlib import Path
 
 from interp.errors import InterpError
 from interp.files import PathLike
-from interp.results.ablation import Ablation
 from interp.results.base import Result
+from interp.results.comparison import Ablation, Patching
+from interp.results.contributions import Contributions
+from interp.results.cycling import Cycling
+from interp.results.estimates import Estimates
+from interp.results.gating import Gates
 from interp.results.manifest import Manifest
 from interp.results.measurement import Measurement
+from interp.results.specialization import Specialization
+from interp.results.stages import Stages
 from interp.results.store import read_rows
+from interp.results.theory import Descent
 
-_KINDS: tuple[type[Result], ...] = (Measurement, Ablation)
+_KINDS: tuple[type[Result], ...] = (
+    Measurement,
+    Ablation,
+    Specialization,
+    Gates,
+    Cycling,
+    Contributions,
+    Patching,
+    Estimates,
+    Stages,
+    Descent,
+)
 
 
 def load_result(folder: PathLike) -> Result:
@@ -19,7 +37,9 @@ def load_result(folder: PathLike) -> Result:
     manifest = Manifest.read(path)
     for kind in _KINDS:
         if kind.experiment == manifest.identity.experiment:
-            return kind(manifest, read_rows(path, manifest))
+            result = kind(manifest, read_rows(path, manifest))
+            result.parts = {name: load_result(path / name) for name in manifest.parts}
+            return result
     raise InterpError(
         f"{path} holds a {manifest.identity.experiment!r} result, which this release does not "
         "know: upgrade phase-interp"

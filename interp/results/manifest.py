@@ -1,7 +1,7 @@
 """What a result folder says about itself. ``docs/formats.md`` describes the format."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
@@ -16,6 +16,10 @@ FORMAT_VERSION = 1
 FILE = "manifest.json"
 
 
+# A row for each prompt, or for each channel of a gate with sums over a shard's prompts.
+Layout = Literal["prompts", "channels"]
+
+
 class Identity(Schema):
     """Everything that decides the rows. Runs that differ here never share a folder."""
 
@@ -26,6 +30,7 @@ class Identity(Schema):
     settings: dict[str, Any] = {}
     interventions: tuple[JsonValue, ...] = ()
     shard_size: int = Field(ge=1)
+    layout: Layout = "prompts"
 
 
 class Manifest(Schema):
@@ -36,6 +41,7 @@ class Manifest(Schema):
     metric: Metric = "accuracy"
     model_name: str
     boundaries: tuple[int, ...] = ()
+    parts: tuple[Literal["knockouts"], ...] = ()
     environment: dict[str, str] = {}
 
     @property

@@ -1,6 +1,7 @@
 """The result of ``interp.measure``: a model's profile."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -129,3 +130,16 @@ class Measurement(Result):
 
     def _accuracy_ci(self) -> Array:
         return wilson(self._table(CLEAN, "correct").sum(axis=0), self._clean.n)
+
+
+class Paired(Result):
+    """A clean condition and others, on the same prompts."""
+
+    @cached_property
+    def clean(self) -> Measurement:
+        """The profile with nothing changed, as a result of its own."""
+        identity = self.manifest.identity.model_copy(
+            update={"experiment": Measurement.experiment, "conditions": (CLEAN,), "settings": {}}
+        )
+        manifest = self.manifest.model_copy(update={"identity": identity})
+        return Measurement(manifest, self.rows[self.rows.condition == CLEAN].reset_index(drop=True))

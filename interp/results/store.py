@@ -72,20 +72,23 @@ def _path(folder: Path, shard: range) -> Path:
 
 def _read_shard(folder: Path, shard: range, manifest: Manifest) -> pd.DataFrame:
     path = _path(folder, shard)
-    expected = pd.MultiIndex.from_product(
-        [manifest.identity.conditions, shard, range(manifest.modulus)]
-    )
     try:
         rows = pd.read_csv(path, dtype={"condition": str})
-        keys = pd.MultiIndex.from_frame(rows[KEY])
-        whole = (
-            path.read_bytes().endswith(b"\n")
-            and len(keys) == len(expected)
-            and expected.isin(keys).all()
-            and rows.drop(columns="condition").dtypes.map(pd.api.types.is_numeric_dtype).all()
-        )
+        numeric = rows.drop(columns="condition").dtypes.map(pd.api.types.is_numeric_dtype).all()
+        whole = path.read_bytes().endswith(b"\n") and numeric and _complete(rows, shard, manifest)
     except (OSError, ValueError, KeyError):
         whole = False
     if not whole:
         raise InterpError(f"{path} is damaged: delete it and run the same command again")
     return rows
+
+
+def _complete(rows: pd.DataFrame, shard: range, manifest: Manifest) -> bool:
+    conditions = manifest.identity.conditions
+    if manifest.identity.layout == "channels":
+        counted = rows["channel"] == rows.groupby("condition").cumcount()
+        return bool(counted.all()) and set(rows["condition"]) == set(conditions)
+    expected = pd.MultiIndex.from_product([conditions, shard, range(manifest.modulus)])
+    return len(rows) == len(expected) and bool(
+        expected.isin(pd.MultiIndex.from_frame(rows[KEY])).all()
+    )

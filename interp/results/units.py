@@ -18,7 +18,7 @@ class Units:
 
     @property
     def label(self) -> str:
-        return f"{self.name} ({self.level})"
+        return self.name if self.level == "logits" else f"{self.name} ({self.level})"
 
     def number(self, value: float, signed: bool = False) -> str:
         digits = 1 if self.proportion else 2

@@ -56,7 +56,7 @@ def paired_profile(table: Array, proportion: bool) -> Profile:
     return Profile(
         n=n,
         value=value,
-        ci=wilson(table.sum(axis=0), n) if proportion else interval(draws),
+        ci=mean_intervals(table, proportion),
         gap_ci=interval(np.ptp(draws, axis=1)),
         null_gap=float(np.quantile(null_gaps, 1 - ALPHA)),
         p_value=p_value(float(np.ptp(value)), null_gaps),
@@ -64,7 +64,14 @@ def paired_profile(table: Array, proportion: bool) -> Profile:
     )
 
 
-def wilson(hits: Array, totals: Array) -> Array:
+def mean_intervals(table: Array, proportion: bool) -> Array:
+    """[phase, 2]: the interval of each phase's mean, as in a profile."""
+    if proportion:
+        return wilson(table.sum(axis=0), np.full(table.shape[1], len(table)))
+    return interval(bootstrap_means(table))
+
+
+def wilson(hits: np.ndarray, totals: np.ndarray) -> Array:
     """[group, 2]: Wilson's 95% interval for each count."""
     tests = (binomtest(round(k), round(n)) for k, n in zip(hits, totals, strict=True))
     return np.array([test.proportion_ci(1 - ALPHA, method="wilson") for test in tests])

@@ -14,7 +14,7 @@ def bootstrap_means(table: Array) -> Array:
     """[draw, ...]: the mean over examples (axis 0), drawn with replacement."""
     rng, n = np.random.default_rng(0), len(table)
     flat = table.reshape(n, -1)
-    means = [rng.multinomial(n, np.full(n, 1 / n), size) @ flat / n for size in _batches(n)]
+    means = [rng.multinomial(n, np.full(n, 1 / n), size) @ flat / n for size in draw_batches(n)]
     return np.concatenate(means).reshape(DRAWS, *table.shape[1:])
 
 
@@ -25,7 +25,7 @@ def shuffled_means(table: Array) -> Array:
     moving, still = table[varies], table[~varies].sum(axis=0)
     sums = [
         rng.permuted(np.broadcast_to(moving, (size, *moving.shape)), axis=2).sum(axis=1)
-        for size in _batches(moving.size)
+        for size in draw_batches(moving.size)
     ]
     return (np.concatenate(sums) + still) / len(table)
 
@@ -37,9 +37,10 @@ def interval(draws: Array) -> Array:
 
 def p_value(observed: float, null: Array) -> float:
     """The share of draws at least as large, counting the observation itself and near ties."""
-    return float((1 + np.sum(null >= observed * (1 - 1e-9) - 1e-15)) / (1 + len(null)))
+    return float((1 + np.sum(null >= observed - abs(observed) * 1e-9 - 1e-15)) / (1 + len(null)))
 
 
-def _batches(elements: int) -> list[int]:
+def draw_batches(elements: int) -> list[int]:
+    """How many draws of this size to make at a time."""
     size = max(1, _ELEMENTS // max(1, elements))
     return [min(size, DRAWS - done) for done in range(0, DRAWS, size)]

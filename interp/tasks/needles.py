@@ -98,15 +98,19 @@ class NeedleSuite:
 
         base = len(words.start) + target * words.record_length
         offsets = sorted(offsets, key=lambda offset: (base + offset) % self.modulus)
-        rows = []
+        rows, masks = [], []
         for offset in offsets:
             before, gaps, after = self._layout(offset, rng)
-            row = [*words.start, *prose[self.filler - before :], *records[0]]
+            # Filler and the rest alternate.
+            pieces = [[], list(words.start), prose[self.filler - before :], records[0]]
             for gap, record in zip(gaps, records[1:], strict=True):
-                row += [words.spacer] * gap + record
-            rows.append([*row, *prose[self.filler - after :], *question])
+                pieces += [[words.spacer] * gap, record]
+            pieces += [prose[self.filler - after :], question]
+            rows.append([token for piece in pieces for token in piece])
+            masks.append(np.repeat(np.arange(len(pieces)) % 2 == 0, [*map(len, pieces)]))
         return Prompts(
             tokens=np.array(rows),
+            filler=np.array(masks),
             example=np.full(self.modulus, number),
             position=base + np.array(offsets),
             gold=np.full(self.modulus, values[target]),

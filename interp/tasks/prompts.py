@@ -21,6 +21,8 @@ class Prompts:
         position: Where its key stands, counted on these ids.
         gold: The right next token.
         rivals: [prompt, rival]; the wrong answers that the prompt offers.
+        filler: [prompt, pos]; the tokens that only move the others. The others have the same
+            roles, in the same order, at every phase of an example.
     """
 
     tokens: NDArray[np.int64]
@@ -28,11 +30,18 @@ class Prompts:
     position: NDArray[np.int64]
     gold: NDArray[np.int64]
     rivals: NDArray[np.int64]
+    filler: NDArray[np.bool_]
+
+    @property
+    def value_position(self) -> NDArray[np.int64]:
+        """Where the answer stands: the first gold token after the key."""
+        later = np.arange(self.tokens.shape[1]) > self.position[:, None]
+        return np.asarray(((self.tokens == self.gold[:, None]) & later).argmax(axis=1))
 
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def __getitem__(self, rows: slice) -> "Prompts":
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Prompts":
         return Prompts(**{name: column[rows] for name, column in vars(self).items()})
 
 

@@ -73,7 +73,7 @@ def _indexer_loss(
 
 @torch.no_grad()
 def _initialise(network: DeepSeekNetwork, scales: Initialisation) -> None:
-    """Gates start uniform, and each stream starts by carrying over to itself."""
+    """Gates start blind to content, and each stream starts by carrying over to itself."""
     streams = network.config.hc_mult
     for name, weight in network.named_parameters():
         if name.endswith("embed_tokens.weight"):
@@ -83,6 +83,8 @@ def _initialise(network: DeepSeekNetwork, scales: Initialisation) -> None:
         elif "_proj" in name or name.endswith(("fn", "gate.weight", "lm_head.weight")):
             writes = "o_b_proj" in name or "down_proj" in name
             weight.normal_(std=weight.shape[-1] ** -0.5 * (scales.output_scale if writes else 1))
+        elif name.endswith("position_bias") and scales.gate_noise:
+            weight.normal_(std=scales.gate_noise)
         elif name.endswith("scale"):
             weight.fill_(0.1)
         elif name.endswith("hc.base"):

@@ -9,19 +9,21 @@ from interp import card as cards
 from interp.card import Card
 from interp.devices import resolve_device
 from interp.errors import InterpError
+from interp.experiments.environment import library_versions
 from interp.experiments.measurement import measure_phases
-from interp.experiments.run import library_versions
 from interp.files import PathLike, differences, sole_writer
 from interp.hooks.model import HookedModel
 from interp.lab.initialise import seeded
 from interp.limits import MAX_TRAINED_PARAMETERS
-from interp.loading import hook, load
+from interp.loading import load
 from interp.tasks.suites import build_suite
 from interp.training.loop import optimise
 from interp.training.recipe import Recipe, read_recipe
 from interp.training.trainee import new_trainee
 
 _STATE = "training-state.safetensors"
+# These change no weight, so a finished run takes new ones and only its card is redone.
+_NOT_TRAINING = {"notes", "suite", "save_every"}
 
 
 def train_model(
@@ -47,15 +49,20 @@ def train_model(
     card = _blank_card(plan)
     with sole_writer(folder, cards.FILE, "training run"):
         saved = Card.read(folder) or card
-        # Notes change no weight, so they may be added to a finished run.
-        earlier = read_recipe(saved.recipe | {"notes": plan.notes}).model_dump(mode="json")
-        if found := differences(earlier, card.recipe):
+        earlier = read_recipe(saved.recipe).model_dump(mode="json", exclude=_NOT_TRAINING)
+        if found := differences(earlier, plan.model_dump(mode="json", exclude=_NOT_TRAINING)):
             raise InterpError(f"{folder} holds another recipe ({found[0]}): choose another folder")
-        if saved.training is None:
+        training = saved.training
+        if training is None:
             card.write(folder)
-            _train(plan, card, folder, where, progress)
-        elif saved.notes != card.notes:
-            saved.model_copy(update={"notes": card.notes, "recipe": card.recipe}).write(folder)
+            training = _train(plan, folder, where, progress)
+        if saved.profile is None or saved.recipe != card.recipe:
+            card = card.model_copy(update={"training": training})
+            card.write(folder)
+            (folder / _STATE).unlink(missing_ok=True)
+            profile = measure_phases(folder, device=str(where), progress=progress).to_dict()
+            profile["model"] = folder.resolve().name
+            card.model_copy(update={"profile": profile}).write(folder)
     return load(folder, device=where)
 
 
@@ -81,20 +88,17 @@ def _blank_card(recipe: Recipe) -> Card:
     return card
 
 
-def _train(recipe: Recipe, card: Card, folder: Path, device: torch.device, progress: bool) -> None:
+def _train(recipe: Recipe, folder: Path, device: torch.device, progress: bool) -> dict[str, Any]:
+    """Train and save the weights. Returns what the card says about the run."""
     with seeded(recipe.seed):
         trainee = new_trainee(recipe)
     trainee.network.to(device)
     seconds = optimise(trainee, recipe, folder / _STATE, progress)
     trainee.save(folder)
-    model = hook(trainee.network, card.tokenizer, folder.resolve().name, card.suite)
-    training = {
+    return {
         "steps": recipe.steps,
         "seconds": round(seconds, 1),
         "device": str(device),
         "threads": torch.get_num_threads(),
         "versions": library_versions(),
     }
-    profile = measure_phases(model, progress=progress).to_dict()
-    card.model_copy(update={"training": training, "profile": profile}).write(folder)
-    (folder / _STATE).unlink(missing_ok=True)

@@ -1,63 +1,61 @@
-"""The result of ``interp.ablate``: what each knockout costs at each phase."""
+"""What each knockout or patch changes at each phase."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from interp.results.base import CLEAN, Block, Result, plain
+from interp.results.base import CLEAN, Block, plain
 from interp.results.findings import describe_effect
-from interp.results.measurement import Measurement
+from interp.results.measurement import Paired
 from interp.stats.effects import Effects, paired_effects
-from interp.stats.profile import paired_profile
+from interp.stats.profile import mean_intervals
 from interp.stats.resampling import Array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# More knockouts than this are ranked and mapped, not shown one by one.
+# More edits than this are ranked and mapped, not shown one by one.
 _SHOWN_SINGLY = 3
 _RANKED = 12
 
 
-class Ablation(Result):
-    """Clean and ablated scores by phase, paired on the same prompts."""
+class Comparison(Paired):
+    """Clean and edited scores by phase, for many edits."""
 
-    experiment = "ablate"
+    # What one edit is called, what --json calls them all, and how a sentence on one starts.
+    _noun: ClassVar[str]
+    _key: ClassVar[str]
+    _verb: ClassVar[str]
+
+    @abstractmethod
+    def _method(self) -> str: ...
 
     @property
     def heads(self) -> tuple[str, ...]:
-        """The knockouts, in the order in which they were asked for."""
+        """The edits, in the order in which they were asked for."""
         return self.manifest.identity.conditions[1:]
-
-    @cached_property
-    def clean(self) -> Measurement:
-        """The profile with nothing knocked out, as a result of its own."""
-        identity = self.manifest.identity.model_copy(
-            update={"experiment": Measurement.experiment, "conditions": (CLEAN,), "settings": {}}
-        )
-        manifest = self.manifest.model_copy(update={"identity": identity})
-        return Measurement(manifest, self.rows[self.rows.condition == CLEAN])
 
     @property
     def change(self) -> dict[str, Array]:
-        """For each knockout, ablated minus clean at each phase."""
+        """For each edit, edited minus clean at each phase."""
         return dict(zip(self.heads, self._effects.change, strict=True))
 
     def ranking(self) -> list[str]:
-        """Knockouts with a detectable effect first, then by their largest change at any phase."""
+        """Edits with a detectable effect first, then by their largest change at any phase."""
         effects = self._effects
         order = np.lexsort([-np.abs(effects.change).max(axis=1), ~effects.detected])
         return [self.heads[i] for i in order]
 
     def to_dict(self) -> dict[str, Any]:
         effects, clean = self._effects, self.clean.accuracy
-        knockouts = {}
+        edits = {}
         for i, name in enumerate(self.heads):
             accuracy = self._table(name, "correct").mean(axis=0)
-            knockouts[name] = {
+            edits[name] = {
                 "accuracy": accuracy,
                 "relative_change": accuracy / np.where(clean > 0, clean, np.nan) - 1,
                 "value": self._table(name).mean(axis=0),
@@ -71,7 +69,7 @@ class Ablation(Result):
             **self.manifest.identity.settings,
             "metric": self.manifest.metric,
             "clean": self.clean.to_dict(),
-            "knockouts": knockouts,
+            self._key: edits,
             "ranking": self.ranking(),
             "tests": effects.tests,
             "finding": self._finding(self.ranking()[0]),
@@ -84,15 +82,17 @@ class Ablation(Result):
 
         units, effects, manifest = self._units, self._effects, self.manifest
         title = f"{manifest.model_name}: {self._method()}"
-        clean = Curve(CLEAN, self.clean._clean.value, self.clean._clean.ci)
+        clean = Curve(CLEAN, self._clean.value, self._clean.ci)
         if len(self.heads) > _SHOWN_SINGLY:
+            label = f"change in {units.name} ({units.difference})"
             return head_map_figure(
-                clean, self.change, effects.significant, units, manifest.boundaries, title
+                [clean], self.change, units, manifest.boundaries, title, label, effects.significant
             )
         levels, changes = [clean], []
         for i, name in enumerate(self.heads):
-            profile = paired_profile(self._table(name), units.proportion)
-            levels.append(Curve(f"without {name}", profile.value, profile.ci))
+            table = self._table(name)
+            spans = mean_intervals(table, units.proportion)
+            levels.append(Curve(self._edited(name), table.mean(axis=0), spans))
             changes.append(Curve(name, effects.change[i], effects.change_ci[i]))
         return change_figure(levels, changes, units, manifest.boundaries, title)
 
@@ -102,7 +102,7 @@ class Ablation(Result):
         return paired_effects(np.stack(differences, axis=1), self._units.proportion)
 
     def _blocks(self) -> Sequence[Block]:
-        blocks: list[Block] = [f"{self._heading()}\n{self._method().capitalize()}; {self._unit()}"]
+        blocks: list[Block] = [self._introduction()]
         if len(self.heads) > _SHOWN_SINGLY:
             blocks += [self._ranked(), self._tally() + "\n" + self._finding(self.ranking()[0])]
         else:
@@ -112,24 +112,19 @@ class Ablation(Result):
             blocks.append("\n".join(warnings))
         return blocks
 
-    def _method(self) -> str:
-        settings = self.manifest.identity.settings
-        last = settings["positions"]
-        where = {1: "the final position", None: "every position"}.get(last)
-        frozen = ", selection frozen" if "selection" in settings else ""
-        return f"{settings['mode']} ablation at {where or f'the last {last} positions'}{frozen}"
+    def _introduction(self) -> str:
+        method = self._method()
+        return f"{self._heading()}\n{method[0].upper()}{method[1:]}; {self._unit()}"
 
-    def _unit(self) -> str:
-        if self.manifest.identity.settings["unit"] == "kv":
-            return "a head is a KV head with its query heads"
-        return "a head is a query head"
+    def _edited(self, name: str) -> str:
+        return f"without {name}"
 
     def _side_by_side(self, name: str) -> pd.DataFrame:
         units, effects, i = self._units, self._effects, self.heads.index(name)
         columns = {
             "phase": self._phase_labels(),
             f"clean {units.level}": [units.number(x) for x in self._table(CLEAN).mean(axis=0)],
-            f"without {name}": [units.number(x) for x in self._table(name).mean(axis=0)],
+            self._edited(name): [units.number(x) for x in self._table(name).mean(axis=0)],
             "change": [units.number(x, signed=True) for x in effects.change[i]],
             "95% interval": [units.span(x, signed=True) for x in effects.change_ci[i]],
         }
@@ -144,7 +139,7 @@ class Ablation(Result):
             phases = ",".join(map(str, np.flatnonzero(effects.significant[i])))
             rows.append(
                 {
-                    "knockout": name,
+                    self._noun: name,
                     "largest change": units.number(effects.change[i, peak], signed=True),
                     "95% interval": units.span(effects.change_ci[i, peak], signed=True),
                     "at phase": peak,
@@ -158,12 +153,48 @@ class Ablation(Result):
         effects, count = self._effects, len(self.heads)
         shown = f" The first {_RANKED} are shown; --json has all." if count > _RANKED else ""
         return (
-            f"{effects.detected.sum()} of {count} knockouts have a detectable effect "
+            f"{effects.detected.sum()} of {count} {self._key} have a detectable effect "
             f"(Holm's correction over {effects.tests} tests).{shown}"
         )
 
     def _finding(self, name: str) -> str:
         differences = self._table(name) - self._table(CLEAN)
         return describe_effect(
-            f"Knocking out {name}", self._effects, self.heads.index(name), differences, self._units
+            f"{self._verb} {name}", self._effects, self.heads.index(name), differences, self._units
         )
+
+
+class Ablation(Comparison):
+    """Clean and ablated scores by phase, paired on the same prompts."""
+
+    experiment = "ablate"
+    _noun, _key, _verb = "knockout", "knockouts", "Knocking out"
+
+    def _method(self) -> str:
+        settings = self.manifest.identity.settings
+        last = settings["positions"]
+        where = {1: "the final position", None: "every position"}.get(
+            last, f"the last {last} positions"
+        )
+        reads = f" of {settings['reads']} reads" if "reads" in settings else ""
+        frozen = ", selection frozen" if "selection" in settings else ""
+        return f"{settings['mode']} ablation{reads} at {where}{frozen}"
+
+
+class Patching(Comparison):
+    """Clean scores, and those with activations taken from a donor prompt."""
+
+    experiment = "attribute patch"
+    _noun, _key, _verb = "patch", "patches", "Patching"
+
+    def _method(self) -> str:
+        settings = self.manifest.identity.settings
+        donor = (
+            "another value" if settings["donor"] == "value" else f"phase {settings['from_phase']}"
+        )
+        at = {"all": "every position", "final": "the final position"}.get(settings["at"])
+        sites = ", ".join(settings["sites"])
+        return f"patching {sites} at {at or 'the ' + settings['at']}, from {donor}"
+
+    def _edited(self, name: str) -> str:
+        return f"{name} patched"

@@ -1,0 +1,62 @@
+"""Looking at a few positions of a long prompt, without disturbing anyone else's hooks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.hooks.model import Hook, HookedModel, Names
+from interp.hooks.sites import layer_of
+
+
+def observe(
+    model: HookedModel, tokens: Tensor, sites: Sequence[str], positions: slice
+) -> dict[str, Tensor]:
+    """The sites at these positions. One with no position axis gives the entries that they close."""
+    if not model.is_hooked:
+        return dict(
+            model.run_with_cache(tokens, names_filter=sites, last=1, positions=positions)[1]
+        )
+    # Someone else's hooks must see the whole sequence, so the slice is taken afterwards.
+    span, seen = range(tokens.shape[1])[positions], {}
+    for site, x in model.run_with_cache(tokens, names_filter=sites, last=1)[1].items():
+        axes = model.axes(site)
+        if "pos" in axes:
+            x = x.narrow(axes.index("pos"), span.start, len(span))
+        elif "entry" in axes:
+            closed = model.geometry[layer_of(site)].entries_after
+            x = x[:, closed(span.start) : closed(span.stop)]
+        seen[site] = x
+    return seen
+
+
+def last(count: int | None) -> slice:
+    """The last ``count`` positions; ``None`` for all."""
+    return slice(None if count is None else -count, None)
+
+
+def final_logits(
+    model: HookedModel, tokens: Tensor, hooks: Iterable[tuple[Names, Hook]]
+) -> Float[Tensor, "batch vocab"]:
+    """The final logits, with a graph back to whatever ``hooks`` mark at the final position.
+
+    The hooks see the whole sequence if someone else's are on, so they must index from the end.
+    """
+    positions = None if model.is_hooked else last(1)
+    with torch.enable_grad(), _frozen(model):
+        return model.run_with_hooks(tokens, fwd_hooks=hooks, last=1, positions=positions)[:, 0]
+
+
+@contextmanager
+def _frozen(model: HookedModel) -> Iterator[None]:
+    """Keep the rest of the prompt out of the graph."""
+    learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    for parameter in learning:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in learning:
+            parameter.requires_grad_(True)

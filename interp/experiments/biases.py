@@ -1,0 +1,100 @@
+"""Slot preferences from the gate biases alone, read by byte range. This imports no torch."""
+
+import hashlib
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import entr, softmax
+
+from interp.errors import InterpError
+from interp.experiments.environment import library_versions
+from interp.files import PathLike
+from interp.lab.config import FORMAT, LabConfig
+from interp.lab.kvc import is_kvc, kvc_config
+from interp.locate import DEFAULT, locate
+from interp.ranges import Checkpoint
+from interp.results.gating import WEIGHTS_ONLY, Gates, GateSpec, channel_rows
+from interp.results.manifest import Identity, Manifest
+from interp.stats.resampling import Array
+
+_LAYER = r"(?:model\.)?layers\.(\d+)\.(?:self_)?attn\."
+_DEEPSEEK = re.compile(_LAYER + r"(.*compressor.*)\.(?:ape|position_bias)")
+_LAB = re.compile(_LAYER + r"(?:compress_([kv])\.gate_bias|compressor\.z_([kv])\w+\.bias)")
+
+
+def read_gate_biases(
+    model: PathLike | None = None, *, out: PathLike | None = None, progress: bool = True
+) -> Gates:
+    """Each gate as it would be with no content, from a few kilobytes of a checkpoint of any size.
+
+    Args:
+        model: A bundled model's name, a checkpoint folder or a Hugging Face id.
+        out: A folder for the rows and the figure.
+        progress: Show a progress bar on stderr.
+    """
+    name, checkpoint = str(model or DEFAULT), Checkpoint(locate(model))
+    config = checkpoint.config()
+    deepseek = str(config.get("model_type")).startswith("deepseek_v4")
+    pattern = _DEEPSEEK if deepseek else _LAB
+    tensors = checkpoint.read(lambda tensor: bool(pattern.fullmatch(tensor)), progress)
+    if not tensors:
+        raise InterpError(
+            f"{name} has no gate biases (full attention, mean pooling, or a symmetric gate like "
+            "V4.1's): any slot preference shows only on activations, without --weights-only"
+        )
+    biases: dict[GateSpec, Array] = {}
+    for tensor, values in tensors.items():
+        if match := pattern.fullmatch(tensor):
+            biases |= _deepseek(match, values, config) if deepseek else _lab(match, values, config)
+    specs = sorted(biases, key=lambda spec: (spec.layer, spec.head, spec.branch))
+
+    def rows(_: range) -> pd.DataFrame:
+        gates = ((spec, softmax(biases[spec], axis=0)) for spec in specs)
+        tables = [channel_rows(s, 0, 1, np.exp(entr(gate).sum(axis=0)), gate) for s, gate in gates]
+        return pd.concat(tables, ignore_index=True)
+
+    digest = hashlib.sha256(b"".join(biases[spec].tobytes() for spec in specs)).hexdigest()
+    identity = Identity(
+        experiment=Gates.experiment,
+        model={"biases": digest},
+        task={"name": WEIGHTS_ONLY, "modulus": min(spec.stride for spec in specs)},
+        conditions=tuple(spec.name for spec in specs),
+        settings={"gates": [spec.model_dump() for spec in specs]},
+        shard_size=1,
+        layout=Gates.layout,
+    )
+    manifest = Manifest(
+        identity=identity, examples=1, model_name=name, environment=library_versions()
+    )
+    return Gates.compute(manifest, rows, out, progress=False)
+
+
+def _deepseek(match: re.Match[str], ape: Array, config: dict[str, Any]) -> dict[GateSpec, Array]:
+    """``ape`` has a row for each phase. With overlap it is twice as wide, the older block first."""
+    indexer, rate = "indexer" in match[2], len(ape)
+    width = config.get("index_head_dim", 128) if indexer else config.get("head_dim", 512)
+    by_slot = np.concatenate(np.split(ape, max(1, ape.shape[1] // width), axis=1))
+    shape = {"window": len(by_slot), "stride": rate}
+    spec = GateSpec(layer=int(match[1]), head=0, branch="indexer" if indexer else "tied", **shape)
+    return {spec: by_slot}
+
+
+def _lab(match: re.Match[str], bias: Array, config: dict[str, Any]) -> dict[GateSpec, Array]:
+    if is_kvc(config):
+        model = kvc_config(config, "config.json")
+    elif config.get("format") == FORMAT:
+        model = LabConfig.parse(
+            {k: v for k, v in config.items() if "format" not in k}, "config.json"
+        )
+    else:
+        raise InterpError("config.json is not that of a lab, Qwen3-KVC or DeepSeek-V4 model")
+    layer = model.layers[int(match[1])]
+    branch: Any = "tied" if layer.tied else {"k": "keys", "v": "values"}[match[2] or match[3]]
+    shape = layer.model_dump(include={"window", "stride", "offset"})
+    heads = bias.reshape(layer.window, model.n_kv_heads, -1).swapaxes(0, 1)
+    return {
+        GateSpec(layer=int(match[1]), head=i, branch=branch, **shape): b
+        for i, b in enumerate(heads)
+    }

@@ -1,0 +1,57 @@
+"""The gate-shift experiment."""
+
+from collections.abc import Iterable, Iterator
+from typing import Unpack
+
+import pandas as pd
+
+from interp.experiments.run import Model, Run
+from interp.experiments.scoring import score
+from interp.hooks.gates import CycleGates, RollGateWeights, gates_of
+from interp.options import Options
+from interp.results.base import CLEAN
+from interp.results.cycling import Cycling, shift_name
+from interp.shifts import Branch, ShiftOptions
+
+_FARTHEST = 3
+
+
+def cycle_gates(
+    model: Model = None,
+    shifts: int | Iterable[int] | None = None,
+    *,
+    where: str | Iterable[str] = "all",
+    branch: Branch = "both",
+    roll_weights: bool = False,
+    **options: Unpack[Options],
+) -> Cycling:
+    """Move the gates' slot preferences, and see whether the profile moves with them.
+
+    Args:
+        model: A hooked model, or anything that ``interp.load`` takes.
+        shifts: Slots to move by. By default ±1, ±2 and ±3, as far as they differ at the stride.
+        where: ``"all"``, or layers and KV heads such as ``["L4", "L12H3"]``.
+        branch: Which gates there; see ``interp.CycleGates``.
+        roll_weights: Apply ``interp.RollGateWeights`` in place of cycling.
+        **options: As for ``measure_phases``.
+    """
+    given = {
+        "shifts": (shifts,) if isinstance(shifts, int) else shifts,
+        "where": (where,) if isinstance(where, str) else where,
+    }
+    asked = ShiftOptions.parse({**given, "branch": branch, "roll_weights": roll_weights}, "")
+    run = Run(model, options)
+    stride = min(gate.geometry.stride for gate in gates_of(run.model))
+    usual = [s for s in range(-_FARTHEST, _FARTHEST + 1) if s and -stride < 2 * s <= stride] or [1]
+    kind = RollGateWeights if roll_weights else CycleGates
+    place = "all" if asked.where == ("all",) else asked.where
+    edits = {shift_name(s): [kind(s, where=place, branch=branch)] for s in asked.shifts or usual}
+    for (edit,) in edits.values():
+        edit.edits(run.model)  # Refuse now, before anything is written.
+
+    def rows(examples: range) -> Iterator[pd.DataFrame]:
+        for prompts in run.batches(examples):
+            yield score(run.model, prompts, run.task, {CLEAN: (), **edits})
+
+    settings = asked.model_dump(mode="json", exclude={"shifts"})
+    return run.execute(Cycling, [CLEAN, *edits], rows, settings)

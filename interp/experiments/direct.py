@@ -1,0 +1,102 @@
+"""Each component's direct contribution to the answer's logit.
+
+With attention weights, values, stream mixing and the final norm's scale held fixed, the logit is
+linear in each attention weight, each MLP's output and the embedding. Each one's share is then
+itself times its gradient, so one backward pass gives all of them, on any architecture.
+"""
+
+from collections.abc import Iterator
+
+import pandas as pd
+import torch
+from torch import Tensor
+from transformer_lens.hook_points import HookPoint
+
+from interp.errors import InterpError
+from interp.experiments.run import Run
+from interp.experiments.scoring import by_head, component_rows
+from interp.heads import Head, HeadLayout
+from interp.hooks.model import HookedModel
+from interp.hooks.observe import final_logits
+from interp.hooks.sites import input_site, layer_of
+from interp.results.base import CLEAN
+from interp.results.contributions import EMBEDDING, READS, REMAINDER, Contributions
+from interp.tasks.prompts import Prompts
+
+_SOURCES = ("hook_pattern", "hook_entry_pattern", "hook_mlp_out")
+_FIXED = ("hook_v", "hook_entry_v", "hook_pre_mix", "hook_post_mix", "hook_comb", "hook_scale")
+
+
+def direct_contributions(run: Run, layout: HeadLayout) -> Contributions:
+    model, against_rival = run.model, run.options.metric == "logit-diff"
+    if not model.cfg.additive:
+        raise InterpError(
+            f"{model.cfg.name} rescales its sublayers' outputs or its logits, so they do not add "
+            "up: use method patch or gradient"
+        )
+    mlps = [_mlp_name(site) for site in model.hook_dict if site.endswith("hook_mlp_out")]
+    conditions = [CLEAN, EMBEDDING, *map(str, layout.all()), *mlps, REMAINDER]
+
+    def rows(examples: range) -> Iterator[pd.DataFrame]:
+        for prompts in run.batches(examples):
+            parts = _decompose(model, layout, prompts, against_rival)
+            yield component_rows(prompts, run.task, {name: parts[name] for name in conditions})
+
+    settings = {"unit": layout.unit, "target": "logit difference" if against_rival else "logit"}
+    return run.execute(Contributions, conditions, rows, settings)
+
+
+def _decompose(
+    model: HookedModel, layout: HeadLayout, prompts: Prompts, against_rival: bool
+) -> dict[str, dict[str, Tensor]]:
+    logit, shares = _shares(model, prompts, against_rival)
+    parts = {EMBEDDING: {"value": shares[input_site(0)][:, -1].flatten(1).sum(dim=1)}}
+    for layer, geometry in enumerate(model.geometry):
+        local = shares[f"blocks.{layer}.attn.hook_pattern"][:, :, -1].sum(dim=-1)
+        needle = other = torch.zeros_like(local)
+        if geometry.compressed:
+            entries = shares[f"blocks.{layer}.attn.hook_entry_pattern"][:, :, -1]
+            index = torch.arange(entries.shape[-1])
+            key, value = (
+                torch.from_numpy(at)[:, None] for at in (prompts.position, prompts.value_position)
+            )
+            holds = (geometry.holds(index, key) | geometry.holds(index, value))[:, None]
+            needle, other = (entries * holds).sum(dim=-1), (entries * ~holds).sum(dim=-1)
+        reads = dict(zip(READS, (by_head(x, layout) for x in (local, needle, other)), strict=True))
+        for head in range(layout.per_layer):
+            split = {name: x[:, head] for name, x in reads.items()}
+            parts[str(Head(layer, head))] = {
+                "value": torch.stack([*split.values()]).sum(0),
+                **split,
+            }
+    for site in filter(lambda site: site.endswith("hook_mlp_out"), shares):
+        parts[_mlp_name(site)] = {"value": shares[site][:, -1].sum(dim=-1)}
+    explained = sum(part["value"] for part in parts.values())
+    return {**parts, CLEAN: {"value": logit}, REMAINDER: {"value": logit - explained}}
+
+
+@torch.enable_grad()
+def _shares(
+    model: HookedModel, prompts: Prompts, against_rival: bool
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The logit, and each source site times its gradient."""
+    leaves: dict[str, Tensor] = {}
+
+    def cut(x: Tensor, hook: HookPoint) -> Tensor:
+        return leaves.setdefault(str(hook.name), x.detach().requires_grad_())
+
+    hooks = [
+        (lambda site: site.endswith(_SOURCES) or site == input_site(0), cut),
+        (lambda site: site.endswith(_FIXED), lambda x, hook: x.detach()),
+    ]
+    logits = final_logits(model, torch.from_numpy(prompts.tokens), hooks).cpu()
+    logit = logits[range(len(prompts)), prompts.gold]
+    if against_rival:
+        logit = logit - logits.gather(1, torch.from_numpy(prompts.rivals)).max(dim=1).values
+    gradients = torch.autograd.grad(logit.sum(), list(leaves.values()), materialize_grads=True)
+    pairs = zip(leaves.items(), gradients, strict=True)
+    return logit.detach(), {site: (x.detach().float() * g).cpu() for (site, x), g in pairs}
+
+
+def _mlp_name(site: str) -> str:
+    return f"L{layer_of(site)} mlp"

@@ -1,0 +1,66 @@
+"""The prompts that activations are patched from, and how their positions line up."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from interp.errors import InterpError
+from interp.experiments.run import Run
+from interp.experiments.scoring import score
+from interp.explanations import AttributionOptions
+from interp.results.base import CLEAN
+from interp.tasks.prompts import Prompts
+
+_EXAMPLES_TO_CHOOSE_A_PHASE = 16
+
+
+class Donors:
+    def __init__(self, run: Run, asked: AttributionOptions) -> None:
+        self.run, self.asked = run, asked
+        if (asked.from_phase or 0) >= run.task.modulus:
+            raise InterpError(f"from_phase {asked.from_phase}: phases are 0-{run.task.modulus - 1}")
+
+    def describe(self) -> dict[str, object]:
+        if self.asked.donor == "phase":
+            return {"donor": "phase", "from_phase": self.phase}
+        return {"donor": "value"}
+
+    def of(self, prompts: Prompts) -> Prompts:
+        """A donor for each prompt."""
+        if self.asked.donor == "phase":
+            examples, rows = np.unique(prompts.example, return_inverse=True)
+            return self.run.task.prompts(examples.tolist())[
+                rows * self.run.task.modulus + self.phase
+            ]
+        # The needle and another record exchange values, so the prompt keeps its words and form.
+        tokens, gold, rival = prompts.tokens, prompts.gold[:, None], prompts.rivals[:, -1:]
+        swapped = np.where(tokens == gold, rival, np.where(tokens == rival, gold, tokens))
+        return replace(prompts, tokens=swapped)
+
+    @cached_property
+    def phase(self) -> int:
+        """The phase asked for, or else the one with the best log-probability."""
+        if self.asked.from_phase is not None:
+            return self.asked.from_phase
+        run = self.run
+        with run.in_force():
+            batches = run.batches(range(_EXAMPLES_TO_CHOOSE_A_PHASE), "calibration")
+            rows = pd.concat(
+                score(run.model, prompts, run.task, {CLEAN: ()}) for prompts in batches
+            )
+        return int(rows.groupby("phase").logprob.mean().idxmax())
+
+
+def counterparts(prompts: Prompts, donors: Prompts) -> np.ndarray:
+    """[prompt, pos]: where the token with the same role stands in the donor.
+
+    Filler has no role, so it moves with the next token that has one.
+    """
+    positions = np.arange(prompts.tokens.shape[1])
+    found = []
+    for filler, donor_filler in zip(prompts.filler, donors.filler, strict=True):
+        here, there = positions[~filler], positions[~donor_filler]
+        found.append(positions + (there - here)[np.searchsorted(here, positions)])
+    return np.clip(found, 0, positions[-1])

@@ -1,0 +1,90 @@
+"""What the gates prefer, measured on prompts."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from transformer_lens.hook_points import HookPoint
+
+from interp.errors import InterpError
+from interp.experiments.ablation import ablate_heads
+from interp.experiments.run import Model, Run
+from interp.hooks.gates import Gate, gates_of
+from interp.options import Options
+from interp.results.gating import KNOCKOUTS, Gates, GateSpec, channel_rows
+from interp.tasks.prompts import Prompts
+
+
+def analyse_gates(
+    model: Model = None, *, knockouts: bool = True, **options: Unpack[Options]
+) -> Gates:
+    """Each gate's slot preferences, and whether they are fixed or follow the content.
+
+    Args:
+        model: A hooked model, or anything that ``interp.load`` takes.
+        knockouts: Also knock out each KV head, to see how well its gates predict the phases hurt.
+        **options: As for ``measure_phases``.
+    """
+    run = Run(model, options)
+    # A window that never fills in these prompts shows no preference.
+    gates = [g for g in gates_of(run.model) if _full_windows(g, run.task.length)]
+    if not gates:
+        raise InterpError(f"no window fills in {run.task.length} tokens: raise --length")
+    specs = {
+        gate: [
+            GateSpec(layer=gate.layer, head=head, branch=gate.branch, **_shape(gate))
+            for head in range(run.model.cfg.n_kv_heads)
+        ]
+        for gate in gates
+    }
+
+    def rows(examples: range) -> Iterator[pd.DataFrame]:
+        batches = [_sums(run, gates, prompts) for prompts in run.batches(examples)]
+        for gate in gates:
+            sums: list[Any] = [sum(x) for x in zip(*(b[gate] for b in batches), strict=True)]
+            windows, effective, weights = sums
+            for head, spec in enumerate(specs[gate]):
+                yield channel_rows(spec, examples.start, windows, effective[head], weights[:, head])
+
+    flat = [spec for each in specs.values() for spec in each]
+    settings = {"gates": [spec.model_dump() for spec in flat]}
+    result = run.execute(Gates, [spec.name for spec in flat], rows, settings)
+    if knockouts:
+        out = run.options.out and Path(run.options.out) / KNOCKOUTS
+        heads = dict.fromkeys(spec.head_name for spec in flat)
+        same: Options = {**options, "out": out, "device": None, "offload": None}
+        result.attach(KNOCKOUTS, ablate_heads(run.model, heads, unit="kv", **same), run.options.out)
+    return result
+
+
+def _shape(gate: Gate) -> dict[str, int]:
+    geometry = gate.geometry
+    return {"window": geometry.window, "stride": geometry.stride, "offset": geometry.offset}
+
+
+def _full_windows(gate: Gate, length: int) -> range:
+    geometry = gate.geometry
+    return range(geometry.entries_after(geometry.window - 1), geometry.entries_after(length))
+
+
+def _sums(run: Run, gates: list[Gate], prompts: Prompts) -> dict[Gate, tuple]:
+    """Over the full windows that hold more than filler: their number, and the sums of their
+    effective slots [head, channel] and of their weights [slot, head, channel]."""
+    by_site, sums = {gate.site("gate"): gate for gate in gates}, {}
+    content = torch.from_numpy(np.pad(~prompts.filler, [(0, 0), (1, 0)]).cumsum(axis=1))
+
+    def add_up(weights: Tensor, hook: HookPoint) -> None:
+        gate = by_site[str(hook.name)]
+        entries = torch.tensor(_full_windows(gate, run.task.length))
+        ends = gate.geometry.block_start(entries + 1)
+        counted = content[:, ends] > content[:, ends - gate.geometry.window]
+        kept = weights[:, int(entries[0]) :][counted.to(weights.device)]
+        effective = torch.special.entr(kept).sum(dim=1).exp()
+        sums[gate] = len(kept), *(x.sum(dim=0).double().cpu().numpy() for x in (effective, kept))
+
+    run.model.run_with_hooks(prompts.tokens, fwd_hooks=[(by_site, add_up)], last=1)
+    return sums

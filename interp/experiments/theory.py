@@ -1,0 +1,73 @@
+"""Gradient descent on the idealised model, from many random starts."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import torch
+
+from interp.experiments.environment import library_versions
+from interp.files import PathLike
+from interp.ideal import Setting
+from interp.lab import idealised
+from interp.results.manifest import Identity, Manifest
+from interp.results.theory import Descent, gate_names
+
+_RUNS_PER_SHARD = 50
+_BATCH = 4
+_START_SCALE = 0.01
+_SNAPSHOTS = 30
+
+
+def train_idealised(
+    *, out: PathLike | None = None, progress: bool = True, **setting: float
+) -> Descent:
+    """Train the paper's idealised model many times, and see which phases its heads take.
+
+    Args:
+        out: A folder for the rows and the figure. A rerun does only what is missing.
+        progress: Show a progress bar on stderr.
+        **setting: ``slots``, ``heads``, ``chunks``, ``vocabulary``, ``kappa``, ``gamma``, ``beta``,
+            ``steps``, ``rate``, ``runs`` and ``seed``, as for ``python -m interp.theory``.
+    """
+    chosen = Setting.parse(setting, "")
+    identity = Identity(
+        experiment=Descent.experiment,
+        model=chosen.model_dump(exclude={"runs", "seed"}),
+        task={"name": "successor", "modulus": chosen.slots, "seed": chosen.seed},
+        conditions=gate_names(chosen.heads),
+        shard_size=max(1, min(_RUNS_PER_SHARD, (1 << 20) // (chosen.slots**2 * chosen.vocabulary))),
+    )
+    manifest = Manifest(
+        identity=identity,
+        examples=chosen.runs,
+        model_name="idealised model",
+        environment=library_versions(),
+    )
+    return Descent.compute(manifest, lambda runs: _descend(chosen, runs), out, progress)
+
+
+@torch.enable_grad()
+def _descend(setting: Setting, runs: range) -> pd.DataFrame:
+    """A row for each gate, run and slot, with its mean weight at some of the steps."""
+    generators = [np.random.default_rng([setting.seed, run]) for run in runs]
+    shape = (setting.heads, 2, setting.slots, setting.vocabulary + 1)
+    start = np.stack([rng.normal(0, _START_SCALE, shape) for rng in generators])
+    c = torch.from_numpy(start).float().requires_grad_()
+    recorded = set(np.geomspace(1, setting.steps + 1, _SNAPSHOTS).round().astype(int) - 1)
+    snapshots = {}
+    for step in range(setting.steps + 1):
+        draws = torch.from_numpy(
+            np.stack([g.random((_BATCH, setting.vocabulary)) for g in generators])
+        )
+        tokens = draws.topk(setting.chunks * setting.slots).indices.unflatten(
+            -1, (setting.chunks, -1)
+        )
+        gates = idealised.gates(c, tokens, setting)
+        if step in recorded:
+            mean = gates.detach().mean(dim=(3, 4)).flatten(1, 2).transpose(0, 1)
+            snapshots[f"step_{step}"] = mean.flatten().double().numpy().round(6)
+        (gradient,) = torch.autograd.grad(idealised.loss(gates, setting).sum(), c)
+        c = (c.detach() - setting.rate * gradient).requires_grad_()
+    keys = itertools.product(gate_names(setting.heads), runs, range(setting.slots))
+    return pd.DataFrame(keys, columns=["condition", "example", "phase"]).assign(**snapshots)

@@ -1,0 +1,116 @@
+"""The result of direct attribution: the answer's logit, in parts."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from interp.results.base import CLEAN, Block, Result, plain
+from interp.results.units import Units
+from interp.stats.resampling import Array, bootstrap_means, interval
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+EMBEDDING = "embedding"
+# What no part explains: biases, in a model that has them, and rounding.
+REMAINDER = "remainder"
+READS = {"local": "local tokens", "needle": "needle entries", "other": "other entries"}
+_SHOWN = 12
+
+
+class Contributions(Result):
+    """What each head, each MLP and the embedding add directly to the answer's logit."""
+
+    experiment = "attribute direct"
+
+    @property
+    def components(self) -> dict[str, Array]:
+        """The mean contribution at each phase. Over components, they add up to the logit."""
+        return {
+            name: self._table(name).mean(axis=0) for name in self.manifest.identity.conditions[1:]
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        components = {name: _estimate(self._table(name)) for name in self.components}
+        for name in self._heads:
+            components[name] |= {read: _estimate(self._table(name, read)) for read in READS}
+        summary = {
+            **self.manifest.identity.settings,
+            "modulus": self.manifest.modulus,
+            "total": _estimate(self._table(CLEAN)),
+            "components": components,
+            "groups": {name: _estimate(table) for name, table in self._groups.items()},
+        }
+        return dict(plain(summary))
+
+    def plot(self) -> "Figure":
+        from interp.plots.maps import head_map_figure
+        from interp.plots.profiles import Curve
+
+        tables = {"total": self._table(CLEAN), **self._groups}
+        del tables[REMAINDER]
+        curves = [Curve(name, *_estimate(table).values()) for name, table in tables.items()]
+        title = (
+            f"{self.manifest.model_name}: direct contributions to the answer's {self._units.name}"
+        )
+        label = "contribution (logits)"
+        return head_map_figure(
+            curves, self.components, self._units, self.manifest.boundaries, title, label
+        )
+
+    @property
+    def _units(self) -> Units:
+        return Units("value", self.manifest.identity.settings["target"], "logits", "logits")
+
+    @property
+    def _heads(self) -> list[str]:
+        return [
+            name for name in self.manifest.identity.conditions if name[0] == "L" and "H" in name
+        ]
+
+    @cached_property
+    def _groups(self) -> dict[str, Array]:
+        def total(names: Sequence[str], column: str = "value") -> Array:
+            return sum((self._table(name, column) for name in names), 0 * self._table(CLEAN))
+
+        mlps = [name for name in self.manifest.identity.conditions if name.endswith("mlp")]
+        reads = {label: total(self._heads, read) for read, label in READS.items()}
+        return {
+            **reads,
+            "MLPs": total(mlps),
+            **{name: total([name]) for name in (EMBEDDING, REMAINDER)},
+        }
+
+    def _blocks(self) -> Sequence[Block]:
+        units, components = self._units, self.components
+        tables = {units.name: self._table(CLEAN), **self._groups}
+        by_phase = {
+            name: [*map(units.number, table.mean(axis=0))] for name, table in tables.items()
+        }
+        rows = []
+        for name in sorted(components, key=lambda name: -np.abs(components[name]).max())[:_SHOWN]:
+            phase = int(np.abs(components[name]).argmax())
+            row = {
+                "component": name,
+                "largest": units.number(components[name][phase], signed=True),
+                "95% interval": units.span(_estimate(self._table(name))["ci"][phase], signed=True),
+                "at phase": phase,
+            }
+            for read, label in READS.items():
+                share = self._table(name, read)[:, phase].mean()
+                row[label] = "" if np.isnan(share) else units.number(share, signed=True)
+            rows.append(row)
+        return [
+            f"{self._heading()}\nDirect contributions to the answer's {units.name}; {self._unit()}",
+            pd.DataFrame({"phase": self._phase_labels(), **by_phase}),
+            pd.DataFrame(rows),
+            "Attention patterns and the final norm are held fixed, so a head that works through "
+            "later ones gets no credit here.",
+        ]
+
+
+def _estimate(table: Array) -> dict[str, Any]:
+    return {"value": table.mean(axis=0), "ci": interval(bootstrap_means(table))}

@@ -1,0 +1,100 @@
+"""Recall circuits set by hand, so that the right finding is known. Test fixtures only.
+
+The residual stream is a one-hot token followed by a one-hot answer. With too faint an answer,
+the model says the filler.
+"""
+
+import torch
+
+import interp
+from interp.deepseek.build import build_network
+from interp.deepseek.config import DeepSeekConfig
+from interp.lab.config import LabConfig
+from interp.lab.network import LabNetwork
+
+V = 40
+EYE = torch.eye(V)
+# The final token closes no window of 4.
+SUITE = {"length": 42, "records": 8, "examples": 24, "modulus": 4, "progress": False}
+
+
+def blank(network):
+    for name, parameter in network.requires_grad_(False).named_parameters():
+        parameter.fill_("norm" in name)
+    return network
+
+
+def lab_circuit(slots=((0, 1), (2, 3), None), window=4, stride=4, sign=1):
+    """In layer 1, each head pools a key and a value from its two slots. ``None`` is an idle head."""
+    config = LabConfig(
+        vocab_size=V,
+        n_layers=2,
+        d_model=2 * V,
+        n_heads=len(slots),
+        n_kv_heads=len(slots),
+        d_head=V,
+        d_mlp=2,
+        qk_norm=False,
+        tie_embeddings=False,
+        attention={"window": window, "stride": stride, "local": 1, "rope_dims": 0},
+    )
+    network = blank(LabNetwork(config))
+    network.embed_tokens.weight[:, :V], network.lm_head.weight[1:, V:] = EYE, EYE[1:]
+    network.lm_head.weight[0, :V] = 0.2
+    attention = network.layers[1].self_attn
+    for head, pair in enumerate(slots):
+        if pair is not None:
+            attention.q_proj.weight[head * V : (head + 1) * V, :V] = sign * 2 * EYE
+            attention.o_proj.weight[V:, head * V : (head + 1) * V] = 0.05 * EYE
+            for branch, slot in zip(
+                (attention.compress_k, attention.compress_v), pair, strict=True
+            ):
+                branch.payload_map[0, :V, head] = EYE
+                branch.gate_bias[slot, head] = 20
+    return interp.wrap(network)
+
+
+def flat_circuit():
+    """Every pair of neighbours is an entry, so one head serves all phases."""
+    return lab_circuit([(0, 1), None], window=2, stride=1)
+
+
+def v4_circuit(value_phase=2, selecting=1, reading=1):
+    """Head 0 recalls keys at phase 1. Half the channels of an entry hold the key, half the value."""
+    width, index_width = 2 * V + 2, V + 2
+    spec = DeepSeekConfig(
+        model_type="deepseek_v4",
+        vocab_size=V,
+        compress_ratios=(4,),
+        hidden_size=2 * V,
+        num_attention_heads=2,
+        head_dim=width,
+        qk_rope_head_dim=2,
+        q_lora_rank=V,
+        o_groups=1,
+        o_lora_rank=V,
+        sliding_window=2,
+        index_n_heads=1,
+        index_head_dim=index_width,
+        index_topk=2,
+        tie_word_embeddings=False,
+    )
+    network = blank(build_network(spec))
+    network.model.embed_tokens.weight[:, :V], network.lm_head.weight[1:, V:] = EYE, EYE[1:]
+    network.lm_head.weight[0, :V] = 0.3
+    attention = network.model.layers[0].self_attn
+    compressor, indexer = attention.compressor, attention.compressor.indexer
+    attention.q_a_proj.weight[:, :V] = indexer.q_b_proj.weight[:V] = EYE
+    attention.q_b_proj.weight[:V] = reading * EYE
+    attention.o_a_proj.weight[:, V : 2 * V] = EYE
+    attention.o_b_proj.weight[V:] = 0.05 * EYE
+    compressor.kv_norm.weight.fill_(3)
+    indexer.scorer.weights_proj.weight.fill_(selecting)
+    for module, start, phase in [
+        (compressor, width, 1),
+        (compressor, width + V, value_phase),
+        (indexer, index_width, 1),
+    ]:
+        module.kv_proj.weight[start : start + V, :V] = EYE
+        module.position_bias[phase, start : start + V] = 20
+    return interp.wrap(network)

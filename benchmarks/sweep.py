@@ -58,7 +58,7 @@ def default_model() -> None:
 
 def smol(length: int, with_peers: bool) -> None:
     model = interp.load(SMOL, device="cpu")
-    tokens = torch.from_numpy(Run(model, {"length": length}).task.prompts([0]).tokens[:2])
+    tokens = torch.from_numpy(Run(model, {"length": length}).task.prompts([0]).tokens[:1])
     others: dict[str, Callable] = {}
     if with_peers:
         bridge = TransformerBridge.boot_transformers(SMOL, device="cpu", dtype=torch.float32)

@@ -19,6 +19,7 @@ class Card(Schema):
         recipe: Everything that ``interp.train`` needs to make the checkpoint again.
         suite: The needle suite's defaults for this model.
         words: The vocabulary, in order of token id; ``None`` if it takes raw ids only.
+        text_digest: A SHA-256 of the tokens of the text that it was trained on, if any.
         training: Steps, seconds, device and library versions; ``None`` until training has ended.
         profile: What ``interp.measure --json`` gave on fresh examples.
     """
@@ -28,6 +29,7 @@ class Card(Schema):
     notes: str = ""
     suite: dict[str, Any] = {}
     words: tuple[str, ...] | None = None
+    text_digest: str | None = None
     training: dict[str, Any] | None = None
     profile: dict[str, Any] | None = None
 

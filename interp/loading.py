@@ -19,7 +19,7 @@ from interp.lab.config import FORMAT, Initialisation
 from interp.lab.initialise import random_network, seeded
 from interp.lab.kvc import is_kvc, kvc_config
 from interp.lab.network import LabNetwork
-from interp.locate import DEFAULT, locate
+from interp.locate import DEFAULT, has_tokenizer, locate
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
 from interp.weights import CONFIG
 
@@ -116,14 +116,19 @@ def _ours(source: Path) -> tuple[nn.Module | None, Any]:
     if not (source / CONFIG).is_file():
         raise InterpError(f"{source} is not a checkpoint folder: it has no {CONFIG}")
     config = read_json(source / CONFIG)
+    network: nn.Module
     if config.get("format") == FORMAT:
-        return checkpoint.load_network(source), None
-    if config.get("format") == V41_FORMAT:
+        network = checkpoint.load_network(source)
+    elif config.get("format") == V41_FORMAT:
         from interp.deepseek.build import load_v41
 
-        return load_v41(source), None
-    if is_kvc(config):
-        from interp.pretrained import load_tokenizer
+        network = load_v41(source)
+    elif is_kvc(config):
+        network = checkpoint.load_kvc(source)
+    else:
+        return None, None
+    if not has_tokenizer(source):
+        return network, None
+    from interp.pretrained import load_tokenizer
 
-        return checkpoint.load_kvc(source), load_tokenizer(source)
-    return None, None
+    return network, load_tokenizer(source)

@@ -4,23 +4,34 @@ import os
 import re
 from pathlib import Path
 
-from interp.errors import InterpError
+from interp.errors import InterpError, nearest
 from interp.files import PathLike
 
 DEFAULT = "default"
 
-_ARTIFACTS = Path(__file__).parent / "artifacts"
+ARTIFACTS = Path(__file__).parent / "artifacts"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def bundled_models() -> dict[str, Path]:
-    return {path.parent.name: path.parent for path in sorted(_ARTIFACTS.glob("*/card.json"))}
+    return {path.parent.name: path.parent for path in sorted(ARTIFACTS.glob("*/card.json"))}
+
+
+def bundled_snapshots() -> dict[str, Path]:
+    """By names such as ``reference/step-400``, in order of step."""
+    folders = sorted(ARTIFACTS.glob("*/step-*"), key=lambda path: int(path.name[5:]))
+    return {f"{path.parent.name}/{path.name}": path for path in folders}
+
+
+def has_tokenizer(folder: Path) -> bool:
+    files = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
+    return any((folder / file).exists() for file in files)
 
 
 def locate(model: PathLike | None) -> Path | str:
     """The path of a bundled or local model, or else a Hugging Face hub id."""
     name = DEFAULT if model is None else os.fspath(model)
-    bundled = bundled_models()
+    bundled = bundled_models() | bundled_snapshots()
     if not isinstance(model, os.PathLike) and name in bundled:
         return bundled[name]
     path = Path(name).expanduser()
@@ -30,9 +41,10 @@ def locate(model: PathLike | None) -> Path | str:
         return path
     in_a_folder = len(path.parts) > 1 and path.parent.is_dir()
     if isinstance(model, os.PathLike) or in_a_folder or not _HUB_ID.fullmatch(name):
-        raise InterpError(f"no folder {name!r}: {choices()}")
+        raise InterpError(f"no folder {name!r}: {choices(name)}")
     return name
 
 
-def choices() -> str:
-    return f"give a checkpoint folder, a Hugging Face id, or one of {', '.join(bundled_models())}"
+def choices(name: object) -> str:
+    closest = nearest(str(name), bundled_models() | bundled_snapshots())
+    return f"give a checkpoint folder, a Hugging Face id, or a bundled model (nearest: {closest})"

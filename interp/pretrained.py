@@ -20,10 +20,9 @@ from transformers.utils.logging import set_tqdm_hook
 from interp.devices import format_bytes, free_memory
 from interp.errors import InterpError
 from interp.files import PathLike
-from interp.locate import choices
+from interp.locate import choices, has_tokenizer
 
 _WIDENED_UP_TO = 1_000_000_000
-_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
 
 
 def load_pretrained(
@@ -65,7 +64,7 @@ def load_pretrained(
 
 
 def load_tokenizer(source: Path | str) -> Any:
-    if isinstance(source, Path) and not any((source / file).exists() for file in _TOKENIZER_FILES):
+    if isinstance(source, Path) and not has_tokenizer(source):
         return None
     with _reading(source):
         return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
@@ -76,7 +75,8 @@ def _read_config(source: Path | str) -> PreTrainedConfig:
         settings, _ = PreTrainedConfig.get_config_dict(str(source))
     except OSError as error:
         raise InterpError(
-            f"no folder {source!r}, and the Hugging Face hub did not supply it: {choices()}"
+            f"no folder {source!r}, and the Hugging Face hub did not supply it: "
+            f"{choices(source)}"
         ) from error
     if settings.get("model_type") == "deepseek_v41":
         raise InterpError(

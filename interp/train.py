@@ -1,4 +1,4 @@
-"""Train a lab model from a preset or a recipe file."""
+"""Train a small model from a preset or a recipe file."""
 
 import argparse
 import sys
@@ -22,6 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add = command.add_argument
     add("--out", required=True, metavar="DIR", help="the checkpoint folder; a rerun resumes")
     add("--seed", type=int, metavar="N", help="replaces the recipe's seed")
+    add("--text", action="append", default=[], metavar="PATH", help="a file or folder to train on")
     add("--device", help="cpu, cuda, cuda:1, mps (default: cuda if there is one)")
     return command.run(argv, _train)
 
@@ -47,8 +48,8 @@ class _Trained:
 
 def _train(arguments: argparse.Namespace) -> _Trained:
     recipe = arguments.preset or arguments.config
-    read_recipe(recipe, arguments.seed)
-    interp.train_model(recipe, arguments.out, seed=arguments.seed, device=arguments.device)
+    read_recipe(recipe, arguments.seed, arguments.text)
+    interp.train_model(recipe, arguments.out, seed=arguments.seed, text=arguments.text, device=arguments.device)
     card = Card.read(Path(arguments.out).expanduser())
     assert card is not None
     return _Trained(arguments.out, card)

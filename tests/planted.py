@@ -25,7 +25,7 @@ def blank(network):
 
 
 def lab_circuit(slots=((0, 1), (2, 3), None), window=4, stride=4, sign=1):
-    """In layer 1, each head pools a key and a value from its two slots. ``None`` is an idle head."""
+    """In layer 1, each head pools a key and a value from its two slots. ``None`` is idle."""
     config = LabConfig(
         vocab_size=V,
         n_layers=2,
@@ -60,7 +60,7 @@ def flat_circuit():
 
 
 def v4_circuit(value_phase=2, selecting=1, reading=1):
-    """Head 0 recalls keys at phase 1. Half the channels of an entry hold the key, half the value."""
+    """Head 0 recalls keys at phase 1. An entry's channels are half key and half value."""
     width, index_width = 2 * V + 2, V + 2
     spec = DeepSeekConfig(
         model_type="deepseek_v4",

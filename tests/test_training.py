@@ -30,7 +30,7 @@ def train(out, recipe=TINY, **options):
 @given(st.integers(2, 30), st.integers(0, 12), st.integers(0, 99))
 def test_each_answer_is_the_token_after_its_query(context, filler, seed):
     stage = Stage(steps=1, context=context, queries=context // 2, filler=(0, filler), batch=3)
-    tokens, answers = successor_batch(stage, 40, np.random.default_rng(seed))
+    tokens, answers = successor_batch(40, stage, np.random.default_rng(seed))
     for row, answer in zip(tokens.tolist(), answers, strict=True):
         assert [row[row.index(query) + 1] for query in row[-stage.queries :]] == answer.tolist()
 
@@ -91,8 +91,8 @@ def test_phase_sensitivity_emerges_from_training(tmp_path):
 def test_only_the_auxiliary_loss_trains_the_indexer_and_it_trains_nothing_else(name):
     recipe = read_recipe(name)
     trainee, stage = new_trainee(recipe), recipe.stages[-1]
-    tokens, _ = successor_batch(stage, 129, np.random.default_rng(0))
-    logits, auxiliary = trainee.predict(torch.from_numpy(tokens[:2]), stage)
+    tokens, _ = successor_batch(129, stage, np.random.default_rng(0))
+    logits, auxiliary = trainee.predict(torch.from_numpy(tokens[:2]), 5, stage)
     names, weights = zip(*trainee.network.named_parameters(), strict=True)
 
     def trained_by(loss):

@@ -9,7 +9,7 @@ FILLER_ID = 0
 
 
 def successor_batch(
-    stage: Stage, vocab_size: int, rng: np.random.Generator
+    vocab_size: int, stage: Stage, rng: np.random.Generator
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Tokens [batch, pos] that end with the queries, and the answers [batch, query].
 
@@ -17,16 +17,16 @@ def successor_batch(
     answer to each is the token that followed it. Any token can be a key, and the run starts
     anywhere in the filler.
     """
-    rows = np.arange(stage.batch)[:, None]
+    rows, queries = np.arange(stage.batch)[:, None], stage.queries or stage.context - 1
 
     def distinct(among: int, count: int) -> NDArray[np.int64]:
         return rng.random((stage.batch, among)).argsort(axis=1)[:, :count]
 
     filler = int(rng.integers(*stage.filler, endpoint=True))
     context = 1 + distinct(vocab_size - 1, stage.context)
-    asked = distinct(stage.context - 1, stage.queries)
-    tokens = np.full((stage.batch, filler + stage.context + stage.queries), FILLER_ID)
+    asked = distinct(stage.context - 1, queries)
+    tokens = np.full((stage.batch, filler + stage.context + queries), FILLER_ID)
     starts = rng.integers(0, filler, (stage.batch, 1), endpoint=True)
     tokens[rows, starts + np.arange(stage.context)] = context
-    tokens[:, -stage.queries :] = context[rows, asked]
+    tokens[:, -queries:] = context[rows, asked]
     return tokens, context[rows, asked + 1]

@@ -26,7 +26,7 @@ class DeepSeekTrainee:
         self.network = build_network(config)
         _initialise(self.network, scales)
 
-    def predict(self, tokens: Tensor, stage: Stage) -> tuple[Tensor, Tensor | float]:
+    def predict(self, tokens: Tensor, queries: int, stage: Stage) -> tuple[Tensor, Tensor | float]:
         plans = plan_layers(self.network)
         if stage.dense:
             plans = tuple(replace(plan, topk=tokens.shape[1]) for plan in plans)
@@ -39,12 +39,12 @@ class DeepSeekTrainee:
         sites = [f"blocks.{layer}.attn.{name}" for layer in indexed for name in (*_LESSON, _SCORES)]
         handlers: dict[str, Handler] = {site: partial(keep, site) for site in sites}
         final = run(self.network, plans, tokens, Past(remember=False), Tap(handlers))
-        queries = slice(-stage.queries, None)
+        last = slice(-queries, None)
         losses = [
-            _indexer_loss(seen, layer, plans[layer].geometry.entries_from, queries)
+            _indexer_loss(seen, layer, plans[layer].geometry.entries_from, last)
             for layer in indexed
         ]
-        return self.network.lm_head(final[:, queries]), sum(losses)
+        return self.network.lm_head(final[:, last]), sum(losses)
 
     def save(self, folder: Path) -> None:
         save_network(self.network, folder)

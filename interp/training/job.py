@@ -1,7 +1,9 @@
 """From a recipe to a checkpoint with its card."""
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -17,9 +19,14 @@ from interp.lab.initialise import seeded
 from interp.limits import MAX_TRAINED_PARAMETERS
 from interp.loading import load
 from interp.tasks.suites import build_suite
+from interp.tasks.tokenizer import HubTokenizer
+from interp.training.data import successor_batch
 from interp.training.loop import optimise
 from interp.training.recipe import Recipe, read_recipe
 from interp.training.trainee import new_trainee
+
+if TYPE_CHECKING:
+    from interp.training.corpus import Corpus
 
 _STATE = "training-state.safetensors"
 # These change no weight, so a finished run takes new ones and only its card is redone.
@@ -31,10 +38,11 @@ def train_model(
     out: PathLike,
     *,
     seed: int | None = None,
+    text: Sequence[PathLike] = (),
     device: str | None = None,
     progress: bool = True,
 ) -> HookedModel:
-    """Train a small model into the folder ``out``, and return it loaded.
+    """Train a model into the folder ``out``, and return it loaded.
 
     The same call goes on where an interrupted one stopped, and does nothing after a finished one.
 
@@ -42,20 +50,25 @@ def train_model(
         recipe: A preset's name, a TOML, JSON or YAML file, or the same settings as a dictionary.
         out: The checkpoint folder.
         seed: Replaces the recipe's.
+        text: Files or folders, in place of the recipe's ``text.files``.
         device: By default CUDA if there is one, else the CPU.
         progress: Show a progress bar on stderr.
     """
-    plan, where, folder = read_recipe(recipe, seed), resolve_device(device), Path(out).expanduser()
-    card = _blank_card(plan)
+    plan, where = read_recipe(recipe, seed, text), resolve_device(device)
+    folder, corpus = Path(out).expanduser(), None
+    if plan.text is not None:
+        from interp.training.corpus import Corpus
+
+        corpus = Corpus(plan, progress)
+    card = _blank_card(plan, corpus)
     with sole_writer(folder, cards.FILE, "training run"):
         saved = Card.read(folder) or card
-        earlier = read_recipe(saved.recipe).model_dump(mode="json", exclude=_NOT_TRAINING)
-        if found := differences(earlier, plan.model_dump(mode="json", exclude=_NOT_TRAINING)):
+        if found := differences(_what_decides_the_weights(saved), _what_decides_the_weights(card)):
             raise InterpError(f"{folder} holds another recipe ({found[0]}): choose another folder")
         training = saved.training
         if training is None:
             card.write(folder)
-            training = _train(plan, folder, where, progress)
+            training = _train(plan, corpus, card, folder, where, progress)
         if saved.profile is None or saved.recipe != card.recipe:
             card = card.model_copy(update={"training": training})
             card.write(folder)
@@ -66,7 +79,12 @@ def train_model(
     return load(folder, device=where)
 
 
-def _blank_card(recipe: Recipe) -> Card:
+def _what_decides_the_weights(card: Card) -> dict[str, Any]:
+    recipe = read_recipe(card.recipe).model_dump(mode="json", exclude=_NOT_TRAINING)
+    return recipe | {"text_digest": card.text_digest}
+
+
+def _blank_card(recipe: Recipe, corpus: "Corpus | None") -> Card:
     """The card before training. What would fail after training fails here instead."""
     with torch.device("meta"):
         size = sum(p.numel() for p in new_trainee(recipe).network.parameters())
@@ -74,27 +92,48 @@ def _blank_card(recipe: Recipe) -> Card:
         raise InterpError(
             f"the recipe has {size:,} parameters, and the limit is {MAX_TRAINED_PARAMETERS:,}"
         )
-    # Ask as the model was taught: records back to back, and no demonstrations.
-    taught = {"records": max(3, recipe.stages[-1].context // 2), "demos": 0, "end": ""}
-    suite = taught | recipe.suite.model_dump(exclude_defaults=True)
+    suite = recipe.suite.model_dump(exclude_defaults=True)
+    if corpus is None:
+        # Ask as the model was taught: records back to back, and no demonstrations.
+        suite = {"records": max(3, recipe.stages[-1].context // 2), "demos": 0, "end": ""} | suite
     card = Card(
         recipe=recipe.model_dump(mode="json"),
         seed=recipe.seed,
         notes=recipe.notes,
         suite=suite,
         words=recipe.words,
+        text_digest=None if corpus is None else corpus.digest,
     )
-    build_suite(card.tokenizer, recipe.model.vocab_size, suite)
+    tokenizer = card.tokenizer if corpus is None else HubTokenizer(corpus.tokenizer)
+    build_suite(tokenizer, recipe.model.vocab_size, suite)
     return card
 
 
-def _train(recipe: Recipe, folder: Path, device: torch.device, progress: bool) -> dict[str, Any]:
+def _train(
+    recipe: Recipe,
+    corpus: "Corpus | None",
+    card: Card,
+    folder: Path,
+    device: torch.device,
+    progress: bool,
+) -> dict[str, Any]:
     """Train and save the weights. Returns what the card says about the run."""
     with seeded(recipe.seed):
         trainee = new_trainee(recipe)
     trainee.network.to(device)
-    seconds = optimise(trainee, recipe, folder / _STATE, progress)
-    trainee.save(folder)
+
+    def save(folder: Path) -> None:
+        trainee.save(folder)
+        if corpus is not None:
+            corpus.tokenizer.save_pretrained(folder)
+
+    def snapshot(step: int) -> None:
+        save(folder / f"step-{step}")
+        card.model_copy(update={"training": {"steps": step}}).write(folder / f"step-{step}")
+
+    batches = partial(successor_batch, recipe.model.vocab_size) if corpus is None else corpus.batch
+    seconds = optimise(trainee, recipe, batches, folder / _STATE, snapshot, progress)
+    save(folder)
     return {
         "steps": recipe.steps,
         "seconds": round(seconds, 1),

@@ -14,9 +14,9 @@ class LabTrainee:
     def __init__(self, config: LabConfig, recipe: Recipe) -> None:
         self.network = random_network(config, recipe.initialisation, recipe.stages[0].layers)
 
-    def predict(self, tokens: Tensor, stage: Stage) -> tuple[Tensor, float]:
+    def predict(self, tokens: Tensor, queries: int, stage: Stage) -> tuple[Tensor, float]:
         final = self.network(tokens, layers=sorted(set(stage.layers)) if stage.layers else None)
-        return final[:, -stage.queries :] @ self.network.unembedding.T, 0.0
+        return final[:, -queries:] @ self.network.unembedding.T, 0.0
 
     def save(self, folder: Path) -> None:
         save_network(self.network, folder)

@@ -1,6 +1,8 @@
 """The optimisation loop, which can stop anywhere and go on to the same weights."""
 
+import math
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +12,25 @@ from torch.nn.functional import cross_entropy
 
 from interp.errors import InterpError
 from interp.progress import progress_bar
-from interp.training.data import successor_batch
-from interp.training.recipe import Recipe
+from interp.training.recipe import Recipe, Stage
 from interp.training.trainee import Trainee
 from interp.weights import read_tensors, write_tensors
+
+# Tokens [batch, pos], and the answers [batch, query] at their last positions.
+Batches = Callable[[Stage, np.random.Generator], tuple[np.ndarray, np.ndarray]]
 
 # Few numbers that must travel far: gate biases, and the gains that sharpen attention.
 _FAST = ("gate_bias", "position_bias", "q_norm.weight", "k_norm.weight", "kv_norm.weight")
 
 
-def optimise(trainee: Trainee, recipe: Recipe, state: Path, progress: bool) -> float:
+def optimise(
+    trainee: Trainee,
+    recipe: Recipe,
+    batches: Batches,
+    state: Path,
+    snapshot: Callable[[int], None],
+    progress: bool,
+) -> float:
     """Train in place, from ``state`` if that exists. Returns the seconds spent."""
     network = trainee.network
     optimiser = _optimiser(network, recipe)
@@ -27,7 +38,9 @@ def optimise(trainee: Trainee, recipe: Recipe, state: Path, progress: bool) -> f
     started = time.perf_counter() - seconds
     with progress_bar("train", recipe.steps, "steps", progress, done) as bar:
         for step in range(done, recipe.steps):
-            loss = _step(trainee, optimiser, recipe, step)
+            if step in recipe.snapshots:
+                snapshot(step)
+            loss = _step(trainee, optimiser, recipe, batches, step)
             if not np.isfinite(loss):
                 raise InterpError(f"the loss is {loss} at step {step}: lower optimiser.rate")
             if (step + 1) % recipe.save_every == 0:
@@ -35,6 +48,14 @@ def optimise(trainee: Trainee, recipe: Recipe, state: Path, progress: bool) -> f
             bar.set_postfix(loss=f"{loss:.2f}", refresh=False)
             bar.update()
     return time.perf_counter() - started
+
+
+def rate_share(recipe: Recipe, step: int) -> float:
+    """The share of the peak learning rate at a step."""
+    settings = recipe.optimiser
+    warm = (step + 1) / max(1, settings.warmup_steps)
+    cool = min(1, (recipe.steps - step) / max(1, settings.cooldown * recipe.steps))
+    return min(warm, math.sin(cool * math.pi / 2) ** 2 if settings.decay == "cosine" else cool)
 
 
 def _optimiser(network: nn.Module, recipe: Recipe) -> torch.optim.AdamW:
@@ -47,26 +68,26 @@ def _optimiser(network: nn.Module, recipe: Recipe) -> torch.optim.AdamW:
     return torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
 
 
-def _step(trainee: Trainee, optimiser: torch.optim.AdamW, recipe: Recipe, step: int) -> float:
-    settings, stage = recipe.optimiser, recipe.stage_at(step)
-    warm = (step + 1) / max(1, settings.warmup_steps)
-    cool = (recipe.steps - step) / max(1, settings.cooldown * recipe.steps)
+def _step(
+    trainee: Trainee, optimiser: torch.optim.AdamW, recipe: Recipe, batches: Batches, step: int
+) -> float:
+    stage, parameters = recipe.stage_at(step), list(trainee.network.parameters())
     for group in optimiser.param_groups:
-        group["lr"] = settings.rate * group["factor"] * min(1, warm, cool)
+        group["lr"] = recipe.optimiser.rate * group["factor"] * rate_share(recipe, step)
 
     # Each step has its own generator, so a resumed run sees the same data.
-    rng = np.random.default_rng([recipe.seed, step])
-    batch = successor_batch(stage, recipe.model.vocab_size, rng)
-    parameters = list(trainee.network.parameters())
-    tokens, answers = (torch.from_numpy(x).to(parameters[0].device) for x in batch)
-    with torch.enable_grad():
-        logits, auxiliary = trainee.predict(tokens, stage)
-        loss = cross_entropy(logits.flatten(0, 1), answers.flatten()) + auxiliary
-        optimiser.zero_grad()
-        loss.backward()
+    rng, total = np.random.default_rng([recipe.seed, step]), 0.0
+    optimiser.zero_grad()
+    for _ in range(stage.accumulate):
+        tokens, answers = (torch.from_numpy(x).to(parameters[0].device) for x in batches(stage, rng))
+        with torch.enable_grad():
+            logits, auxiliary = trainee.predict(tokens, answers.shape[1], stage)
+            loss = cross_entropy(logits.flatten(0, 1), answers.flatten()) + auxiliary
+            (loss / stage.accumulate).backward()
+        total += loss.item() / stage.accumulate
     torch.nn.utils.clip_grad_norm_(parameters, 1.0)
     optimiser.step()
-    return loss.item()
+    return total
 
 
 def _save(
@@ -75,9 +96,8 @@ def _save(
     tensors = {f"weights/{name}": x for name, x in network.state_dict().items()}
     for index, moments in optimiser.state_dict()["state"].items():
         tensors |= {f"{index}/{name}": x for name, x in moments.items()}
-    write_tensors(
-        path, tensors | {"run/done": torch.tensor(done), "run/seconds": torch.tensor(seconds)}
-    )
+    run = {"run/done": torch.tensor(done), "run/seconds": torch.tensor(seconds)}
+    write_tensors(path, tensors | run)
 
 
 def _restore(path: Path, network: nn.Module, optimiser: torch.optim.AdamW) -> tuple[int, float]:

@@ -17,9 +17,9 @@ class Trainee(Protocol):
     def network(self) -> nn.Module: ...
 
     def predict(
-        self, tokens: Int[Tensor, "batch pos"], stage: Stage
+        self, tokens: Int[Tensor, "batch pos"], queries: int, stage: Stage
     ) -> tuple[Float[Tensor, "batch query vocab"], Tensor | float]:
-        """Logits at the queries, and any loss of the architecture's own."""
+        """Logits at the last ``queries`` positions, and any loss of the architecture's own."""
 
     def save(self, folder: Path) -> None: ...
 

@@ -4,6 +4,7 @@ import json
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -11,6 +12,7 @@ import torch
 
 from interp.errors import InterpError
 from interp.experiments.environment import library_versions
+from interp.experiments.sample import take_sample, with_answers
 from interp.files import PathLike
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
@@ -18,10 +20,11 @@ from interp.limits import MAX_MODULUS, MAX_ROWS
 from interp.loading import load
 from interp.options import Options, RunOptions
 from interp.results.base import Result
-from interp.results.manifest import Identity, Manifest
+from interp.results.manifest import Identity, LayerGeometry, Manifest
 from interp.tasks import long
 from interp.tasks.prompts import Prompts, Split, Task
 from interp.tasks.suites import build_suite
+from interp.tasks.tokenizer import Tokenizer
 
 Model = HookedModel | PathLike | None
 Kind = TypeVar("Kind", bound=Result)
@@ -88,7 +91,9 @@ class Run:
 
         with self.in_force():
             manifest = self._manifest(kind, conditions, settings or {})
-            return kind.compute(manifest, compute, self.options.out, self.options.progress)
+            result = kind.compute(manifest, compute, self.options.out, self.options.progress)
+        self._name_answers(result)
+        return result
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
@@ -127,7 +132,30 @@ class Run:
             model_name=model.cfg.name,
             boundaries=self._boundaries(),
             environment={"device": str(model.device), **library_versions()},
+            queries_per_kv=model.cfg.n_heads // model.cfg.n_kv_heads,
+            geometry=tuple(
+                LayerGeometry(**{name: getattr(layer, name) for name in LayerGeometry.model_fields})
+                for layer in model.geometry
+            ),
+            # Rows of channels belong to no one prompt.
+            sample=take_sample(self.task, self.examples, self._tokenizer)
+            if kind.layout == "prompts"
+            else None,
         )
+
+    @property
+    def _tokenizer(self) -> Tokenizer | None:
+        """Prompts of raw ids are not text, even if the model has a tokenizer."""
+        return None if self.options.task == "ids" else self.model.tokenizer
+
+    def _name_answers(self, result: Result) -> None:
+        """Which tokens the model answers with is known only once the rows are."""
+        if (before := result.manifest.sample) is None:
+            return
+        if (sample := with_answers(before, result.rows, self._tokenizer)) != before:
+            result.manifest = result.manifest.model_copy(update={"sample": sample})
+            if self.options.out is not None:
+                result.manifest.write(Path(self.options.out).expanduser())
 
     def _boundaries(self) -> tuple[int, ...]:
         """The phases at which every layer of the smallest stride ends a window with no overlap."""

@@ -33,6 +33,39 @@ class Identity(Schema):
     layout: Layout = "prompts"
 
 
+class LayerGeometry(Schema):
+    """One layer's windows, as in ``model.geometry``. A stride of 0 pools nothing."""
+
+    window: int = Field(default=0, ge=0)
+    stride: int = Field(default=0, ge=0)
+    offset: int = 0
+    entries_from: int | None = None
+
+
+class Excerpt(Schema):
+    """The part of one prompt that stands around its key.
+
+    Attributes:
+        position: Where the key stands in the whole prompt; ``value_position`` is the answer's.
+        tokens: The ids from position ``start`` on; ``None`` beyond either end of the prompt.
+        ending: The prompt's last ids, which ask for the value.
+    """
+
+    example: int
+    position: int
+    value_position: int
+    start: int
+    tokens: tuple[int | None, ...]
+    ending: tuple[int, ...]
+
+
+class Sample(Schema):
+    """The first examples at each phase, and the texts of their tokens and of the answers given."""
+
+    prompts: tuple[Excerpt, ...] = Field(min_length=1)
+    texts: dict[int, str] = {}
+
+
 class Manifest(Schema):
     """The identity of a run, and what may change from one rerun to the next."""
 
@@ -43,6 +76,9 @@ class Manifest(Schema):
     boundaries: tuple[int, ...] = ()
     parts: tuple[Literal["knockouts"], ...] = ()
     environment: dict[str, str] = {}
+    queries_per_kv: int | None = Field(default=None, ge=1)
+    geometry: tuple[LayerGeometry, ...] = ()
+    sample: Sample | None = None
 
     @property
     def modulus(self) -> int:

@@ -1,0 +1,69 @@
+"""A few real prompts, cut down to the tokens around the needle, for a result to carry."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from interp.results.manifest import Excerpt, Sample
+from interp.tasks.prompts import Prompts, Task
+from interp.tasks.tokenizer import Tokenizer
+
+_MOST_EXAMPLES = 4
+# Examples after the first are drawn only while all their prompts stay under this many tokens.
+_DRAWN_TOKENS = 1 << 14
+# The key crosses at most this many positions before an excerpt's frame moves on.
+_FRAME = 24
+_MARGIN = 4
+_ENDING = 6
+_MOST_ANSWERS = 1024
+_LONGEST_TEXT = 64
+
+
+def take_sample(task: Task, examples: int, tokenizer: Tokenizer | None) -> Sample:
+    """The first examples of a run, at each phase."""
+    count = min(examples, _MOST_EXAMPLES, max(1, _DRAWN_TOKENS // (task.modulus * task.length)))
+    prompts = task.prompts(range(count))
+    excerpts = tuple(_excerpt(prompts[i : i + 1], task.modulus) for i in range(len(prompts)))
+    shown = {token for each in excerpts for token in (*each.tokens, *each.ending)}
+    ids = {token for token in shown if token is not None} | {*prompts.gold.tolist()}
+    return Sample(prompts=excerpts, texts=_texts(sorted(ids), tokenizer))
+
+
+def with_answers(sample: Sample, rows: pd.DataFrame, tokenizer: Tokenizer | None) -> Sample:
+    """Add the texts of what the model answered to these prompts, the commonest first."""
+    if "predicted" not in rows:
+        return sample
+    answers = rows.predicted[rows.example <= sample.prompts[-1].example].dropna().astype(int)
+    new = [token for token in answers.value_counts().index.tolist() if token not in sample.texts]
+    texts = sample.texts | _texts(new[:_MOST_ANSWERS], tokenizer)
+    return sample.model_copy(update={"texts": texts})
+
+
+def _excerpt(prompt: Prompts, modulus: int) -> Excerpt:
+    tokens, position = prompt.tokens[0], int(prompt.position[0])
+    # Each phase stands at its own depth. Starting a fixed way before phase 0 keeps the windows
+    # still from one excerpt to the next, while the key moves on by one token.
+    start = position - position % modulus % _FRAME - _MARGIN
+    frame = range(start, start + min(modulus, _FRAME) + 2 * _MARGIN)
+    return Excerpt(
+        example=int(prompt.example[0]),
+        position=position,
+        value_position=int(prompt.value_position[0]),
+        start=start,
+        tokens=tuple(int(tokens[at]) if 0 <= at < len(tokens) else None for at in frame),
+        ending=tuple(tokens[-_ENDING:].tolist()),
+    )
+
+
+def _texts(ids: Iterable[int], tokenizer: Tokenizer | None) -> dict[int, str]:
+    if tokenizer is None:
+        return {}
+    texts = {}
+    for token in ids:
+        try:
+            text = tokenizer.decode([token])
+        except IndexError:  # A model may have more logits than its tokenizer has words.
+            continue
+        if text:
+            texts[token] = text[:_LONGEST_TEXT]
+    return texts

@@ -1,0 +1,1 @@
+"""The page that ``interp.report`` writes. Nothing here imports torch."""

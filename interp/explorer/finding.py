@@ -1,0 +1,79 @@
+"""Finding the results that the page can show, and naming those that it cannot."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from interp.errors import InterpError
+from interp.explorer.paths import source
+from interp.files import PathLike
+from interp.results.base import Result
+from interp.results.loading import load_result
+from interp.results.manifest import FILE, Manifest
+
+SHOWN = ("measure", "ablate", "specialize", "gates", "cycle")
+
+
+class Found:
+    """The results among some objects and folders, each once, with their parts.
+
+    Attributes:
+        skipped: For each result that is left out, where it is and why.
+    """
+
+    def __init__(self, sources: Iterable[Result | PathLike]) -> None:
+        self.results: list[Result] = []
+        self.skipped: list[dict[str, str]] = []
+        for given in sources:
+            if isinstance(given, Result):
+                if self._shows(given.manifest, given.manifest.model_name):
+                    self._add(given)
+            elif isinstance(given, str | os.PathLike):
+                self._search(source(given))
+            else:
+                raise InterpError(f"a report takes results or folders, not {type(given).__name__}")
+        if not self.results:
+            first = " ({source}: {reason})".format(**self.skipped[0]) if self.skipped else ""
+            raise InterpError(
+                f"found no result to show{first}: save one with --out of "
+                f"{', '.join(SHOWN[:-1])} or {SHOWN[-1]}"
+            )
+
+    def _search(self, root: Path) -> None:
+        seen = False
+        for folder, inner, files in os.walk(root):
+            inner[:] = sorted(name for name in inner if not name.startswith("."))
+            if FILE not in files:
+                continue
+            path, seen = Path(folder), True
+            try:
+                manifest = Manifest.read(path)
+                inner[:] = [name for name in inner if name not in manifest.parts]
+                if self._shows(manifest, str(path)):
+                    self._add(load_result(path))
+            except InterpError as error:
+                # One unfinished run should not block a whole tree, unless it was asked for by name.
+                if path == root:
+                    raise
+                self.skipped.append({"source": str(path), "reason": str(error)})
+        if not seen:
+            self.skipped.append({"source": str(root), "reason": "it holds no saved result"})
+
+    def _shows(self, manifest: Manifest, where: str) -> bool:
+        if (kind := manifest.identity.experiment) not in SHOWN:
+            self.skipped.append({"source": where, "reason": f"the page has no panel for {kind}"})
+        return kind in SHOWN
+
+    def _add(self, result: Result) -> None:
+        if not any(_same(result.manifest, other.manifest) for other in self.results):
+            self.results.append(result)
+        for part in result.parts.values():
+            self._add(part)
+
+
+def _same(one: Manifest, other: Manifest) -> bool:
+    # Through JSON, since a tuple in memory is a list once saved.
+    fields = {"identity", "examples", "metric"}
+    return one.model_dump(mode="json", include=fields) == other.model_dump(
+        mode="json", include=fields
+    )

@@ -1,0 +1,103 @@
+"""One self-contained HTML page from results."""
+
+import html
+import json
+import os
+import re
+from collections.abc import Iterable
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from interp.explorer.data import models
+from interp.explorer.finding import Found
+from interp.explorer.paths import destination
+from interp.files import PathLike, replacing
+from interp.results.base import Result
+
+# They share one scope, and each uses only those before it.
+_SCRIPTS = ("draw.js", "profile.js", "prompt.js", "map.js", "gates.js", "page.js")
+
+
+class Report:
+    """A page that needs no network. In a notebook it shows itself.
+
+    Attributes:
+        html: The whole page.
+        path: Where it was last saved, if anywhere.
+    """
+
+    def __init__(self, found: Found) -> None:
+        self._models, self._skipped = models(found.results), found.skipped
+        self.html = _assemble(self._models)
+        self.path: Path | None = None
+
+    def save(self, path: PathLike) -> Path:
+        """Write the page. An earlier page is replaced, and any other file is refused."""
+        target = destination(path)
+        with replacing(target) as scratch:
+            scratch.write_text(self.html, encoding="utf-8")
+        self.path = target
+        return target
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary that ``--json`` prints."""
+        shown = [
+            {"name": m["name"], "weights": m["weights"], "results": [r["label"] for r in m["runs"]]}
+            for m in self._models
+        ]
+        return {
+            "out": self.path and str(self.path),
+            "bytes": len(self.html.encode()),
+            "models": shown,
+            "skipped": self._skipped,
+        }
+
+    def __str__(self) -> str:
+        summary = self.to_dict()
+        lines = [f"{model['name']}: {'; '.join(model['results'])}" for model in summary["models"]]
+        lines += [f"Skipped {each['source']}: {each['reason']}" for each in self._skipped]
+        if self.path is not None:
+            lines.append(f"Wrote {self.path} ({summary['bytes'] / 1000:,.0f} kB).")
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        # A frame of its own keeps the page's ids and styles from the notebook and from other pages.
+        return (
+            '<iframe title="Phase explorer" sandbox="allow-scripts" '
+            'style="width: 100%; height: 900px; border: 0" '
+            f'srcdoc="{html.escape(self.html)}"></iframe>'
+        )
+
+
+def build_report(
+    results: Result | PathLike | Iterable[Result | PathLike], out: PathLike | None = None
+) -> Report:
+    """A page for exploring results of measure, ablate, specialize, gates and cycle.
+
+    Args:
+        results: Results, saved results' folders, or folders with saved results below them.
+        out: A file to save the page to.
+    """
+    one = isinstance(results, str | os.PathLike) or not isinstance(results, Iterable)
+    sources: Any = [results] if one else results
+    report = Report(Found(sources))
+    if out is not None:
+        report.save(out)
+    return report
+
+
+def _assemble(data: list[dict[str, Any]]) -> str:
+    def read(name: str) -> str:
+        return files("interp.explorer").joinpath(name).read_text(encoding="utf-8")
+
+    pieces = {
+        "style": read("page.css"),
+        "script": "\n".join(map(read, _SCRIPTS)),
+        # With no "<" left, no token or name can end the element that holds the data.
+        "data": json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c"),
+    }
+    # One pass, so that a placeholder inside the data stays as it is.
+    return re.sub(r"\{\{(\w+)\}\}", lambda match: pieces[match[1]], read("page.html"))

@@ -80,21 +80,45 @@ def attend(
     Scores and patterns are built whole only if one of them is watched. Otherwise the queries go
     in blocks, and memory is linear in the length.
     """
-    if tap.watches(*RAW_SITES, *ENTRY_SITES, *SINK_SITES):
-        return _explicit(q, sources, scale, softcap, sink, tap)
+    if tap.watches(*RAW_SITES[:2], *ENTRY_SITES[:2], *SINK_SITES):
+        reads = _explicit(q, sources, scale, softcap, sink, tap)
+    else:
+        apart = tap.watches(RAW_SITES[2], ENTRY_SITES[2])
+        reads = _blockwise(q, sources, scale, softcap, sink, apart)
+    reads = [tap(source.sites[2], read) for source, read in zip(sources, reads, strict=False)]
+    return sum(reads[1:], reads[0])
+
+
+def _blockwise(
+    q: Tensor,
+    sources: Sequence[Source],
+    scale: float,
+    softcap: float | None,
+    sink: Tensor | None,
+    apart: bool,
+) -> list[Tensor]:
+    """What is read from each source, or, unless they must stay ``apart``, maybe just their sum."""
     unshared = all(len(piece) == len(q) for source in sources for piece in source.keys.pieces)
     tied = all(s.values is s.keys and s.keys.pieces[0].shape[2] == 1 for s in sources)
-    blocks = []
+
+    def block(queries: slice) -> list[Tensor]:
+        seen = [source.seen_by(queries) for source in sources]
+        if apart or softcap is not None or not unshared:
+            return _explicit(q[:, queries], seen, scale, softcap, sink, NO_TAP)
+        if tied and sink is not None and any(map(_is_sparse, seen)):
+            return [_gathered(q[:, queries], seen, scale, sink)]
+        return [_fused(q[:, queries], seen, scale, sink)]
+
+    if q.shape[1] <= QUERY_BLOCK:
+        return block(slice(None))
+    # Filled in place: blocks kept between growing temporaries would fragment the heap.
+    reads: list[Tensor] = []
     for at in range(0, q.shape[1], QUERY_BLOCK):
-        queries = slice(at, at + QUERY_BLOCK)
-        block, seen = q[:, queries], [source.seen_by(queries) for source in sources]
-        if softcap is not None or not unshared:
-            blocks.append(_explicit(block, seen, scale, softcap, sink, NO_TAP))
-        elif tied and sink is not None and any(map(_is_sparse, seen)):
-            blocks.append(_gathered(block, seen, scale, sink))
-        else:
-            blocks.append(_fused(block, seen, scale, sink))
-    return _join(blocks, dim=1)
+        parts = block(slice(at, at + QUERY_BLOCK))
+        reads = reads or [part.new_empty(*q.shape[:3], part.shape[-1]) for part in parts]
+        for read, part in zip(reads, parts, strict=True):
+            read[:, at : at + QUERY_BLOCK] = part
+    return reads
 
 
 def _is_sparse(source: Source) -> bool:
@@ -141,7 +165,8 @@ def _explicit(
     softcap: float | None,
     sink: Tensor | None,
     tap: Tap,
-) -> Tensor:
+) -> list[Tensor]:
+    """What is read from each source."""
     q = (q * scale).transpose(1, 2)
     scores = []
     for source in sources:
@@ -165,8 +190,8 @@ def _explicit(
         pieces = source.values.pieces
         pairs = zip(_cut(pattern, pieces, 1), pieces, strict=True)
         parts = [shared_product(part, values.transpose(1, 2)) for part, values in pairs]
-        reads.append(tap(source.sites[2], sum(parts[1:], parts[0]).transpose(1, 2)))
-    return sum(reads[1:], reads[0])
+        reads.append(sum(parts[1:], parts[0]).transpose(1, 2))
+    return reads
 
 
 def _join(tensors: Sequence[Tensor], dim: int) -> Tensor:

@@ -90,19 +90,24 @@ def select(
     step = (
         q.shape[1] if whole else max(1, _BLOCK_ELEMENTS // max(1, len(q) * q.shape[2] * keys.stop))
     )
-    selections, picked = [], []
+    # Filled in place: small results kept between large temporaries would fragment the heap until
+    # a long prompt ran out of memory.
+    selection = q.new_empty(*q.shape[:2], topk, dtype=torch.int32)
+    picking = candidates is not None and within is None
+    if candidates is not None and picking:
+        within = selection.new_empty(*q.shape[:2], candidates.count)
     for at in range(0, q.shape[1], step):
         queries = slice(at, at + step)
         seen = keys if whole else keys.between(0, int(closed[queries].max()))
         scores = index_scores(q[:, queries], seen, weights[:, queries], closed[queries])
         scores = tap("hook_index_scores", scores).detach()
-        if candidates is not None and within is None:
-            picked.append(best_blocks(scores, closed[queries], candidates))
+        if candidates is not None and within is not None and picking:
+            within[:, queries] = best_blocks(scores, closed[queries], candidates)
         elif candidates is not None and within is not None:
             blocks = times_chosen(within[:, queries], -(-seen.stop // candidates.size))
             allowed = blocks.repeat_interleave(candidates.size, dim=-1)[..., : seen.stop] > 0
             scores = scores.where(allowed, -torch.inf)
-        selections.append(best(scores, topk).int())
-    if picked:
-        within = tap("hook_candidates", torch.cat(picked, dim=1))
-    return tap("hook_selection", torch.cat(selections, dim=1)), within
+        selection[:, queries] = best(scores, topk)
+    if within is not None and picking:
+        within = tap("hook_candidates", within)
+    return tap("hook_selection", selection), within

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from interp.results.base import Block, plain
+from interp.results.base import CLEAN, Block, plain
 from interp.results.measurement import Paired
 from interp.stats.fit import correlation
 from interp.stats.profile import mean_intervals
+from interp.stats.resampling import Array, bootstrap_means, interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,6 +34,12 @@ class Cycling(Paired):
         """For each shift, R² of the changes, without the boundary or the phase that it moves to."""
         return {shift: self._summary(shift)["r2"] for shift in self.shifts}
 
+    def r2_interval(self, shift: int, without_image: bool = True) -> Array:
+        """The bootstrap interval of R², without the boundary and, if asked, its image."""
+        left_out = self._boundary | (np.roll(self._boundary, shift) & without_image)
+        draws = bootstrap_means(np.stack([self._table(CLEAN), self._table(shift_name(shift))], 1))
+        return interval(np.array([_r2(a, b, shift, left_out) or 0.0 for a, b in draws]))
+
     def to_dict(self) -> dict[str, Any]:
         summary = {
             **self.manifest.identity.settings,
@@ -52,27 +59,28 @@ class Cycling(Paired):
             predicted = Curve("predicted", summary["predicted"], np.roll(clean.ci, shift, axis=0))
             panels[title] = [predicted, Curve("observed", summary["value"], summary["value_ci"])]
         title = f"{self.manifest.model_name}: {self._method().lower()}"
-        return panels_figure(panels, self._units, self.manifest.boundaries, title)
+        return panels_figure(
+            panels, self._units, dict.fromkeys(panels, self.manifest.boundaries), title
+        )
+
+    @property
+    def _boundary(self) -> np.ndarray:
+        return np.isin(np.arange(self.manifest.modulus), self.manifest.boundaries)
 
     def _summary(self, shift: int) -> dict[str, Any]:
         table, before = self._table(shift_name(shift)), self._clean.value
         after, predicted = table.mean(axis=0), np.roll(before, shift)
         accuracy = self._table(shift_name(shift), "correct").mean(axis=0)
-        boundary = np.isin(np.arange(len(before)), self.manifest.boundaries)
-
-        def r2(left_out: np.ndarray) -> float | None:
-            r = correlation((predicted - before)[~left_out], (after - before)[~left_out])
-            return None if r is None else r * r
-
+        boundary = self._boundary
         return {
             "accuracy": accuracy,
             "value": after,
             "value_ci": mean_intervals(table, self._units.proportion),
             "predicted": predicted,
             "mean": after.mean(),
-            "r2": r2(boundary | np.roll(boundary, shift)),
-            "r2_without_observed_boundary": r2(boundary),
-            "r2_all_phases": r2(np.zeros_like(boundary)),
+            "r2": _r2(before, after, shift, boundary | np.roll(boundary, shift)),
+            "r2_without_observed_boundary": _r2(before, after, shift, boundary),
+            "r2_all_phases": _r2(before, after, shift, np.zeros_like(boundary)),
             "boundary_accuracy": accuracy[boundary].mean() if boundary.any() else None,
         }
 
@@ -118,6 +126,11 @@ class Cycling(Paired):
             pd.DataFrame(fits),
             "\n".join(notes + self.clean.warnings()),
         ]
+
+
+def _r2(before: Array, after: Array, shift: int, left_out: np.ndarray) -> float | None:
+    r = correlation((np.roll(before, shift) - before)[~left_out], (after - before)[~left_out])
+    return None if r is None else r * r
 
 
 def _fit(r2: float | None) -> str:

@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: demo test lint
+.PHONY: demo lab test lint
 
 demo: .venv/installed
 	$(BIN)/python -m interp.ablate --head L12H3
+
+lab: .venv/installed-lab
+	$(BIN)/jupyter lab notebooks
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q
@@ -22,6 +25,6 @@ $(BIN)/python:
 	$(INSTALL) .
 	touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev]'
+.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
 	touch $@ .venv/installed

@@ -16,11 +16,15 @@ if TYPE_CHECKING:
     from interp.experiments.gating import analyse_gates
     from interp.experiments.measurement import measure_phases
     from interp.experiments.theory import train_idealised
+    from interp.explorer.page import build_report
     from interp.hooks.gates import CycleGates, PinGate, RollGateWeights, SharpenGate, UniformGate
     from interp.hooks.interventions import Intervention, PatchHead, PatchSite, Quantise, ZeroHead
     from interp.hooks.model import HookedModel
     from interp.loading import load, wrap
+    from interp.reproduction.job import reproduce_paper
+    from interp.results.gallery import plot_profiles
     from interp.results.loading import load_result
+    from interp.results.published import published_results
     from interp.training.job import train_model
 
 __all__ = [
@@ -39,12 +43,16 @@ __all__ = [
     "ablate_heads",
     "analyse_gates",
     "attribute_phases",
+    "build_report",
     "cycle_gates",
     "find_specialists",
     "load",
     "load_result",
     "measure_phases",
+    "plot_profiles",
+    "published_results",
     "read_gate_biases",
+    "reproduce_paper",
     "train_idealised",
     "train_model",
     "wrap",
@@ -64,6 +72,10 @@ _HOMES = {
     "hooks.model": ["HookedModel"],
     "loading": ["load", "wrap"],
     "results.loading": ["load_result"],
+    "explorer.page": ["build_report"],
+    "reproduction.job": ["reproduce_paper"],
+    "results.published": ["published_results"],
+    "results.gallery": ["plot_profiles"],
     "training.job": ["train_model"],
 }
 

@@ -4,7 +4,18 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-COMMANDS = ("measure", "ablate", "specialize", "gates", "cycle", "attribute", "theory", "train")
+COMMANDS = (
+    "measure",
+    "ablate",
+    "specialize",
+    "gates",
+    "cycle",
+    "attribute",
+    "theory",
+    "train",
+    "reproduce",
+    "report",
+)
 
 
 def main(argv: Sequence[str]) -> int:

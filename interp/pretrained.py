@@ -75,8 +75,7 @@ def _read_config(source: Path | str) -> PreTrainedConfig:
         settings, _ = PreTrainedConfig.get_config_dict(str(source))
     except OSError as error:
         raise InterpError(
-            f"no folder {source!r}, and the Hugging Face hub did not supply it: "
-            f"{choices(source)}"
+            f"no folder {source!r}, and the Hugging Face hub did not supply it: {choices(source)}"
         ) from error
     if settings.get("model_type") == "deepseek_v41":
         raise InterpError(

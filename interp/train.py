@@ -49,7 +49,9 @@ class _Trained:
 def _train(arguments: argparse.Namespace) -> _Trained:
     recipe = arguments.preset or arguments.config
     read_recipe(recipe, arguments.seed, arguments.text)
-    interp.train_model(recipe, arguments.out, seed=arguments.seed, text=arguments.text, device=arguments.device)
+    interp.train_model(
+        recipe, arguments.out, seed=arguments.seed, text=arguments.text, device=arguments.device
+    )
     card = Card.read(Path(arguments.out).expanduser())
     assert card is not None
     return _Trained(arguments.out, card)

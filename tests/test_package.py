@@ -23,6 +23,7 @@ LEVELS = {
     "loading": 3,
     "experiments": 4,
     "training": 5,
+    "reproduction": 6,
     "cli": 6,
 }
 LEVELS |= dict.fromkeys([*COMMANDS, "__main__", "__init__"], 7)
@@ -62,7 +63,7 @@ def test_imports_run_one_way():
 
 def test_statistics_results_and_plots_work_without_torch(default, tmp_path):
     interp.ablate_heads(default, examples=2, out=tmp_path)
-    light = ("stats", "results", "plots", "tasks")
+    light = ("stats", "results", "plots", "tasks", "explorer")
     names = [".".join(("interp", *parts)) for parts, _ in modules() if parts[0] in light]
     script = f"""import sys, interp, {", ".join(names)}
 result = interp.load_result(sys.argv[1])

@@ -67,7 +67,10 @@ def _descend(setting: Setting, runs: range) -> pd.DataFrame:
         if step in recorded:
             mean = gates.detach().mean(dim=(3, 4)).flatten(1, 2).transpose(0, 1)
             snapshots[f"step_{step}"] = mean.flatten().double().numpy().round(6)
-        (gradient,) = torch.autograd.grad(idealised.loss(gates, setting).sum(), c)
+        losses = idealised.loss(gates, setting)
+        (gradient,) = torch.autograd.grad(losses.sum(), c)
         c = (c.detach() - setting.rate * gradient).requires_grad_()
     keys = itertools.product(gate_names(setting.heads), runs, range(setting.slots))
-    return pd.DataFrame(keys, columns=["condition", "example", "phase"]).assign(**snapshots)
+    rows = pd.DataFrame(keys, columns=["condition", "example", "phase"])
+    final_loss = losses.detach().double().numpy().round(6)[rows.example - runs.start]
+    return rows.assign(loss=final_loss, **snapshots)

@@ -11,6 +11,9 @@ from interp.plots.style import COLOURS, MARKERS, legend_above, literal, new_figu
 from interp.results.units import ACCURACY, Units
 from interp.stats.resampling import Array
 
+# A small panel has room to label this many phases.
+_CROWDED = 12
+
 
 class Curve(NamedTuple):
     label: str
@@ -50,23 +53,28 @@ def change_figure(
 
 
 def panels_figure(
-    panels: Mapping[str, Sequence[Curve]], units: Units, boundaries: Sequence[int], title: str
+    panels: Mapping[str, Sequence[Curve]],
+    units: Units,
+    boundaries: Mapping[str, Sequence[int]],
+    title: str,
 ) -> Figure:
     """Small profiles on shared axes, under one legend."""
-    columns = min(3, len(panels))
+    columns = min(3 if len(panels) < 10 else 4, len(panels))
     rows = -(-len(panels) // columns)
     figure = new_figure(max(6, 3.4 * columns), 2.4 * rows + 1, title)
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
     for axes, (name, curves) in zip(grid, panels.items(), strict=False):
-        draw_levels(axes, curves, units, boundaries, legend=False)
-        axes.set_title(name, fontsize=10)
+        draw_levels(axes, curves, units, boundaries.get(name, ()), legend=False)
+        axes.set_title(literal(name), fontsize=10)
+        if len(curves[0].value) > _CROWDED:
+            axes.set_xticks(range(0, len(curves[0].value), len(curves[0].value) // 6))
         if not axes.get_subplotspec().is_first_col():
             axes.set_ylabel("")
     for axes in grid[len(panels) :]:
         axes.remove()
-    figure.legend(
-        *grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-    )
+    legends = [axes.get_legend_handles_labels() for axes in grid[: len(panels)]]
+    fullest = max(legends, key=lambda legend: len(legend[1]))
+    figure.legend(*fullest, loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 

@@ -57,10 +57,16 @@ class Descent(Result):
         covered = [len(set(peaks[ok])) for peaks, ok in zip(key, settled, strict=True)]
         counts = np.bincount(covered, minlength=heads + 1)
         wasted = int(counts[:-1].sum())
+        loss = self._table(self.manifest.identity.conditions[0], "loss")[:, 0]
+        kinds = {
+            "distinct": loss[np.equal(covered, heads)],
+            "shared": loss[np.less(covered, heads)],
+        }
         summary = {
             "setting": self.manifest.identity.model,
             "runs": runs,
             "one_hot": settled.mean(),
+            "final_loss": {k: [x.min(), x.max()] if len(x) else None for k, x in kinds.items()},
             "phases_covered": counts / runs,
             "phases_covered_ci": wilson(counts, np.full(heads + 1, runs)),
             "phases_covered_independent": independent_coverage(heads, slots - 1),

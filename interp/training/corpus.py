@@ -36,13 +36,16 @@ class Corpus:
                 bar.update()
         self.tokens = np.concatenate(parts)
         if len(self.tokens) <= (context := max(stage.context for stage in recipe.stages)):
-            raise InterpError(f"the text has {len(self.tokens)} tokens, too few for a context of {context}")
+            count = len(self.tokens)
+            raise InterpError(f"the text has {count} tokens, too few for a context of {context}")
 
     @property
     def digest(self) -> str:
         return hashlib.sha256(self.tokens.data).hexdigest()
 
-    def batch(self, stage: Stage, rng: np.random.Generator) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def batch(
+        self, stage: Stage, rng: np.random.Generator
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Windows that start anywhere, so that no phase is favoured, and each token's successor."""
         starts = rng.integers(len(self.tokens) - stage.context, size=(stage.batch, 1))
         windows = self.tokens[starts + np.arange(stage.context + 1)].astype(np.int64)
@@ -58,7 +61,9 @@ class Corpus:
         parts, start = [], 0
         while start < len(text):
             stop = text.find("\n", start + _PIECE) + 1 or len(text)
-            parts.append(self.tokenizer.encode(text[start:stop], add_special_tokens=False, verbose=False))
+            parts.append(
+                self.tokenizer.encode(text[start:stop], add_special_tokens=False, verbose=False)
+            )
             start = stop
         end = self.tokenizer.eos_token_id
         return [np.array(part, np.uint32) for part in [*parts, [] if end is None else [end]]]
@@ -68,7 +73,11 @@ def _text_files(names: tuple[str, ...]) -> list[Path]:
     """The files named, and the ``.txt`` files below any folder named."""
     paths = []
     for path in (Path(name).expanduser() for name in names):
-        found = sorted(p for p in path.rglob("*") if p.suffix.lower() == ".txt") if path.is_dir() else [path]
+        found = (
+            sorted(p for p in path.rglob("*") if p.suffix.lower() == ".txt")
+            if path.is_dir()
+            else [path]
+        )
         if not found or not all(file.is_file() for file in found):
             raise InterpError(f"{path} is not a file, or a folder with .txt files")
         paths += found

@@ -79,7 +79,9 @@ def _step(
     rng, total = np.random.default_rng([recipe.seed, step]), 0.0
     optimiser.zero_grad()
     for _ in range(stage.accumulate):
-        tokens, answers = (torch.from_numpy(x).to(parameters[0].device) for x in batches(stage, rng))
+        tokens, answers = (
+            torch.from_numpy(x).to(parameters[0].device) for x in batches(stage, rng)
+        )
         with torch.enable_grad():
             logits, auxiliary = trainee.predict(tokens, answers.shape[1], stage)
             loss = cross_entropy(logits.flatten(0, 1), answers.flatten()) + auxiliary

@@ -129,7 +129,9 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_PRESETS.glob("*.toml"))}
 
 
-def read_recipe(source: PathLike | dict[str, Any], seed: int | None = None, text: Sequence[PathLike] = ()) -> Recipe:
+def read_recipe(
+    source: PathLike | dict[str, Any], seed: int | None = None, text: Sequence[PathLike] = ()
+) -> Recipe:
     """A recipe from a preset's name, a file, a checkpoint's ``card.json`` or a dictionary."""
     settings = _with_base(source if isinstance(source, dict) else _read(source))
     if seed is not None and seed != settings.get("seed", 0):
@@ -137,7 +139,9 @@ def read_recipe(source: PathLike | dict[str, Any], seed: int | None = None, text
         settings |= {"seed": seed, "notes": ""}
     if text:
         if not isinstance(settings.get("text"), dict):
-            raise InterpError("to train on text, the recipe needs text.tokenizer, as paper-reference has")
+            raise InterpError(
+                "to train on text, the recipe needs text.tokenizer, as paper-reference has"
+            )
         files = [text] if isinstance(text, str | Path) else text
         settings["text"] = settings["text"] | {"files": [str(file) for file in files]}
     return Recipe.parse(settings, "recipe" if isinstance(source, dict) else source)

@@ -1,0 +1,1 @@
+"""Measuring each claim of the paper on the bundled family of models."""

@@ -1,0 +1,36 @@
+"""The family, and what the paper reports for each member's full-size counterpart."""
+
+from typing import NamedTuple
+
+REFERENCE = "reference"
+CONTROL = "full-attention"
+MODULUS = 24
+
+
+class Member(NamedTuple):
+    """``stride`` is the period that the paper finds, and ``gap`` is from its Table 8, in points."""
+
+    claim: str
+    stride: int
+    gap: str
+
+
+_PERIOD, _SURVIVES = "The period is the stride", "The effect survives"
+MEMBERS = {
+    REFERENCE: Member(f"{_PERIOD}: W/S = 8/8", 8, "75.3, 59.2, 70.3, 36.6 over four seeds"),
+    "reference-seed1": Member(f"{_PERIOD}: 8/8, seed 1", 8, "as for seed 0"),
+    "reference-seed2": Member(f"{_PERIOD}: 8/8, seed 2", 8, "as for seed 0"),
+    "w4s4": Member(f"{_PERIOD}: 4/4", 4, "50.5"),
+    "w6s6": Member(f"{_PERIOD}: 6/6", 6, "not listed"),
+    "w12s12": Member(f"{_PERIOD}: 12/12", 12, "63.2"),
+    "w8s4": Member(f"{_PERIOD}, not the window: 8/4", 4, "39.8"),
+    "w8s6": Member(f"{_PERIOD}, not the window: 8/6", 6, "31.9"),
+    "no-rope": Member(f"{_SURVIVES} without RoPE", 8, "40.9"),
+    "mean-pooling": Member(f"{_SURVIVES} mean pooling", 8, "19.2"),
+    "vector-gates": Member(f"{_SURVIVES} vector gates", 8, "34.0"),
+    "tied": Member(f"{_SURVIVES} tied keys and values", 8, "39.1"),
+    "open-tail": Member(f"{_SURVIVES} an open tail", 8, "33.9"),
+    "deepseek-style": Member(f"{_SURVIVES} the DeepSeek style", 4, "38.3"),
+    "one-kv-head": Member(f"{_SURVIVES} one KV head", 8, "as for 8/8, which has one"),
+}
+FAMILY = (CONTROL, *MEMBERS)

@@ -12,6 +12,8 @@ import yaml
 from interp.errors import InterpError
 from interp.limits import MAX_CONFIG_BYTES
 
+# Settings whose value is one of a few words, in any case.
+_CHOICES = {"base", "memory", "gate", "gate_maps", "payload_maps", "decay", "model_type", "padding"}
 _MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
@@ -68,5 +70,6 @@ def _table(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
         name = str(key).strip().lower().replace("-", "_").replace(" ", "_")
         if name in table:
             raise ValueError(f"{name} is set twice")
-        table[name] = value
+        is_choice = name in _CHOICES and isinstance(value, str)
+        table[name] = value.strip().lower() if is_choice else value
     return table

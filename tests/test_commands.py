@@ -133,7 +133,7 @@ def test_training_from_a_file(command, tmp_path):
         "cycle --shift -1 --roll-weights",
         "specialize --layer 2 --reads compressed",
         "attribute",
-        "attribute --method patch --site blocks.2.attn.hook_entry_v --donor phase --from-phase 0",
+        "attribute --method patch --site blocks.0.attn.hook_entry_v --donor phase --from-phase 0",
         "attribute --method gradient",
         "attribute --method stages",
     ],

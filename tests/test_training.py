@@ -125,6 +125,7 @@ def test_presets_are_valid(name):
     [
         ("a.TOML", TOML.replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.toml", TOML.encode("utf-16")),
+        ("a.toml", (TOML + '[model.attention]\nGate = " Scalar"').encode()),
         ("a.toml", TOML.replace("n_layers", "N-Layers").encode("cp1252")),
         ("a.yaml", b"seed: 3\nmodel: {n_layers: 1}\nstages: [{steps: 2, context: 8, queries: 4}]"),
         (

@@ -1,6 +1,7 @@
 """Running a command: its exit codes, its one-line errors and its output."""
 
 import argparse
+import io
 import json
 import os
 import sys
@@ -37,6 +38,8 @@ class Command(argparse.ArgumentParser):
     def run(self, argv: Sequence[str] | None, job: Callable[[argparse.Namespace], Summary]) -> int:
         """Print what ``job`` returns. A user's mistake gives 2, and Ctrl-C 130."""
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
         try:
             arguments = self.parse_args(argv)
             result = job(arguments)

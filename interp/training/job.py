@@ -92,7 +92,7 @@ def _blank_card(recipe: Recipe, corpus: "Corpus | None") -> Card:
         raise InterpError(
             f"the recipe has {size:,} parameters, and the limit is {MAX_TRAINED_PARAMETERS:,}"
         )
-    suite = recipe.suite.model_dump(exclude_defaults=True)
+    suite = asked = recipe.suite.model_dump(exclude_defaults=True)
     if corpus is None:
         # Ask as the model was taught: records back to back, and no demonstrations.
         suite = {"records": max(3, recipe.stages[-1].context // 2), "demos": 0, "end": ""} | suite
@@ -105,7 +105,7 @@ def _blank_card(recipe: Recipe, corpus: "Corpus | None") -> Card:
         text_digest=None if corpus is None else corpus.digest,
     )
     tokenizer = card.tokenizer if corpus is None else HubTokenizer(corpus.tokenizer)
-    build_suite(tokenizer, recipe.model.vocab_size, suite)
+    build_suite(tokenizer, recipe.model.vocab_size, suite, **asked)
     return card
 
 

@@ -1,14 +1,15 @@
 """What identifies a model and gives its sizes."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from interp.heads import Unit
+from interp.kernels.geometry import Geometry
 
 # A tensor larger than this is sampled at an even step, so that a huge model hashes in seconds.
 _HASHED_PER_TENSOR = 1 << 18
@@ -21,6 +22,7 @@ class ModelInfo:
     Attributes:
         unit: What the 3 of ``L12H3`` counts by default.
         n_ctx: The longest prompt that the model takes.
+        cache_per_token: The numbers by which the cache grows with each token of a long prompt.
         additive: Whether the logits are a sum of the sublayers' outputs, up to the final norm.
         suite: Needle suite settings that the model was trained for, if it has a card.
         settings: Whatever decides the logits besides the weights; results record it.
@@ -35,11 +37,17 @@ class ModelInfo:
     d_vocab: int
     n_ctx: int
     unit: Unit
+    cache_per_token: float = 0
     attn_only: bool = False
     n_streams: int = 1
     additive: bool = True
     suite: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def caching(self, geometry: Iterable[Geometry]) -> Self:
+        """With the cache size of layers that keep a key and a value for each KV head."""
+        kept = sum(layer.kept_per_token for layer in geometry)
+        return replace(self, cache_per_token=2 * self.n_kv_heads * self.d_head * kept)
 
 
 def digest_tensors(tensors: Mapping[str, Tensor]) -> str:

@@ -1,7 +1,7 @@
 """The hooked model: any architecture behind TransformerLens's sites and calls."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
@@ -112,11 +112,14 @@ class HookedModel(nn.Module, ABC):
         return logits.take_along_dim((places - first).to(logits.device)[..., None], dim=1)
 
     @torch.no_grad()
-    def generate(self, tokens: Tokens, max_new_tokens: int = 8) -> Int[Tensor, "batch pos"]:
+    def generate(
+        self, tokens: Tokens, max_new_tokens: int = 8, *, stop: Collection[int] = ()
+    ) -> Int[Tensor, "batch pos"]:
         """The prompts, which must be of one length, followed by their greedy continuations.
 
         An intervention on the last k positions covers the prompt's last k and every new token.
-        While a plain hook is on, each step is a whole pass.
+        While a plain hook is on, each step is a whole pass. It ends early once every row has
+        given one of the ``stop`` tokens.
         """
         if max_new_tokens < 1:
             raise InterpError(f"max_new_tokens={max_new_tokens}: give at least 1")
@@ -127,6 +130,8 @@ class HookedModel(nn.Module, ABC):
             remaining = final - torch.arange(past.position, ids.shape[1])[None]
             logits = self.feed(ids[:, past.position :], past, remaining, keep=1)
             ids = torch.cat([ids, logits.argmax(dim=-1).cpu()], dim=1)
+            if stop and all(set(row) & set(stop) for row in ids[:, final + 1 :].tolist()):
+                break
         return ids.to(self.device)
 
     def run_with_hooks(

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from interp.devices import format_bytes, free_memory
-from interp.errors import InterpError
+from interp.devices import free_memory
+from interp.errors import InterpError, format_bytes
 from interp.hooks.sites import layer_of
 
 if TYPE_CHECKING:

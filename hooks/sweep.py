@@ -23,7 +23,7 @@ Variant = Sequence[Intervention]
 Read = Callable[[Tensor], Tensor]
 
 # Numbers that one batch of variants may hold in its widest tensor.
-_ELEMENTS = 1 << 25
+ELEMENTS = 1 << 25
 
 
 def sweep(
@@ -31,6 +31,7 @@ def sweep(
     tokens: Int[Tensor, "batch pos"],
     variants: Sequence[Variant],
     read: Read = lambda logits: logits,
+    elements: int = ELEMENTS,
 ) -> Float[Tensor, "variant ..."]:
     """What ``read`` makes of the final logits under each variant. An empty variant is clean.
 
@@ -42,13 +43,22 @@ def sweep(
     if any(reaches[i] for i in forked) and not model.is_hooked:
         reach = max(reaches[i] or 0 for i in forked)
         forked.sort(key=lambda i: _first_layer(model, variants[i]))
-        outputs = _fork(model, tokens, [variants[i] for i in forked], reach)
+        outputs = _fork(model, tokens, [variants[i] for i in forked], reach, elements)
         results.update(zip(forked, torch.cat([read(logits) for logits in outputs]), strict=True))
     for i, variant in enumerate(variants):
         if i not in results:
             with model.intervene(*variant):
                 results[i] = read(model(tokens, last=1).transpose(0, 1))[0]
     return torch.stack([results[i] for i in range(len(variants))])
+
+
+def sweep_passes(
+    model: HookedModel, layers: Sequence[int], reach: int | None, length: int
+) -> float:
+    """The work of a clean variant and of edits that start at these layers, in clean passes."""
+    if reach is None or reach >= length or model.is_hooked:
+        return 1 + len(layers)
+    return 1 + reach / length * sum(1 - layer / model.cfg.n_layers for layer in layers)
 
 
 def _reach(model: HookedModel, variant: Variant, length: int) -> int | None:
@@ -66,7 +76,7 @@ def _first_layer(model: HookedModel, variant: Variant) -> int:
 
 
 def _fork(
-    model: HookedModel, tokens: Tensor, variants: Sequence[Variant], reach: int
+    model: HookedModel, tokens: Tensor, variants: Sequence[Variant], reach: int, elements: int
 ) -> Iterator[Float[Tensor, "variant batch vocab"]]:
     """The logits of the variants, which are in order of first layer, a group at a time."""
     prompts, length = tokens.shape
@@ -77,7 +87,7 @@ def _fork(
     remaining = remaining[:, -reach:]
     ambient = model.edit_stage(model.interventions, remaining)
     width = max(model.cfg.d_vocab, reach * model.cfg.n_heads * length, reach * model.cfg.d_model)
-    size = max(1, _ELEMENTS // (prompts * width))
+    size = max(1, elements // (prompts * width))
     for at in range(0, len(variants), size):
         group = variants[at : at + size]
         # Rows 0..prompts-1 stay clean. Each variant starts as a copy of them.

@@ -11,10 +11,15 @@ if TYPE_CHECKING:
     from interp.errors import InterpError
     from interp.experiments.ablation import ablate_heads, find_specialists
     from interp.experiments.attribution import attribute_phases
+    from interp.experiments.auditing import audit_documents
     from interp.experiments.biases import read_gate_biases
+    from interp.experiments.comparing import compare_models
     from interp.experiments.cycling import cycle_gates
+    from interp.experiments.fillers import sweep_filler
     from interp.experiments.gating import analyse_gates
+    from interp.experiments.launch import dry_run
     from interp.experiments.measurement import measure_phases
+    from interp.experiments.rebalancing import rebalance_heads
     from interp.experiments.theory import train_idealised
     from interp.explorer.page import build_report
     from interp.hooks.gates import CycleGates, PinGate, RollGateWeights, SharpenGate, UniformGate
@@ -25,6 +30,8 @@ if TYPE_CHECKING:
     from interp.results.gallery import plot_profiles
     from interp.results.loading import load_result
     from interp.results.published import published_results
+    from interp.results.scores import score_file
+    from interp.stats.power import plan_examples
     from interp.training.job import train_model
 
 __all__ = [
@@ -43,16 +50,23 @@ __all__ = [
     "ablate_heads",
     "analyse_gates",
     "attribute_phases",
+    "audit_documents",
     "build_report",
+    "compare_models",
     "cycle_gates",
+    "dry_run",
     "find_specialists",
     "load",
     "load_result",
     "measure_phases",
+    "plan_examples",
     "plot_profiles",
     "published_results",
     "read_gate_biases",
+    "rebalance_heads",
     "reproduce_paper",
+    "score_file",
+    "sweep_filler",
     "train_idealised",
     "train_model",
     "wrap",
@@ -62,6 +76,13 @@ _HOMES = {
     "errors": ["InterpError"],
     "experiments.ablation": ["ablate_heads", "find_specialists"],
     "experiments.attribution": ["attribute_phases"],
+    "experiments.auditing": ["audit_documents"],
+    "experiments.comparing": ["compare_models"],
+    "experiments.fillers": ["sweep_filler"],
+    "experiments.launch": ["dry_run"],
+    "experiments.rebalancing": ["rebalance_heads"],
+    "results.scores": ["score_file"],
+    "stats.power": ["plan_examples"],
     "experiments.biases": ["read_gate_biases"],
     "experiments.cycling": ["cycle_gates"],
     "experiments.gating": ["analyse_gates"],

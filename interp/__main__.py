@@ -6,11 +6,17 @@ from importlib import import_module
 
 COMMANDS = (
     "measure",
+    "audit",
+    "filler",
+    "score",
+    "plan",
+    "compare",
     "ablate",
     "specialize",
     "gates",
     "cycle",
     "attribute",
+    "rebalance",
     "theory",
     "train",
     "reproduce",

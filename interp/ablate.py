@@ -5,10 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import get_args
 
-import interp
 from interp.cli.command import Command, Summary
 from interp.cli.knockouts import add_head_options, add_replacement_options, named_heads
-from interp.cli.shared import add_shared_options, shared_options
+from interp.cli.shared import add_shared_options, run_experiment
 from interp.errors import InterpError
 from interp.knockouts import KnockoutOptions, Selection
 
@@ -50,8 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _ablate(arguments: argparse.Namespace) -> Summary:
     how = {k: v for k, v in vars(arguments).items() if k in KnockoutOptions.model_fields}
     asked = KnockoutOptions.parse({"heads": _heads(arguments), **how}, "")
-    options = shared_options(arguments)
-    return interp.ablate_heads(arguments.model, **dict(asked), **options)
+    return run_experiment("ablate_heads", arguments, **dict(asked))
 
 
 def _heads(arguments: argparse.Namespace) -> list[str]:

@@ -5,10 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import get_args
 
-import interp
 from interp.cli.command import Command, Summary
 from interp.cli.knockouts import add_unit_option
-from interp.cli.shared import add_shared_options, shared_options
+from interp.cli.shared import add_shared_options, run_experiment
 from interp.explanations import AttributionOptions, Donor, Method, Role
 
 
@@ -52,8 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _attribute(arguments: argparse.Namespace) -> Summary:
     given = {name: getattr(arguments, name) for name in AttributionOptions.model_fields}
-    asked, options = AttributionOptions.parse(given, ""), shared_options(arguments)
-    return interp.attribute_phases(arguments.model, **dict(asked), **options)
+    asked = AttributionOptions.parse(given, "")
+    return run_experiment("attribute_phases", arguments, **dict(asked))
 
 
 if __name__ == "__main__":

@@ -5,10 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import get_args
 
-import interp
 from interp.cli.command import Command, Summary
 from interp.cli.knockouts import add_head_options, named_heads
-from interp.cli.shared import add_shared_options, shared_options
+from interp.cli.shared import add_shared_options, run_experiment
 from interp.shifts import Branch, ShiftOptions
 
 
@@ -40,8 +39,7 @@ def _cycle(arguments: argparse.Namespace) -> Summary:
     how = {"branch": arguments.branch, "roll_weights": arguments.roll_weights}
     where = named_heads(arguments) or ["all"]
     asked = ShiftOptions.parse({"shifts": arguments.shift, "where": where, **how}, "")
-    options = shared_options(arguments)
-    return interp.cycle_gates(arguments.model, **dict(asked), **options)
+    return run_experiment("cycle_gates", arguments, **dict(asked))
 
 
 if __name__ == "__main__":

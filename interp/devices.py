@@ -1,9 +1,26 @@
 """Choosing where a model runs."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
 import psutil
 import torch
 
 from interp.errors import InterpError
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+class TooLarge(InterpError):
+    """A model does not fit. ``shell`` is its network without weights, and ``hollow`` hooks that."""
+
+    shell: Any = None
+    hollow: Callable[[], Any] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return InterpError, self.args
 
 
 def resolve_device(device: str | torch.device | None) -> torch.device:
@@ -23,8 +40,9 @@ def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return int(psutil.virtual_memory().available)
-
-
-def format_bytes(count: float) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+    free = int(psutil.virtual_memory().available)
+    # A container is killed at its own limit, however much the machine has.
+    with suppress(OSError, ValueError, KeyError):
+        counters = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
+        free = min(free, int((_CGROUP / "memory.max").read_text()) - int(counters["anon"]))
+    return free

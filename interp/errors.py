@@ -1,5 +1,6 @@
 """The error for mistakes that the caller can put right."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -11,3 +12,12 @@ class InterpError(ValueError):
 def nearest(name: str, known: Iterable[str]) -> str:
     """The known names most like ``name``, for an error message."""
     return ", ".join(get_close_matches(name, list(known), n=3, cutoff=0.0))
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a file or a reply could steer a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def format_bytes(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

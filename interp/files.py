@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,11 +32,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def sole_writer(folder: Path, marker: str, what: str) -> Iterator[None]:
-    """Hold a folder that is new, empty or already has ``marker``, against other processes."""
+def sole_writer(
+    folder: Path, marker: str, what: str, beside: Container[str] = ()
+) -> Iterator[None]:
+    """Hold a folder against other processes, if it has ``marker`` or only what is ``beside`` it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if not (folder / marker).exists() and any(p.name[0] != "." for p in folder.iterdir()):
+        names = [p.name for p in folder.iterdir() if p.name[0] != "." and p.name not in beside]
+        if names and marker not in names:
             raise InterpError(f"{folder} is not empty and holds no {what}: choose another folder")
         held = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:
@@ -87,3 +90,23 @@ def differences(saved: Any, wanted: Any, path: str = "") -> list[str]:
             for found in differences(saved.get(key), wanted.get(key), f"{path}.{key}".lstrip("."))
         ]
     return [] if saved == wanted else [f"{path} is {saved!r:.40} there and {wanted!r:.40} here"]
+
+
+def pack(folder: Path, wanted: Callable[[Path], bool] = lambda _: True) -> dict[str, bytes]:
+    """A folder's files by their paths inside it, for a machine that cannot see it."""
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in visible(folder)
+        if wanted(path)
+    }
+
+
+def visible(folder: Path) -> list[Path]:
+    found = (path for path in sorted(folder.rglob("*")) if path.is_file())
+    return [p for p in found if not any(part[0] == "." for part in p.relative_to(folder).parts)]
+
+
+def unpack(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, data in files.items():
+        with replacing(folder / name) as scratch:
+            scratch.write_bytes(data)

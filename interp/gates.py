@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import interp
 from interp.cli.command import Command, Summary
-from interp.cli.shared import add_shared_options, shared_options
+from interp.cli.shared import add_shared_options, run_experiment, shared_options
 from interp.errors import InterpError
 
 
@@ -21,12 +21,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _gates(arguments: argparse.Namespace) -> Summary:
-    options = shared_options(arguments)
     if not arguments.weights_only:
-        return interp.analyse_gates(
-            arguments.model, knockouts=not arguments.no_knockouts, **options
-        )
-    if unused := [k for k, v in options.items() if k != "out" and v is not None and v is not False]:
+        return run_experiment("analyse_gates", arguments, knockouts=not arguments.no_knockouts)
+    if unused := [
+        k for k in [*shared_options(arguments), *["dry-run"] * arguments.dry_run] if k != "out"
+    ]:
         raise InterpError(f"--weights-only runs no prompt, so --{unused[0]} does not apply")
     return interp.read_gate_biases(arguments.model, out=arguments.out)
 

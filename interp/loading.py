@@ -9,7 +9,7 @@ from torch import nn
 
 from interp.card import Card
 from interp.deepseek.config import V41_FORMAT
-from interp.devices import resolve_device
+from interp.devices import TooLarge, resolve_device
 from interp.errors import InterpError
 from interp.files import PathLike, read_json
 from interp.hooks.adapters.lab import HookedLab
@@ -20,6 +20,8 @@ from interp.lab.initialise import random_network, seeded
 from interp.lab.kvc import is_kvc, kvc_config
 from interp.lab.network import LabNetwork
 from interp.locate import DEFAULT, has_tokenizer, locate
+from interp.retrofit.config import FORMAT as RETROFIT_FORMAT
+from interp.retrofit.network import Retrofit
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
 from interp.weights import CONFIG
 
@@ -51,16 +53,21 @@ def load(
     if card is not None and card.training is None:
         raise InterpError(f"{name} is still in training: run the same interp.train command again")
 
-    network, tokenizer = (None, None) if local is None else _ours(local)
+    network, tokenizer = (None, None) if local is None else _ours(local, where, dtype)
     if network is None:
-        from interp.pretrained import load_pretrained
+        from interp.pretrained import load_pretrained, load_tokenizer
 
         spread = "auto" if device == "auto" or offload is not None else None
-        network, tokenizer = load_pretrained(source, where, dtype, device_map or spread, offload)
+        try:
+            network, tokenizer = load_pretrained(
+                source, where, dtype, device_map or spread, offload
+            )
+        except TooLarge as error:
+            shell = error.shell
+            error.hollow = lambda: _hook(shell, load_tokenizer(source), name, {})
+            raise
     elif device_map is not None or offload is not None:
         raise InterpError(f"{name} runs on one device: device_map and offload do not apply")
-    else:
-        network.to(where, dtype)
     network.eval().requires_grad_(False)
     if card is not None:
         return _hook(network, card.tokenizer or tokenizer, name, card.suite)
@@ -87,6 +94,10 @@ def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) 
         words = HubTokenizer(tokenizer)
     if isinstance(network, LabNetwork):
         return HookedLab(network, words, name, suite)
+    if isinstance(network, Retrofit):
+        from interp.hooks.adapters.retrofit import HookedRetrofit
+
+        return HookedRetrofit(network, words, name, suite)
     if getattr(getattr(network, "config", None), "model_type", None) == "deepseek_v4":
         from interp.deepseek.build import DeepSeekNetwork
         from interp.hooks.adapters.deepseek import HookedDeepSeek
@@ -106,17 +117,25 @@ def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) 
     return HookedCausalLM(network, words, name)
 
 
-def _ours(source: Path) -> tuple[nn.Module | None, Any]:
+def _ours(
+    source: Path, device: torch.device, dtype: torch.dtype | None
+) -> tuple[nn.Module | None, Any]:
     """The network and any tokenizer, if they are in a format that transformers does not read."""
     if source.is_file():
         if not is_kvc(config := read_json(source)):
             raise InterpError(f"{source} is a file: give the checkpoint's folder, {source.parent}")
         with seeded(0):
-            return random_network(kvc_config(config, source), Initialisation()), None
+            return random_network(kvc_config(config, source), Initialisation()).to(
+                device, dtype
+            ), None
     if not (source / CONFIG).is_file():
         raise InterpError(f"{source} is not a checkpoint folder: it has no {CONFIG}")
     config = read_json(source / CONFIG)
     network: nn.Module
+    if config.get("format") == RETROFIT_FORMAT:
+        from interp.retrofit.checkpoint import load_retrofit
+
+        return load_retrofit(source, device, dtype)
     if config.get("format") == FORMAT:
         network = checkpoint.load_network(source)
     elif config.get("format") == V41_FORMAT:
@@ -127,6 +146,7 @@ def _ours(source: Path) -> tuple[nn.Module | None, Any]:
         network = checkpoint.load_kvc(source)
     else:
         return None, None
+    network.to(device, dtype)
     if not has_tokenizer(source):
         return network, None
     from interp.pretrained import load_tokenizer

@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from typing import TypeGuard
 
 from interp.errors import InterpError, nearest
 from interp.files import PathLike
@@ -28,9 +29,18 @@ def has_tokenizer(folder: Path) -> bool:
     return any((folder / file).exists() for file in files)
 
 
+def is_server(model: object) -> TypeGuard[str]:
+    return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
+
+
 def locate(model: PathLike | None) -> Path | str:
     """The path of a bundled or local model, or else a Hugging Face hub id."""
     name = DEFAULT if model is None else os.fspath(model)
+    if is_server(model):
+        raise InterpError(
+            "a server gives replies but no weights or activations, and this needs them: load the "
+            "model itself, or use measure, audit, filler or compare"
+        )
     bundled = bundled_models() | bundled_snapshots()
     if not isinstance(model, os.PathLike) and name in bundled:
         return bundled[name]

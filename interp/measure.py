@@ -4,9 +4,8 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-import interp
 from interp.cli.command import Command, Summary
-from interp.cli.shared import add_shared_options, shared_options
+from interp.cli.shared import add_shared_options, run_experiment
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14,15 +13,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         "",
         "--modulus 24 --out runs/profile",
         "--model HuggingFaceTB/SmolLM2-135M-Instruct",
+        "--model http://localhost:8000/v1 --tokenizer deepseek-ai/DeepSeek-V4-Flash --dry-run",
     ]
     command = Command("measure", __doc__, examples)
-    add_shared_options(command)
+    command.add_argument(
+        "--average",
+        type=int,
+        default=1,
+        metavar="K",
+        help="average the answer's probabilities over K shifted copies of each prompt",
+    )
+    add_shared_options(command, servers=True)
     return command.run(argv, _measure)
 
 
 def _measure(arguments: argparse.Namespace) -> Summary:
-    options = shared_options(arguments)
-    return interp.measure_phases(arguments.model, **options)
+    return run_experiment("measure_phases", arguments, average=arguments.average)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
+from torch import nn
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -17,8 +18,8 @@ from transformers import (
 )
 from transformers.utils.logging import set_tqdm_hook
 
-from interp.devices import format_bytes, free_memory
-from interp.errors import InterpError
+from interp.devices import TooLarge, free_memory
+from interp.errors import InterpError, format_bytes
 from interp.files import PathLike
 from interp.locate import choices, has_tokenizer
 
@@ -37,14 +38,15 @@ def load_pretrained(
     scaled = _widen_on_load(config)
     with _reading(source):
         with torch.device("meta"):
-            size = AutoModelForCausalLM.from_config(
-                config, trust_remote_code=False
-            ).num_parameters()
+            shell = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        size = shell.num_parameters()
         # BF16 rounding on a CPU changes with the batch, which blurs small paired effects.
         widen = device.type == "cpu" and size <= _WIDENED_UP_TO
         own = config.dtype if isinstance(config.dtype, torch.dtype) else torch.bfloat16
         dtype = dtype or (torch.float32 if widen else own)
-        _require_room(source, size, dtype, device, device_map is not None, offload)
+        _require_room(
+            source, nn.Module.to(shell, dtype), dtype, device, device_map is not None, offload
+        )
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             source,
             config=config,
@@ -66,7 +68,7 @@ def load_pretrained(
 def load_tokenizer(source: Path | str) -> Any:
     if isinstance(source, Path) and not has_tokenizer(source):
         return None
-    with _reading(source):
+    with _reading(source, "a tokenizer"):
         return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
 
 
@@ -81,7 +83,8 @@ def _read_config(source: Path | str) -> PreTrainedConfig:
         raise InterpError(
             f"{source} is a DeepSeek-V4.1 checkpoint. Its logits need the Engram n-gram lookups, "
             "which are not implemented here, so they would be wrong: run it in a server such as "
-            "vLLM and question it from outside, or study the attention in v41-mini"
+            "vLLM and give its URL as --model to measure or audit, or study the attention in "
+            "v41-mini"
         )
     with _reading(source):
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
@@ -108,7 +111,7 @@ def _cast(model: PreTrainedModel, dtype: torch.dtype) -> None:
 
 def _require_room(
     source: Path | str,
-    parameters: int,
+    shell: PreTrainedModel,
     dtype: torch.dtype,
     device: torch.device,
     spread: bool,
@@ -119,17 +122,20 @@ def _require_room(
     if offload is not None:
         folder = Path(offload).expanduser().absolute()
         room += shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+    parameters = shell.num_parameters()
     if (needed := parameters * dtype.itemsize) > room:
-        raise InterpError(
+        error = TooLarge(
             f"{source} has {parameters / 1e9:,.1f} billion parameters and needs "
             f"{format_bytes(needed)} as {str(dtype).removeprefix('torch.')}, but "
             f"{format_bytes(room)} is free: use --device auto for all GPUs, --offload DIR for "
             "disk, or a larger machine"
         )
+        error.shell = shell
+        raise error
 
 
 @contextmanager
-def _reading(source: Path | str) -> Iterator[None]:
+def _reading(source: Path | str, what: str = "a causal language model") -> Iterator[None]:
     """Turn a failure into one line, and show transformers' progress bars only for long work."""
     theirs = set_tqdm_hook(
         lambda bar, arguments, options: bar(*arguments, **options | {"delay": 2})
@@ -144,6 +150,6 @@ def _reading(source: Path | str) -> Iterator[None]:
         ) from error
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
-        raise InterpError(f"cannot load {source} as a causal language model: {cause}") from error
+        raise InterpError(f"cannot load {source} as {what}: {cause}") from error
     finally:
         set_tqdm_hook(theirs)

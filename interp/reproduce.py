@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import interp
 from interp.cli.command import Command, Summary
-from interp.options import RunOptions
+from interp.cli.shared import add_cluster_options
+from interp.options import ClusterOptions, RunOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,11 +23,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--examples", type=int, default=200, metavar="N", help="examples per phase (default: 200)")
     add("--seed", type=int, default=0, metavar="N", help="decides the examples (default: 0)")
     add("--device", help="cpu, cuda, cuda:1, mps (default: cuda if there is one)")
+    add_cluster_options(command)
     return command.run(argv, _reproduce)
 
 
 def _reproduce(arguments: argparse.Namespace) -> Summary:
-    options = {name: getattr(arguments, name) for name in ("examples", "seed", "device")}
+    options = {
+        name: getattr(arguments, name)
+        for name in ("examples", "seed", "device", *ClusterOptions.model_fields)
+    }
     RunOptions.parse(options, "")
     return interp.reproduce_paper(arguments.out, retrain=arguments.retrain, **options)
 

@@ -13,7 +13,9 @@ from interp.errors import InterpError
 from interp.limits import MAX_CONFIG_BYTES
 
 # Settings whose value is one of a few words, in any case.
-_CHOICES = {"base", "memory", "gate", "gate_maps", "payload_maps", "decay", "model_type", "padding"}
+_CHOICES = set(
+    "base memory gate gate_maps payload_maps stagger decay match model_type padding".split()
+)
 _MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),

@@ -4,10 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-import interp
 from interp.cli.command import Command, Summary
 from interp.cli.knockouts import add_head_options, add_replacement_options, named_heads
-from interp.cli.shared import add_shared_options, shared_options
+from interp.cli.shared import add_shared_options, run_experiment
 from interp.knockouts import KnockoutOptions
 
 
@@ -23,8 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _specialize(arguments: argparse.Namespace) -> Summary:
     heads = KnockoutOptions.parse({"heads": named_heads(arguments) or ["all"]}, "").heads
     how = {name: getattr(arguments, name) for name in ("mode", "unit", "reads")}
-    options = shared_options(arguments)
-    return interp.find_specialists(arguments.model, heads, **how, **options)
+    return run_experiment("find_specialists", arguments, heads=heads, **how)
 
 
 if __name__ == "__main__":

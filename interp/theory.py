@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import interp
 from interp.cli.command import Command, Summary
+from interp.cli.shared import add_cluster_options
 from interp.ideal import Setting
 
 
@@ -15,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         explanation = f"{field.description} (default: {field.default})"
         command.add_argument(f"--{name}", type=type(field.default), metavar="N", help=explanation)
     command.add_argument("--out", metavar="DIR", help="save rows and figure here; a rerun resumes")
+    add_cluster_options(command, without=["ray-gpus"])
     return command.run(argv, _theory)
 
 
@@ -23,7 +25,8 @@ def _theory(arguments: argparse.Namespace) -> Summary:
         k: v for k, v in vars(arguments).items() if k in Setting.model_fields and v is not None
     }
     Setting.parse(given, "")
-    return interp.train_idealised(out=arguments.out, **given)
+    cluster = {"ray": arguments.ray, "ray_workers": arguments.ray_workers}
+    return interp.train_idealised(out=arguments.out, **cluster, **given)
 
 
 if __name__ == "__main__":

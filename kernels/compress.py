@@ -27,12 +27,12 @@ def windows(
 def pool(
     payload: Float[Tensor, "batch entry slot head dim"],
     logits: Float[Tensor, "batch entry slot head channel"],
-    filled: Bool[Tensor, "entry slot"],
+    filled: Bool[Tensor, "entry slot *head"],
     tap: Tap = NO_TAP,
 ) -> Float[Tensor, "batch entry head dim"]:
     """Mix each window by a softmax over its slots: one for the head, or one for each channel."""
     precise = torch.promote_types(payload.dtype, torch.float32)
     logits = tap("hook_gate_logits", logits).to(precise)
-    gate = logits.masked_fill(~filled[:, :, None, None], -torch.inf).softmax(dim=2)
+    gate = logits.masked_fill(~torch.atleast_3d(filled)[..., None], -torch.inf).softmax(dim=2)
     mixed = tap("hook_gate", gate) * tap("hook_payload", payload)
     return tap("hook_pooled", mixed.sum(dim=2).to(payload.dtype))

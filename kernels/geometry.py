@@ -41,6 +41,13 @@ class Geometry:
         """The most raw tokens that any query reads; ``None`` if there is no bound."""
         return self.stride if self.open_tail else self.local
 
+    @property
+    def kept_per_token(self) -> float:
+        """Entries, or raw tokens, by which the layer's own cache grows with each token."""
+        if self.compressed:
+            return 1 / self.stride if self.entries_from is None else 0
+        return 1 if self.local is None else 0
+
     def entries_after(self, tokens: Position) -> Position:
         """How many entries have closed once this many tokens have been seen."""
         return (tokens + self.offset) // self.stride
@@ -52,6 +59,10 @@ class Geometry:
     def slot(self, entries: "Tensor", positions: "Tensor") -> "Tensor":
         """Where a position stands in an entry's window; outside 0..window-1 if it is not in it."""
         return positions - self.block_start(entries + 1) + self.window
+
+    def phase(self, slot: Position) -> Position:
+        """The phase of the tokens that stand at a slot."""
+        return (slot - self.window - self.offset) % self.stride
 
     def holds(self, entries: "Tensor", positions: "Tensor") -> "Tensor":
         slot = self.slot(entries, positions)

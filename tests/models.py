@@ -11,6 +11,9 @@ from interp.deepseek.plan import plan_layers
 from interp.kernels.past import Past
 from interp.lab.config import LabConfig
 from interp.lab.network import LabNetwork
+from interp.retrofit.config import RetrofitConfig
+from interp.retrofit.network import Retrofit
+from tests.reference_retrofit import retrofit_logits
 
 VOCAB = 61
 
@@ -77,6 +80,11 @@ def v41_network(**changes):
     return randomised(build_network(deepseek_spec("deepseek_v41", **layout | changes)))
 
 
+def retrofit_network(base="llama", **attention):
+    pooling = {"window": 4, "stride": 4, "local": 3} | attention
+    return randomised(Retrofit(RetrofitConfig(retrofit=base, attention=pooling), hf_network(base)))
+
+
 NETWORKS = {
     "v4": v4_network,
     "v41": v41_network,
@@ -90,6 +98,10 @@ NETWORKS = {
         n_layers=3,
         n_kv_heads=1,
     ),
+    "lab-staggered": lambda: lab_network(
+        {"window": 5, "stride": 4, "local": 3, "stagger": "heads"}
+    ),
+    "retrofit": lambda: retrofit_network(stagger="layers"),
     "llama": lambda: hf_network("llama"),
     "gpt2": lambda: hf_network("gpt2"),
     "qwen3": lambda: hf_network("qwen3"),
@@ -107,6 +119,8 @@ def original_logits(network, tokens):
     """What the network gives without any of our hooks."""
     if isinstance(network, LabNetwork):
         return network(tokens) @ network.unembedding.T
+    if isinstance(network, Retrofit):
+        return retrofit_logits(network, tokens)
     if isinstance(network, V41Network):
         return network.lm_head(run(network, plan_layers(network), tokens, Past()))
     return network(tokens, use_cache=False).logits

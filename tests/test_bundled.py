@@ -26,6 +26,8 @@ def test_a_bundled_model_is_its_preset_and_matches_its_card(name):
     card = json.loads((folder / "card.json").read_text())
     assert read_recipe(folder / "card.json") == read_recipe(name)
     assert sum(path.stat().st_size for path in folder.iterdir()) < 5e6
+    if "retrofit" in card["recipe"]["model"]:
+        return  # Measuring one takes a minute; test_retrofit.py does so on fewer examples.
     measured = interp.measure_phases(name, device="cpu", progress=False)
     assert measured.accuracy == pytest.approx(card["profile"]["accuracy"], abs=0.011)
 

@@ -95,10 +95,9 @@ def test_left_padding_breaks_transformers_and_not_us(v4):
     assert_close(v4(padded, mask)[:, -1], alone, **CLOSE)
 
 
-def test_a_sweep_does_not_change_the_past_that_it_forks(v4, monkeypatch):
-    monkeypatch.setattr("interp.hooks.sweep._ELEMENTS", 1)
+def test_a_sweep_does_not_change_the_past_that_it_forks(v4):
     same = [[interp.ZeroHead(1, 0, last=5)]] * 3
-    first, *others = sweep(v4, random_tokens(2, 21), same)
+    first, *others = sweep(v4, random_tokens(2, 21), same, elements=1)
     assert all(torch.equal(first, other) for other in others)
 
 

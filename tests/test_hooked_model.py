@@ -91,8 +91,7 @@ def test_a_sweep_runs_the_prompt_once_however_it_groups_variants(model, monkeypa
     passes = count_tokens(model, monkeypatch)
     together = engine.sweep(model, TOKENS, variants)
     assert passes == [12, 2]
-    monkeypatch.setattr(engine, "_ELEMENTS", 1)
-    assert_close(engine.sweep(model, TOKENS, variants), together)
+    assert_close(engine.sweep(model, TOKENS, variants, elements=1), together)
     assert passes[2:] == [12, 2, 2, 2, 2]
 
 

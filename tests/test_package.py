@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 LEVELS = {
     "lab": 1,
     "deepseek": 1,
+    "retrofit": 1,
     "hooks": 2,
     "loading": 3,
     "experiments": 4,

@@ -47,6 +47,11 @@ class HookedDeepSeek(HookedModel):
             d_vocab=config.vocab_size,
             n_ctx=config.max_position_embeddings,
             unit="query",
+            cache_per_token=sum(
+                plan.geometry.kept_per_token
+                * (config.head_dim + config.index_head_dim * (plan.indexer is not None))
+                for plan in plans
+            ),
             n_streams=config.hc_mult,
             suite=suite,
             settings=identity_of(network) if spec is None else spec.model_dump(mode="json"),

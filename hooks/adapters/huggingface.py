@@ -5,7 +5,7 @@ ours and temporary hooks sit on its blocks; afterwards it is exactly as it was.
 """
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, cast
@@ -26,6 +26,9 @@ from interp.kernels.past import Past
 from interp.kernels.tap import Tap
 from interp.limits import MAX_LENGTH
 from interp.tasks.tokenizer import Tokenizer
+
+# From a layer's input, keys and values, to what its queries read.
+Memory = Callable[[Tensor, Tensor, Tensor, Past, Tap], list[Source]]
 
 _IMPLEMENTATION = "phase_interp"
 _ATTENTION_NAMES = ("self_attn", "attn", "attention")
@@ -69,10 +72,19 @@ class HookedCausalLM(HookedModel):
         super().__init__(network, cfg, [Geometry()] * len(blocks), sites, tokenizer)
         self._blocks = tuple(blocks)
         self._spans: dict[int, int | None] = {}
-        self._check_parity()
-        self.geometry = tuple(Geometry(local=self._spans[i]) for i in range(len(blocks)))
+        # A dry run of a model that is too large has no weights to run.
+        if hasattr(network, "hf_device_map") or network.device.type != "meta":
+            self._check_parity()
+        self.geometry = tuple(Geometry(local=self._spans.get(i)) for i in range(len(blocks)))
+        self.cfg = cfg.caching(self.geometry)
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
+        return self.compute(tokens, past, tap, keep)
+
+    def compute(
+        self, tokens: Tensor, past: Past, tap: Tap, keep: int, memories: Sequence[Memory] = ()
+    ) -> Tensor:
+        """As ``_compute``. With ``memories``, those say what each layer's queries read."""
         positions = torch.arange(past.position, past.position + tokens.shape[1])
         layer_of = {_attention_of(block): i for i, block in enumerate(self._blocks)}
 
@@ -82,12 +94,20 @@ class HookedCausalLM(HookedModel):
             at = tap.at(f"blocks.{layer}.attn")
             names = (*self._inputs, "hook_v")
             q, k, v = (at(n, x.transpose(1, 2)) for n, x in zip(names, tensors, strict=False))
-            keys, values = past.extend_pair(layer, k, v, span)
-            source = Source(keys, values, Geometry(local=span).first_raw(positions), positions + 1)
+            if memories:
+                sources = memories[layer](inputs.pop(), k, v, past, at)
+            else:
+                first = Geometry(local=span).first_raw(positions)
+                sources = [Source(*past.extend_pair(layer, k, v, span), first, positions + 1)]
             scale = options.get("scaling") or q.shape[-1] ** -0.5
-            return at("hook_z", attend(q, [source], scale, at, options.get("softcap"))).contiguous()
+            return at("hook_z", attend(q, sources, scale, at, options.get("softcap"))).contiguous()
 
-        with self._using(attention), self._tapped(tap), evaluating(self.network):
+        with (
+            self._using(attention),
+            self._tapped(tap),
+            _inputs_of(layer_of if memories else ()) as inputs,
+            evaluating(self.network),
+        ):
             final = self.network.base_model(
                 input_ids=tokens, position_ids=positions[None].to(tokens.device), use_cache=False
             )[0]
@@ -155,6 +175,20 @@ class HookedCausalLM(HookedModel):
             (ours - theirs).norm() <= tolerance * theirs.norm()
         ):
             raise _unsupported(self.network, "its attention does something that ours does not")
+
+
+@contextmanager
+def _inputs_of(modules: Iterable[Any]) -> Iterator[list[Tensor]]:
+    """A list that gets the hidden states of each of these attention modules as it is called."""
+    inputs: list[Tensor] = []
+
+    def keep(module: nn.Module, arguments: tuple, named: dict[str, Any]) -> None:
+        inputs.append(arguments[0] if arguments else named["hidden_states"])
+
+    with ExitStack() as stack:
+        for module in modules:
+            stack.enter_context(module.register_forward_pre_hook(keep, with_kwargs=True))
+        yield inputs
 
 
 def _tap_first(tap: Tap, site: str, value: Any) -> Any:

@@ -13,6 +13,7 @@ from interp.kernels.attention import ENTRY_SITES, RAW_SITES
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
 from interp.lab.config import AttentionConfig
+from interp.lab.gate import gate_sites
 from interp.lab.network import LabNetwork
 from interp.limits import MAX_LENGTH
 from interp.tasks.tokenizer import Tokenizer
@@ -29,6 +30,10 @@ class HookedLab(HookedModel):
         suite: Mapping[str, Any] | None = None,
     ) -> None:
         config = network.config
+        geometry = [attention.geometry(config.n_kv_heads) for attention in config.layers]
+        kept = (
+            g.kept_per_token * (2 - a.tied) for g, a in zip(geometry, config.layers, strict=True)
+        )
         cfg = ModelInfo(
             name=name,
             n_layers=config.n_layers,
@@ -39,6 +44,7 @@ class HookedLab(HookedModel):
             d_vocab=config.vocab_size,
             n_ctx=MAX_LENGTH,
             unit="kv" if config.n_kv_heads > 1 else "query",
+            cache_per_token=config.n_kv_heads * config.d_head * sum(kept),
             attn_only=config.d_mlp == 0,
             suite=suite or {},
             settings=config.model_dump(mode="json"),
@@ -47,7 +53,7 @@ class HookedLab(HookedModel):
         for layer, attention in enumerate(config.layers):
             sites += in_block(layer, _block_sites(attention, mlp=config.d_mlp > 0))
         sites += FINAL_SITES
-        super().__init__(network, cfg, [a.geometry for a in config.layers], sites, tokenizer)
+        super().__init__(network, cfg, geometry, sites, tokenizer)
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         final = self.network(tokens, past, tap)[:, -keep:]
@@ -59,11 +65,11 @@ def _block_sites(attention: AttentionConfig, mlp: bool) -> Iterator[str]:
     yield from ("hook_resid_pre", "ln1.hook_normalized")
     yield from (f"attn.hook_{name}" for name in ("q", "rot_q", "k", "rot_k", "v"))
     reads = [RAW_SITES]
-    if attention.geometry.compressed:
+    if attention.memory != "full":
         reads.append(ENTRY_SITES)
         for branch in "kv":
             if branch == "k" or not attention.tied:
-                yield from (f"attn.compress_{branch}.{s}" for s in _compressor_sites(attention))
+                yield from (f"attn.compress_{branch}.{s}" for s in gate_sites(attention))
             yield f"attn.hook_entry_{branch}"
     yield from (f"attn.{sites[stage]}" for stage in range(3) for sites in reads)
     yield from ("attn.hook_z", "hook_attn_out")
@@ -71,11 +77,3 @@ def _block_sites(attention: AttentionConfig, mlp: bool) -> Iterator[str]:
         yield from ("hook_resid_mid", "ln2.hook_normalized")
         yield from ("mlp.hook_pre", "mlp.hook_pre_linear", "mlp.hook_post", "hook_mlp_out")
     yield "hook_resid_post"
-
-
-def _compressor_sites(attention: AttentionConfig) -> Iterator[str]:
-    if attention.gate != "mean":
-        yield from ("hook_gate_map", "hook_gate_content")
-        if attention.gate_bias:
-            yield "hook_gate_bias"
-    yield from ("hook_gate_logits", "hook_gate", "hook_payload", "hook_pooled")

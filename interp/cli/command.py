@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Protocol
 
-from interp.errors import InterpError
+from interp.errors import InterpError, printable
 
 
 class Summary(Protocol):
@@ -36,7 +36,7 @@ class Command(argparse.ArgumentParser):
         raise InterpError(f"{message}; see --help")
 
     def run(self, argv: Sequence[str] | None, job: Callable[[argparse.Namespace], Summary]) -> int:
-        """Print what ``job`` returns. A user's mistake gives 2, and Ctrl-C 130."""
+        """Print what ``job`` returns. A failed check gives 1, a mistake 2, and Ctrl-C 130."""
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
@@ -44,8 +44,9 @@ class Command(argparse.ArgumentParser):
             arguments = self.parse_args(argv)
             result = job(arguments)
             print(json.dumps(result.to_dict()) if arguments.json else result, flush=True)
+            return 0 if getattr(result, "passed", True) else 1
         except InterpError as error:
-            print("error:", " ".join(str(error).split()), file=sys.stderr)
+            print("error:", printable(" ".join(str(error).split())), file=sys.stderr)
             return 2
         except KeyboardInterrupt:
             print("interrupted: with --out, the same command goes on from here", file=sys.stderr)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any, Unpack
 
@@ -11,16 +11,18 @@ import torch
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.experiments.run import Kind, Model, Run
-from interp.experiments.scoring import score
+from interp.experiments.job import Job, Model
+from interp.experiments.launch import Kind, launch
+from interp.experiments.run import Run
 from interp.heads import Head, Reads, Unit, name_of
 from interp.hooks.interventions import Intervention, PatchHead, PatchSite, ZeroHead
 from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of, z_site
+from interp.hooks.sweep import sweep_passes
 from interp.knockouts import KnockoutOptions, Mode, Positions, Selection
 from interp.options import Options
 from interp.progress import progress_bar
-from interp.results.base import CLEAN
+from interp.results.base import CLEAN, Result
 from interp.results.comparison import Ablation
 from interp.results.specialization import Specialization
 from interp.tasks.prompts import Prompts
@@ -87,12 +89,20 @@ def _knock_out(
 ) -> Kind:
     names = (heads,) if isinstance(heads, str) else tuple(heads)
     asked = KnockoutOptions.parse({"heads": names, **how}, "")
-    knockouts = _Knockouts(Run(model, options), asked)
+    return launch(kind, model, options, partial(knockout_job, kind, asked))
+
+
+def knockout_job(kind: type[Result], asked: KnockoutOptions, run: Run) -> Job:
+    knockouts = _Knockouts(run, asked)
     settings = {"mode": asked.mode, "positions": knockouts.last, "unit": knockouts.layout.unit}
     settings |= asked.model_dump(include={"reads", "selection"}, exclude_defaults=True)
     if asked.mode == "mean":
         settings["calibration"] = asked.calibration
-    return knockouts.run.execute(kind, [CLEAN, *knockouts.groups], knockouts.rows, settings)
+    layers = [min(head.layer for head in group) for group in knockouts.groups.values()]
+    passes = sweep_passes(run.model, layers, knockouts.last, run.task.length)
+    passes += (asked.mode == "resample") + (asked.selection == "frozen")
+    setup = asked.calibration * (asked.mode == "mean")
+    return Job(kind, [CLEAN, *knockouts.groups], knockouts.rows, settings, passes, setup)
 
 
 class _Knockouts:
@@ -124,7 +134,7 @@ class _Knockouts:
             variants = {
                 name: self._variant(g, outputs, selections) for name, g in self.groups.items()
             }
-            yield score(run.model, prompts, run.task, {CLEAN: (), **variants})
+            yield run.score(prompts, {CLEAN: (), **variants})
 
     def _sources(self, examples: range) -> Iterator[Outputs | None]:
         """What to write into the heads, for each batch of these examples."""
@@ -155,6 +165,11 @@ class _Knockouts:
         with progress_bar("calibrate", count, "prompts", run.options.progress) as bar:
             for prompts in run.batches(range(self.asked.calibration), "calibration"):
                 for site, z in self._observe(self.sites, prompts).items():
+                    if site in sums and sums[site].shape[1] != z.shape[1]:
+                        raise InterpError(
+                            "these prompts differ in length, so their positions have no means: "
+                            "use mode zero or resample, or fewer positions"
+                        )
                     sums[site] = sums.get(site, 0) + z.float().sum(dim=0, keepdim=True)
                 bar.update(len(prompts))
         return {site: total / count for site, total in sums.items()}

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Unpack
 
 from interp.errors import InterpError
 from interp.experiments.direct import direct_contributions
 from interp.experiments.gradient import gradient_estimates
+from interp.experiments.job import Job, Model
+from interp.experiments.launch import launch
 from interp.experiments.patching import patch_sites
-from interp.experiments.run import Model, Run
+from interp.experiments.run import Run
 from interp.experiments.stages import trace_stages
 from interp.explanations import AttributionOptions, Donor, Method, Role
 from interp.heads import Unit
@@ -56,10 +59,13 @@ def attribute_phases(
         raise InterpError(f"method {method} takes metric {' or '.join(allowed[method])}, or none")
     if method == "gradient":
         options["metric"] = metric or "logit-diff"
-    run = Run(model, options)
-    layout = replace(run.model.heads, unit=unit or run.model.cfg.unit)
-    if method == "direct":
+    return launch(Result, model, options, partial(_plan, asked))  # type: ignore[type-abstract]
+
+
+def _plan(asked: AttributionOptions, run: Run) -> Job:
+    layout = replace(run.model.heads, unit=asked.unit or run.model.cfg.unit)
+    if asked.method == "direct":
         return direct_contributions(run, layout)
-    if method == "stages":
+    if asked.method == "stages":
         return trace_stages(run)
-    return (patch_sites if method == "patch" else gradient_estimates)(run, layout, asked)
+    return (patch_sites if asked.method == "patch" else gradient_estimates)(run, layout, asked)

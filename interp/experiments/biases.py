@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,17 @@ from scipy.special import entr, softmax
 from interp.errors import InterpError
 from interp.experiments.environment import library_versions
 from interp.files import PathLike
-from interp.lab.config import FORMAT, LabConfig
+from interp.lab.config import FORMAT, AttentionConfig, LabConfig, Pooling
 from interp.lab.kvc import is_kvc, kvc_config
 from interp.locate import DEFAULT, locate
 from interp.ranges import Checkpoint
 from interp.results.gating import WEIGHTS_ONLY, Gates, GateSpec, channel_rows
 from interp.results.manifest import Identity, Manifest
+from interp.retrofit.config import FORMAT as RETROFIT_FORMAT
+from interp.retrofit.config import RetrofitConfig
 from interp.stats.resampling import Array
 
-_LAYER = r"(?:model\.)?layers\.(\d+)\.(?:self_)?attn\."
+_LAYER = r"(?:model\.)?layers\.(\d+)\.(?:(?:self_)?attn\.)?"
 _DEEPSEEK = re.compile(_LAYER + r"(.*compressor.*)\.(?:ape|position_bias)")
 _LAB = re.compile(_LAYER + r"(?:compress_([kv])\.gate_bias|compressor\.z_([kv])\w+\.bias)")
 
@@ -45,9 +48,10 @@ def read_gate_biases(
             "V4.1's): any slot preference shows only on activations, without --weights-only"
         )
     biases: dict[GateSpec, Array] = {}
-    for tensor, values in tensors.items():
-        if match := pattern.fullmatch(tensor):
-            biases |= _deepseek(match, values, config) if deepseek else _lab(match, values, config)
+    matches = [match for tensor in tensors if (match := pattern.fullmatch(tensor))]
+    read = _deepseek if deepseek else partial(_lab, layers=1 + max(int(m[1]) for m in matches))
+    for match in matches:
+        biases |= read(match, tensors[match[0]], config)
     specs = sorted(biases, key=lambda spec: (spec.layer, spec.head, spec.branch))
 
     def rows(_: range) -> pd.DataFrame:
@@ -81,20 +85,31 @@ def _deepseek(match: re.Match[str], ape: Array, config: dict[str, Any]) -> dict[
     return {spec: by_slot}
 
 
-def _lab(match: re.Match[str], bias: Array, config: dict[str, Any]) -> dict[GateSpec, Array]:
-    if is_kvc(config):
-        model = kvc_config(config, "config.json")
-    elif config.get("format") == FORMAT:
-        model = LabConfig.parse(
-            {k: v for k, v in config.items() if "format" not in k}, "config.json"
-        )
+def _lab(
+    match: re.Match[str], bias: Array, config: dict[str, Any], layers: int
+) -> dict[GateSpec, Array]:
+    number, settings = int(match[1]), {k: v for k, v in config.items() if "format" not in k}
+    layer: Pooling
+    if config.get("format") == RETROFIT_FORMAT:
+        layer = RetrofitConfig.parse(settings, "config.json").attention
+        layer, kv_heads = layer.in_layer(number, layers), bias.shape[1]
+    elif is_kvc(config) or config.get("format") == FORMAT:
+        parse = kvc_config if is_kvc(config) else LabConfig.parse
+        model = parse(settings, "config.json")
+        layer, kv_heads = model.layers[number], model.n_kv_heads
     else:
         raise InterpError("config.json is not that of a lab, Qwen3-KVC or DeepSeek-V4 model")
-    layer = model.layers[int(match[1])]
-    branch: Any = "tied" if layer.tied else {"k": "keys", "v": "values"}[match[2] or match[3]]
-    shape = layer.model_dump(include={"window", "stride", "offset"})
-    heads = bias.reshape(layer.window, model.n_kv_heads, -1).swapaxes(0, 1)
+    tied = isinstance(layer, AttentionConfig) and layer.tied
+    branch: Any = "tied" if tied else {"k": "keys", "v": "values"}[match[2] or match[3]]
+    heads, firsts = bias.reshape(layer.window, kv_heads, -1), layer.first_slots(kv_heads)
     return {
-        GateSpec(layer=int(match[1]), head=i, branch=branch, **shape): b
-        for i, b in enumerate(heads)
+        GateSpec(
+            layer=number,
+            head=head,
+            branch=branch,
+            window=layer.window,
+            stride=layer.stride,
+            offset=(layer.offset + max(firsts) - first) % layer.stride,
+        ): heads[:, head]
+        for head, first in enumerate(firsts)
     }

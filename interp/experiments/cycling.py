@@ -1,12 +1,14 @@
 """The gate-shift experiment."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Unpack
 
 import pandas as pd
 
-from interp.experiments.run import Model, Run
-from interp.experiments.scoring import score
+from interp.experiments.job import Job, Model
+from interp.experiments.launch import launch
+from interp.experiments.run import Run
 from interp.hooks.gates import CycleGates, RollGateWeights, gates_of
 from interp.options import Options
 from interp.results.base import CLEAN
@@ -40,18 +42,23 @@ def cycle_gates(
         "where": (where,) if isinstance(where, str) else where,
     }
     asked = ShiftOptions.parse({**given, "branch": branch, "roll_weights": roll_weights}, "")
-    run = Run(model, options)
+    return launch(Cycling, model, options, partial(_plan, asked))
+
+
+def _plan(asked: ShiftOptions, run: Run) -> Job:
     stride = min(gate.geometry.stride for gate in gates_of(run.model))
     usual = [s for s in range(-_FARTHEST, _FARTHEST + 1) if s and -stride < 2 * s <= stride] or [1]
-    kind = RollGateWeights if roll_weights else CycleGates
+    kind = RollGateWeights if asked.roll_weights else CycleGates
     place = "all" if asked.where == ("all",) else asked.where
-    edits = {shift_name(s): [kind(s, where=place, branch=branch)] for s in asked.shifts or usual}
+    edits = {
+        shift_name(s): [kind(s, where=place, branch=asked.branch)] for s in asked.shifts or usual
+    }
     for (edit,) in edits.values():
         edit.edits(run.model)  # Refuse now, before anything is written.
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         for prompts in run.batches(examples):
-            yield score(run.model, prompts, run.task, {CLEAN: (), **edits})
+            yield run.score(prompts, {CLEAN: (), **edits})
 
     settings = asked.model_dump(mode="json", exclude={"shifts"})
-    return run.execute(Cycling, [CLEAN, *edits], rows, settings)
+    return Job(Cycling, [CLEAN, *edits], rows, settings, 1 + len(edits))

@@ -13,8 +13,9 @@ from torch import Tensor
 from transformer_lens.hook_points import HookPoint
 
 from interp.errors import InterpError
+from interp.experiments.job import Job
 from interp.experiments.run import Run
-from interp.experiments.scoring import by_head, component_rows
+from interp.experiments.scoring import by_head, component_rows, outcomes
 from interp.heads import Head, HeadLayout
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits
@@ -27,7 +28,7 @@ _SOURCES = ("hook_pattern", "hook_entry_pattern", "hook_mlp_out")
 _FIXED = ("hook_v", "hook_entry_v", "hook_pre_mix", "hook_post_mix", "hook_comb", "hook_scale")
 
 
-def direct_contributions(run: Run, layout: HeadLayout) -> Contributions:
+def direct_contributions(run: Run, layout: HeadLayout) -> Job:
     model, against_rival = run.model, run.options.metric == "logit-diff"
     if not model.cfg.additive:
         raise InterpError(
@@ -43,7 +44,7 @@ def direct_contributions(run: Run, layout: HeadLayout) -> Contributions:
             yield component_rows(prompts, run.task, {name: parts[name] for name in conditions})
 
     settings = {"unit": layout.unit, "target": "logit difference" if against_rival else "logit"}
-    return run.execute(Contributions, conditions, rows, settings)
+    return Job(Contributions, conditions, rows, settings)
 
 
 def _decompose(
@@ -92,7 +93,7 @@ def _shares(
     logits = final_logits(model, torch.from_numpy(prompts.tokens), hooks).cpu()
     logit = logits[range(len(prompts)), prompts.gold]
     if against_rival:
-        logit = logit - logits.gather(1, torch.from_numpy(prompts.rivals)).max(dim=1).values
+        logit = outcomes(prompts, logits[None])[0, :, 2].float()
     gradients = torch.autograd.grad(logit.sum(), list(leaves.values()), materialize_grads=True)
     pairs = zip(leaves.items(), gradients, strict=True)
     return logit.detach(), {site: (x.detach().float() * g).cpu() for (site, x), g in pairs}

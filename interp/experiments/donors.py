@@ -8,8 +8,8 @@ import pandas as pd
 
 from interp.errors import InterpError
 from interp.experiments.run import Run
-from interp.experiments.scoring import score
 from interp.explanations import AttributionOptions
+from interp.limits import MAX_EXAMPLES
 from interp.results.base import CLEAN
 from interp.tasks.prompts import Prompts
 
@@ -31,9 +31,15 @@ class Donors:
         """A donor for each prompt."""
         if self.asked.donor == "phase":
             examples, rows = np.unique(prompts.example, return_inverse=True)
-            return self.run.task.prompts(examples.tolist())[
-                rows * self.run.task.modulus + self.phase
-            ]
+            every, *others = self.run.task.groups(examples.tolist())
+            if others:
+                raise InterpError("these prompts change length with the phase: use donor value")
+            return every[rows * self.run.task.modulus + self.phase]
+        if not prompts.rivals.size or not (prompts.tokens == prompts.gold[:, None]).any(1).all():
+            raise InterpError(
+                "donor value swaps the answer in the prompt for its rival, so each item needs "
+                "both: add a rival column, or use donor phase"
+            )
         # The needle and another record exchange values, so the prompt keeps its words and form.
         tokens, gold, rival = prompts.tokens, prompts.gold[:, None], prompts.rivals[:, -1:]
         swapped = np.where(tokens == gold, rival, np.where(tokens == rival, gold, tokens))
@@ -46,10 +52,10 @@ class Donors:
             return self.asked.from_phase
         run = self.run
         with run.in_force():
-            batches = run.batches(range(_EXAMPLES_TO_CHOOSE_A_PHASE), "calibration")
-            rows = pd.concat(
-                score(run.model, prompts, run.task, {CLEAN: ()}) for prompts in batches
-            )
+            # A user's items have no others beside them.
+            examples = range(min(_EXAMPLES_TO_CHOOSE_A_PHASE, run.task.size or MAX_EXAMPLES))
+            batches = run.batches(examples, "evaluation" if run.task.size else "calibration")
+            rows = pd.concat(run.score(prompts, {CLEAN: ()}) for prompts in batches)
         return int(rows.groupby("phase").logprob.mean().idxmax())
 
 

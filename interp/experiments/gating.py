@@ -1,7 +1,6 @@
 """What the gates prefer, measured on prompts."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,10 +10,15 @@ from torch import Tensor
 from transformer_lens.hook_points import HookPoint
 
 from interp.errors import InterpError
-from interp.experiments.ablation import ablate_heads
-from interp.experiments.run import Model, Run
+from interp.experiments.ablation import knockout_job
+from interp.experiments.job import Job, Model
+from interp.experiments.launch import launch
+from interp.experiments.run import Run
+from interp.heads import Head
 from interp.hooks.gates import Gate, gates_of
+from interp.knockouts import KnockoutOptions
 from interp.options import Options
+from interp.results.comparison import Ablation
 from interp.results.gating import KNOCKOUTS, Gates, GateSpec, channel_rows
 from interp.tasks.prompts import Prompts
 
@@ -29,11 +33,26 @@ def analyse_gates(
         knockouts: Also knock out each KV head, to see how well its gates predict the phases hurt.
         **options: As for ``measure_phases``.
     """
-    run = Run(model, options)
-    # A window that never fills in these prompts shows no preference.
+    parts = {KNOCKOUTS: _knockout_plan} if knockouts else {}
+    return launch(Gates, model, options, gates_job, parts)
+
+
+def _filling(run: Run) -> list[Gate]:
+    """A window that never fills in these prompts shows no preference."""
     gates = [g for g in gates_of(run.model) if _full_windows(g, run.task.length)]
     if not gates:
         raise InterpError(f"no window fills in {run.task.length} tokens: raise --length")
+    return gates
+
+
+def _knockout_plan(run: Run) -> Job:
+    layers = dict.fromkeys(gate.layer for gate in _filling(run))
+    heads = (str(Head(layer, head)) for layer in layers for head in range(run.model.cfg.n_kv_heads))
+    return knockout_job(Ablation, KnockoutOptions(heads=tuple(heads), unit="kv"), run)
+
+
+def gates_job(run: Run) -> Job:
+    gates = _filling(run)
     specs = {
         gate: [
             GateSpec(layer=gate.layer, head=head, branch=gate.branch, **_shape(gate))
@@ -52,13 +71,7 @@ def analyse_gates(
 
     flat = [spec for each in specs.values() for spec in each]
     settings = {"gates": [spec.model_dump() for spec in flat]}
-    result = run.execute(Gates, [spec.name for spec in flat], rows, settings)
-    if knockouts:
-        out = run.options.out and Path(run.options.out) / KNOCKOUTS
-        heads = dict.fromkeys(spec.head_name for spec in flat)
-        same: Options = {**options, "out": out, "device": None, "offload": None}
-        result.attach(KNOCKOUTS, ablate_heads(run.model, heads, unit="kv", **same), run.options.out)
-    return result
+    return Job(Gates, [spec.name for spec in flat], rows, settings)
 
 
 def _shape(gate: Gate) -> dict[str, int]:
@@ -79,10 +92,11 @@ def _sums(run: Run, gates: list[Gate], prompts: Prompts) -> dict[Gate, tuple]:
 
     def add_up(weights: Tensor, hook: HookPoint) -> None:
         gate = by_site[str(hook.name)]
-        entries = torch.tensor(_full_windows(gate, run.task.length))
+        full = _full_windows(gate, prompts.tokens.shape[1])
+        entries = torch.tensor(full, dtype=torch.long)
         ends = gate.geometry.block_start(entries + 1)
         counted = content[:, ends] > content[:, ends - gate.geometry.window]
-        kept = weights[:, int(entries[0]) :][counted.to(weights.device)]
+        kept = weights[:, full.start :][counted.to(weights.device)]
         effective = torch.special.entr(kept).sum(dim=1).exp()
         sums[gate] = len(kept), *(x.sum(dim=0).double().cpu().numpy() for x in (effective, kept))
 

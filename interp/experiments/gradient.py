@@ -9,21 +9,23 @@ from torch import Tensor
 from transformer_lens.hook_points import HookPoint
 
 from interp.experiments.donors import Donors
+from interp.experiments.job import Job
 from interp.experiments.run import Run
-from interp.experiments.scoring import by_head, outcomes, score
+from interp.experiments.scoring import by_head, outcomes
 from interp.explanations import AttributionOptions
 from interp.heads import HeadLayout
 from interp.hooks.interventions import PatchHead
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits, last, observe
 from interp.hooks.sites import FINAL_SITES, z_site
+from interp.hooks.sweep import sweep_passes
 from interp.options import Metric
 from interp.results.base import CLEAN
 from interp.results.estimates import Estimates
 from interp.tasks.prompts import Prompts
 
 
-def gradient_estimates(run: Run, layout: HeadLayout, asked: AttributionOptions) -> Estimates:
+def gradient_estimates(run: Run, layout: HeadLayout, asked: AttributionOptions) -> Job:
     """True patching goes beside the estimates: through the sweep engine it costs about one pass."""
     model, donors = run.model, Donors(run, asked)
 
@@ -37,13 +39,14 @@ def gradient_estimates(run: Run, layout: HeadLayout, asked: AttributionOptions) 
                 ]
                 for head in layout.all()
             }
-            table = score(model, prompts, run.task, {CLEAN: (), **variants})
+            table = run.score(prompts, {CLEAN: (), **variants})
             with_clean = torch.cat([torch.zeros(len(prompts)), estimates.flatten(1).T.flatten()])
             yield table.assign(estimate=with_clean.double().numpy().round(6))
 
     settings = {"sites": ["attn.hook_z"], "at": "final", "unit": layout.unit, **donors.describe()}
     settings["estimated"] = run.options.metric
-    return run.execute(Estimates, [CLEAN, *map(str, layout.all())], rows, settings)
+    passes = 2 + sweep_passes(model, [head.layer for head in layout.all()], 1, run.task.length)
+    return Job(Estimates, [CLEAN, *map(str, layout.all())], rows, settings, passes)
 
 
 def donor_outputs(model: HookedModel, donors: Prompts) -> dict[str, Tensor]:

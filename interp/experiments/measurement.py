@@ -1,30 +1,36 @@
 """Accuracy by phase."""
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Unpack
 
-import pandas as pd
-
-from interp.experiments.run import Model, Run
-from interp.experiments.scoring import score
+from interp.errors import InterpError
+from interp.experiments.job import Job, Model, Scorer
+from interp.experiments.launch import launch
+from interp.limits import MAX_MODULUS
 from interp.options import Options
 from interp.results.base import CLEAN
 from interp.results.measurement import Measurement
 
 
-def measure_phases(model: Model = None, **options: Unpack[Options]) -> Measurement:
+def measure_phases(
+    model: Model = None, *, average: int = 1, **options: Unpack[Options]
+) -> Measurement:
     """Ask each example at every phase, and test whether the phase matters.
 
     Args:
-        model: A hooked model, or anything that ``interp.load`` takes.
-        **options: ``task``, ``examples``, ``length``, ``modulus``, ``records``, ``padding``,
-            ``metric``, ``seed``, ``quantise``, ``device``, ``offload``, ``out`` and ``progress``,
-            as for the commands.
+        model: A hooked model, anything that ``interp.load`` takes, or a server's URL.
+        average: Average the next token's probabilities over this many copies of each prompt, each
+            shifted by one more token. Each copy costs a pass.
+        **options: The commands' shared options, with ``_`` for ``-``, such as ``task``,
+            ``examples``, ``modulus``, ``seed``, ``device`` and ``out``; and ``progress``.
     """
-    run = Run(model, options)
+    if not isinstance(average, int) or not 1 <= average <= MAX_MODULUS:
+        raise InterpError(f"average is {average!r}: give a number of copies, 1-{MAX_MODULUS}")
+    return launch(Measurement, model, options, partial(_plan, average), hooks=False)
 
-    def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in run.batches(examples):
-            yield score(run.model, prompts, run.task, {CLEAN: ()})
 
-    return run.execute(Measurement, [CLEAN], rows)
+def _plan(copies: int, scorer: Scorer) -> Job:
+    if copies > 1 and scorer.task.size is not None:
+        raise InterpError("average is for needle suites; interp.audit gives a file's every shift")
+    settings = {"average": copies} if copies > 1 else {}
+    return Job(Measurement, [CLEAN], partial(scorer.recall, copies=copies), settings, copies)

@@ -9,30 +9,33 @@ from torch import Tensor
 
 from interp.errors import InterpError, nearest
 from interp.experiments.donors import Donors, counterparts
+from interp.experiments.job import Job
 from interp.experiments.run import Run
-from interp.experiments.scoring import score
 from interp.explanations import AttributionOptions, Role
 from interp.heads import Head, HeadLayout
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of
+from interp.hooks.sweep import sweep_passes
 from interp.hooks.transplant import Transplant
 from interp.results.base import CLEAN
 from interp.results.comparison import Patching
-from interp.tasks.prompts import Prompts
+from interp.tasks.prompts import Prompts, require_facts
 
 # A site, and for one head of it, the axis of heads and that head's part of it.
 Target = tuple[str, tuple[int, slice] | None]
 
 
-def patch_sites(run: Run, layout: HeadLayout, asked: AttributionOptions) -> Patching:
+def patch_sites(run: Run, layout: HeadLayout, asked: AttributionOptions) -> Job:
     model, donors, names = run.model, Donors(run, asked), asked.sites or ("attn.hook_z",)
     sites = _resolve(model, names)
     per_token = all("pos" in model.axes(site) for site in sites)
     at = asked.at or ("final" if per_token else "needle")
     if at == "final" and not per_token:
         raise InterpError("a site of entries has no final position: patch it at needle or all")
-    targets = _targets(model, layout, sites)
+    if at not in ("final", "all"):
+        require_facts(run.task)
+    targets, reach = _targets(model, layout, sites), 1 if at == "final" else None
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         for prompts in run.batches(examples):
@@ -41,12 +44,14 @@ def patch_sites(run: Run, layout: HeadLayout, asked: AttributionOptions) -> Patc
             variants = {}
             for name, (site, head) in targets.items():
                 mask = masks[site] if head is None else masks[site] & _one_head(values[site], *head)
-                reach = 1 if at == "final" else None
-                variants[name] = [Transplant(site, values[site], mask, run.task.length, reach)]
-            yield score(model, prompts, run.task, {CLEAN: (), **variants})
+                length = prompts.tokens.shape[1]
+                variants[name] = [Transplant(site, values[site], mask, length, reach)]
+            yield run.score(prompts, {CLEAN: (), **variants})
 
     settings = {"sites": list(names), "at": at, "unit": layout.unit, **donors.describe()}
-    return run.execute(Patching, [CLEAN, *targets], rows, settings)
+    layers = [layer_of(site) if site.startswith("blocks.") else 0 for site, _ in targets.values()]
+    passes = 1 + sweep_passes(model, layers, reach, run.task.length)
+    return Job(Patching, [CLEAN, *targets], rows, settings, passes)
 
 
 def aligned_values(

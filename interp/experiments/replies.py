@@ -1,4 +1,7 @@
-"""Judging a generated reply: it is right if, white space aside, it starts with the answer."""
+"""A local model's replies, in words."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby, takewhile
 
 import numpy as np
 import torch
@@ -6,12 +9,16 @@ import torch
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import Variant
 from interp.tasks.prompts import Prompts
+from interp.tasks.queries import Ending, Query, Reply
 
 
 def judge_replies(
     model: HookedModel, prompts: Prompts, variant: Variant, first_tokens: np.ndarray, limit: int
 ) -> np.ndarray:
-    """Whether each prompt's reply is right. Only if a first token leaves that open is more made."""
+    """Whether each reply, white space aside, starts with the answer.
+
+    Only if a first token leaves that open is more generated.
+    """
     answers = [model.to_string([gold]).strip() for gold in prompts.gold]
     replies = [model.to_string([token]).lstrip() for token in first_tokens]
     pairs = zip(answers, replies, strict=True)
@@ -23,3 +30,35 @@ def judge_replies(
     return np.array(
         [reply.startswith(answer) for answer, reply in zip(answers, replies, strict=True)]
     )
+
+
+def reply_to(
+    model: HookedModel, queries: Sequence[Query], max_tokens: int, batch: Callable[[int], int]
+) -> list[Reply]:
+    """As a server would, but with the probability of every candidate of a one-token reply."""
+    replies = []
+    for length, alike in groupby(queries, key=lambda query: len(query.tokens)):
+        group, size = list(alike), batch(length)
+        for at in range(0, len(group), size):
+            replies += _replies(model, group[at : at + size], max_tokens)
+    return replies
+
+
+def _replies(model: HookedModel, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
+    assert model.tokenizer is not None
+    tokens, stops = torch.tensor([query.tokens for query in queries]), model.tokenizer.stops
+    logprobs: list[dict[int, float]] = [{} for _ in queries]
+    if max_tokens == 1:
+        steps = model(tokens, last=1).log_softmax(dim=2).cpu()
+        for found, query, step in zip(logprobs, queries, steps[:, 0], strict=True):
+            found.update({token: float(step[token]) for token in query.candidates})
+        generated = steps.argmax(dim=2)
+    else:
+        room = min(max_tokens, model.cfg.n_ctx + 1 - tokens.shape[1])
+        generated = model.generate(tokens, room, stop=stops)[:, tokens.shape[1] :]
+    replies = []
+    for query, row, found in zip(queries, generated.tolist(), logprobs, strict=True):
+        said = list(takewhile(lambda token: token not in stops, row))
+        ending: Ending = "length" if said == row else "stop"
+        replies.append(Reply(model.to_string(said), ending, found, query.messages is not None))
+    return replies

@@ -1,99 +1,103 @@
-"""What every experiment does: settle the model and task, then fill shards with rows."""
+"""A local model as a scorer, with its sites."""
 
 import json
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, TypeVar
+from functools import cached_property
 
 import pandas as pd
 import torch
 
 from interp.errors import InterpError
-from interp.experiments.environment import library_versions
-from interp.experiments.sample import take_sample, with_answers
-from interp.files import PathLike
+from interp.experiments.budget import Budget
+from interp.experiments.cost import Cost
+from interp.experiments.forecast import forecast
+from interp.experiments.job import Job, Model, Scorer
+from interp.experiments.replies import reply_to
+from interp.experiments.sample import take_sample
+from interp.experiments.scoring import averaged_rows, score
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
-from interp.limits import MAX_MODULUS, MAX_ROWS
+from interp.hooks.sweep import Variant
+from interp.limits import MAX_MODULUS
 from interp.loading import load
-from interp.options import Options, RunOptions
-from interp.results.base import Result
-from interp.results.manifest import Identity, LayerGeometry, Manifest
-from interp.tasks import long
-from interp.tasks.prompts import Prompts, Split, Task
-from interp.tasks.suites import build_suite
-from interp.tasks.tokenizer import Tokenizer
-
-Model = HookedModel | PathLike | None
-Kind = TypeVar("Kind", bound=Result)
+from interp.options import Options, RunOptions, ServerOptions
+from interp.results.base import CLEAN
+from interp.results.manifest import LayerGeometry, Manifest
+from interp.tasks.needles import NeedleSuite
+from interp.tasks.prompts import Prompts, Split
+from interp.tasks.queries import Query, Reply
 
 _SMALL_MODEL = 10_000_000
-# Tokens times model width.
-_BATCH_ELEMENTS = 1 << 19
-_SHARD_ELEMENTS = 1 << 22
-_LARGEST_SHARD = 32
 
 
-class Run:
-    """A model, a task and the shared options, with every default filled in."""
-
-    def __init__(self, model: Model, options: Options) -> None:
-        self.options = RunOptions.of(options)
-        placement = self.options.model_dump(include={"device", "offload"}, exclude_none=True)
+class Run(Scorer):
+    def __init__(self, model: Model, given: Options | RunOptions) -> None:
+        options = RunOptions.of(given)
+        options.refuse(ServerOptions.model_fields, "goes with a --model that is a server's URL")
+        placement = options.model_dump(include={"device", "offload"}, exclude_none=True)
         if not isinstance(model, HookedModel):
             model = load(model, **placement)
         elif placement:
             raise InterpError(f"{' and '.join(placement)}: only for a model given by name")
-        self.model = model
-
+        self.model, cfg = model, model.cfg
         strides = (layer.stride for layer in model.geometry if 1 < layer.stride <= MAX_MODULUS)
-        card = {**model.cfg.suite, "modulus": min(strides, default=8)}
-        self.task: Task = build_suite(
-            model.tokenizer, model.cfg.d_vocab, card, **self.options.suite()
+        card = {**cfg.suite, "modulus": min(strides, default=8)}
+        small = sum(p.numel() for p in model.network.parameters()) <= _SMALL_MODEL
+        super().__init__(
+            options, cfg.name, model.tokenizer, cfg.d_vocab, card, 100 if small else 32
         )
-        if self.task.length > model.cfg.n_ctx:
+        if self.task.length > cfg.n_ctx:
             raise InterpError(
                 f"prompts of {self.task.length} tokens are too long: "
-                f"{model.cfg.name} takes at most {model.cfg.n_ctx}"
+                f"{cfg.name} takes at most {cfg.n_ctx}"
             )
-        small = sum(p.numel() for p in model.network.parameters()) <= _SMALL_MODEL
-        usual = long.EXAMPLES if self.options.task == "128k" else 100 if small else 32
-        self.examples = self.options.examples or usual
+        self.budget = Budget.of(model, options.memory)
 
     def batches(self, examples: range, split: Split = "evaluation") -> Iterator[Prompts]:
-        """The prompts of these examples, in batches of even size that fit in memory."""
-        budget = _BATCH_ELEMENTS * (1 if self.model.device.type == "cpu" else 16)
-        size = max(1, budget // (self.model.cfg.d_model * self.task.length))
-        for at in range(examples.start, examples.stop, self._shard_size):
-            prompts = self.task.prompts(range(at, min(at + self._shard_size, examples.stop)), split)
-            count = -(-len(prompts) // size)
-            for i in range(count):
-                yield prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
+        """The prompts of these examples, in batches of even size that fit the budget."""
+        step = self._shard_size(self.model.cfg.d_model)
+        for at in range(examples.start, examples.stop, step):
+            for prompts in self.task.groups(range(at, min(at + step, examples.stop)), split):
+                count = -(-len(prompts) // self.budget.batch(prompts.tokens.shape[1]))
+                for i in range(count):
+                    yield prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
 
-    def execute(
-        self,
-        kind: type[Kind],
-        conditions: Sequence[str],
-        score: Callable[[range], Iterator[pd.DataFrame]],
-        settings: Mapping[str, Any] | None = None,
-    ) -> Kind:
-        """Run ``score`` on each shard's examples, or read the shard if it is already saved."""
-        if (count := len(conditions) * self.examples * self.task.modulus) > MAX_ROWS:
-            raise InterpError(
-                f"this run would make {count:,} rows, and the limit is {MAX_ROWS:,}: "
-                "lower --examples, or split it"
-            )
+    def score(self, prompts: Prompts, conditions: Mapping[str, Variant]) -> pd.DataFrame:
+        """A row for each prompt under each condition."""
+        return score(self.model, prompts, self.task, conditions, self.budget.variant_elements)
 
-        def compute(examples: range) -> pd.DataFrame:
-            return pd.concat(score(examples), ignore_index=True)
+    def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
+        for prompts in self.batches(examples):
+            if copies == 1:
+                yield self.score(prompts, {CLEAN: ()})
+            else:
+                assert isinstance(self.task, NeedleSuite)
+                yield averaged_rows(self.model, prompts, self.task, copies)
 
-        with self.in_force():
-            manifest = self._manifest(kind, conditions, settings or {})
-            result = kind.compute(manifest, compute, self.options.out, self.options.progress)
-        self._name_answers(result)
-        return result
+    def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
+        return reply_to(self.model, queries, max_tokens, self.budget.batch)
+
+    def connect(self) -> None:
+        self.budget.require_one_prompt(self.task.length)
+
+    def compute(self, job: Job, examples: range) -> pd.DataFrame:
+        """An accelerator that runs out of memory says so, and gets smaller batches."""
+        while True:
+            try:
+                with self.in_force():
+                    return super().compute(job, examples)
+            except torch.OutOfMemoryError:
+                if not self.budget.halve(self.task.length):
+                    raise InterpError(
+                        f"{self.model.device} ran out of memory on a single prompt of "
+                        f"{self.task.length:,} tokens: lower --length, or use --device auto"
+                    ) from None
+            torch.cuda.empty_cache()
+
+    def cost(self, job: Job, shards: Sequence[range]) -> Cost:
+        return forecast(job, shards, self.task, self.budget, self.compute)
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
@@ -101,61 +105,39 @@ class Run:
         with torch.no_grad(), self.model.intervene(*[Quantise()] * self.options.quantise):
             yield
 
-    @property
-    def _shard_size(self) -> int:
-        example = self.model.cfg.d_model * self.task.length * self.task.modulus
-        return max(1, min(_LARGEST_SHARD, _SHARD_ELEMENTS // example))
-
-    def _manifest(
-        self, kind: type[Result], conditions: Sequence[str], settings: Mapping[str, Any]
-    ) -> Manifest:
+    def manifest(self, job: Job) -> Manifest:
         model = self.model
-        interventions = [intervention.describe() for intervention in model.interventions]
+        with self.in_force():
+            interventions = [intervention.describe() for intervention in model.interventions]
         if model.is_hooked:
             # Nothing says what a plain hook does, so such a run is never taken for another.
             interventions.append(f"plain hooks (run {uuid.uuid4().hex[:8]})")
         config = json.loads(json.dumps(dict(model.cfg.settings), default=str))
-        identity = Identity(
-            experiment=kind.experiment,
-            layout=kind.layout,
-            model={"weights": model.weights_digest(), "config": config},
-            task=dict(self.task.describe()),
-            conditions=tuple(conditions),
-            settings=dict(settings),
-            interventions=tuple(interventions),
-            shard_size=self._shard_size,
-        )
-        return Manifest(
-            identity=identity,
-            examples=self.examples,
-            metric=self.options.metric,
-            model_name=model.cfg.name,
+        identity = {
+            "model": {"weights": self._weights, "config": config},
+            "interventions": tuple(interventions),
+            "shard_size": self._shard_size(model.cfg.d_model),
+        }
+        # Rows of channels belong to no one prompt, and a user's documents are not copied.
+        suite = self.task if isinstance(self.task, NeedleSuite) else None
+        sampled = suite if job.kind.layout == "prompts" else None
+        return self._manifest(
+            job,
+            identity,
             boundaries=self._boundaries(),
-            environment={"device": str(model.device), **library_versions()},
+            environment={"device": str(model.device)},
             queries_per_kv=model.cfg.n_heads // model.cfg.n_kv_heads,
+            cache_per_token=model.cfg.cache_per_token,
             geometry=tuple(
                 LayerGeometry(**{name: getattr(layer, name) for name in LayerGeometry.model_fields})
                 for layer in model.geometry
             ),
-            # Rows of channels belong to no one prompt.
-            sample=take_sample(self.task, self.examples, self._tokenizer)
-            if kind.layout == "prompts"
-            else None,
+            sample=sampled and take_sample(sampled, self.examples, self.tokenizer),
         )
 
-    @property
-    def _tokenizer(self) -> Tokenizer | None:
-        """Prompts of raw ids are not text, even if the model has a tokenizer."""
-        return None if self.options.task == "ids" else self.model.tokenizer
-
-    def _name_answers(self, result: Result) -> None:
-        """Which tokens the model answers with is known only once the rows are."""
-        if (before := result.manifest.sample) is None:
-            return
-        if (sample := with_answers(before, result.rows, self._tokenizer)) != before:
-            result.manifest = result.manifest.model_copy(update={"sample": sample})
-            if self.options.out is not None:
-                result.manifest.write(Path(self.options.out).expanduser())
+    @cached_property
+    def _weights(self) -> str:
+        return self.model.weights_digest()
 
     def _boundaries(self) -> tuple[int, ...]:
         """The phases at which every layer of the smallest stride ends a window with no overlap."""

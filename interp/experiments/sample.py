@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import pandas as pd
 
 from interp.results.manifest import Excerpt, Sample
-from interp.tasks.prompts import Prompts, Task
+from interp.tasks.needles import NeedleSuite
+from interp.tasks.prompts import Prompts
 from interp.tasks.tokenizer import Tokenizer
 
 _MOST_EXAMPLES = 4
@@ -19,7 +20,7 @@ _MOST_ANSWERS = 1024
 _LONGEST_TEXT = 64
 
 
-def take_sample(task: Task, examples: int, tokenizer: Tokenizer | None) -> Sample:
+def take_sample(task: NeedleSuite, examples: int, tokenizer: Tokenizer | None) -> Sample:
     """The first examples of a run, at each phase."""
     count = min(examples, _MOST_EXAMPLES, max(1, _DRAWN_TOKENS // (task.modulus * task.length)))
     prompts = task.prompts(range(count))

@@ -1,7 +1,7 @@
 """From prompts and variants of a model to per-prompt rows."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
@@ -13,31 +13,51 @@ from interp.errors import InterpError
 from interp.experiments.replies import judge_replies
 from interp.heads import HeadLayout
 from interp.hooks.model import HookedModel
-from interp.hooks.sweep import Variant, sweep
+from interp.hooks.sweep import ELEMENTS, Variant, sweep
+from interp.results.base import CLEAN
+from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts, Task
 
 
 def score(
-    model: HookedModel, prompts: Prompts, task: Task, conditions: Mapping[str, Variant]
+    model: HookedModel,
+    prompts: Prompts,
+    task: Task,
+    conditions: Mapping[str, Variant],
+    elements: int = ELEMENTS,
 ) -> pd.DataFrame:
     """A row for each prompt under each condition."""
-    tokens, count = torch.from_numpy(prompts.tokens), len(conditions)
-    read = sweep(model, tokens, list(conditions.values()), partial(outcomes, prompts))
+    tokens, variants = torch.from_numpy(prompts.tokens), list(conditions.values())
+    read = sweep(model, tokens, variants, partial(outcomes, prompts), elements)
+    rows = _rows(model, prompts, task, list(conditions), read)
+    if task.reply_tokens > 1 and model.tokenizer is not None:
+        pairs = zip(variants, rows.predicted.to_numpy().reshape(len(variants), -1), strict=True)
+        judged = [judge_replies(model, prompts, *pair, task.reply_tokens) for pair in pairs]
+        rows["correct"] = np.concatenate(judged).astype(np.int64)
+    return rows
+
+
+def averaged_rows(
+    model: HookedModel, prompts: Prompts, task: NeedleSuite, copies: int
+) -> pd.DataFrame:
+    """Clean rows from the mean next-token distribution of each prompt's shifted copies."""
+    each = (model(task.moved_on(prompts.tokens, k), last=1)[:, 0] for k in range(copies))
+    total = reduce(torch.logaddexp, (logits.log_softmax(dim=1) for logits in each))
+    return _rows(model, prompts, task, [CLEAN], outcomes(prompts, total[None]))
+
+
+def _rows(
+    model: HookedModel, prompts: Prompts, task: Task, conditions: list[str], read: Tensor
+) -> pd.DataFrame:
     if not read.isfinite().all():
         raise InterpError(f"{model.cfg.name} gave logits that are not finite: check its weights")
     predicted, logprob, logit_diff = read.flatten(0, 1).numpy().T
-    gold = np.tile(prompts.gold, count)
-    predicted = predicted.astype(np.int64)
-    correct = predicted == gold
-    if task.reply_tokens > 1 and model.tokenizer is not None:
-        pairs = zip(conditions.values(), predicted.reshape(count, -1), strict=True)
-        judged = [judge_replies(model, prompts, *pair, task.reply_tokens) for pair in pairs]
-        correct = np.concatenate(judged)
+    gold, predicted = np.tile(prompts.gold, len(conditions)), predicted.astype(np.int64)
     columns = {
-        **_keys(prompts, task, list(conditions)),
+        **_keys(prompts, task, conditions),
         "gold": gold,
         "predicted": predicted,
-        "correct": correct.astype(np.int64),
+        "correct": (predicted == gold).astype(np.int64),
         "logprob": logprob.round(6),
         "logit_diff": logit_diff.round(6),
     }
@@ -51,11 +71,12 @@ def outcomes(prompts: Prompts, logits: Float[Tensor, "variant batch vocab"]) -> 
         return logits.take_along_dim(torch.from_numpy(tokens).to(logits.device)[None], dim=2)
 
     gold = of(prompts.gold[:, None])[..., 0]
-    three = (
-        logits.argmax(dim=2),
-        gold - logits.logsumexp(dim=2),
-        gold - of(prompts.rivals).amax(2),
-    )
+    if prompts.rivals.size:
+        rival = of(prompts.rivals).amax(dim=2)
+    else:
+        first, second = logits.topk(2, dim=2).values.unbind(dim=2)
+        rival = second.where(gold == first, first)
+    three = (logits.argmax(dim=2), gold - logits.logsumexp(dim=2), gold - rival)
     return torch.stack([outcome.cpu().double() for outcome in three], dim=2)
 
 

@@ -7,8 +7,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.experiments.job import Job
 from interp.experiments.run import Run
-from interp.experiments.scoring import component_rows, score
+from interp.experiments.scoring import component_rows
 from interp.heads import Head
 from interp.hooks.gates import Gate, gates_of
 from interp.hooks.model import HookedModel
@@ -16,10 +17,11 @@ from interp.hooks.observe import last, observe
 from interp.kernels.geometry import Geometry
 from interp.results.base import CLEAN
 from interp.results.stages import Stages
-from interp.tasks.prompts import Prompts
+from interp.tasks.prompts import Prompts, require_facts
 
 
-def trace_stages(run: Run) -> Stages:
+def trace_stages(run: Run) -> Job:
+    require_facts(run.task)
     model = run.model
     gates = [gate for gate in gates_of(model) if gate.branch != "indexer"]
     # For each layer that reads entries, the gates that wrote them: keys first, values last.
@@ -32,7 +34,7 @@ def trace_stages(run: Run) -> Stages:
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         for prompts in run.batches(examples):
-            correct = score(model, prompts, run.task, {CLEAN: ()}).correct.to_numpy()
+            correct = run.score(prompts, {CLEAN: ()}).correct.to_numpy()
             traced = _trace(model, writers, prompts)
             parts = {
                 str(head): {name: x[:, head.head] for name, x in traced[head.layer].items()}
@@ -42,7 +44,7 @@ def trace_stages(run: Run) -> Stages:
                 prompts, run.task, {CLEAN: {"correct": torch.tensor(correct)}, **parts}
             )
 
-    return run.execute(Stages, [CLEAN, *map(str, heads)], rows)
+    return Job(Stages, [CLEAN, *map(str, heads)], rows, passes=3)
 
 
 def _trace(

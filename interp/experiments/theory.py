@@ -1,16 +1,20 @@
 """Gradient descent on the idealised model, from many random starts."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
 
+from interp.cluster import workers
 from interp.experiments.environment import library_versions
 from interp.files import PathLike
 from interp.ideal import Setting
 from interp.lab import idealised
+from interp.options import ClusterOptions
 from interp.results.manifest import Identity, Manifest
+from interp.results.store import collect
 from interp.results.theory import Descent, gate_names
 
 _RUNS_PER_SHARD = 50
@@ -20,13 +24,19 @@ _SNAPSHOTS = 30
 
 
 def train_idealised(
-    *, out: PathLike | None = None, progress: bool = True, **setting: float
+    *,
+    out: PathLike | None = None,
+    progress: bool = True,
+    ray: str | bool = False,
+    ray_workers: int | None = None,
+    **setting: float,
 ) -> Descent:
     """Train the paper's idealised model many times, and see which phases its heads take.
 
     Args:
         out: A folder for the rows and the figure. A rerun does only what is missing.
         progress: Show a progress bar on stderr.
+        ray: Run on Ray, with ``ray_workers``, as for ``measure_phases``.
         **setting: ``slots``, ``heads``, ``chunks``, ``vocabulary``, ``kappa``, ``gamma``, ``beta``,
             ``steps``, ``rate``, ``runs`` and ``seed``, as for ``python -m interp.theory``.
     """
@@ -44,7 +54,10 @@ def train_idealised(
         model_name="idealised model",
         environment=library_versions(),
     )
-    return Descent.compute(manifest, lambda runs: _descend(chosen, runs), out, progress)
+    cluster = {"ray": ray, "ray_workers": ray_workers, "ray_gpus": 0 if ray else None}
+    with workers(chosen.model_copy, ClusterOptions.parse(cluster, "")) as pool:
+        rows = collect(manifest, partial(pool.map, _descend), out, progress)
+    return Descent.gathered(manifest, rows, out)
 
 
 @torch.enable_grad()

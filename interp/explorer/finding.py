@@ -60,9 +60,14 @@ class Found:
             self.skipped.append({"source": str(root), "reason": "it holds no saved result"})
 
     def _shows(self, manifest: Manifest, where: str) -> bool:
-        if (kind := manifest.identity.experiment) not in SHOWN:
-            self.skipped.append({"source": where, "reason": f"the page has no panel for {kind}"})
-        return kind in SHOWN
+        identity, reason = manifest.identity, None
+        if identity.experiment not in SHOWN:
+            reason = f"the page has no panel for {identity.experiment}"
+        elif "served" in identity.model or identity.task["name"] == "own":
+            reason = "the page draws a local model's windows over a needle suite"
+        if reason is not None:
+            self.skipped.append({"source": where, "reason": reason})
+        return reason is None
 
     def _add(self, result: Result) -> None:
         if not any(_same(result.manifest, other.manifest) for other in self.results):

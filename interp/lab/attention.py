@@ -18,7 +18,7 @@ class Attention(nn.Module):
 
     def __init__(self, model: LabConfig, config: AttentionConfig) -> None:
         super().__init__()
-        self.geometry = config.geometry
+        self.geometry = config.geometry(model.n_kv_heads)
         self.d_head = model.d_head
         self.rope = model.rope_dims(config), model.rope_theta
         queries, keys = model.n_heads * model.d_head, model.n_kv_heads * model.d_head

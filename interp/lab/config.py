@@ -21,60 +21,90 @@ FORMAT_VERSION = 1
 Sharing = Literal["shared", "half", "slot"] | tuple[NonNegativeInt, ...]
 
 
-class AttentionConfig(Schema):
-    """One layer's attention. ``docs/training.md`` explains each field."""
+class Pooling(Schema):
+    """Which tokens a layer pools, and by what gate. ``docs/training.md`` explains each field."""
 
     memory: Literal["window", "tail", "full"] = "window"
     window: PositiveInt = 8
     stride: PositiveInt = 8
     offset: NonNegativeInt = 0
+    stagger: Literal["none", "layers", "heads"] = "none"
     local: PositiveInt = 16
     gate: Literal["scalar", "vector", "mean"] = "scalar"
-    tied: bool = False
-    payload_maps: Sharing = "shared"
     gate_maps: Sharing = "slot"
     gate_bias: bool = True
+
+    @model_validator(mode="after")
+    def _windows_fit(self) -> Self:
+        if self.window < self.stride:
+            raise ValueError(f"window {self.window} must be at least the stride, {self.stride}")
+        if self.offset >= self.stride:
+            raise ValueError(f"offset {self.offset} must be less than the stride, {self.stride}")
+        if self.stagger == "heads" and self.memory == "tail":
+            raise ValueError("heads that are staggered share no tail: use memory window")
+        self.map_of_slot(self.gate_maps)
+        return self
+
+    def in_layer(self, layer: int, n_layers: int) -> Self:
+        """Staggered layers spread their offsets evenly over the stride."""
+        if self.stagger != "layers":
+            return self
+        step = layer * self.stride // min(n_layers, self.stride)
+        return self.model_copy(update={"offset": (self.offset + step) % self.stride})
+
+    def first_slots(self, kv_heads: int) -> tuple[int, ...]:
+        """Where each KV head's window starts, in the one that spans those of all heads."""
+        staggered = self.stagger == "heads"
+        return tuple(staggered * head * self.stride // kv_heads for head in range(kv_heads))
+
+    def geometry(self, kv_heads: int) -> Geometry:
+        if self.memory == "full":
+            return Geometry()
+        window = self.window + max(self.first_slots(kv_heads))
+        local = self.local if self.memory == "window" else None
+        tail = self.memory == "tail"
+        slotted = self.gate != "mean" and (self.gate_bias or max(self.map_of_slot(self.gate_maps)))
+        cycle = self._ring if slotted else 0
+        return Geometry(window, self.stride, self.offset, local, tail, cycle=cycle)
+
+    @property
+    def _ring(self) -> int:
+        return self.window
+
+    def map_of_slot(self, sharing: Sharing) -> tuple[int, ...]:
+        """The index of the matrix that each slot uses."""
+        if isinstance(sharing, tuple):
+            maps = sharing
+        else:
+            count = {"shared": 1, "half": 2, "slot": self.window}[sharing]
+            maps = tuple(slot * count // self.window for slot in range(self.window))
+        if len(maps) != self.window or set(maps) != set(range(max(maps) + 1)):
+            raise ValueError(
+                f"maps {list(maps)} must give each of the {self.window} slots a number, "
+                "counting from 0 with none left out"
+            )
+        return maps
+
+
+class AttentionConfig(Pooling):
+    """One layer's attention."""
+
+    tied: bool = False
+    payload_maps: Sharing = "shared"
     payload_bias: bool = False
     payload_norm: bool = False
     rope_dims: NonNegativeInt | None = None
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.window < self.stride:
-            raise ValueError(f"window {self.window} must be at least the stride, {self.stride}")
-        if self.offset >= self.stride:
-            raise ValueError(f"offset {self.offset} must be less than the stride, {self.stride}")
-        for sharing in (self.payload_maps, self.gate_maps):
-            maps = self.map_of_slot(sharing)
-            if len(maps) != self.window or set(maps) != set(range(max(maps) + 1)):
-                raise ValueError(
-                    f"maps {list(maps)} must give each of the {self.window} slots a number, "
-                    "counting from 0 with none left out"
-                )
+    def _payload_maps_fit(self) -> Self:
+        self.map_of_slot(self.payload_maps)
         return self
 
     @property
-    def geometry(self) -> Geometry:
-        if self.memory == "full":
-            return Geometry()
-        local = self.local if self.memory == "window" else None
-        tail = self.memory == "tail"
-        return Geometry(self.window, self.stride, self.offset, local, tail, cycle=self._cycle)
-
-    @property
-    def _cycle(self) -> int:
-        if self.gate == "mean" or not (self.gate_bias or max(self.map_of_slot(self.gate_maps))):
-            return 0
+    def _ring(self) -> int:
         by_block = tuple(slot // self.stride for slot in range(self.window))
         banked = self.window % self.stride == 0 and self.map_of_slot(self.payload_maps) == by_block
         return self.stride if banked else self.window
-
-    def map_of_slot(self, sharing: Sharing) -> tuple[int, ...]:
-        """The index of the matrix that each slot uses."""
-        if isinstance(sharing, tuple):
-            return sharing
-        count = {"shared": 1, "half": 2, "slot": self.window}[sharing]
-        return tuple(slot * count // self.window for slot in range(self.window))
 
 
 class LabConfig(Schema):
@@ -114,7 +144,8 @@ class LabConfig(Schema):
 
     @property
     def layers(self) -> tuple[AttentionConfig, ...]:
-        return self.attention * (self.n_layers // len(self.attention))
+        listed = self.attention * (self.n_layers // len(self.attention))
+        return tuple(each.in_layer(layer, self.n_layers) for layer, each in enumerate(listed))
 
     def rope_dims(self, attention: AttentionConfig) -> int:
         return self.d_head if attention.rope_dims is None else attention.rope_dims
@@ -125,6 +156,8 @@ class Initialisation(Schema):
 
     common_embedding: NonNegativeFloat = 0.5
     query_key_similarity: float = Field(default=0.7, ge=0, le=1)
+    query_entry_similarity: float = Field(default=0.0, ge=0, le=1)
     output_scale: NonNegativeFloat = 1.0
     final_gain: PositiveFloat = 0.1
     gate_noise: NonNegativeFloat = 0.0
+    gate_cover: NonNegativeFloat = 0.0

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
+from interp.lab.attention import Attention
 from interp.lab.config import Initialisation, LabConfig
 from interp.lab.network import LabNetwork
 
@@ -37,10 +39,15 @@ def random_network(
     for name, weight in network.named_parameters():
         if name.endswith(("o_proj.weight", "down_proj.weight")):
             weight.mul_(scales.output_scale * (not active or int(name.split(".")[1]) in active))
-        elif name.endswith("k_proj.weight"):
-            # Keys that resemble their queries shorten the plateau before matching is learned.
-            queries = network.get_parameter(name.replace("k_proj", "q_proj"))
-            shared = queries.view(config.n_kv_heads, -1, config.d_head, config.d_model)[:, 0]
-            similarity = scales.query_key_similarity
-            weight.mul_((1 - similarity**2) ** 0.5).add_(shared.flatten(0, 1), alpha=similarity)
+    # Keys that resemble their queries shorten the plateau before matching is learned.
+    for attention in (module for module in network.modules() if isinstance(module, Attention)):
+        queries = attention.q_proj.weight.view(config.n_kv_heads, -1, config.d_head, config.d_model)
+        _liken(attention.k_proj.weight, queries[:, 0].flatten(0, 1), scales.query_key_similarity)
+        if attention.compress_k is not None and scales.query_entry_similarity:
+            payload_map = attention.compress_k.payload_map
+            _liken(payload_map, queries[:, 0].permute(2, 0, 1), scales.query_entry_similarity)
     return network
+
+
+def _liken(weight: Tensor, to: Tensor, similarity: float) -> None:
+    weight.mul_((1 - similarity**2) ** 0.5).add_(to, alpha=similarity)

@@ -38,7 +38,7 @@ def literal(text: str) -> str:
 def phase_axis(axes: Axes, modulus: int, boundaries: Sequence[int] = ()) -> None:
     """Put phases on the x axis, with a grey band at each window boundary."""
     axes.set_xlim(-0.5, modulus - 0.5)
-    axes.set_xlabel(f"phase (key position mod {modulus})")
+    axes.set_xlabel(f"phase (position mod {modulus})")
     if modulus <= _EVERY_TICK:
         axes.set_xticks(range(modulus))
     else:

@@ -9,12 +9,12 @@ from interp.experiments.gating import analyse_gates
 from interp.experiments.measurement import measure_phases
 from interp.experiments.theory import train_idealised
 from interp.files import PathLike
-from interp.options import Options, RunOptions
+from interp.options import ClusterOptions, Options, RunOptions
 from interp.progress import progress_bar
 from interp.reproduction.evidence import Evidence
 from interp.reproduction.family import CONTROL, FAMILY, MODULUS, REFERENCE
 from interp.reproduction.table import Reproduction
-from interp.training.job import train_model
+from interp.training.many import train_many
 
 
 def reproduce_paper(
@@ -25,6 +25,9 @@ def reproduce_paper(
     seed: int = 0,
     device: str | None = None,
     progress: bool = True,
+    ray: str | bool = False,
+    ray_workers: int | None = None,
+    ray_gpus: float | None = None,
 ) -> Reproduction:
     """Measure each claim of the paper on the family of small models.
 
@@ -35,17 +38,22 @@ def reproduce_paper(
         seed: Decides the examples, not the models.
         device: By default CUDA if there is one, else the CPU.
         progress: Show progress bars on stderr.
+        ray: Retrain on Ray, with ``ray_workers`` and ``ray_gpus``, as for ``measure_phases``.
     """
     shared: Options = {"examples": examples, "seed": seed, "device": device, "progress": progress}
     RunOptions.of(shared)
+    cluster = ClusterOptions.parse(
+        {"ray": ray, "ray_workers": ray_workers, "ray_gpus": ray_gpus}, ""
+    )
+    if ray and not retrain:
+        raise InterpError("ray shares out the family's training, so it goes with retrain")
     folder = None if out is None else Path(out).expanduser()
     models: dict[str, PathLike] = {name: name for name in FAMILY}
     if retrain:
         if folder is None:
             raise InterpError("retrain needs a folder for the models: give out")
         models = {name: folder / "models" / name for name in FAMILY}
-        for name, path in models.items():
-            train_model(name, path, device=device, progress=progress)
+        train_many({Path(path): name for name, path in models.items()}, cluster, device, progress)
 
     def saved(name: str) -> Path | None:
         return None if folder is None else folder / ("retrained" if retrain else "bundled") / name

@@ -5,7 +5,7 @@ import html
 import io
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from interp.errors import InterpError
+from interp.errors import InterpError, printable
 from interp.files import PathLike, replacing
 from interp.results.manifest import Layout, Manifest
-from interp.results.store import KEY, Compute, collect
+from interp.results.replies import extra_tokens, unjudged_notes
+from interp.results.store import KEY, Compute, collect, in_turn
 from interp.results.units import UNITS, Units
 from interp.stats.profile import Profile, paired_profile
 from interp.stats.resampling import Array
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 CLEAN = "clean"
 FIGURE = "figure.png"
+_AXIS = "the key's position"
 
 # A paragraph or a table.
 Block: TypeAlias = str | pd.DataFrame
@@ -54,17 +56,22 @@ class Result(ABC):
         cls, manifest: Manifest, compute: Compute, out: PathLike | None, progress: bool
     ) -> Self:
         """Run the shards that ``out`` does not have yet, and leave the figure there."""
-        result = cls(manifest, collect(manifest, compute, out, progress))
+        return cls.gathered(manifest, collect(manifest, in_turn(compute), out, progress), out)
+
+    @classmethod
+    def gathered(
+        cls,
+        manifest: Manifest,
+        rows: pd.DataFrame,
+        out: PathLike | None,
+        parts: "Mapping[str, Result] | None" = None,
+    ) -> Self:
+        """The result of rows that ``out`` already has, with its figure left there."""
+        result = cls(manifest, rows)
+        result.parts = dict(parts or {})
         if out is not None:
             result._save_figure(out)
         return result
-
-    def attach(self, name: str, part: "Result", out: PathLike | None) -> None:
-        """Add a part, which is already saved under ``out`` if that is given."""
-        self.parts[name] = part
-        self.manifest = self.manifest.model_copy(update={"parts": tuple(self.parts)})
-        if out is not None:
-            self.manifest.write(Path(out).expanduser())
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
@@ -85,7 +92,9 @@ class Result(ABC):
     def save(self, folder: PathLike) -> Path:
         """Write the rows, the manifest and the figure, for ``interp.load_result``."""
         path = Path(folder).expanduser()
-        collect(self.manifest, lambda shard: self.rows[self.rows.example.isin(shard)], path)
+        size = self.manifest.identity.shard_size
+        shards = dict(iter(self.rows.groupby(self.rows.example // size)))
+        collect(self.manifest, in_turn(lambda shard: shards[shard.start // size]), path)
         for name, part in self.parts.items():
             part.save(path / name)
         self._save_figure(path)
@@ -96,10 +105,11 @@ class Result(ABC):
             self.plot().savefig(scratch)
 
     def __str__(self) -> str:
-        return "\n\n".join(
+        text = "\n\n".join(
             block if isinstance(block, str) else block.to_string(index=False)
             for block in self._blocks()
         )
+        return printable(text)
 
     __repr__ = __str__
 
@@ -134,22 +144,45 @@ class Result(ABC):
 
     @cached_property
     def _clean(self) -> Profile:
-        return paired_profile(self._table(CLEAN), self._units.proportion)
+        table = self._table(CLEAN)
+        if (
+            not self._units.proportion
+            and np.isnan(table[~np.isnan(self._table(CLEAN, "correct"))]).any()
+        ):
+            raise InterpError(
+                f"the server left some answers out of its list of likely tokens, so their "
+                f"{self._units.name} is unknown: use metric accuracy"
+            )
+        if len(empty := np.flatnonzero(np.isnan(table).all(axis=0))):
+            notes = " ".join(unjudged_notes(self.rows))
+            raise InterpError(f"no reply at phase {empty[0]} could be judged: {notes}")
+        return paired_profile(table, self._units.proportion)
 
     def _setting(self) -> str:
         manifest, task = self.manifest, self.manifest.identity.task
-        active = manifest.identity.interventions
-        return (
-            f"{manifest.model_name} on the {task['name']} suite: {task['records']} records in "
-            f"{task['length']} tokens, {manifest.examples} examples per phase, seed {task['seed']}"
-        ) + (f"\nUnder {', '.join(map(str, active))}" if active else "")
+        asked = (
+            f"{manifest.task_name}: {manifest.examples} item(s) of up to {task['length']} tokens"
+        )
+        if "records" in task:
+            asked = (
+                f"the {task['name']} suite: {task['records']} records in {task['length']} tokens, "
+                f"{manifest.examples} examples per phase, seed {task['seed']}"
+            )
+        lines = [f"{manifest.model_name} on {asked}", *task.get("notes", ())]
+        if active := manifest.identity.interventions:
+            lines.append(f"Under {', '.join(map(str, active))}")
+        if copies := manifest.identity.settings.get("average"):
+            lines.append(f"Probabilities are averaged over {copies} shifted copies of each prompt")
+        return "\n".join(lines)
 
     def _heading(self) -> str:
-        start = self.manifest.identity.task.get("start_tokens")
+        task, hidden = self.manifest.identity.task, extra_tokens(self.rows)
+        start = task.get("start_tokens")
         return (
-            f"{self._setting()}\nPhase is the key's position mod {self.manifest.modulus}"
+            f"{self._setting()}\nPhase is {task.get('axis', _AXIS)} mod {self.manifest.modulus}"
             + (f", counting {start} start token(s)" if start else "")
             + ("; * marks a window boundary" if self.manifest.boundaries else "")
+            + (f"\nPhases are relative: {hidden}" if hidden else "")
         )
 
     def _unit(self) -> str:

@@ -7,6 +7,9 @@ from interp.stats.effects import Effects
 from interp.stats.resampling import ALPHA, Array, p_value, shuffled_means
 
 _NAMED_PHASES = 4
+# With fewer examples, a sign test cannot reach 5%.
+_FEWEST_TO_TEST = 6
+_VISIBLE = 0.005
 
 
 def describe_effect(
@@ -25,6 +28,14 @@ def describe_effect(
     def verb(value: float) -> str:
         return "costs" if value < 0 else "gains"
 
+    moved = np.flatnonzero(np.abs(change) >= _VISIBLE)
+    if not effects.detected[index] and len(differences) < _FEWEST_TO_TEST and len(moved):
+        peak = int(np.abs(change).argmax())
+        return (
+            f"{subject} changes the score at {len(moved)} phase(s); at phase {peak} it "
+            f"{verb(change[peak])} {size(change[peak])}. That holds for these {len(differences)} "
+            "example(s), which are too few to test."
+        )
     if not effects.detected[index]:
         bound = np.abs(effects.change_ci[index]).max()
         return f"{subject} has no detectable effect (every interval lies within {size(bound)})."

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from interp.errors import InterpError
 from interp.results.measurement import Measurement
+from interp.results.profiles import period_words
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,7 +22,7 @@ def plot_profiles(results: Iterable[Measurement], title: str = "Recall by phase"
         raise InterpError("these results have different metrics, so they cannot share an axis")
     panels, boundaries = {}, {}
     for result in results:
-        name = f"{result.manifest.model_name}: {result._period_words().lower()}"
+        name = f"{result.manifest.model_name}: {period_words(result._clean).lower()}"
         while name in panels:
             name += " "
         panels[name] = [Curve("measured", result._clean.value, result._clean.ci)]

@@ -74,6 +74,20 @@ class Gates(Result):
             summaries[spec.name] = GateSummary(weights, float(rows.effective.mean() / windows))
         return summaries
 
+    @cached_property
+    def coverage(self) -> dict[str, Array]:
+        """By KV head and phase: the weight on a key there, times the weight on the next token."""
+        return {
+            spec.head_name: coverage(
+                self.gates[spec.name],
+                self.gates.get(f"{spec.head_name} values", self.gates[spec.name]),
+                spec.stride,
+                spec.offset,
+            )
+            for spec in self._specs
+            if spec.branch in ("keys", "tied")
+        }
+
     def to_dict(self) -> dict[str, Any]:
         gates = {
             spec.name: {
@@ -147,10 +161,7 @@ class Gates(Result):
             name, change = spec.head_name, knockouts.change[spec.head_name]
             usable = spec.branch in ("keys", "tied") and modulus % spec.stride == 0
             if usable and summary[name]["detected"]:
-                keys = self.gates[spec.name]
-                covered = coverage(
-                    keys, self.gates.get(f"{name} values", keys), spec.stride, spec.offset
-                )
+                covered = self.coverage[name]
                 loss = -change.reshape(-1, spec.stride).mean(axis=0)
                 peaks[name] = {"gate": covered.argmax(), "knockout": loss.argmax()}
                 predicted += [*covered]

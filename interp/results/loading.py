@@ -4,14 +4,19 @@ from pathlib import Path
 
 from interp.errors import InterpError
 from interp.files import PathLike
+from interp.results.audit import Audit
 from interp.results.base import Result
 from interp.results.comparison import Ablation, Patching
 from interp.results.contributions import Contributions
 from interp.results.cycling import Cycling
 from interp.results.estimates import Estimates
+from interp.results.filler import FillerSweep
 from interp.results.gating import Gates
 from interp.results.manifest import Manifest
 from interp.results.measurement import Measurement
+from interp.results.rebalancing import Rebalancing
+from interp.results.scores import Scores
+from interp.results.side_by_side import SideBySide
 from interp.results.specialization import Specialization
 from interp.results.stages import Stages
 from interp.results.store import read_rows
@@ -28,6 +33,11 @@ _KINDS: tuple[type[Result], ...] = (
     Estimates,
     Stages,
     Descent,
+    Audit,
+    FillerSweep,
+    Scores,
+    SideBySide,
+    Rebalancing,
 )
 
 

@@ -16,8 +16,9 @@ FORMAT_VERSION = 1
 FILE = "manifest.json"
 
 
-# A row for each prompt, or for each channel of a gate with sums over a shard's prompts.
-Layout = Literal["prompts", "channels"]
+# A row for each prompt; for each channel of a gate, with sums over a shard's prompts; or for each
+# phase of a group of prompts, with counts.
+Layout = Literal["prompts", "channels", "counts"]
 
 
 class Identity(Schema):
@@ -73,6 +74,9 @@ class Manifest(Schema):
     examples: int = Field(ge=1, le=MAX_EXAMPLES)
     metric: Metric = "accuracy"
     model_name: str
+    task_name: str = ""
+    item_names: tuple[str, ...] = ()
+    cache_per_token: float | None = None
     boundaries: tuple[int, ...] = ()
     parts: tuple[Literal["knockouts"], ...] = ()
     environment: dict[str, str] = {}

@@ -1,6 +1,6 @@
 """The result of ``interp.measure``: a model's profile."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 
 from interp.results.base import CLEAN, Block, Result, plain
+from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
+from interp.results.replies import extra_tokens, unjudged, unjudged_notes
 from interp.results.units import ACCURACY
 from interp.stats.profile import wilson
-from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
+from interp.stats.resampling import Array, bootstrap_means, interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_FEW_EXAMPLES = 30
-_NEAR_LIMIT = 0.05
 
 
 class Measurement(Result):
@@ -26,7 +25,7 @@ class Measurement(Result):
 
     @property
     def accuracy(self) -> Array:
-        return self._table(CLEAN, "correct").mean(axis=0)
+        return np.asarray(np.nanmean(self._table(CLEAN, "correct"), axis=0))
 
     @property
     def mean(self) -> float:
@@ -46,90 +45,68 @@ class Measurement(Result):
 
     def to_dict(self) -> dict[str, Any]:
         profile, manifest = self._clean, self.manifest
-        probability = np.exp(self._table(CLEAN, "logprob"))
+        correct = self._table(CLEAN, "correct")
         summary = {
             "model": manifest.model_name,
             "task": manifest.identity.task,
-            "modulus": manifest.modulus,
             "boundaries": manifest.boundaries,
-            "n": profile.n,
+            "phases": "relative" if extra_tokens(self.rows) else "absolute",
             "accuracy": self.accuracy,
-            "ci": self._accuracy_ci(),
-            "accuracy_among_values": (self._table(CLEAN, "logit_diff") > 0).mean(axis=0),
-            "gold_probability": probability.mean(axis=0),
-            "gold_probability_ci": interval(bootstrap_means(probability)),
-            "log_loss": -self._table(CLEAN, "logprob").mean(axis=0),
+            "ci": wilson(np.nansum(correct, axis=0), np.isfinite(correct).sum(axis=0)),
+            **self._probabilities(),
             "metric": manifest.metric,
             "value": profile.value,
             "value_ci": profile.ci,
-            "mean": profile.mean,
-            "worst_phase": profile.worst,
-            "worst": profile.value[profile.worst],
-            "gap": profile.gap,
-            "gap_ci": profile.gap_ci,
-            "null_gap": profile.null_gap,
-            "p_value": profile.p_value,
-            "period": profile.period,
+            **profile_summary(profile),
+            "unjudged": unjudged(self.rows),
             "warnings": self.warnings(),
         }
         return dict(plain(summary))
 
     def warnings(self) -> list[str]:
         """Why these rows may be unable to show a difference."""
-        found = []
-        if self.manifest.examples < _FEW_EXAMPLES:
-            found.append(
-                f"With {self.manifest.examples} example(s) per phase, only a very large "
-                "difference can show: raise --examples."
-            )
-        if self._units.proportion and self.accuracy.max() < _NEAR_LIMIT:
-            found.append("Accuracy is too near 0% to show much: try fewer --records, or logprob.")
-        if self._units.proportion and self.accuracy.min() > 1 - _NEAR_LIMIT:
-            found.append("Accuracy is too near 100% to show a gap: try more --records, or logprob.")
-        return found
+        suite = "records" in self.manifest.identity.task
+        found = cautions(self._clean, self._units.proportion, suite)
+        return found + unjudged_notes(self.rows)
 
     def plot(self) -> "Figure":
         from interp.plots.profiles import Curve, profile_figure
 
         curve = Curve(CLEAN, self._clean.value, self._clean.ci)
-        title = f"{self.manifest.model_name}: {self._period_words().lower()}"
+        title = f"{self.manifest.model_name}: {period_words(self._clean).lower()}"
+        title += " (relative phases)" * bool(extra_tokens(self.rows))
         return profile_figure([curve], self._units, self.manifest.boundaries, title)
 
     def _blocks(self) -> Sequence[Block]:
         units, profile, summary = self._units, self._clean, self.to_dict()
-        table = {
-            "phase": self._phase_labels(),
-            "accuracy %": map(ACCURACY.number, summary["accuracy"]),
-            "95% interval": map(ACCURACY.span, summary["ci"]),
-            "P(gold) %": map(ACCURACY.number, summary["gold_probability"]),
-            "interval": map(ACCURACY.span, summary["gold_probability_ci"]),
-        }
+        table: dict[str, Iterable] = {"phase": self._phase_labels()}
+        if (profile.n < self.manifest.examples).any():
+            table["n"] = profile.n
+        table[f"{units.name if units.proportion else 'accuracy'} %"] = map(
+            ACCURACY.number, summary["accuracy"]
+        )
+        table["95% interval"] = map(ACCURACY.span, summary["ci"])
+        if None not in summary.get("gold_probability", [None]):
+            table["P(gold) %"] = map(ACCURACY.number, summary["gold_probability"])
+            table["interval"] = map(ACCURACY.span, summary["gold_probability_ci"])
         if not units.proportion:
             table[units.name] = map(units.number, profile.value)
             table[" interval"] = map(units.span, profile.ci)
-        lines = [
-            f"Mean {units.amount(profile.mean)}; worst phase {profile.worst} "
-            f"at {units.amount(profile.value[profile.worst])}.",
-            f"Gap {units.number(profile.gap)} {units.difference} {units.span(profile.gap_ci)}; "
-            f"chance alone gives up to {units.number(profile.null_gap)} "
-            f"(p = {profile.p_value:.2g}).",
-            f"{self._period_words()}.",
-        ]
-        if profile.period == self.manifest.modulus and not self._repeats_seen():
+        lines = profile_lines(profile, units)
+        if profile.period == self.manifest.modulus and len(self.manifest.boundaries) < 2:
             lines[-1] += f" To see it repeat, use --modulus {3 * self.manifest.modulus}."
-        elif profile.period is None and profile.p_value <= ALPHA:
-            lines[-1] += " The phases may differ, though: raise --examples."
         columns = {name: list(cells) for name, cells in table.items()}
         return [self._heading(), pd.DataFrame(columns), "\n".join(lines + self.warnings())]
 
-    def _repeats_seen(self) -> bool:
-        return len(self.manifest.boundaries) > 1
-
-    def _period_words(self) -> str:
-        return "No period detected" if self.period is None else f"Period {self.period}"
-
-    def _accuracy_ci(self) -> Array:
-        return wilson(self._table(CLEAN, "correct").sum(axis=0), self._clean.n)
+    def _probabilities(self) -> dict[str, Array]:
+        """NaN at a phase where a server left the gold token out of its list even once."""
+        logprob, lead = self._table(CLEAN, "logprob"), self._table(CLEAN, "logit_diff")
+        return {
+            "accuracy_among_values": np.where(np.isnan(lead), np.nan, lead > 0).mean(axis=0),
+            "gold_probability": np.exp(logprob).mean(axis=0),
+            "gold_probability_ci": interval(bootstrap_means(np.exp(logprob))),
+            "log_loss": -logprob.mean(axis=0),
+        }
 
 
 class Paired(Result):

@@ -1,6 +1,9 @@
 """Shards of per-prompt rows: the one way in which any experiment runs, resumes and is saved."""
 
-from collections.abc import Callable, Iterator
+import hashlib
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -12,79 +15,117 @@ from interp.progress import progress_bar
 from interp.results.manifest import FILE, Manifest
 
 KEY = ["condition", "example", "phase"]
+# What a run may put in its folder before its manifest.
+REPLIES, MODELS = "replies.jsonl", "models"
+# Saved as JSON strings, so that no spreadsheet takes a model's words for a formula.
+_QUOTED = "reply"
+_WORDS = {"condition": str, "ending": str, _QUOTED: str}
 
 # The rows of some examples, under every condition. It must depend on nothing else.
 Compute = Callable[[range], pd.DataFrame]
+# The rows of these shards, in any order.
+Spread = Callable[[Sequence[range]], Iterable[tuple[range, pd.DataFrame]]]
+
+
+def in_turn(compute: Compute) -> Spread:
+    return lambda shards: ((shard, compute(shard)) for shard in shards)
 
 
 def collect(
-    manifest: Manifest, compute: Compute, out: PathLike | None = None, progress: bool = False
+    manifest: Manifest, spread: Spread, out: PathLike | None = None, progress: bool = False
 ) -> pd.DataFrame:
-    """All the rows of a run. With ``out``, shards are saved as they finish and never redone."""
+    """All the rows of a run, with ``out`` held against other writers meanwhile."""
+    with claimed(out, manifest) as folder:
+        return fill(folder, manifest, spread, progress)
+
+
+@contextmanager
+def claimed(out: PathLike | None, manifest: Manifest) -> Iterator[Path | None]:
+    """Hold a folder that is new or has this very run, with its manifest written."""
     folder = None if out is None else Path(out).expanduser()
-    shards: dict[range, pd.DataFrame] = {}
     with ExitStack() as stack:
         if folder is not None:
-            stack.enter_context(_claimed(folder, manifest))
-            saved = (shard for shard in manifest.shards if _path(folder, shard).exists())
-            shards = {shard: _read_shard(folder, shard, manifest) for shard in saved}
-        label, done = manifest.identity.experiment, sum(map(len, shards))
-        bar = stack.enter_context(
-            progress_bar(label, manifest.examples, "examples", progress, done)
+            stack.enter_context(sole_writer(folder, FILE, "result", beside=(REPLIES, MODELS)))
+            require_same_run(folder, manifest)
+            manifest.write(folder)
+        yield folder
+
+
+def require_same_run(folder: Path, manifest: Manifest) -> None:
+    if (folder / FILE).exists():
+        there, here = (
+            m.identity.model_dump(mode="json") for m in (Manifest.read(folder), manifest)
         )
-        for shard in manifest.shards:
-            if shard not in shards:
-                shards[shard] = compute(shard)
-                if folder is not None:
-                    with replacing(_path(folder, shard)) as scratch:
-                        shards[shard].to_csv(scratch, index=False, lineterminator="\n")
-                bar.update(len(shard))
+        if found := differences(there, here):
+            raise InterpError(f"{folder} holds another run ({found[0]}): choose another folder")
+
+
+def fill(folder: Path | None, manifest: Manifest, spread: Spread, progress: bool) -> pd.DataFrame:
+    """In a ``folder``, shards are saved as they finish and never redone."""
+    missing = missing_shards(folder, manifest)
+    saved = set(manifest.shards) - set(missing)
+    shards = {shard: _read_shard(folder, shard, manifest) for shard in saved if folder}
+    label, done = manifest.identity.experiment, sum(map(len, shards))
+    with progress_bar(label, manifest.examples, "examples", progress, done) as bar:
+        for shard, rows in spread(missing):
+            shards[shard] = rows
+            if folder is not None:
+                _write_shard(_path(folder, shard), rows)
+            bar.update(len(shard))
     return pd.concat([shards[shard] for shard in manifest.shards], ignore_index=True)
 
 
+def missing_shards(folder: Path | None, manifest: Manifest) -> list[range]:
+    return [s for s in manifest.shards if folder is None or not _path(folder, s).exists()]
+
+
 def read_rows(folder: Path, manifest: Manifest) -> pd.DataFrame:
-    missing = [shard for shard in manifest.shards if not _path(folder, shard).exists()]
-    if missing:
+    if missing := missing_shards(folder, manifest):
         raise InterpError(
             f"{folder} lacks {sum(map(len, missing))} of its {manifest.examples} examples: "
             "run the same command again to finish it"
         )
-    shards = [_read_shard(folder, shard, manifest) for shard in manifest.shards]
-    return pd.concat(shards, ignore_index=True)
-
-
-@contextmanager
-def _claimed(folder: Path, manifest: Manifest) -> Iterator[None]:
-    with sole_writer(folder, FILE, "result"):
-        if (folder / FILE).exists():
-            there, here = (
-                m.identity.model_dump(mode="json") for m in (Manifest.read(folder), manifest)
-            )
-            if found := differences(there, here):
-                raise InterpError(f"{folder} holds another run ({found[0]}): choose another folder")
-        manifest.write(folder)
-        yield
+    return fill(folder, manifest, lambda _: (), progress=False)
 
 
 def _path(folder: Path, shard: range) -> Path:
     return folder / "rows" / f"{shard.start:06d}-{shard.stop - 1:06d}.csv"
 
 
+def _write_shard(path: Path, rows: pd.DataFrame) -> None:
+    if _QUOTED in rows:
+        rows = rows.assign(**{_QUOTED: rows[_QUOTED].map(json.dumps)})
+    with replacing(path) as scratch:
+        rows.to_csv(scratch, index=False, lineterminator="\n")
+
+
 def _read_shard(folder: Path, shard: range, manifest: Manifest) -> pd.DataFrame:
     path = _path(folder, shard)
     try:
-        rows = pd.read_csv(path, dtype={"condition": str})
-        numeric = rows.drop(columns="condition").dtypes.map(pd.api.types.is_numeric_dtype).all()
-        whole = path.read_bytes().endswith(b"\n") and numeric and _complete(rows, shard, manifest)
-    except (OSError, ValueError, KeyError):
+        data = path.read_bytes()
+        rows = pd.read_csv(io.BytesIO(data), dtype=_WORDS)
+        if _QUOTED in rows:
+            rows[_QUOTED] = rows[_QUOTED].map(json.loads)
+        numbers = rows.drop(columns=list(_WORDS), errors="ignore")
+        numeric = numbers.dtypes.map(pd.api.types.is_numeric_dtype).all()
+        whole = data.endswith(b"\n") and numeric and _complete(rows, shard, manifest)
+    except (OSError, ValueError, KeyError, TypeError):
         whole = False
     if not whole:
         raise InterpError(f"{path} is damaged: delete it and run the same command again")
     return rows
 
 
+def digest_counts(rows: pd.DataFrame) -> str:
+    """Counts come in no fixed number of rows, so their manifest holds this instead."""
+    numbers = rows[["condition", "group", "phase", "correct", "total"]].astype("<i8")
+    return hashlib.sha256(numbers.to_numpy().tobytes()).hexdigest()
+
+
 def _complete(rows: pd.DataFrame, shard: range, manifest: Manifest) -> bool:
     conditions = manifest.identity.conditions
+    if manifest.identity.layout == "counts":
+        return bool(digest_counts(rows) == manifest.identity.task["rows"])
     if manifest.identity.layout == "channels":
         counted = rows["channel"] == rows.groupby("condition").cumcount()
         return bool(counted.all()) and set(rows["condition"]) == set(conditions)

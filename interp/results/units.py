@@ -31,6 +31,9 @@ class Units:
     def span(self, ends: Iterable[float], signed: bool = False) -> str:
         return "[" + ", ".join(self.number(end, signed) for end in ends) + "]"
 
+    def change(self, value: float, ends: Iterable[float]) -> str:
+        return f"{self.number(value, signed=True)} {self.span(ends, signed=True)}"
+
 
 ACCURACY = Units("correct", "accuracy", "%", "points", proportion=True)
 UNITS = {

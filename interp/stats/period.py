@@ -3,8 +3,12 @@
 import math
 
 import numpy as np
+from scipy import stats
 
 from interp.stats.resampling import ALPHA, Array, p_value
+
+# Differences smaller than this are rounding.
+_RESOLUTION = 1e-5
 
 
 def detect_period(means: Array, null_means: Array) -> int | None:
@@ -15,7 +19,7 @@ def detect_period(means: Array, null_means: Array) -> int | None:
     the least common multiple of the d that pass.
     """
     modulus = len(means)
-    repeats = modulus // np.gcd(np.arange(modulus), modulus)
+    repeats = _repeats(modulus)
     power, null_power = np.abs(np.fft.fft(means)) ** 2, np.abs(np.fft.fft(null_means)) ** 2
     divisors = sorted(set(repeats.tolist()) - {1})
     found = [
@@ -25,3 +29,27 @@ def detect_period(means: Array, null_means: Array) -> int | None:
         <= ALPHA / len(divisors)
     ]
     return math.lcm(*found) if found else None
+
+
+def repeating_period(series: Array) -> int | None:
+    """As ``detect_period``, for one series with no examples behind it.
+
+    A period must fit at least twice. The waves that do not repeat within the series, a drift's
+    included, stand for the noise in an F test.
+    """
+    repeats = _repeats(len(series))
+    power, noisy = np.abs(np.fft.fft(series)) ** 2, repeats == len(series)
+    noise = power[noisy].mean() + len(series) * _RESOLUTION**2
+    divisors = sorted(set(repeats[~noisy].tolist()) - {1})
+    found = [
+        d
+        for d in divisors
+        if stats.f.sf(power[repeats == d].mean() / noise, (repeats == d).sum(), noisy.sum())
+        <= ALPHA / len(divisors)
+    ]
+    return math.lcm(*found) if found else None
+
+
+def _repeats(modulus: int) -> np.ndarray:
+    """After how many steps each Fourier frequency first repeats."""
+    return np.asarray(modulus // np.gcd(np.arange(modulus), modulus))

@@ -46,7 +46,7 @@ def text_lexicon(tokenizer: Tokenizer, records: int, link: str, end: str) -> Lex
 
     If ``records`` needs more, lower-case and capitalised words of the vocabulary follow them.
     """
-    reader = _Reader(tokenizer)
+    reader = Reader(tokenizer)
     spacer = reader.singles([FILLER, "-", ",", "and"])
     filler = reader.singles(PROSE) or spacer[:1]
     keys, values = reader.singles(ANIMALS), reader.singles(NAMES)
@@ -76,7 +76,7 @@ def _top_up(
     return tuple(pool)
 
 
-class _Reader:
+class Reader:
     """Tokenises pieces of text as they stand in the middle of a prompt, not at its start."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:

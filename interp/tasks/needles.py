@@ -38,6 +38,7 @@ class NeedleSuite:
 
     strata: ClassVar[int] = 32
     reply_tokens: ClassVar[int] = 1
+    size: ClassVar[None] = None
 
     @property
     def name(self) -> str:
@@ -61,9 +62,17 @@ class NeedleSuite:
             "lexicon": hashlib.sha256(repr(self.lexicon).encode()).hexdigest()[:16],
         }
 
+    def groups(self, examples: Iterable[int], split: Split = "evaluation") -> list[Prompts]:
+        return [self.prompts(examples, split)]
+
     def prompts(self, examples: Iterable[int], split: Split = "evaluation") -> Prompts:
         drawn = [vars(self._example(number, split)) for number in examples]
         return Prompts(**{name: np.concatenate([one[name] for one in drawn]) for name in drawn[0]})
+
+    def moved_on(self, tokens: np.ndarray, count: int) -> np.ndarray:
+        """The same prompts, with all but their start tokens ``count`` positions later."""
+        at = np.full(count, len(self.lexicon.start))
+        return np.insert(tokens, at, self.lexicon.spacer, axis=1)
 
     @cached_property
     def _offsets(self) -> np.ndarray:

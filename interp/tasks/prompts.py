@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from interp.errors import InterpError
+
 # The two splits share no example.
 Split = Literal["evaluation", "calibration"]
 
@@ -20,7 +22,8 @@ class Prompts:
         example: Which example a prompt renders.
         position: Where its key stands, counted on these ids.
         gold: The right next token.
-        rivals: [prompt, rival]; the wrong answers that the prompt offers.
+        rivals: [prompt, rival]; the wrong answers that the prompt offers. With none, every
+            other token is one.
         filler: [prompt, pos]; the tokens that only move the others. The others have the same
             roles, in the same order, at every phase of an example.
     """
@@ -34,9 +37,11 @@ class Prompts:
 
     @property
     def value_position(self) -> NDArray[np.int64]:
-        """Where the answer stands: the first gold token after the key."""
-        later = np.arange(self.tokens.shape[1]) > self.position[:, None]
-        return np.asarray(((self.tokens == self.gold[:, None]) & later).argmax(axis=1))
+        """Where the answer stands: the first gold token after the key, or else the next token."""
+        length = self.tokens.shape[1]
+        found = (self.tokens == self.gold[:, None]) & (np.arange(length) > self.position[:, None])
+        following = (self.position + 1).clip(max=length - 1)
+        return np.where(found.any(axis=1), found.argmax(axis=1), following)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -52,14 +57,28 @@ class Task(Protocol):
     def modulus(self) -> int: ...
 
     @property
-    def length(self) -> int: ...
+    def length(self) -> int:
+        """The tokens of the longest prompt."""
+
+    @property
+    def size(self) -> int | None:
+        """How many examples there are; ``None`` if there is no end to them."""
 
     @property
     def reply_tokens(self) -> int:
         """How many tokens a model may generate to give its answer."""
 
-    def prompts(self, examples: Iterable[int], split: Split = "evaluation") -> Prompts:
-        """Each example once for each residue of its key's position, in order of residue."""
+    def groups(self, examples: Iterable[int], split: Split = "evaluation") -> Iterable[Prompts]:
+        """Each example once for each residue of its key's position, in groups of one length."""
 
     def describe(self) -> Mapping[str, Any]:
         """Everything that decides the prompts, as JSON values."""
+
+
+def require_facts(task: Task) -> None:
+    """Raise unless the task knows where the needle stands in every prompt."""
+    if lost := task.describe().get("unlocated"):
+        raise InterpError(
+            f"this follows the fact through the model, and it was not found in {lost} item(s): "
+            "add a fact column"
+        )

@@ -1,13 +1,17 @@
 """The little that tasks need from a tokenizer."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, Protocol
 
 from interp.errors import InterpError, nearest
+from interp.tasks.queries import Message
+
+# Chat templates know one name or the other.
+NO_THINKING = {"thinking": False, "enable_thinking": False}
 
 
-class Tokenizer(Protocol):
+class Tokenizer(Hashable, Protocol):
     def encode(self, text: str, special: bool = True) -> list[int]:
         """Token ids; with ``special``, those that the tokenizer adds by itself too."""
 
@@ -15,9 +19,26 @@ class Tokenizer(Protocol):
 
     def vocabulary(self) -> Mapping[str, int]: ...
 
+    def chat(self, messages: Sequence[Message]) -> list[int]:
+        """The ids up to the assistant's reply, which a last assistant message begins."""
+
+    @property
+    def has_template(self) -> bool: ...
+
+    @property
+    def stops(self) -> Collection[int]:
+        """The tokens that end a reply."""
+
+
+def _joined(messages: Sequence[Message]) -> str:
+    return "\n\n".join(message["content"] for message in messages)
+
 
 class WordTokenizer:
     """One token for each word of a fixed list. Words are separated by white space."""
+
+    has_template = False
+    stops: Collection[int] = ()
 
     def __init__(self, words: Sequence[str]) -> None:
         self.words = tuple(words)
@@ -39,9 +60,12 @@ class WordTokenizer:
     def vocabulary(self) -> Mapping[str, int]:
         return self._ids
 
+    def chat(self, messages: Sequence[Message]) -> list[int]:
+        return self.encode(_joined(messages))
+
 
 class HubTokenizer:
-    """A transformers tokenizer. No chat template is applied."""
+    """A transformers tokenizer. Only ``chat`` applies its template."""
 
     def __init__(self, tokenizer: Any) -> None:
         self.original = tokenizer
@@ -54,3 +78,24 @@ class HubTokenizer:
 
     def vocabulary(self) -> Mapping[str, int]:
         return dict(self.original.get_vocab())
+
+    def chat(self, messages: Sequence[Message]) -> list[int]:
+        if not self.has_template:
+            return self.encode(_joined(messages))
+        prefill = messages[-1]["role"] == "assistant"
+        how = {"add_generation_prompt": not prefill, "continue_final_message": prefill}
+        try:
+            text = self.original.apply_chat_template(messages, tokenize=False, **how, **NO_THINKING)
+        except Exception as error:  # A template raises whatever it likes.
+            raise InterpError(f"the chat template refuses these messages: {error!s:.200}") from None
+        return self.encode(text, special=False)
+
+    @property
+    def has_template(self) -> bool:
+        return bool(getattr(self.original, "chat_template", None))
+
+    @property
+    def stops(self) -> Collection[int]:
+        return set(self.original.all_special_ids) - {self.original.unk_token_id} | {
+            self.original.eos_token_id
+        }

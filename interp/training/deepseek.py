@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from interp.deepseek.build import DeepSeekNetwork, build_network, save_network
 from interp.deepseek.config import DeepSeekConfig
@@ -26,7 +27,12 @@ class DeepSeekTrainee:
         self.network = build_network(config)
         _initialise(self.network, scales)
 
+    def loss(self, tokens: Tensor, answers: Tensor, stage: Stage) -> Tensor:
+        logits, auxiliary = self.predict(tokens, answers.shape[1], stage)
+        return cross_entropy(logits.flatten(0, 1), answers.flatten()) + auxiliary
+
     def predict(self, tokens: Tensor, queries: int, stage: Stage) -> tuple[Tensor, Tensor | float]:
+        """Logits at the last ``queries`` positions, and the indexers' loss."""
         plans = plan_layers(self.network)
         if stage.dense:
             plans = tuple(replace(plan, topk=tokens.shape[1]) for plan in plans)

@@ -18,17 +18,20 @@ from interp.hooks.model import HookedModel
 from interp.lab.initialise import seeded
 from interp.limits import MAX_TRAINED_PARAMETERS
 from interp.loading import load
+from interp.locate import locate
+from interp.retrofit.config import RetrofitConfig
 from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import HubTokenizer
 from interp.training.data import successor_batch
-from interp.training.loop import optimise
+from interp.training.lessons import Lessons
+from interp.training.loop import Batches, optimise
 from interp.training.recipe import Recipe, read_recipe
-from interp.training.trainee import new_trainee
+from interp.training.trainee import Trainee, new_trainee
 
 if TYPE_CHECKING:
     from interp.training.corpus import Corpus
 
-_STATE = "training-state.safetensors"
+STATE = "training-state.safetensors"
 # These change no weight, so a finished run takes new ones and only its card is redone.
 _NOT_TRAINING = {"notes", "suite", "save_every"}
 
@@ -72,7 +75,7 @@ def train_model(
         if saved.profile is None or saved.recipe != card.recipe:
             card = card.model_copy(update={"training": training})
             card.write(folder)
-            (folder / _STATE).unlink(missing_ok=True)
+            (folder / STATE).unlink(missing_ok=True)
             profile = measure_phases(folder, device=str(where), progress=progress).to_dict()
             profile["model"] = folder.resolve().name
             card.model_copy(update={"profile": profile}).write(folder)
@@ -86,13 +89,17 @@ def _what_decides_the_weights(card: Card) -> dict[str, Any]:
 
 def _blank_card(recipe: Recipe, corpus: "Corpus | None") -> Card:
     """The card before training. What would fail after training fails here instead."""
+    suite = asked = recipe.suite.model_dump(exclude_defaults=True)
+    if isinstance(recipe.model, RetrofitConfig):
+        locate(recipe.model.retrofit)
+        settings = recipe.model_dump(mode="json")
+        return Card(recipe=settings, seed=recipe.seed, notes=recipe.notes, suite=suite)
     with torch.device("meta"):
         size = sum(p.numel() for p in new_trainee(recipe).network.parameters())
     if size > MAX_TRAINED_PARAMETERS:
         raise InterpError(
             f"the recipe has {size:,} parameters, and the limit is {MAX_TRAINED_PARAMETERS:,}"
         )
-    suite = asked = recipe.suite.model_dump(exclude_defaults=True)
     if corpus is None:
         # Ask as the model was taught: records back to back, and no demonstrations.
         suite = {"records": max(3, recipe.stages[-1].context // 2), "demos": 0, "end": ""} | suite
@@ -118,9 +125,7 @@ def _train(
     progress: bool,
 ) -> dict[str, Any]:
     """Train and save the weights. Returns what the card says about the run."""
-    with seeded(recipe.seed):
-        trainee = new_trainee(recipe)
-    trainee.network.to(device)
+    trainee, batches = _trainee_and_batches(recipe, corpus, device, progress)
 
     def save(folder: Path) -> None:
         trainee.save(folder)
@@ -131,8 +136,7 @@ def _train(
         save(folder / f"step-{step}")
         card.model_copy(update={"training": {"steps": step}}).write(folder / f"step-{step}")
 
-    batches = partial(successor_batch, recipe.model.vocab_size) if corpus is None else corpus.batch
-    seconds = optimise(trainee, recipe, batches, folder / _STATE, snapshot, progress)
+    seconds = optimise(trainee, recipe, batches, folder / STATE, snapshot, progress)
     save(folder)
     return {
         "steps": recipe.steps,
@@ -141,3 +145,18 @@ def _train(
         "threads": torch.get_num_threads(),
         "versions": library_versions(),
     }
+
+
+def _trainee_and_batches(
+    recipe: Recipe, corpus: "Corpus | None", device: torch.device, progress: bool
+) -> tuple[Trainee, Batches]:
+    if isinstance(recipe.model, RetrofitConfig):
+        from interp.training.retrofit import RetrofitTrainee
+
+        student = RetrofitTrainee(recipe.model, recipe, device)
+        return student, Lessons(student.model.base, recipe, progress).batch
+    with seeded(recipe.seed):
+        trainee = new_trainee(recipe)
+    trainee.network.to(device)
+    recall = partial(successor_batch, recipe.model.vocab_size)
+    return trainee, recall if corpus is None else corpus.batch

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from interp.errors import InterpError
 from interp.progress import progress_bar
@@ -20,7 +19,14 @@ from interp.weights import read_tensors, write_tensors
 Batches = Callable[[Stage, np.random.Generator], tuple[np.ndarray, np.ndarray]]
 
 # Few numbers that must travel far: gate biases, and the gains that sharpen attention.
-_FAST = ("gate_bias", "position_bias", "q_norm.weight", "k_norm.weight", "kv_norm.weight")
+_FAST = (
+    "gate_bias",
+    "position_bias",
+    "q_norm.weight",
+    "k_norm.weight",
+    "kv_norm.weight",
+    "entry_gain",
+)
 
 
 def optimise(
@@ -83,8 +89,7 @@ def _step(
             torch.from_numpy(x).to(parameters[0].device) for x in batches(stage, rng)
         )
         with torch.enable_grad():
-            logits, auxiliary = trainee.predict(tokens, answers.shape[1], stage)
-            loss = cross_entropy(logits.flatten(0, 1), answers.flatten()) + auxiliary
+            loss = trainee.loss(tokens, answers, stage)
             (loss / stage.accumulate).backward()
         total += loss.item() / stage.accumulate
     torch.nn.utils.clip_grad_norm_(parameters, 1.0)

@@ -21,12 +21,18 @@ from interp.lab.config import Initialisation, LabConfig
 from interp.lab.kvc import is_kvc, kvc_config
 from interp.limits import MAX_LENGTH, MAX_SEED
 from interp.options import SuiteOptions
+from interp.retrofit.config import RetrofitConfig
 from interp.schema import Schema
 from interp.settings import read_settings
 from interp.tasks.words import WORDS
 
 _PRESETS = Path(__file__).parent / "presets"
 _USUAL_FILLER = (7, 7)
+_ONLY_FOR = (
+    ("layers", LabConfig, "lab models"),
+    ("dense", DeepSeekConfig, "DeepSeek models"),
+    ("match", RetrofitConfig, "retrofits"),
+)
 
 
 class Optimiser(Schema):
@@ -36,6 +42,13 @@ class Optimiser(Schema):
     warmup_steps: NonNegativeInt = 30
     decay: Literal["linear", "cosine"] = "linear"
     cooldown: float = Field(default=0.2, ge=0, le=1)
+
+
+class Loss(Schema):
+    """Terms that even out the phases."""
+
+    coverage: NonNegativeFloat = 0.0
+    worst_phase: float = Field(default=0.0, ge=0, le=1)
 
 
 class Stage(Schema):
@@ -48,6 +61,7 @@ class Stage(Schema):
     batch: int = Field(default=32, ge=1, le=65_536)
     layers: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
     dense: bool = False
+    match: Literal["logits", "attention"] = "logits"
     accumulate: int = Field(default=1, ge=1, le=65_536)
 
     @model_validator(mode="after")
@@ -67,10 +81,11 @@ class Text(Schema):
 
 
 class Recipe(Schema):
-    model: LabConfig | DeepSeekConfig
+    model: LabConfig | DeepSeekConfig | RetrofitConfig
     stages: tuple[Stage, ...] = Field(min_length=1)
     initialisation: Initialisation = Initialisation()
     optimiser: Optimiser = Optimiser()
+    loss: Loss = Loss()
     suite: SuiteOptions = SuiteOptions()
     text: Text | None = None
     snapshots: tuple[NonNegativeInt, ...] = ()
@@ -85,6 +100,8 @@ class Recipe(Schema):
             return value
         if is_kvc(value):
             return kvc_config(value, "Qwen3-KVC")
+        if "retrofit" in value:
+            return RetrofitConfig.model_validate(value)
         kind = DeepSeekConfig if "model_type" in value else LabConfig
         return kind.model_validate({"vocab_size": len(WORDS), **value})
 
@@ -92,22 +109,34 @@ class Recipe(Schema):
     def _consistent(self) -> Self:
         if max(self.snapshots, default=0) >= self.steps:
             raise ValueError(f"snapshots must come before the last of the {self.steps} steps")
+        kind = type(self.model)
+        if self.text is not None and kind is RetrofitConfig:
+            raise ValueError("a retrofit learns from its base model's own samples, not from text")
+        if self.loss.worst_phase and (kind is not LabConfig or self.text is not None):
+            raise ValueError("loss.worst_phase is for lab models on successor recall")
+        if kind is DeepSeekConfig and (self.loss.coverage or self.initialisation.gate_cover):
+            raise ValueError("loss.coverage and gate_cover are for lab models and retrofits")
         for number, stage in enumerate(self.stages):
-            if self.text is not None and (stage.queries or stage.filler != _USUAL_FILLER):
-                raise ValueError(f"stages.{number}: text has no queries or filler")
-            if self.text is None and stage.context >= self.model.vocab_size:
-                raise ValueError(
-                    f"stages.{number}: a context of {stage.context} distinct tokens needs a "
-                    f"vocab_size above that, not {self.model.vocab_size}"
-                )
-            if stage.dense if isinstance(self.model, LabConfig) else stage.layers:
-                raise ValueError(f"stages.{number}: layers is for lab models, dense for DeepSeek")
-            if max(stage.layers or [0]) >= self.model.n_layers:
-                raise ValueError(
-                    f"stages.{number}: layers {list(stage.layers or ())} are not all in "
-                    f"0-{self.model.n_layers - 1}"
-                )
+            if fault := self._fault_of(stage):
+                raise ValueError(f"stages.{number}: {fault}")
         return self
+
+    def _fault_of(self, stage: Stage) -> str | None:
+        model = self.model
+        for field, kind, name in _ONLY_FOR:
+            if field in stage.model_dump(exclude_defaults=True) and not isinstance(model, kind):
+                return f"{field} is for {name}"
+        if self.text is not None or isinstance(model, RetrofitConfig):
+            if stage.queries or stage.filler != _USUAL_FILLER:
+                return "text has no queries or filler"
+        elif stage.context >= model.vocab_size:
+            return (
+                f"a context of {stage.context} distinct tokens needs a vocab_size above that, "
+                f"not {model.vocab_size}"
+            )
+        if isinstance(model, LabConfig) and max(stage.layers or [0]) >= model.n_layers:
+            return f"layers {list(stage.layers or ())} are not all in 0-{model.n_layers - 1}"
+        return None
 
     @property
     def steps(self) -> int:
@@ -116,7 +145,9 @@ class Recipe(Schema):
     @property
     def words(self) -> tuple[str, ...] | None:
         """A model with the usual vocabulary size reads words; any other takes raw ids."""
-        return WORDS if self.text is None and self.model.vocab_size == len(WORDS) else None
+        if self.text is not None or isinstance(self.model, RetrofitConfig):
+            return None
+        return WORDS if self.model.vocab_size == len(WORDS) else None
 
     def stage_at(self, step: int) -> Stage:
         for stage in self.stages:
@@ -167,10 +198,11 @@ def _with_base(settings: dict[str, Any]) -> dict[str, Any]:
     inherited = _with_base(_read(base)) | {"notes": "", "snapshots": ()}
     if isinstance(settings.get("model"), dict) and is_kvc(settings["model"]):
         del inherited["model"]
-    return dict(_merge(inherited, settings))
+    return dict(merged(inherited, settings))
 
 
-def _merge(base: Any, changes: Any) -> Any:
+def merged(base: Any, changes: Any) -> Any:
+    """Tables are merged, and anything else is replaced."""
     if isinstance(base, dict) and isinstance(changes, dict):
-        return base | {key: _merge(base.get(key), value) for key, value in changes.items()}
+        return base | {key: merged(base.get(key), value) for key, value in changes.items()}
     return changes

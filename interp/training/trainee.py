@@ -6,20 +6,21 @@ from typing import Protocol
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from interp.deepseek.config import DeepSeekConfig
 from interp.lab.config import LabConfig
 from interp.training.recipe import Recipe, Stage
 
 
 class Trainee(Protocol):
-    """A network with random starting weights, drawn from torch's generator."""
+    """The weights to train, at their start. What is random comes from torch's generator."""
 
     @property
     def network(self) -> nn.Module: ...
 
-    def predict(
-        self, tokens: Int[Tensor, "batch pos"], queries: int, stage: Stage
-    ) -> tuple[Float[Tensor, "batch query vocab"], Tensor | float]:
-        """Logits at the last ``queries`` positions, and any loss of the architecture's own."""
+    def loss(
+        self, tokens: Int[Tensor, "batch pos"], answers: Int[Tensor, "batch query"], stage: Stage
+    ) -> Float[Tensor, ""]:
+        """The loss on a batch whose last positions have these answers."""
 
     def save(self, folder: Path) -> None: ...
 
@@ -31,4 +32,5 @@ def new_trainee(recipe: Recipe) -> Trainee:
         return LabTrainee(recipe.model, recipe)
     from interp.training.deepseek import DeepSeekTrainee
 
+    assert isinstance(recipe.model, DeepSeekConfig)
     return DeepSeekTrainee(recipe.model, recipe.initialisation)

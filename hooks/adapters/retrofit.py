@@ -1,0 +1,65 @@
+"""A pretrained model with compression added: its own forward pass, reading the new memory."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from interp.errors import InterpError
+from interp.hooks.adapters.huggingface import HookedCausalLM
+from interp.hooks.model import HookedModel
+from interp.kernels.attention import ENTRY_SITES, RAW_SITES
+from interp.kernels.past import Past
+from interp.kernels.tap import Tap
+from interp.lab.gate import gate_sites
+from interp.retrofit.network import Retrofit
+from interp.tasks.tokenizer import Tokenizer
+
+
+class HookedRetrofit(HookedModel):
+    network: Retrofit
+
+    def __init__(
+        self, network: Retrofit, tokenizer: Tokenizer | None, name: str, suite: Mapping[str, Any]
+    ) -> None:
+        base, pooling = HookedCausalLM(network.base, tokenizer, name), network.config.attention
+        if any(layer.local for layer in base.geometry):
+            raise InterpError(
+                f"{network.config.retrofit} has sliding-window layers: "
+                "retrofit a model with full attention, such as Llama or Qwen"
+            )
+        added = [
+            site
+            for branch in "kv"
+            for site in (
+                *(f"compress_{branch}.{leaf}" for leaf in gate_sites(pooling)),
+                f"hook_entry_{branch}",
+            )
+        ]
+        follows = {"hook_v": added} | {
+            raw: [entry] for raw, entry in zip(RAW_SITES, ENTRY_SITES, strict=True)
+        }
+        sites = []
+        for site in base.hook_dict:
+            scope, _, leaf = site.rpartition(".")
+            sites += [site, *(f"{scope}.{new}" for new in follows.get(leaf, ()))]
+        cfg = replace(
+            base.cfg,
+            unit="kv" if base.cfg.n_kv_heads > 1 else "query",
+            suite=suite,
+            settings={"base": base.cfg.settings, **network.config.model_dump(mode="json")},
+        )
+        count, kv_heads = cfg.n_layers, cfg.n_kv_heads
+        geometry = [pooling.in_layer(layer, count).geometry(kv_heads) for layer in range(count)]
+        super().__init__(network, cfg.caching(geometry), geometry, sites, tokenizer)
+        # In a tuple, or torch would list the base model's modules twice.
+        self._base = (base,)
+
+    @property
+    def base(self) -> HookedCausalLM:
+        """The same weights with full attention."""
+        return self._base[0]
+
+    def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
+        return self.base.compute(tokens, past, tap, keep, list(self.network.added.layers))

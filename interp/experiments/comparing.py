@@ -1,0 +1,120 @@
+"""Models side by side, on the same examples."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+import pandas as pd
+
+from interp.errors import InterpError
+from interp.experiments.job import Model
+from interp.experiments.measurement import measure_phases
+from interp.files import differences
+from interp.limits import MAX_MODELS
+from interp.locate import is_server, locate
+from interp.options import ClusterOptions, Options, RunOptions, ServerOptions
+from interp.results.base import Result
+from interp.results.loading import load_result
+from interp.results.manifest import FILE, Identity, Manifest
+from interp.results.measurement import Measurement, Paired
+from interp.results.side_by_side import SideBySide
+from interp.results.store import MODELS
+
+_LOCAL = ("device", "offload", "quantise", "memory", *ClusterOptions.model_fields)
+_SUITE = ("length", "modulus", "records", "padding", "seed")
+
+
+def compare_models(entries: Iterable["Model | Result"], **options: Unpack[Options]) -> SideBySide:
+    """Each entry's mean, worst phase and gap, and their paired differences from the first's.
+
+    Args:
+        entries: Models as for ``measure_phases``, results, or folders of saved results. Models are
+            asked what the first result was, or else the first model's default suite.
+        **options: As for ``measure_phases``.
+    """
+    given = [entries] if isinstance(entries, str | os.PathLike) else list(entries)
+    if not 2 <= len(given) <= MAX_MODELS:
+        raise InterpError(f"give 2 to {MAX_MODELS} models or results to compare, not {len(given)}")
+    settled, found = RunOptions.of(options), [_as_result(entry) for entry in given]
+    if all(found):
+        settled.refuse(
+            settled.model_fields_set - {"out", "metric", "progress", "examples"},
+            "does not apply to saved results",
+        )
+    for number, entry in enumerate(given):
+        if found[number] is None:
+            first = next(filter(None, found), None)
+            out = settled.folder and settled.folder / MODELS / str(number)
+            found[number] = _measure(entry, first, {**options, "out": out}, given)
+    return _side_by_side(list(filter(None, found)), settled)
+
+
+def _as_result(entry: Any) -> Measurement | None:
+    if isinstance(entry, str | os.PathLike) and not is_server(entry):
+        if not (Path(entry).expanduser() / FILE).is_file():
+            locate(entry)
+            return None
+        entry = load_result(entry)
+    if isinstance(entry, Paired):
+        return entry.clean
+    if isinstance(entry, Result) and not isinstance(entry, Measurement):
+        raise InterpError(f"a {entry.experiment} result has no profile to compare: use measure")
+    return entry if isinstance(entry, Measurement) else None
+
+
+def _measure(
+    model: Any, like: Measurement | None, options: Mapping[str, Any], every: list
+) -> Measurement:
+    """In a mixed list, a server's options go to servers and the others to local models."""
+    mixed = len({is_server(entry) for entry in every}) > 1
+    others = (_LOCAL if is_server(model) else ServerOptions.model_fields) if mixed else ()
+    chosen = {k: v for k, v in options.items() if k not in others and v is not None}
+    if like is not None:
+        task = like.manifest.identity.task
+        same = {"examples": like.manifest.examples, "modulus": task["modulus"]}
+        if "records" in task:
+            same |= {"task": task["name"], **{name: task[name] for name in _SUITE}}
+        chosen = same | chosen
+    return measure_phases(model, **chosen)
+
+
+def _side_by_side(results: list[Measurement], options: RunOptions) -> SideBySide:
+    first = results[0].manifest
+    names: list[str] = []
+    for result in results:
+        manifest = result.manifest
+        if found := differences(first.identity.task, manifest.identity.task):
+            raise InterpError(
+                f"{first.model_name} and {manifest.model_name} were not asked the same prompts "
+                f"({found[0]}), so they cannot be paired: give both one task and tokenizer"
+            )
+        copies = manifest.identity.settings.get("average")
+        name = manifest.model_name + f", {copies} shifts" * bool(copies)
+        name += ", edited" * bool(manifest.identity.interventions)
+        names.append(f"{name} ({len(names) + 1})" if name in names else name)
+    examples = min(options.examples or first.examples, *(r.manifest.examples for r in results))
+    rows = pd.concat(
+        [result.rows.assign(condition=str(i)) for i, result in enumerate(results)], join="inner"
+    )
+    models = [r.manifest.identity.model_dump(mode="json", exclude={"task"}) for r in results]
+    identity = Identity(
+        experiment=SideBySide.experiment,
+        model={"each": models},
+        task=first.identity.task,
+        conditions=tuple(map(str, range(len(results)))),
+        settings={"names": names, "cache": [r.manifest.cache_per_token for r in results]},
+        shard_size=first.identity.shard_size,
+    )
+    manifest = Manifest(
+        identity=identity,
+        examples=examples,
+        metric=options.metric,
+        model_name=f"{len(results)} models",
+        task_name=first.task_name,
+        environment=first.environment,
+    )
+    together = SideBySide(manifest, rows[rows.example < examples].reset_index(drop=True))
+    if options.folder is not None:
+        together.save(options.folder)
+    return together

@@ -1,0 +1,68 @@
+"""What a run would take, as a dry run estimates it."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from interp.errors import format_bytes
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of the work that is still to do. A figure that does not apply is ``None``.
+
+    Attributes:
+        prompt_tokens: Their sum over the prompts; for a server, over the requests.
+        reply_tokens: The most that a server can generate.
+        passes: The work for each prompt, in clean passes.
+        batch_bytes: What a batch of ``batch`` prompts takes, beside ``weight_bytes``.
+        operations: Floating-point operations in the weights' products.
+        seconds: For one worker on this machine, not counting the model's load.
+    """
+
+    model: str
+    prompts: int
+    prompt_tokens: int
+    requests: int | None = None
+    reply_tokens: int | None = None
+    passes: float | None = None
+    weight_bytes: int | None = None
+    batch: int | None = None
+    batch_bytes: int | None = None
+    operations: float | None = None
+    seconds: float | None = None
+    notes: tuple[str, ...] = ()
+
+    def then(self, other: "Cost") -> "Cost":
+        """This job, and another on the same prompts."""
+        sums: dict[str, Any] = {
+            name: (getattr(self, name) or 0) + (getattr(other, name) or 0)
+            for name in ("passes", "operations", "seconds")
+        }
+        return replace(max(self, other, key=lambda cost: cost.prompts), **sums)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __repr__(self) -> str:
+        lines = [f"Dry run of {self.model}; these are estimates."]
+        if self.requests is not None:
+            lines.append(
+                f"{self.requests:,} requests to send, with {self.prompt_tokens:,} prompt tokens "
+                f"and at most {self.reply_tokens:,} reply tokens."
+            )
+        else:
+            lines += [
+                f"Work: {self.prompts:,} prompts, {self.prompt_tokens:,} tokens, "
+                f"{self.passes:,.2f} clean passes over each, {self.operations:.1e} operations.",
+                f"Memory: {format_bytes(self.weight_bytes or 0)} of weights, and up to "
+                f"{format_bytes(self.batch_bytes or 0)} for a batch of {self.batch}.",
+                f"Time: {_duration(self.seconds or 0)} for one worker on this machine.",
+            ]
+        return "\n".join([*lines, *self.notes])
+
+
+def _duration(seconds: float) -> str:
+    for size, unit in ((86_400, "days"), (3_600, "hours"), (60, "minutes")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.1f} seconds"

@@ -1,0 +1,193 @@
+"""The one way in which an experiment runs: in this process, on Ray, or only as an estimate.
+
+An experiment is a *plan*: a function from a scorer to a job. Plans can be pickled, so each worker
+makes its own job from its own copy of the model. This imports no torch.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import pandas as pd
+
+from interp.cluster import Workers, workers
+from interp.errors import InterpError
+from interp.experiments.cost import Cost
+from interp.experiments.job import Job, Model, Scorer
+from interp.experiments.sample import with_answers
+from interp.files import differences, pack, unpack
+from interp.limits import MAX_SHIPPED_BYTES
+from interp.locate import DEFAULT, is_server, locate
+from interp.options import Options, RunOptions
+from interp.results import store
+from interp.results.base import Result
+from interp.results.manifest import Manifest, Sample
+
+Kind = TypeVar("Kind", bound=Result)
+Plan = Callable[[Any], Job]
+
+_MAIN = ""
+_ESTIMABLE = (
+    "measure_phases",
+    "ablate_heads",
+    "find_specialists",
+    "analyse_gates",
+    "cycle_gates",
+    "attribute_phases",
+    "audit_documents",
+    "sweep_filler",
+)
+# While this is a list, experiments add their cost to it and do not run.
+_estimates: ContextVar[list[Cost] | None] = ContextVar("estimates", default=None)
+
+
+class _Estimated(Exception):
+    pass
+
+
+def dry_run(experiment: Callable[..., Result], /, *arguments: Any, **options: Any) -> Cost:
+    """What ``experiment(*arguments, **options)`` would take. Nothing is written.
+
+    For a local model it gives passes, memory and time; for a server, requests and tokens. Work that
+    ``out`` already holds is not counted.
+    """
+    if getattr(experiment, "__name__", None) not in _ESTIMABLE:
+        raise InterpError(f"a dry run takes one of these functions: {', '.join(_ESTIMABLE)}")
+    costs: list[Cost] = []
+    token = _estimates.set(costs)
+    try:
+        experiment(*arguments, **options)
+    except _Estimated:
+        pass
+    finally:
+        _estimates.reset(token)
+    return reduce(Cost.then, costs)
+
+
+def launch(
+    kind: type[Kind],
+    model: Model,
+    options: Options | RunOptions,
+    plan: Plan,
+    parts: Mapping[str, Plan] | None = None,
+    hooks: bool = True,
+) -> Kind:
+    """Run a plan, and those of its parts. Without ``hooks``, the model may be a server."""
+    settled, plans = RunOptions.of(options), {_MAIN: plan, **(parts or {})}
+    if isinstance(model, str | os.PathLike | None) and (hooks or not is_server(model)):
+        locate(model)
+    with ExitStack() as stack:
+        if (costs := _estimates.get()) is not None:
+            bench = _Bench(stack, model, settled, plans, dry=True)
+            costs += [bench.cost(name) for name in plans]
+            raise _Estimated
+        setup = partial(_Bench, stack, model, settled, plans)
+        if settled.ray and not is_server(model):
+            setup = partial(_remote_bench, _shipped(model), model, settled, plans)
+        pool = stack.enter_context(workers(setup, RunOptions() if is_server(model) else settled))
+        return cast(Kind, _gather(pool, _MAIN, settled, list(parts or ())))
+
+
+class _Bench:
+    """What a worker holds: a scorer, and the jobs that the plans make of it."""
+
+    def __init__(
+        self,
+        stack: ExitStack,
+        model: Model,
+        options: RunOptions,
+        plans: Mapping[str, Plan],
+        dry: bool = False,
+    ) -> None:
+        self.scorer = _scorer(model, options, dry)
+        stack.callback(self.scorer.close)
+        self.jobs = {name: plan(self.scorer) for name, plan in plans.items()}
+        if not dry:
+            self.scorer.connect()
+        self.manifests = {name: self.scorer.manifest(job) for name, job in self.jobs.items()}
+
+    def describe(self, name: str) -> tuple[type[Result], Manifest]:
+        return self.jobs[name].kind, self.manifests[name]
+
+    def rows(self, examples: range, name: str, manifest: Manifest) -> pd.DataFrame:
+        ours, theirs = (
+            m.identity.model_dump(mode="json") for m in (self.manifests[name], manifest)
+        )
+        if found := differences(ours, theirs):
+            raise InterpError(f"the workers do not all have the same model and task ({found[0]})")
+        return self.scorer.compute(self.jobs[name], examples)
+
+    def name_answers(self, rows: pd.DataFrame, sample: Sample) -> Sample:
+        return with_answers(sample, rows, self.scorer.tokenizer)
+
+    def cost(self, name: str) -> Cost:
+        out, manifest = self.scorer.options.folder, self.manifests[name]
+        if out is not None:
+            store.require_same_run(out / name, manifest)
+        return self.scorer.cost(self.jobs[name], store.missing_shards(out and out / name, manifest))
+
+
+def _scorer(model: Model, options: RunOptions, dry: bool) -> Scorer:
+    if is_server(model):
+        from interp.experiments.served import ServedRun
+
+        return ServedRun(model, options, dry)
+    from interp.devices import TooLarge
+    from interp.experiments.run import Run
+
+    try:
+        return Run(model, options)
+    except TooLarge as error:
+        if not dry or error.hollow is None:
+            raise
+        return Run(error.hollow(), options.model_copy(update={"device": None, "offload": None}))
+
+
+def _gather(pool: Workers[_Bench], name: str, options: RunOptions, parts: Sequence[str]) -> Result:
+    ((_, (kind, manifest)),) = pool.map(_Bench.describe, [name])
+    # The sample is for people, and would only make each task larger.
+    rows_of = partial(_Bench.rows, name=name, manifest=manifest.model_copy(update={"sample": None}))
+    manifest = manifest.model_copy(update={"parts": tuple(parts)})
+    with store.claimed(options.folder and options.folder / name, manifest) as folder:
+        rows = store.fill(folder, manifest, partial(pool.map, rows_of), options.progress)
+        if (sample := manifest.sample) is not None:
+            # Which tokens the model answers with is known only once the rows are.
+            shown = rows[rows.example <= sample.prompts[-1].example]
+            ((_, sample),) = pool.map(partial(_Bench.name_answers, sample=sample), [shown])
+            manifest = manifest.model_copy(update={"sample": sample})
+            if folder is not None:
+                manifest.write(folder)
+        found = {part: _gather(pool, part, options, ()) for part in parts}
+        return kind.gathered(manifest, rows, folder, found)
+
+
+def _shipped(model: Model) -> dict[str, bytes] | None:
+    """A folder's files, unless workers must fetch the model themselves."""
+    if not isinstance(model, str | os.PathLike | None):
+        raise InterpError("Ray's workers load the model themselves: give its name or its folder")
+    source = locate(model)
+    if not isinstance(source, Path) or not source.is_dir():
+        return None
+    if sum(path.stat().st_size for path in source.iterdir()) > MAX_SHIPPED_BYTES:
+        return None
+    return pack(source, lambda path: path.parent == source)
+
+
+def _remote_bench(
+    files: dict[str, bytes] | None, model: Any, options: RunOptions, plans: Mapping[str, Plan]
+) -> _Bench:
+    from interp.loading import load
+
+    placement = options.model_dump(include={"device", "offload"}, exclude_none=True)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        unpack(files or {}, Path(scratch))
+        loaded = load(Path(scratch) if files else model, **placement)
+    loaded.cfg = replace(loaded.cfg, name=DEFAULT if model is None else os.fspath(model))
+    quiet = options.model_copy(update={"device": None, "offload": None, "progress": False})
+    return _Bench(ExitStack(), loaded, quiet, plans)

@@ -1,0 +1,198 @@
+"""A model behind a server as a scorer. This imports no torch of its own accord."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from interp.card import Card
+from interp.errors import InterpError
+from interp.experiments.cost import Cost
+from interp.experiments.job import Job, Scorer
+from interp.locate import locate
+from interp.options import ClusterOptions, RunOptions
+from interp.results.base import CLEAN
+from interp.results.manifest import Manifest
+from interp.results.store import REPLIES
+from interp.server.scorer import Server
+from interp.tasks.matching import verdict
+from interp.tasks.needles import NeedleSuite
+from interp.tasks.prompts import Prompts
+from interp.tasks.queries import MOVED, Query, Reply
+from interp.tasks.tokenizer import HubTokenizer, Tokenizer
+
+_USUAL_EXAMPLES = 32
+_CHAT_TOKENS = 8
+_INSTRUCTION = "Reply with only the word that comes next in this list.\n\n"
+# A shard has as many examples as it would for a model of this width.
+_WIDTH = 64
+
+
+class ServedRun(Scorer):
+    def __init__(self, url: str, options: RunOptions, dry: bool) -> None:
+        local = ["device", "offload", "quantise", "memory", *ClusterOptions.model_fields]
+        options.refuse(local, "is for a local model, not a server")
+        self.server = Server(url, options, options.folder and options.folder / REPLIES)
+        if not dry and not (options.folder and (options.folder / REPLIES).exists()):
+            _ = self.server.handshake.models  # A dead server or a wrong key, before anything slow.
+        tokenizer, card = _tokenizer(options, self.server.model)
+        size = len(tokenizer.vocabulary())
+        super().__init__(options, self.server.model, tokenizer, size, card, _USUAL_EXAMPLES)
+        self.server.prepare(tokenizer, super().chats, text=options.task != "ids")
+        self._counted: list[tuple[int, int]] | None = None
+
+    @property
+    def chats(self) -> bool:
+        return super().chats or self.server.form.carrier == "chat"
+
+    def connect(self) -> None:
+        self.server.connect(self.task.length)
+
+    def close(self) -> None:
+        self.server.transport.close()
+
+    def manifest(self, job: Job) -> Manifest:
+        form = self.server.form
+        identity = {"model": {"served": form.model, "form": form.model_dump()}}
+        environment = {"server": self.server.transport.url, "engine": form.engine}
+        sizes = {"shard_size": self._shard_size(_WIDTH)}
+        return self._manifest(job, identity | sizes, environment=environment)
+
+    def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
+        if self._counted is not None:
+            unsent = self.server.unsent(queries, max_tokens)
+            self._counted += [(len(query.tokens), max_tokens) for query in unsent]
+            return [Reply("", "refused")] * len(queries)
+        replies = self.server.ask(queries, max_tokens)
+        moved = [reply.extra_tokens for reply in replies if reply.ending == MOVED]
+        if 2 * len(moved) > len(replies):
+            raise InterpError(
+                f"the server counted {len(moved)} of {len(replies)} prompts differently from us, "
+                f"by {min(moved):+.0f} to {max(moved):+.0f} tokens: it cuts long prompts short, or "
+                "--tokenizer is not its model's"
+            )
+        return replies
+
+    def cost(self, job: Job, shards: Sequence[range]) -> Cost:
+        """The job runs as it would, but its requests are counted and not sent."""
+        counted = self._counted = []
+        for shard in shards:
+            self.compute(job, shard)
+        opening = "A few one-token requests come first, to learn how the server wants to be asked."
+        return Cost(
+            model=f"{self.name} at {self.server.transport.url}",
+            prompts=sum(map(len, shards)) * self.task.modulus,
+            requests=len(counted),
+            prompt_tokens=sum(prompt for prompt, _ in counted),
+            reply_tokens=sum(reply for _, reply in counted),
+            notes=("Nothing was sent to the model.", *[opening] * (not self.server.connected)),
+        )
+
+    def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
+        groups = list(self.task.groups(examples))
+        queries = [query for prompts in groups for query in self._queries(prompts, copies)]
+        chat = self.server.form.carrier == "chat"
+        limit = max(self.task.reply_tokens, _CHAT_TOKENS * chat) if copies == 1 else 1
+        replies = iter(self.ask(queries, limit))
+        yield pd.DataFrame(
+            {
+                "condition": CLEAN,
+                "example": prompts.example[i],
+                "phase": prompts.position[i] % self.task.modulus,
+                "position": prompts.position[i],
+                **self._outcome(prompts[i : i + 1], [next(replies) for _ in range(copies)], limit),
+            }
+            for prompts in groups
+            for i in range(len(prompts))
+        )
+
+    def _queries(self, prompts: Prompts, copies: int) -> Iterator[Query]:
+        task, words = self.task, self.server.tokenizer
+        shifted = [prompts.tokens]
+        if isinstance(task, NeedleSuite):
+            shifted = [task.moved_on(prompts.tokens, k) for k in range(copies)]
+        for i, number in enumerate(prompts.example.tolist()):
+            candidates = [int(prompts.gold[i]), *prompts.rivals[i].tolist()]
+            for tokens in (copy[i].tolist() for copy in shifted):
+                messages = None
+                if self.server.form.carrier == "chat":
+                    if not isinstance(task, NeedleSuite):
+                        raise InterpError("through the chat route, use interp.audit for a file")
+                    # A model that knows only a list of words cannot be told what to do.
+                    lead = _INSTRUCTION * isinstance(words, HubTokenizer)
+                    text = words.decode(tokens[len(task.lexicon.start) :])
+                    messages = [{"role": "user", "content": lead + text}]
+                    tokens = words.chat(messages)
+                yield Query(tokens, number, messages=messages, candidates=candidates)
+
+    def _outcome(self, prompt: Prompts, replies: list[Reply], limit: int) -> dict[str, Any]:
+        gold = int(prompt.gold[0])
+        # One copy that was refused or moved spoils the average.
+        reply = next((r for r in replies if r.ending not in ("stop", "length")), replies[0])
+        answer, usable = self.server.tokenizer.decode([gold]), reply.ending in ("stop", "length")
+        logprobs = reply.logprobs if usable else {}
+        correct = math.nan
+        if len(replies) > 1 and usable:
+            logprobs, correct = _averaged(replies, gold)
+        elif limit > 1:
+            correct = verdict(reply, [answer], "prefix")
+        elif usable and (reply.text or reply.ending == "stop" or logprobs):
+            correct = float(reply.text.strip() == answer.strip())
+        rivals = prompt.rivals[0].tolist() or [token for token in logprobs if token != gold]
+        best_rival = max((logprobs[t] for t in rivals if t in logprobs), default=math.nan)
+        return {
+            "gold": gold,
+            "predicted": max(logprobs, key=logprobs.__getitem__, default=math.nan),
+            "correct": correct,
+            "logprob": round(logprobs.get(gold, math.nan), 6),
+            "logit_diff": round(logprobs.get(gold, math.nan) - best_rival, 6),
+            "ending": "stop" if len(replies) > 1 and usable else reply.ending,
+            "extra_tokens": reply.extra_tokens,
+        }
+
+
+def _averaged(replies: Sequence[Reply], gold: int) -> tuple[Mapping[int, float], float]:
+    """Mean probabilities of the tokens that every reply lists, and whether gold is the likeliest.
+
+    A token that a reply leaves out is less likely than any that it lists, so each mean has two
+    bounds, and those may leave the verdict open.
+    """
+    floors = [min(map(math.exp, reply.logprobs.values()), default=1) for reply in replies]
+    low: dict[int, float] = defaultdict(float)
+    high: dict[int, float] = defaultdict(lambda: sum(floors))
+    for reply, floor in zip(replies, floors, strict=True):
+        for token, logprob in reply.logprobs.items():
+            low[token] += math.exp(logprob)
+            high[token] += math.exp(logprob) - floor
+    known = [token for token in low if all(token in reply.logprobs for reply in replies)]
+    means = {token: math.log(low[token] / len(replies)) for token in known if low[token]}
+    others = [token for token in low if token != gold]
+    if low[gold] > max([sum(floors), *(high[token] for token in others)]):
+        return means, 1.0
+    return means, 0.0 if any(low[token] > high[gold] for token in others) else math.nan
+
+
+def _tokenizer(options: RunOptions, served: str) -> tuple[Tokenizer, Mapping[str, Any]]:
+    """The tokenizer, and the suite that a bundled model's card asks for."""
+    try:
+        source = locate(options.tokenizer or served)
+        if isinstance(source, Path) and source.is_file():
+            source = source.parent
+        card = Card.read(source) if isinstance(source, Path) else None
+        if card is not None and card.tokenizer is not None:
+            return card.tokenizer, card.suite
+        from interp.pretrained import load_tokenizer
+
+        if (found := load_tokenizer(source)) is None:
+            raise InterpError(f"{source} has no tokenizer files")
+    except InterpError:
+        if options.tokenizer is not None:
+            raise
+        raise InterpError(
+            f"phases are counted in tokens, and no tokenizer goes by the name {served!r}: "
+            "give --tokenizer, a Hugging Face id or a folder"
+        ) from None
+    return HubTokenizer(found), {} if card is None else card.suite

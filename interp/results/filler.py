@@ -1,0 +1,102 @@
+"""The result of ``interp.filler``: a next token's lead, by the length of the filler."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from interp.results.base import Block, Result, plain
+from interp.results.replies import extra_tokens
+from interp.stats.period import repeating_period
+from interp.stats.resampling import Array
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class FillerSweep(Result):
+    """P(a) - P(b) for each family and length. It is NaN where a server did not list both."""
+
+    experiment = "filler"
+
+    @property
+    def lengths(self) -> list[int]:
+        return sorted(set(self.rows["shift"]))
+
+    @property
+    def difference(self) -> dict[str, Array]:
+        """By family."""
+        lead = np.exp(self._by_length("logprob_a")) - np.exp(self._by_length("logprob_b"))
+        return dict(zip(self.manifest.item_names, lead, strict=True))
+
+    @cached_property
+    def period(self) -> int | None:
+        """Of the families' mean. It must repeat at least twice, and no length may be unknown."""
+        table = np.array([x for x in self.difference.values() if np.isfinite(x).any()])
+        if not len(table) or np.isnan(table).all(axis=0).any():
+            return None
+        return repeating_period(np.nanmean(table - np.nanmean(table, axis=1)[:, None], axis=0))
+
+    def to_dict(self) -> dict[str, Any]:
+        columns = {
+            "difference": list(self.difference.values()),
+            "p_a": np.exp(self._by_length("logprob_a")),
+            "p_b": np.exp(self._by_length("logprob_b")),
+            "top_token": self._by_length("reply"),
+        }
+        summary = {
+            "model": self.manifest.model_name,
+            "candidates": self.manifest.identity.settings["candidates"],
+            "lengths": self.lengths,
+            "families": {
+                family: {name: column[i] for name, column in columns.items()}
+                for i, family in enumerate(self.manifest.item_names)
+            },
+            "period": self.period,
+            "unknown": self._unknown,
+        }
+        return dict(plain(summary))
+
+    def plot(self) -> "Figure":
+        from interp.plots.profiles import filler_figure
+
+        title = f"{self.manifest.model_name}: {self._period_words().lower()}"
+        return filler_figure(self.lengths, self.difference, self._formula(), title)
+
+    def _blocks(self) -> Sequence[Block]:
+        table = {
+            family: [f"{x:+.3f}" if np.isfinite(x) else "unknown" for x in values]
+            for family, values in self.difference.items()
+        }
+        lead = np.array(list(self.difference.values()))
+        a = self.manifest.identity.settings["candidates"][0]
+        lines = [f"{a!r} leads in {(lead > 0).sum()} of {np.isfinite(lead).sum()} prompts."]
+        if self._unknown < lead.size:
+            swing = np.nanmax(lead) - np.nanmin(lead)
+            lines[0] += f" The difference spans {swing:.3f}. {self._period_words()}."
+        if self._unknown:
+            lines.append(f"In {self._unknown} more, the server did not give both probabilities.")
+        if hidden := extra_tokens(self.rows):
+            lines.append(f"Phases are relative: {hidden}.")
+        heading = f"{self.manifest.model_name} on {self.manifest.task_name}\n{self._formula()}"
+        return [
+            f"{heading}, by the family of the filler and its length",
+            pd.DataFrame({"tokens": self.lengths, **table}),
+            "\n".join(lines),
+        ]
+
+    @property
+    def _unknown(self) -> int:
+        return int(self.rows[["logprob_a", "logprob_b"]].isna().any(axis=1).sum())
+
+    def _by_length(self, column: str) -> np.ndarray:
+        rows = self.rows.sort_values(["example", "shift"])
+        return rows[column].to_numpy().reshape(-1, self.manifest.modulus)
+
+    def _formula(self) -> str:
+        return "P({!r}) - P({!r})".format(*self.manifest.identity.settings["candidates"])
+
+    def _period_words(self) -> str:
+        return "No period detected" if self.period is None else f"Period {self.period}"

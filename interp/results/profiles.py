@@ -1,0 +1,56 @@
+"""A profile in words and in JSON, alike for every result that has one."""
+
+from typing import Any
+
+from interp.results.units import Units
+from interp.stats.profile import Profile
+from interp.stats.resampling import ALPHA
+
+_FEW_EXAMPLES = 30
+_NEAR_LIMIT = 0.05
+
+
+def profile_summary(profile: Profile) -> dict[str, Any]:
+    names = ("n", "mean", "gap", "gap_ci", "null_gap", "gap_bound", "p_value", "period")
+    return {
+        "modulus": len(profile.n),
+        "worst_phase": profile.worst,
+        "worst": profile.value[profile.worst],
+        **{name: getattr(profile, name) for name in names},
+    }
+
+
+def period_words(profile: Profile) -> str:
+    return "No period detected" if profile.period is None else f"Period {profile.period}"
+
+
+def profile_lines(profile: Profile, units: Units) -> list[str]:
+    period = f"{period_words(profile)}."
+    if profile.period is None:
+        bound = f"{units.number(profile.gap_bound)} {units.difference}"
+        period += f" A gap of up to {bound} cannot be ruled out."
+        period += " The phases may differ: add examples." * (profile.p_value <= ALPHA)
+    return [
+        f"Mean {units.amount(profile.mean)}; worst phase {profile.worst} "
+        f"at {units.amount(profile.value[profile.worst])}.",
+        f"Gap {units.number(profile.gap)} {units.difference} {units.span(profile.gap_ci)}; "
+        f"chance alone gives up to {units.number(profile.null_gap)} (p = {profile.p_value:.2g}).",
+        period,
+    ]
+
+
+def cautions(profile: Profile, proportion: bool = True, suite: bool = False) -> list[str]:
+    """Why a profile may be unable to show a difference. For a ``suite``, which options help."""
+    found = []
+    if (fewest := profile.n.min()) < _FEW_EXAMPLES:
+        advice = "raise --examples" if suite else "add examples"
+        found.append(
+            f"With {fewest} example(s) per phase, only a very large difference can show: {advice}."
+        )
+    if proportion and profile.value.max() < _NEAR_LIMIT:
+        advice = ": try fewer --records, or logprob" * suite
+        found.append(f"Accuracy is too near 0% to show much{advice}.")
+    if proportion and profile.value.min() > 1 - _NEAR_LIMIT:
+        advice = ": try more --records, or logprob" * suite
+        found.append(f"Accuracy is too near 100% to show a gap{advice}.")
+    return found

@@ -1,0 +1,94 @@
+"""The result of ``interp.compare``."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from interp.errors import InterpError
+from interp.results.base import Block, Result, plain
+from interp.results.profiles import profile_summary
+from interp.stats.contrast import SUMMARIES, contrasts
+from interp.stats.profile import Profile, paired_profile
+from interp.stats.resampling import Array
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class SideBySide(Result):
+    """Profiles on the same examples, and how each differs from the first."""
+
+    experiment = "compare"
+
+    @cached_property
+    def profiles(self) -> dict[str, Profile]:
+        """By name, each with ``value``, ``ci``, ``mean``, ``gap``, ``p_value`` and ``period``."""
+        tables = zip(self._names, self._tables.swapaxes(0, 1), strict=True)
+        return {name: paired_profile(table, self._units.proportion) for name, table in tables}
+
+    def to_dict(self) -> dict[str, Any]:
+        change, change_ci = contrasts(self._tables, self._units.proportion)
+        models = {
+            name: {
+                "accuracy" if self._units.proportion else "value": profile.value,
+                "ci": profile.ci,
+                **profile_summary(profile),
+                "cache_per_token": self.manifest.identity.settings["cache"][i],
+                "change": dict(zip(SUMMARIES, change[i], strict=True)),
+                "change_ci": dict(zip(SUMMARIES, change_ci[i], strict=True)),
+            }
+            for i, (name, profile) in enumerate(self.profiles.items())
+        }
+        summary = {"baseline": self._names[0], "metric": self.manifest.metric, "models": models}
+        return dict(plain(summary))
+
+    def plot(self) -> "Figure":
+        from interp.plots.profiles import Curve, panels_figure, profile_figure
+        from interp.plots.style import COLOURS
+
+        curves = [Curve(name, each.value, each.ci) for name, each in self.profiles.items()]
+        title = f"The same {self.manifest.examples} examples at each phase"
+        if len(curves) <= len(COLOURS):
+            return profile_figure(curves, self._units, (), title)
+        panels = {curve.label: [curve._replace(label="measured")] for curve in curves}
+        return panels_figure(panels, self._units, {}, title)
+
+    def _blocks(self) -> Sequence[Block]:
+        units, models = self._units, self.to_dict()["models"]
+        levels = [
+            {
+                "model": name,
+                **{key: units.number(each[key]) for key in SUMMARIES},
+                "chance gap": units.number(each["null_gap"]),
+                "period": each["period"] or "none",
+                "cache": "unknown" if (size := each["cache_per_token"]) is None else f"{size:,g}",
+            }
+            for name, each in models.items()
+        ]
+        changes = [
+            {"model": name}
+            | {key: units.change(each["change"][key], each["change_ci"][key]) for key in SUMMARIES}
+            for name, each in list(models.items())[1:]
+        ]
+        return [
+            f"{self._setting()}\n{units.label.capitalize()}; cache is numbers kept per token",
+            pd.DataFrame(levels),
+            f"Less {self._names[0]}, in {units.difference}, with paired 95% intervals:",
+            pd.DataFrame(changes),
+        ]
+
+    @property
+    def _names(self) -> list[str]:
+        return list(self.manifest.identity.settings["names"])
+
+    @cached_property
+    def _tables(self) -> Array:
+        """[example, model, phase]. A prompt that one model has no score for counts for none."""
+        tables = np.stack([*map(self._table, self.manifest.identity.conditions)], axis=1)
+        unknown = np.isnan(tables).any(axis=1, keepdims=True)
+        if unknown.all(axis=0).any() or (unknown.any() and not self._units.proportion):
+            raise InterpError(f"too many prompts have no known {self._units.name} to compare")
+        return np.where(unknown, np.nan, tables)

@@ -1,0 +1,1 @@
+"""Chunked compression added to a pretrained model, whose own weights stay as they are."""

@@ -1,0 +1,46 @@
+"""A retrofit on disk: its new weights alone, and the name of its base model."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from interp.errors import InterpError
+from interp.files import read_versioned, write_json
+from interp.locate import locate
+from interp.pretrained import load_pretrained
+from interp.retrofit.config import FORMAT, FORMAT_VERSION, RetrofitConfig
+from interp.retrofit.network import Retrofit
+from interp.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
+
+
+def new_retrofit(
+    config: RetrofitConfig, device: torch.device, dtype: torch.dtype | None = None
+) -> tuple[Retrofit, Any]:
+    """The base model with untrained gates, and its tokenizer."""
+    base, tokenizer = load_pretrained(locate(config.retrofit), device, dtype, None, None)
+    return Retrofit(config, base.eval().requires_grad_(False)), tokenizer
+
+
+def save_retrofit(network: Retrofit, folder: Path) -> None:
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION}
+    write_json(folder / CONFIG, header | network.config.model_dump(mode="json"))
+    write_tensors(folder / WEIGHTS, network.added.state_dict())
+
+
+def load_retrofit(
+    folder: Path, device: torch.device, dtype: torch.dtype | None
+) -> tuple[Retrofit, Any]:
+    path = folder / CONFIG
+    config = RetrofitConfig.parse(read_versioned(path, FORMAT, FORMAT_VERSION), path)
+    tensors = {name: x.to(device) for name, x in read_tensors(folder / WEIGHTS).items()}
+    network, tokenizer = new_retrofit(config, device, dtype)
+    found = network.added.base_mark
+    assign_weights(network.added, tensors, folder / WEIGHTS)
+    # Loose enough for the same weights in another precision.
+    if not torch.allclose(found, network.added.base_mark, rtol=0.02, atol=1e-4):
+        raise InterpError(
+            f"{folder} was trained on other weights than {config.retrofit} has now: "
+            f"name the right base model in {path}"
+        )
+    return network, tokenizer

@@ -1,0 +1,23 @@
+"""What a retrofit adds, and to which model."""
+
+from pydantic import field_validator
+
+from interp.lab.config import Pooling
+from interp.schema import Schema
+
+FORMAT = "phase-interp retrofit"
+FORMAT_VERSION = 1
+
+
+class RetrofitConfig(Schema):
+    """``retrofit`` is the base model: a hub id or a folder. Every layer gets ``attention``."""
+
+    retrofit: str
+    attention: Pooling = Pooling()
+
+    @field_validator("attention")
+    @classmethod
+    def _pools(cls, attention: Pooling) -> Pooling:
+        if attention.memory == "full":
+            raise ValueError("with memory full there is nothing to add: use the base model")
+        return attention

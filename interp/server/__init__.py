@@ -1,0 +1,1 @@
+"""Asking an OpenAI-compatible server. Nothing here imports torch."""

@@ -1,0 +1,174 @@
+"""A server as a scorer: queries in, checked replies out."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from interp.errors import InterpError
+from interp.options import ServerOptions
+from interp.server.handshake import Handshake, Probe
+from interp.server.log import ReplyLog
+from interp.server.transport import Rejected, Transport
+from interp.server.wire import Answer, Carrier, Form, Prompt, read_answer
+from interp.tasks.lexicon import Reader
+from interp.tasks.queries import MOVED, Query, Reply
+from interp.tasks.tokenizer import Tokenizer
+
+# Tokenizers differ widely on this.
+_TELLING_TEXT = "Unbelievably, 1234567890 naïve zoologists\n\n    re-tokenised 你好世界 at 09:41!"
+_FILTERED = ("content_filter", "content_policy", "content management policy", "content exists risk")
+_OVERLONG = ("context length", "context size", "context_length", "context window", "too long")
+# How far a hidden template's length may differ, for each message, from that of the first prompt.
+_SEAM_TOKENS = 8
+
+
+class Server:
+    """One model on one server. Until ``connect``, it sends nothing that costs money."""
+
+    def __init__(self, url: str, options: ServerOptions, log: Path | None) -> None:
+        self.options, self.log = options, ReplyLog(log)
+        self.transport = Transport(url, options)
+        self.handshake = Handshake(self.transport)
+        self.model = options.served_model or self.handshake.only_model()
+
+    def prepare(self, tokenizer: Tokenizer, chat: bool, text: bool) -> None:
+        """``chat`` says that queries have messages, and ``text`` that their ids are text."""
+        self.tokenizer, api = tokenizer, self.options.api
+        # Without the template, only the server can turn messages into a prompt.
+        usable: dict[Carrier, bool] = {
+            "ids": api == "completions" or (api is None and (tokenizer.has_template or not chat)),
+            "text": text and (api == "completions" or (api is None and not chat)),
+            "chat": text and api != "completions",
+        }
+        self.carriers = [carrier for carrier, can in usable.items() if can]
+        if not self.carriers:
+            raise InterpError("raw ids cannot go through the chat route: use task text")
+        self._asked = {"model": self.model, "carriers": self.carriers}
+        saved = self.log.get(self._asked)
+        self.connected = saved is not None
+        self.form = Form.parse(saved or {"model": self.model, "carrier": self.carriers[0]}, "")
+
+    def connect(self, length: int) -> None:
+        if not self.connected:
+            self.form = self.handshake.settle(self.model, self._probe(), length)
+            self.connected = True
+
+    def unsent(self, queries: Sequence[Query], max_tokens: int) -> list[Query]:
+        return [query for query in queries if self.log.get(self._body(query, max_tokens)) is None]
+
+    def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
+        if self.log.get(self._asked) is None:
+            self.log.put(self._asked, self.form.model_dump())
+        with ThreadPoolExecutor(self.options.concurrency) as pool:
+            futures = [pool.submit(self._answer, query, max_tokens) for query in queries]
+            try:
+                for future in as_completed(futures):
+                    future.result()
+            except BaseException:
+                self.transport.stopped.set()
+                pool.shutdown(cancel_futures=True)
+                raise
+        return self._checked(queries, [future.result() for future in futures])
+
+    def _answer(self, query: Query, max_tokens: int) -> Answer:
+        body = self._body(query, max_tokens)
+        if (saved := self.log.get(body)) is not None:
+            return Answer.parse(saved, self.log.path)
+        try:
+            answer = self.transport.send(self.form.route, body, read_answer)
+        except Rejected as refusal:
+            if any(words in refusal.detail for words in _OVERLONG):
+                raise InterpError(
+                    f"a prompt of {len(query.tokens)} tokens is too long for the server: {refusal}"
+                ) from None
+            if not any(words in refusal.detail for words in _FILTERED):
+                raise
+            answer = Answer(text="", ending="refused")
+        answer = answer.model_copy(
+            update={"text": self.transport.scrub(answer.text, 8), "model": ""}
+        )
+        self.log.put(body, answer.model_dump(mode="json", exclude_defaults=True))
+        return answer
+
+    def _body(self, query: Query, max_tokens: int) -> dict[str, Any]:
+        prompt = self._prompt(query, self.form.carrier)
+        return self.form.body(prompt, max_tokens, logprobs=bool(query.candidates))
+
+    def _prompt(self, query: Query, carrier: Carrier) -> Prompt:
+        if carrier == "ids":
+            return list(query.tokens)
+        if carrier == "chat" and query.messages:
+            return query.messages
+        start = 0 if query.messages else len(self._start)
+        text = query.text or self.tokenizer.decode(query.tokens[start:])
+        return text if carrier == "text" else [{"role": "user", "content": text}]
+
+    @cached_property
+    def _start(self) -> tuple[int, ...]:
+        return Reader(self.tokenizer).start()
+
+    def _probe(self) -> Probe:
+        try:
+            text, tokens = _TELLING_TEXT, self.tokenizer.encode(_TELLING_TEXT)
+        except InterpError:
+            text = self.tokenizer.decode(range(8))
+            tokens = self.tokenizer.encode(text)
+        plain = Query(tokens, 0, text)
+        counts = {"chat": len(self.tokenizer.chat([{"role": "user", "content": text}]))}
+        prompts = {c: (self._prompt(plain, c), counts.get(c, len(tokens))) for c in self.carriers}
+        return Probe(prompts, (text, len(tokens)))
+
+    def _checked(self, queries: Sequence[Query], answers: Sequence[Answer]) -> list[Reply]:
+        """A prompt whose length is not what the server's others imply was moved, or cut short."""
+        extras = [
+            math.nan if answer.prompt_tokens is None else answer.prompt_tokens - len(query.tokens)
+            for query, answer in zip(queries, answers, strict=True)
+        ]
+        counts: dict[int, Counter[float]] = {}
+        for query, extra in zip(queries, extras, strict=True):
+            counts.setdefault(query.group, Counter()).update([extra] * math.isfinite(extra))
+        replies = []
+        for query, answer, extra in zip(queries, answers, extras, strict=True):
+            moved = math.isfinite(extra) and not self._as_expected(
+                query, extra, counts[query.group]
+            )
+            chat = self.form.carrier == "chat" or query.messages is not None
+            logprobs = self._by_id(answer, query, chat)
+            ending = MOVED if moved else answer.ending
+            replies.append(Reply(answer.text, ending, logprobs, chat, extra))
+        return replies
+
+    def _as_expected(self, query: Query, extra: float, group: Counter[float]) -> bool:
+        overhead = self.form.overhead or 0
+        if self.form.carrier == "ids":
+            return extra == overhead
+        seams = _SEAM_TOKENS * len(query.messages or [0]) if self.form.carrier == "chat" else 1
+        return extra == group.most_common(1)[0][0] and extra >= min(0, overhead) - seams
+
+    def _by_id(self, answer: Answer, query: Query, chat: bool) -> dict[int, float]:
+        texts = {self.tokenizer.decode([token]): token for token in query.candidates}
+        # A chat reply starts without the space that a candidate has inside a text.
+        bare = {text.strip(): token for text, token in texts.items()} if chat else {}
+        found: dict[int, float] = {}
+        for token, logprob in sorted(answer.top, key=lambda pair: -pair[1]):
+            text = token if isinstance(token, str) else self._text(token)
+            ids = [] if isinstance(token, str) else [token]
+            if text in bare or (isinstance(token, str) and text in texts):
+                ids = [bare[text] if text in bare else texts[text]]
+            elif isinstance(token, str):
+                with suppress(InterpError):
+                    ids = self.tokenizer.encode(token, special=False)
+            if len(ids) == 1:
+                found.setdefault(ids[0], logprob)
+        return found
+
+    def _text(self, token: int) -> str:
+        try:
+            return self.tokenizer.decode([token])
+        except (IndexError, OverflowError):
+            return ""

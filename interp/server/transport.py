@@ -1,0 +1,162 @@
+"""HTTP with timeouts and retries. The key goes into one header and nowhere else."""
+
+import os
+import random
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from threading import Event
+from typing import Any, TypeVar
+
+import httpx
+
+from interp.errors import InterpError
+from interp.options import ServerOptions
+
+T = TypeVar("T")
+
+_TRANSIENT = {408, 429, 500, 502, 503, 504, 529}
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.25, 20, 120
+_CONNECT_SECONDS = 4
+# Waiting out more of these would only hide that the server is down.
+_MOST_RETRIES = {"is not reachable": 3, "accepts no connection": 1, "gave no reply in time": 2}
+_MALFORMED = (ValueError, KeyError, IndexError, TypeError, AttributeError, RecursionError)
+
+
+class Rejected(InterpError):
+    """The server will not do this request, however often it is sent."""
+
+    def __init__(self, url: str, status: int, detail: str) -> None:
+        super().__init__(f"{url} answered {status}: {detail}")
+        self.status, self.detail = status, detail.lower()
+
+
+class Transport:
+    """Set ``stopped`` to make the requests that wait for a retry give up."""
+
+    def __init__(self, url: str, options: ServerOptions) -> None:
+        self.url, self.options, self.stopped = _base_url(url), options, Event()
+        self._key = _read_key(options)
+        self._client = httpx.Client(
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=httpx.Timeout(options.timeout, connect=_CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=options.concurrency),
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def send(self, route: str, body: Any, read: Callable[[Any], T], probing: bool = False) -> T:
+        """What ``read`` makes of the reply to a POST, or with no ``body`` a GET.
+
+        While ``probing``, a server error means that it does not know this kind of request.
+        """
+        failures: Counter[str] = Counter()
+        while True:
+            wait, detail = None, ""
+            try:
+                response = self._client.request(
+                    "POST" if body else "GET", self.url + route, json=body
+                )
+                if response.is_success:
+                    return read(response.json())
+                self._raise_if_lasting(route, response, probing)
+                cause, detail = f"answered {response.status_code}", self._detail(response)
+                wait = _retry_after(response)
+            except InterpError:
+                raise
+            except httpx.ConnectError as error:
+                cause, detail = "is not reachable", self.scrub(str(error))
+            except httpx.ConnectTimeout:
+                cause = "accepts no connection"
+            except httpx.TimeoutException:
+                cause, detail = "gave no reply in time", f"--timeout is {self.options.timeout:g} s"
+            except httpx.HTTPError:
+                cause = "dropped the connection"
+            except _MALFORMED:
+                cause = "sent a reply that is not an OpenAI-style completion"
+            failures[cause] += 1
+            if (
+                failures.total() > self.options.retries
+                or failures[cause] > _MOST_RETRIES.get(cause, self.options.retries)
+                or (wait or 0) > _LONGEST_RETRY_AFTER
+                or self.stopped.wait(_pause(failures.total()) if wait is None else wait)
+            ):
+                detail += f"; it asks for a pause of {wait:.0f} s" if wait else ""
+                raise InterpError(
+                    f"{self.url}{route} {cause}{detail and f' ({detail})'}, after "
+                    f"{failures.total()} tries: check the server; with --out, a rerun sends only "
+                    "what is missing"
+                )
+
+    def scrub(self, text: str, shortest: int = 1) -> str:
+        """The text without the key, unless that is so short that it may be an ordinary word."""
+        return text.replace(self._key, "[key]") if len(self._key) >= shortest else text
+
+    def _raise_if_lasting(self, route: str, response: httpx.Response, probing: bool) -> None:
+        status, name = response.status_code, self.options.key_env
+        if status in (401, 403):
+            # Such a reply often quotes part of the key, so none of it is shown.
+            held = (
+                f"refused the key in {name}" if self._key else f"wants a key, and {name} is not set"
+            )
+            raise InterpError(f"{self.url} {held} ({status}): set it, or name another --key-env")
+        spent = status == 429 and "insufficient_quota" in response.text
+        if status not in _TRANSIENT or spent or (probing and status == 500):
+            raise Rejected(self.url + route, status, self._detail(response))
+
+    def _detail(self, response: httpx.Response) -> str:
+        text = response.text
+        with suppress(*_MALFORMED):
+            error = response.json()
+            error = error.get("error", error)
+            text = str(error)
+            text = " ".join(
+                [
+                    error["message"],
+                    *(f"[{error[k]}]" for k in ("param", "code") if isinstance(error.get(k), str)),
+                ]
+            )
+        return " ".join(self.scrub(text).split())[:300] or response.reason_phrase
+
+
+def _base_url(url: str) -> str:
+    try:
+        parts = httpx.URL(url)
+    except httpx.InvalidURL:
+        parts = httpx.URL()
+    if not parts.host or (parts.port or 0) > 65535:
+        raise InterpError("the server's address should look like http://localhost:8000/v1")
+    if parts.userinfo or parts.query or parts.fragment:
+        raise InterpError(
+            "the server's address may hold no password or query, since it is shown and saved: "
+            "put a key in OPENAI_API_KEY"
+        )
+    path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
+    return str(parts.copy_with(path=path or "/v1"))
+
+
+def _read_key(options: ServerOptions) -> str:
+    key = os.environ.get(options.key_env, "").strip()
+    if not key and "key_env" in options.model_fields_set:
+        # The name is not shown: it may be the key itself, given by mistake.
+        raise InterpError("--key-env takes the name of an environment variable that is set")
+    if not (key.isascii() and key.isprintable()):
+        raise InterpError(f"{options.key_env} has characters that no key has: set it again")
+    return key
+
+
+def _pause(failures: int) -> float:
+    return float(min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** (failures - 1)) * random.uniform(0.5, 1))
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    """In seconds. The header holds those or a date."""
+    header = response.headers.get("retry-after", "")
+    with suppress(ValueError):
+        return max(0.0, float(header))
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
+    return None

@@ -1,0 +1,105 @@
+"""The requests that each kind of server takes, and the replies that it gives."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from interp.schema import Schema
+from interp.tasks.queries import Message
+from interp.tasks.tokenizer import NO_THINKING
+
+# How a prompt travels: as ids or text to the completions route, or as messages to the chat route.
+Carrier = Literal["ids", "text", "chat"]
+Prompt = Sequence[int] | str | Sequence[Message]
+
+# By what a server says owns its models. Hosted APIs refuse fields that they do not know.
+_EXTRAS: dict[str, dict[str, Any]] = {
+    "vllm": {"return_tokens_as_token_ids": True},
+    "sglang": {},
+    "llamacpp": {"cache_prompt": False},
+}
+_TOKEN_ID = "token_id:"
+
+
+class Form(Schema):
+    """How to ask one server.
+
+    Attributes:
+        engine: What the server lists as the model's owner.
+        top: How many likely tokens it lists; 0 for none.
+        limit: Its name for the most tokens of a reply.
+        overhead: How many tokens longer than ours it counted a first prompt.
+    """
+
+    model: str
+    engine: str = ""
+    carrier: Carrier = "ids"
+    top: int = 20
+    limit: str = "max_tokens"
+    overhead: int | None = None
+
+    @property
+    def route(self) -> str:
+        return "/chat/completions" if self.carrier == "chat" else "/completions"
+
+    def body(self, prompt: Prompt, max_tokens: int, logprobs: bool) -> dict[str, Any]:
+        body = {"model": self.model, "temperature": 0, self.limit: max_tokens}
+        body |= _EXTRAS.get(self.engine, {})
+        top = self.top * logprobs
+        if self.carrier != "chat":
+            return body | {"prompt": prompt} | ({"logprobs": top} if top else {})
+        if self.engine in _EXTRAS:
+            body["chat_template_kwargs"] = NO_THINKING
+            last: Any = prompt[-1]
+            if last["role"] == "assistant" and self.engine != "llamacpp":
+                body |= {"continue_final_message": True, "add_generation_prompt": False}
+        return (
+            body | {"messages": prompt} | ({"logprobs": True, "top_logprobs": top} if top else {})
+        )
+
+
+class Answer(Schema):
+    """What is kept of a server's reply. ``top`` has ids, or else texts, with log-probabilities."""
+
+    text: str
+    ending: Literal["stop", "length", "refused"]
+    prompt_tokens: int | None = None
+    top: tuple[tuple[int | str, float], ...] = ()
+    model: str = ""
+
+
+def read_answer(reply: dict[str, Any]) -> Answer:
+    """Raises one of Python's own errors on a reply that is malformed, or was broken off."""
+    choice = reply["choices"][0]
+    message, reason = choice.get("message"), choice.get("finish_reason")
+    if reason in ("abort", "error"):
+        raise ValueError(reason)
+    refusal = message and message.get("refusal")
+    text = choice["text"] if message is None else refusal or message.get("content") or ""
+    return Answer.model_validate(
+        {
+            "text": text.encode(errors="replace").decode(),
+            "ending": "refused"
+            if refusal or reason == "content_filter"
+            else "length"
+            if reason == "length"
+            else "stop",
+            "prompt_tokens": (reply.get("usage") or {}).get("prompt_tokens") or None,
+            "top": [(token, x) for token, x in _first_step(choice) if x is not None and x > -9999],
+            "model": str(reply.get("model") or ""),
+        }
+    )
+
+
+def _first_step(choice: dict[str, Any]) -> list[tuple[int | str, float | None]]:
+    logprobs = choice.get("logprobs") or {}
+    # llama.cpp gives completions the shape of chat.
+    if steps := logprobs.get("content"):
+        listed = [steps[0], *(steps[0].get("top_logprobs") or ())]
+        return [(each.get("id", _token(each["token"])), each["logprob"]) for each in listed]
+    first = (logprobs.get("top_logprobs") or [None])[0] or {}
+    return [(_token(text), logprob) for text, logprob in first.items()]
+
+
+def _token(text: str) -> int | str:
+    number = text.removeprefix(_TOKEN_ID)
+    return int(number) if number != text and number.isdecimal() else text

@@ -1,0 +1,30 @@
+"""Differences between models' profiles, with examples resampled for all models together."""
+
+import numpy as np
+
+from interp.stats.resampling import Array, bootstrap_sums, interval
+
+SUMMARIES = ("mean", "worst", "gap")
+
+
+def contrasts(tables: Array, proportion: bool) -> tuple[Array, Array]:
+    """From [example, model, phase]: each model less the first [model, summary], and intervals."""
+    known = np.isfinite(tables)
+    cells = np.stack([np.where(known, tables, 0), known], axis=1)
+    change = _less_first(cells.sum(axis=0))
+    if proportion:
+        # A made-up gain and loss at each phase, or models that never differ would be known equal.
+        phases = tables.shape[2]
+        gains = np.tile(np.eye(phases)[:, None, None], (1, *cells.shape[1:3], 1))
+        losses = gains.copy()
+        gains[:, 0, 0], losses[:, 0, 1:] = 0, 0
+        cells = np.concatenate([cells, gains, losses])
+    low, high = np.moveaxis(interval(_less_first(bootstrap_sums(cells))), -1, 0)
+    return change, np.stack([np.minimum(low, change), np.maximum(high, change)], axis=-1)
+
+
+def _less_first(sums: Array) -> Array:
+    """From [..., 2, model, phase], which holds sums and counts."""
+    value = sums[..., 0, :, :] / sums[..., 1, :, :].clip(min=1)
+    each = np.stack([value.mean(axis=-1), value.min(axis=-1), np.ptp(value, axis=-1)], axis=-1)
+    return np.asarray(each - each[..., :1, :])

@@ -1,0 +1,183 @@
+"""A user's own prompts, from a file."""
+
+import json
+import re
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from interp.errors import InterpError
+from interp.files import PathLike, replacing
+from interp.limits import MAX_EXAMPLES, MAX_ITEM_CHARACTERS, MAX_LENGTH
+from interp.schema import Schema
+from interp.tables import is_blank, read_table, read_text
+from interp.tasks.matching import whole_words
+from interp.tasks.queries import Message
+
+Shift = Literal["fact", "all", "question"]
+Family = Literal["A", "B", "C", "D", "plain"]
+
+_COLUMNS = {
+    "id": ("item",),
+    "document": ("context", "text", "prompt", "passage"),
+    "question": ("query",),
+    "messages": (),
+    "answer": ("answers", "expected", "expected answer"),
+    "fact": (),
+    "rival": (),
+    "filler": (),
+    "filler_tokens": (),
+}
+
+
+class Place(NamedTuple):
+    """A character of a message."""
+
+    message: int
+    offset: int
+
+
+class Item(Schema):
+    """One prompt. ``docs/audit.md`` explains the fields."""
+
+    id: str
+    document: str = ""
+    question: str = ""
+    messages: tuple[dict[str, str], ...] = ()
+    answer: tuple[str, ...] = ()
+    fact: str = ""
+    rival: str = ""
+    filler: Family | None = None
+    filler_tokens: int = Field(default=24, ge=1, le=MAX_LENGTH)
+
+    @field_validator("id", "document", "question", "fact", "rival", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        return json.dumps(value) if isinstance(value, int | float) else value
+
+    @field_validator("answer", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        listed = value if isinstance(value, list | tuple) else [value]
+        return [cls._as_text(answer) for answer in listed if not is_blank(answer)]
+
+    @field_validator("filler", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        name = str(value).strip()
+        return value and (name.upper() if len(name) == 1 else name.lower())
+
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _role_and_text(cls, value: Any) -> Any:
+        try:
+            listed = json.loads(value) if isinstance(value, str) else value
+            turns = [{key.strip().lower(): x for key, x in turn.items()} for turn in listed]
+            return [
+                {"role": t["role"].strip().lower(), "content": _text(t["content"])} for t in turns
+            ]
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            raise ValueError('expected a JSON list of {"role": ..., "content": text}') from None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.messages and self.document:
+            raise ValueError("give messages or a document, not both")
+        texts = [turn["content"] for turn in self.turns]
+        if not "".join(texts).strip():
+            raise ValueError("there is no document, question or messages")
+        if sum(map(len, texts)) > MAX_ITEM_CHARACTERS:
+            raise ValueError(f"the prompt is over the limit of {MAX_ITEM_CHARACTERS:,} characters")
+        if re.search("[\ud800-\udfff]", "".join([*texts, *self.answer, self.id, self.rival])):
+            raise ValueError("the text has half of a UTF-16 surrogate pair")
+        if self.fact and self.fact_at is None:
+            raise ValueError(f"the fact {self.fact[:40]!r} does not stand before the question")
+        return self
+
+    @property
+    def turns(self) -> list[Message]:
+        """The prompt as messages. Plain text is one."""
+        if self.messages:
+            return [
+                *self.messages,
+                *[{"role": "user", "content": self.question}] * bool(self.question),
+            ]
+        parts = [self.document.rstrip(), self.question] if self.question else [self.document]
+        return [{"role": "user", "content": "\n\n".join(filter(None, parts))}]
+
+    @property
+    def question_at(self) -> Place:
+        """Where the question starts: as given, or at the last user turn's last line or sentence."""
+        turns = self.turns
+        last = max((i for i, turn in enumerate(turns) if turn["role"] == "user"), default=0)
+        text = turns[last]["content"]
+        if self.question:
+            return Place(last, len(text) - len(self.question))
+        # A prompt of one sentence is split at its last word only to get past a fact.
+        for start in (r"\n(?=[^\n]*\S)", r"[.!?](?=\s+\S)", r"\S(?=\s+\S)"):
+            if ends := [found.end() for found in re.finditer(start, text)]:
+                inside = self._sought(Place(last, ends[-1]))
+                if start[1] != "S" or (inside is not None and inside.message == last):
+                    return Place(last, ends[-1])
+        return Place(last, 0)
+
+    @property
+    def fact_at(self) -> Place | None:
+        """Where ``fact`` starts, or else where the answer first stands, before the question."""
+        return self._sought(self.question_at)
+
+    def _sought(self, before: Place) -> Place | None:
+        for wanted in [self.fact] if self.fact else self.answer:
+            for number, turn in enumerate(self.turns[: before.message + 1]):
+                text = turn["content"][: before.offset if number == before.message else None]
+                if found := re.search(whole_words(wanted.strip()), text, re.IGNORECASE):
+                    return Place(number, found.start())
+        return None
+
+
+def _text(content: Any) -> str:
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
+class Items(Schema):
+    """Some items, and what to call them."""
+
+    name: str
+    items: tuple[Item, ...]
+
+
+def read_items(path: PathLike) -> Items:
+    """From CSV, TSV or JSONL. Either every item has an answer, or none has."""
+    table = read_table(path, _COLUMNS)
+    if not table.columns.keys() & {"question", "messages"}:
+        table.require("document")
+    for name in _COLUMNS.keys() - table.columns.keys():
+        if close := get_close_matches(name, [other.lower() for other in table.others], 1, 0.8):
+            raise InterpError(f"{path}: is the column {close[0]!r} meant to be {name!r}? Rename it")
+    if len(table.lines) > MAX_EXAMPLES:
+        raise table.fault(MAX_EXAMPLES, f"more items than the limit of {MAX_EXAMPLES:,}")
+    items = []
+    for row, line in enumerate(table.lines):
+        cells = {name: x[row] for name, x in table.columns.items() if not is_blank(x[row])}
+        place = f"{table.place} {line}"
+        items.append(Item.parse({"id": f"item {row + 1}"} | cells, f"{table.path}, {place}"))
+    answered = [bool(item.answer) for item in items]
+    if any(answered) and not all(answered):
+        raise table.fault(answered.index(False), "no answer, though other items have one")
+    return Items(name=table.path.name, items=tuple(items))
+
+
+def one_document(path: PathLike, **fields: Any) -> Items:
+    """A text file as the document of a single item."""
+    name = Path(path).name
+    item = Item.parse({"id": name, "document": read_text(path), **fields}, path)
+    return Items(name=name, items=(item,))
+
+
+def write_items(items: Items, folder: Path) -> None:
+    """As ``task.jsonl``, for the ``--task`` of other commands."""
+    lines = (json.dumps(item.model_dump(exclude_defaults=True)) + "\n" for item in items.items)
+    with replacing(folder / "task.jsonl") as scratch:
+        scratch.write_text("".join(lines), encoding="utf-8")

@@ -1,0 +1,111 @@
+"""A user's items as a task."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any, ClassVar
+
+import numpy as np
+
+from interp.errors import InterpError
+from interp.tasks.items import Item, Shift
+from interp.tasks.prompts import Prompts, Split
+from interp.tasks.shifting import Shifted, Shifter
+from interp.tasks.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class OwnTask:
+    """Each item is an example. Experiments with hooks score the first token of its answer."""
+
+    items: tuple[Item, ...]
+    tokenizer: Tokenizer
+    modulus: int
+    shift: Shift = "fact"
+    chat: bool = False
+    seed: int = 0
+
+    reply_tokens: ClassVar[int] = 1
+
+    @property
+    def size(self) -> int:
+        return len(self.items)
+
+    @property
+    def is_chat(self) -> bool:
+        return self.chat or any(item.messages for item in self.items)
+
+    @cached_property
+    def length(self) -> int:
+        """An upper bound, from one reading of each item."""
+        return max(self.shifter(n).longest(self.modulus, self.shift) for n in range(self.size))
+
+    def describe(self) -> Mapping[str, Any]:
+        listed = "".join(item.model_dump_json(exclude_defaults=True) for item in self.items)
+        first = self.shifter(0).at_every_phase(self.modulus, self.shift)[0].query.tokens
+        lost = sum(item.fact_at is None for item in self.items)
+        axis, notes = "the fact's position", []
+        if self.shift == "question":
+            axis = "the last token's position"
+        elif lost == self.size:
+            axis = "the position at which the text starts"
+        elif lost:
+            notes.append(f"In {lost} item(s) no fact was found, and the text's start stands for it")
+        if self.is_chat and not self.tokenizer.has_template:
+            notes.append(
+                "The tokenizer has no chat template, so messages are counted as plain text"
+            )
+        return {
+            "name": "own",
+            "items": hashlib.sha256(listed.encode()).hexdigest()[:16],
+            "tokens": hashlib.sha256(repr(first).encode()).hexdigest()[:16],
+            **{
+                name: getattr(self, name) for name in ("modulus", "length", "shift", "chat", "seed")
+            },
+            "answers": bool(self.items[0].answer),
+            "unlocated": lost,
+            "axis": axis,
+            "notes": notes,
+        }
+
+    def shifter(self, number: int) -> Shifter:
+        return Shifter(self.items[number % self.size], number, self.tokenizer, self.chat)
+
+    def shifted(self, number: int) -> list[Shifted]:
+        return self.shifter(number).at_every_phase(self.modulus, self.shift)
+
+    def candidates(self, number: int) -> tuple[list[int], int, list[int]]:
+        """Blank tokens that must come before the answer, its first other token, and its rival's."""
+        shifter, item = self.shifter(number), self.items[number % self.size]
+        if not item.answer:
+            raise InterpError(f"{item.id} has no answer to score: add one, or use interp.audit")
+        spaced = item.filler is None
+        *blank, gold = shifter.next_token(item.answer[0], spaced)
+        rivals = shifter.next_token(item.rival, spaced)[-1:] if item.rival else []
+        if gold in rivals:
+            raise InterpError(
+                f"{item.id}: {item.answer[0]!r} and {item.rival!r} start with one token"
+            )
+        return blank, gold, rivals
+
+    def groups(self, examples: Iterable[int], split: Split = "evaluation") -> Iterator[Prompts]:
+        """There are no other examples to calibrate on, so there the same prompts are rotated:
+        they have the same words and length, and end somewhere else."""
+        for number in examples:
+            blank, gold, rivals = self.candidates(number)
+            turn = np.random.default_rng([self.seed, number]).uniform(0.1, 0.5)
+            for _, alike in groupby(self.shifted(number), key=lambda each: len(each.query.tokens)):
+                shifted = list(alike)
+                tokens = np.array([[*each.query.tokens, *blank] for each in shifted])
+                if split == "calibration":
+                    tokens[:, 1:] = np.roll(tokens[:, 1:], 1 + int(turn * tokens.shape[1]), axis=1)
+                yield Prompts(
+                    tokens=tokens,
+                    example=np.full(len(tokens), number),
+                    position=np.array([each.position for each in shifted]),
+                    gold=np.full(len(tokens), gold),
+                    rivals=np.tile(np.array(rivals, np.int64), (len(tokens), 1)),
+                    filler=np.array([np.isin(range(tokens.shape[1]), s.filler) for s in shifted]),
+                )

@@ -72,8 +72,8 @@ def measure(out: Path, load: str, remedy: str, seed: int, examples: int) -> dict
 
     def profile(name: str, average: int = 1) -> Any:
         saved = path.parent / "measured" / f"{path.name}-{name}"
-        options = {"examples": examples, "seed": EXAMPLE_SEED, "out": saved, "average": average}
-        return interp.measure_phases(model, **options)
+        options = {"examples": examples, "seed": EXAMPLE_SEED, "average": average, "progress": False}
+        return interp.measure_phases(model, out=saved, **options)
 
     results = {remedy: profile("trained")}
     if remedy in ("baseline", "overlap"):

@@ -6,8 +6,11 @@ import socket
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
+from importlib import import_module
+from ipaddress import ip_address
 from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from interp.errors import InterpError
@@ -18,11 +21,7 @@ Input = TypeVar("Input")
 Output = TypeVar("Output")
 
 _RESTARTS = 3
-_LOCAL_ENVIRONMENT = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    # Despite its name, this is what keeps Ray on the loopback interface, on Linux too.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-}
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 class Workers(Protocol[State]):
@@ -62,7 +61,7 @@ class _Pool(Generic[State]):
     """Ray starts a worker again if it dies, and gives it the task that it had."""
 
     def __init__(self, stack: ExitStack, setup: Callable[[], State], options: ClusterOptions):
-        self.ray = ray = stack.enter_context(_connected(options.ray))
+        self.ray = ray = stack.enter_context(connected(options.ray))
         resources = ray.cluster_resources()
         cpus, gpus = int(resources.get("CPU", 0)), resources.get("GPU", 0)
         each = min(1, gpus) if options.ray_gpus is None else options.ray_gpus
@@ -136,12 +135,9 @@ class _Remote:
 
 
 @contextmanager
-def _connected(address: str | bool) -> Iterator[Any]:
+def connected(address: str | bool) -> Iterator[Any]:
     """Ray, as the caller already runs it, or else connected or started for this block."""
-    local = address is True
-    for name, value in _LOCAL_ENVIRONMENT.items():
-        if local or "USAGE" in name:
-            os.environ.setdefault(name, value)
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
     except ImportError:
@@ -149,14 +145,14 @@ def _connected(address: str | bool) -> Iterator[Any]:
     if ray.is_initialized():
         yield ray
         return
-    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    local = address is True
     try:
         if local:
-            ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", **quiet)
+            _start_on_loopback(ray)
         else:
             _require_listener(str(address))
-            ray.init(str(address), **quiet)
-    except (OSError, ValueError, RuntimeError) as error:
+            ray.init(str(address), **_QUIET)
+    except (OSError, ValueError, RuntimeError, AttributeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise InterpError(
             f"cannot use Ray at {'this machine' if local else address}: {cause}"
@@ -165,6 +161,21 @@ def _connected(address: str | bool) -> Iterator[Any]:
         yield ray
     finally:
         ray.shutdown()
+
+
+def _start_on_loopback(ray: Any) -> None:
+    """Whoever can reach a Ray can run code on it, and by default it listens on every interface."""
+    with (
+        # Despite its name, this is the switch on Linux too. Ray read it when it was imported.
+        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # With no dashboard, that process only gathers usage statistics, and even when those are
+        # off it asks cloud metadata services where it is running.
+        patch.object(import_module("ray._private.node").Node, "start_api_server"),
+    ):
+        if not ip_address(host := ray.util.get_node_ip_address()).is_loopback:
+            raise RuntimeError(f"it would listen on {host}: start it yourself and give its address")
+        ray.init("local", include_dashboard=False, _node_ip_address=host, **_QUIET)
 
 
 def _require_listener(address: str) -> None:

@@ -73,12 +73,16 @@ def read_versioned(path: Path, name: str, newest: int) -> dict[str, Any]:
     version = data.pop("format_version", None)
     if data.pop("format", None) != name or not isinstance(version, int) or version < 1:
         raise InterpError(f"{path} is not a {name} file")
+    require_known_version(path, version, newest)
+    return data
+
+
+def require_known_version(place: object, version: int, newest: int) -> None:
     if version > newest:
         raise InterpError(
-            f"{path} has format version {version}, and this release reads up to {newest}: "
+            f"{place} has format version {version}, and this release reads up to {newest}: "
             "upgrade phase-interp"
         )
-    return data
 
 
 def differences(saved: Any, wanted: Any, path: str = "") -> list[str]:

@@ -6,7 +6,6 @@ import pytest
 
 import interp
 from interp.locate import ARTIFACTS
-from interp.reproduction import job
 from interp.reproduction.claims import Claim, judge
 from interp.reproduction.family import CONTROL, FAMILY, MEMBERS, REFERENCE
 from interp.reproduction.table import markdown
@@ -80,7 +79,7 @@ def test_retraining_measures_the_new_models(tmp_path, monkeypatch):
         stages = [{"steps": 2, "context": 8, "batch": 2}]
         interp.train_model({"base": name, "stages": stages, "snapshots": [0]}, out, **options)
 
-    monkeypatch.setattr(job, "train_model", briefly)
+    monkeypatch.setattr("interp.training.many.train_model", briefly)
     result = interp.reproduce_paper(tmp_path, retrain=True, examples=2, progress=False)
     assert sorted(path.name for path in (tmp_path / "models").iterdir()) == sorted(FAMILY)
     assert max(profile.mean for profile in result.evidence.profiles.values()) < 0.3

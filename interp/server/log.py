@@ -3,13 +3,14 @@
 import hashlib
 import json
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from interp.errors import InterpError
+from interp.files import require_known_version
 
 FORMAT_VERSION = 1
+_START = b'{"format_version": '
 
 
 class ReplyLog:
@@ -21,12 +22,21 @@ class ReplyLog:
         if path is None or not path.is_file():
             return
         with path.open("rb") as lines:
-            for line in lines:
-                # A line that a crash cut short is simply asked for again.
-                with suppress(ValueError, KeyError, TypeError):
-                    entry = json.loads(line)
-                    if entry["format_version"] == FORMAT_VERSION:
-                        self._saved[entry["request"]] = entry["reply"]
+            for number, line in enumerate(lines, start=1):
+                self._read(line, f"{path}, line {number}")
+
+    def _read(self, line: bytes, place: str) -> None:
+        try:
+            entry = json.loads(line)
+        except (ValueError, RecursionError):
+            # A line that a crash cut short is simply asked for again.
+            if _START.startswith(line.rstrip(b"\0\r\n")[: len(_START)]):
+                return
+            entry = None
+        if not isinstance(entry, dict) or not isinstance(entry.get("format_version"), int):
+            raise InterpError(f"{place} is not a saved reply: choose another folder")
+        require_known_version(place, entry["format_version"], FORMAT_VERSION)
+        self._saved[str(entry.get("request"))] = entry.get("reply")
 
     def get(self, request: Any) -> Any:
         return self._saved.get(_digest(request))

@@ -1,0 +1,121 @@
+"""Memory budgets and dry runs."""
+
+import json
+import socket
+
+import pandas as pd
+import pytest
+import torch
+from torch.profiler import profile
+from torch.utils.flop_counter import FlopCounterMode
+
+import interp
+from interp import cluster
+from interp.experiments import run
+from tests.models import hf_network, hooked
+
+SMALL = {"examples": 6, "records": 4, "progress": False}
+
+
+def peak_bytes(work):
+    """The most that torch holds at once, by its own profiler."""
+    with profile(profile_memory=True) as recorded:
+        work()
+    events = (e for e in recorded.profiler.kineto_results.events() if e.name() == "[memory]")
+    return pd.Series([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).cumsum().max()
+
+
+@pytest.mark.parametrize("name", ["lab", "v4", "llama"])
+@pytest.mark.parametrize(
+    "experiment",
+    [interp.ablate_heads, lambda model, **o: interp.attribute_phases(model, "gradient", **o)],
+    ids=["sweep", "gradient"],
+)
+def test_a_small_budget_is_kept_and_changes_no_row(name, experiment):
+    model, results = hooked(name), []
+    options = SMALL | {"length": 200, "examples": 12, "modulus": 4}
+    results.append(experiment(model, **options))
+    peak = peak_bytes(lambda: results.append(experiment(model, memory=0.02, **options)))
+    assert 1e5 < peak <= 20e6
+    pd.testing.assert_frame_equal(results[0].rows, results[1].rows, atol=1e-3, rtol=0)
+
+
+def test_a_prompt_that_cannot_fit_is_refused_before_it_runs():
+    with pytest.raises(interp.InterpError, match=r"needs about .* raise --memory"):
+        interp.measure_phases(length=1_000_000, memory=0.5)
+
+
+@pytest.mark.parametrize("most", [5, 0])
+def test_batches_shrink_when_an_accelerator_runs_out(monkeypatch, most):
+    model, score = hooked("lab"), run.score
+    whole = interp.ablate_heads(model, **SMALL)
+
+    def cramped(model, prompts, *rest):
+        if len(prompts) > most:
+            raise torch.OutOfMemoryError
+        return score(model, prompts, *rest)
+
+    monkeypatch.setattr(run, "score", cramped)
+    if most:
+        rows = interp.ablate_heads(model, **SMALL).rows
+        pd.testing.assert_frame_equal(*(by_key(r) for r in (rows, whole.rows)), atol=1e-4, rtol=0)
+    else:
+        with pytest.raises(interp.InterpError, match="out of memory on a single prompt"):
+            interp.ablate_heads(model, **SMALL)
+
+
+def by_key(rows):
+    return rows.set_index(["condition", "example", "phase"]).sort_index()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_batches_shrink_when_a_real_gpu_runs_out():
+    model, options = interp.load(device="cuda"), {"examples": 16, "progress": False}
+    torch.cuda.reset_peak_memory_stats()
+    whole, failures = interp.ablate_heads(model, **options), torch.cuda.memory_stats()["num_ooms"]
+    before, peak = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
+    torch.cuda.empty_cache()
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction((before + (peak - before) / 2) / total)
+    try:
+        cramped = interp.ablate_heads(model, **options)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert torch.cuda.memory_stats()["num_ooms"] > failures
+    logprobs = [by_key(result.rows).logprob for result in (cramped, whole)]
+    pd.testing.assert_series_equal(*logprobs, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("positions", ["final", 8, "all"])
+def test_a_dry_run_counts_the_operations_that_the_run_does(positions):
+    model = interp.wrap(hf_network("llama", hidden_size=128, intermediate_size=512))
+    options = SMALL | {"examples": 1, "mode": "zero", "positions": positions}
+    cost = interp.dry_run(interp.ablate_heads, model, **options)
+    with FlopCounterMode(display=False) as counter:
+        interp.ablate_heads(model, **options)
+    assert cost.operations == pytest.approx(counter.get_total_flops(), rel=0.15)
+    assert cost.weight_bytes == 4 * model.network.num_parameters()
+
+
+def test_a_dry_run_writes_nothing_and_counts_only_what_is_missing(command, tmp_path):
+    def prompts(examples):
+        flags = ["--model", "reference", "--examples", examples, "--out", tmp_path / "run"]
+        return json.loads(command("measure", *flags, "--dry-run", "--json").out)["prompts"]
+
+    assert (prompts(40), list(tmp_path.iterdir())) == (320, [])
+    interp.measure_phases("reference", examples=32, out=tmp_path / "run", progress=False)
+    assert (prompts(40), prompts(32)) == (64, 0)
+
+
+@pytest.mark.parametrize("name", ["ablate --all", "specialize", "gates", "cycle", "attribute"])
+def test_every_experiment_has_a_dry_run(command, name):
+    done = command(*name.split(), "--model", "reference", "--examples", 4, "--dry-run")
+    assert (done.code, "32 prompts" in done.out, "Time: " in done.out) == (0, True, True)
+
+
+def test_a_cluster_that_is_not_there_is_refused_at_once():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        with pytest.raises(interp.InterpError, match=r"cannot use Ray at .* refused"):  # noqa: SIM117
+            with cluster.connected(f"127.0.0.1:{unheard.getsockname()[1]}"):
+                pass

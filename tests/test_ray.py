@@ -1,0 +1,123 @@
+"""A real local Ray with two workers."""
+
+import ipaddress
+import os
+import shutil
+import threading
+import time
+from contextlib import suppress
+
+import pandas as pd
+import psutil
+import pytest
+
+import interp
+from interp import cluster
+from interp.locate import bundled_models
+from interp.options import ClusterOptions
+from interp.training.many import train_many
+
+pytest.importorskip("ray")
+
+TWO = {"ray": True, "ray_workers": 2, "ray_gpus": 0}
+SMALL = {"device": "cpu", "progress": False}
+# Rows are saved to six decimals, and another thread count adds in another order.
+TOLERANCE = {"atol": 1e-4, "rtol": 0}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def ray():
+    """Started as ``--ray`` starts it, and kept for all of these tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_worker_niceness", "0")  # Or the other tests starve them.
+        with cluster.connected(True) as running:
+            yield running
+
+
+def family():
+    return psutil.Process().children(recursive=True)
+
+
+def busy_workers():
+    found = []
+    for process in family():
+        with suppress(psutil.Error):
+            found += [process] * ("_Remote.run" in " ".join(process.cmdline()))
+    return found
+
+
+def test_it_listens_on_loopback_only_and_reports_no_usage(ray):
+    from ray._common.usage.usage_lib import usage_stats_enabled
+
+    hosts = set()
+    with cluster.workers(os.getpid, ClusterOptions(**TWO)) as pool:
+        assert len(dict(pool.map(max, [0, 1]))) == 2
+        for process in [psutil.Process(), *family()]:
+            with suppress(psutil.Error):
+                hosts |= {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"}
+    assert hosts
+    assert all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
+    assert not usage_stats_enabled()
+    assert not [p for p in family() if "dashboard.py" in " ".join(p.cmdline())]
+
+
+def test_workers_need_no_shared_files_and_one_may_be_killed(tmp_path):
+    folder = shutil.copytree(bundled_models()["reference"], tmp_path / "model")
+    options = {"examples": 640, **SMALL}
+    alone, killed = interp.ablate_heads(folder, **options), []
+
+    def sabotage():
+        while not (tmp_path / "out" / "manifest.json").exists():
+            time.sleep(0.01)
+        # The worker that replaces the dead one cannot read the model from disk.
+        shutil.rmtree(folder)
+        while not (list(tmp_path.glob("out/rows/*.csv")) and (found := busy_workers())):
+            time.sleep(0.001)
+        found[0].kill()
+        killed.append(found[0])
+
+    threading.Thread(target=sabotage, daemon=True).start()
+    shared = interp.ablate_heads(folder, out=tmp_path / "out", **options, **TWO)
+    assert killed
+    pd.testing.assert_frame_equal(shared.rows, alone.rows, **TOLERANCE)
+    assert str(interp.load_result(tmp_path / "out")) == str(alone)
+
+
+def test_each_worker_sets_up_once_and_its_errors_come_back_plain():
+    def task(state, number):
+        if number < 0:
+            raise interp.InterpError("the cause")
+        time.sleep(0.02)
+        return state
+
+    with cluster.workers(lambda: (os.getpid(), time.time()), ClusterOptions(**TWO)) as pool:
+        done = dict(pool.map(task, range(20)))
+        with pytest.raises(interp.InterpError, match=r"^the cause$"):
+            list(pool.map(task, [-1]))
+    assert sorted(done) == list(range(20))
+    assert len(set(done.values())) == len({pid for pid, _ in done.values()}) == 2
+
+
+def test_models_trained_by_workers_come_back_whole(tmp_path):
+    recipe = {"base": "quick", "snapshots": [2], "stages": [{"steps": 5, "context": 12}]}
+    recipes = {tmp_path / str(seed): recipe | {"seed": seed} for seed in (0, 1)}
+    train_many(recipes, ClusterOptions(**TWO), "cpu", progress=False)
+    here = interp.train_model(recipes[tmp_path / "1"], tmp_path / "here", **SMALL)
+    logits = [interp.load(tmp_path / name, device="cpu")("cat Bob cat") for name in "01"]
+    assert logits[1].allclose(here("cat Bob cat"), **TOLERANCE)
+    assert not logits[0].allclose(logits[1], **TOLERANCE)
+    assert interp.load(tmp_path / "1" / "step-2").cfg.n_layers == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"ray_workers": 1000}, "do not fit"), ({"ray_gpus": 99}, "do not fit")],
+)
+def test_workers_that_cannot_start_are_refused(options, message):
+    with pytest.raises(interp.InterpError, match=message):
+        interp.measure_phases(ray=True, **options)
+
+
+def test_a_model_in_memory_is_not_sent(default):
+    with pytest.raises(interp.InterpError, match="its name or its folder"):
+        interp.measure_phases(default, ray=True)

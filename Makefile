@@ -11,7 +11,7 @@ lab: .venv/installed-lab
 	$(BIN)/jupyter lab notebooks
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses logical --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

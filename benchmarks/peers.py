@@ -1,5 +1,6 @@
 """A head sweep as one writes it in TransformerLens and in nnsight: a pass for each head."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -31,4 +32,22 @@ def with_nnsight(
             z.view(*tokens.shape, -1)[:, -1, head * width : (head + 1) * width] = 0
             logits = traced.output.logits[:, -1].save()
         results.append(logits)
+    return torch.stack(results)
+
+
+def with_module_hooks(
+    run: Callable[[], Tensor], network: nn.Module, heads: list[tuple[int, int]], width: int
+) -> Tensor:
+    """For V4, where TransformerLens has no site for a head's output: hook the projection."""
+
+    def zero(head: int, module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+        z = inputs[0].clone(memory_format=torch.contiguous_format)
+        z.view(*z.shape[:2], -1, width)[:, -1, head] = 0
+        return (z,)
+
+    results = []
+    for layer, head in heads:
+        projection = network.model.layers[layer].self_attn.o_a_proj
+        with projection.register_forward_pre_hook(partial(zero, head)):
+            results.append(run()[:, -1])
     return torch.stack(results)

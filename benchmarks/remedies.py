@@ -72,7 +72,12 @@ def measure(out: Path, load: str, remedy: str, seed: int, examples: int) -> dict
 
     def profile(name: str, average: int = 1) -> Any:
         saved = path.parent / "measured" / f"{path.name}-{name}"
-        options = {"examples": examples, "seed": EXAMPLE_SEED, "average": average, "progress": False}
+        options = {
+            "examples": examples,
+            "seed": EXAMPLE_SEED,
+            "average": average,
+            "progress": False,
+        }
         return interp.measure_phases(model, out=saved, **options)
 
     results = {remedy: profile("trained")}

@@ -10,8 +10,8 @@ from pydoc_data.topics import topics
 import torch
 
 import interp
+from benchmarks.timing import SMOL
 
-BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PLAIN = "smollm2-retrofit"
 SUITE = {"records": 16, "length": 110, "seed": 7}
 
@@ -34,7 +34,7 @@ def main() -> None:
     def show(result: object) -> None:
         print(result, end="\n\n", flush=True)
 
-    for name in (PLAIN, BASE, *arguments.others):
+    for name in (PLAIN, SMOL, *arguments.others):
         model, saved = interp.load(name), out / Path(name).name
         profiles.append(interp.measure_phases(model, modulus=4, examples=64, out=saved, **SUITE))
         show(f"{name}: perplexity {perplexity(model):.1f}\n{profiles[-1]}")

@@ -1,83 +1,68 @@
-"""The cost of knocking out every head, in clean passes: ``python -m benchmarks.sweep``."""
+"""The cost of knocking out every head, in clean passes."""
 
-import argparse
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
 from transformer_lens.model_bridge import TransformerBridge
 
 import interp
-from benchmarks import peers
-from benchmarks.timing import best_of, machine
-from interp.experiments.donors import Donors
-from interp.experiments.gradient import donor_outputs, estimate
-from interp.experiments.run import Run
-from interp.explanations import AttributionOptions
+from benchmarks import peers, v4
+from benchmarks.timing import SMOL, best_of, random_tokens, require_same, seconds
 from interp.hooks.sweep import sweep
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PEERS = ("Plain hooks", "TransformerLens", "nnsight")
 
 
-def compare(model: interp.HookedModel, tokens: Tensor, others: dict[str, Callable]) -> None:
+def row(name: str, model: interp.HookedModel, tokens: Tensor, **others: Callable) -> dict:
     """Time our sweep and each of ``others(heads)``, and check that they agree."""
     heads = model.heads.all()
     variants = [[interp.ZeroHead(*head, last=1)] for head in heads]
-    clean = best_of(5, lambda: model(tokens, last=1))
-    print(
-        f"\n{model.cfg.name}: {len(heads)} heads, {list(tokens.shape)} tokens, {clean:.3f} s a pass"
-    )
     ours = sweep(model, tokens, variants)
-    seconds = best_of(5, lambda: sweep(model, tokens, variants))
-    print(f"  {'phase-interp':<18}{seconds / clean:7.2f} passes")
-    for name, other in others.items():
-        results: list[Tensor] = []
-        seconds = best_of(1, lambda: results.append(other(heads)))  # noqa: B023
-        error = (results[0] - ours).abs().max()
-        print(f"  {name:<18}{seconds / clean:7.2f} passes; logits differ by {error:.0e}")
+    clean, swept = best_of(5, lambda: model(tokens, last=1), lambda: sweep(model, tokens, variants))
+    figures = dict.fromkeys(PEERS, "")
+    for peer, other in others.items():
+        taken = seconds(lambda: require_same(ours, other(heads), peer))  # noqa: B023
+        figures[peer] = f"{taken / clean:.0f}"
+    sizes = {"Heads": len(heads), "Prompts × tokens": "{} × {:,}".format(*tokens.shape)}
+    return {"Model": name, **sizes, "phase-interp": f"{swept / clean:.2f}", **figures}
 
 
-def default_model() -> None:
-    model = interp.load(device="cpu")
-    tokens = torch.from_numpy(next(Run(model, {}).batches(range(8))).tokens)
+@torch.no_grad()
+def rows() -> Iterator[dict[str, object]]:
+    lab = interp.load(device="cpu")
+    short = random_tokens(64, 124, lab.cfg.d_vocab)
     # TransformerLens and nnsight have no loader for it; plain hooks do what they would.
-    compare(model, tokens, {"plain hooks": lambda h: peers.with_hooks(model, tokens, h, last=1)})
-    prompts = next(Run(model, {}).batches(range(8)))
-    donors = Donors(Run(model, {}), AttributionOptions()).of(prompts)
-    seconds = best_of(
-        5, lambda: estimate(model, prompts, donor_outputs(model, donors), "logit-diff")
+    yield row(
+        "`default`", lab, short, **{PEERS[0]: lambda h: peers.with_hooks(lab, short, h, last=1)}
     )
-    passes = seconds / best_of(5, lambda: model(prompts.tokens, last=1))
-    print(f"  gradient attribution of all heads, with the donor's pass: {passes:.2f} passes")
-    quiet = {"progress": False}
-    measure = best_of(3, lambda: interp.measure_phases(model, **quiet))
-    ablate = best_of(3, lambda: interp.ablate_heads(model, "all", calibration=1, **quiet))
-    print(f"  ablate --all takes {ablate:.1f} s, {ablate / measure:.2f} times as long as measure")
+    yield row("`default`", lab, random_tokens(16, 512, lab.cfg.d_vocab))
+    yield _v4()
+    smol = interp.load(SMOL, device="cpu")
+    bridge = TransformerBridge.boot_transformers(SMOL, device="cpu", dtype=torch.float32)
+    network, tokens = copy.deepcopy(smol.network), random_tokens(1, 2048, smol.cfg.d_vocab)
+    few = tokens[:, :109]
+    yield row(
+        "SmolLM2-135M",
+        smol,
+        few,
+        TransformerLens=lambda heads: peers.with_hooks(bridge, few, heads),
+        nnsight=lambda heads: peers.with_nnsight(network, few, heads, smol.cfg.d_head, "o_proj"),
+    )
+    for length in (512, 2048):
+        yield row("SmolLM2-135M", smol, tokens[:, :length])
 
 
-def smol(length: int, with_peers: bool) -> None:
-    model = interp.load(SMOL, device="cpu")
-    tokens = torch.from_numpy(Run(model, {"length": length}).task.prompts([0]).tokens[:1])
-    others: dict[str, Callable] = {}
-    if with_peers:
-        bridge = TransformerBridge.boot_transformers(SMOL, device="cpu", dtype=torch.float32)
-        network, width = copy.deepcopy(model.network), model.cfg.d_head
-        others["TransformerLens"] = lambda h: peers.with_hooks(bridge, tokens, h)
-        others["nnsight"] = lambda h: peers.with_nnsight(network, tokens, h, width, "o_proj")
-    compare(model, tokens, others)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--no-peers", action="store_true", help="skip the slow peers on SmolLM2")
-    with_peers = not parser.parse_args().no_peers
-    print(machine())
-    with torch.no_grad():
-        default_model()
-        smol(109, with_peers)
-        smol(512, with_peers=False)
-
-
-if __name__ == "__main__":
-    main()
+def _v4() -> dict[str, object]:
+    tokens, width = random_tokens(4, 512, v4.SPEC.vocab_size), v4.SPEC.head_dim
+    plain, lens, traced = v4.network(), v4.bridge(v4.network()), v4.network()
+    others = (
+        lambda heads: peers.with_module_hooks(
+            lambda: plain(tokens, logits_to_keep=1, use_cache=False).logits, plain, heads, width
+        ),
+        lambda h: peers.with_module_hooks(lambda: lens(tokens), lens.original_model, h, width),
+        lambda heads: peers.with_nnsight(traced, tokens, heads, width, "o_a_proj"),
+    )
+    named = dict(zip(PEERS, others, strict=True))
+    return row("Random V4", interp.wrap(v4.network()), tokens, **named)

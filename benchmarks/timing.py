@@ -1,21 +1,64 @@
 """What the benchmarks share."""
 
-import platform
+import multiprocessing
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
+import psutil
 import torch
+from torch import Tensor
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def best_of(repeats: int, job: Callable[[], object]) -> float:
-    """The shortest of several runs, in seconds."""
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - started)
-    return min(times)
+def seconds(job: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    job()
+    return time.perf_counter() - started
 
 
-def machine() -> str:
-    return f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+def best_of(repeats: int, *jobs: Callable[[], object]) -> list[float]:
+    """Each job's shortest time. They take turns, so a busy moment cannot favour one."""
+    rounds = [[seconds(job) for job in jobs] for _ in range(repeats)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def with_peak(job: Callable[[], object]) -> tuple[float, float]:
+    """Seconds, and peak megabytes beyond those in use before."""
+    process, done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.005):
+            samples.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    taken = seconds(job)
+    done.set()
+    return taken, (max(samples) - samples[0]) / 1e6
+
+
+def alone(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call it in a process of its own, so that its peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def random_tokens(batch: int, length: int, vocabulary: int) -> Tensor:
+    return torch.randint(vocabulary, (batch, length), generator=torch.Generator().manual_seed(0))
+
+
+def require_same(ours: Tensor, theirs: Tensor, who: str) -> None:
+    if not (error := (ours - theirs).abs().max()) < 0.01:
+        raise AssertionError(f"the logits of {who} differ from ours by {error:.0e}")
+
+
+def print_table(rows: Iterable[dict[str, object]]) -> None:
+    """In Markdown, a row as soon as it is measured."""
+    for number, row in enumerate(rows):
+        if not number:
+            print(f"| {' | '.join(row)} |\n{'|---' * len(row)}|")
+        print(f"| {' | '.join(map(str, row.values()))} |", flush=True)

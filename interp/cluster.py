@@ -81,8 +81,9 @@ class _Pool(Generic[State]):
         actor = ray.remote(_Remote).options(
             num_cpus=threads, num_gpus=each, max_restarts=_RESTARTS, max_task_retries=_RESTARTS
         )
-        shared = ray.put(setup)
-        self.actors = [actor.remote(shared, threads) for _ in range(count)]
+        # In a list, Ray passes the reference itself, and a worker fetches the model only once.
+        self._setup = [ray.put(setup)]
+        self.actors = [actor.remote(threads) for _ in range(count)]
         for each_actor in self.actors:
             stack.callback(ray.kill, each_actor)
         self._warmed = False
@@ -95,12 +96,12 @@ class _Pool(Generic[State]):
 
         def feed(actor: Any) -> None:
             for given in islice(waiting, 1):
-                running[actor.run.remote(task, given)] = actor, given
+                running[actor.run.remote(self._setup, task, given)] = actor, given
 
         for actor in self.actors:
             feed(actor)
             if not self._warmed:
-                actor.warm.remote()
+                actor.warm.options(max_task_retries=0).remote(self._setup)
         self._warmed = True
         while running:
             (done,), _ = ray.wait(list(running))
@@ -119,18 +120,19 @@ class _Pool(Generic[State]):
 
 
 class _Remote:
-    def __init__(self, setup: Callable[[], Any], threads: int) -> None:
+    def __init__(self, threads: int) -> None:
         import torch
 
         torch.set_num_threads(threads)
-        self._worker = _Worker(setup)
+        self._worker: _Worker[Any] | None = None
 
-    def warm(self) -> None:
+    def warm(self, setup: list[Any]) -> None:
         """Set up while another worker has the first task. A failure shows again in ``run``."""
         with suppress(InterpError):
-            _ = self._worker.state
+            self.run(setup, lambda *_: None, None)
 
-    def run(self, task: Callable[[Any, Input], Output], given: Input) -> Output:
+    def run(self, setup: list[Any], task: Callable[[Any, Input], Output], given: Input) -> Output:
+        self._worker = self._worker or _Worker(lambda: import_module("ray").get(setup[0])())
         return self._worker.run(task, given)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ ALL = "all"
 _COLUMNS = {"model": (), "example": ("example id",), "position": (), "correct": (), "total": ()}
 _VERDICTS = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "f": 0}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(\1\d{3})*")
+_SUM = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_SCIENTIFIC = re.compile(r"\d([.,]\d{1,17})?e\+?[01]?\d", re.IGNORECASE)
 _WHOLE = re.compile(r"\+?(\d{1,18})([.,]0+)?")
 
 
@@ -24,6 +27,10 @@ def read_outcomes(path: PathLike) -> pd.DataFrame:
     and ``total``."""
     table = read_table(path, _COLUMNS)
     table.require("position", "correct")
+    labels = (table.columns[name][-1] for name in table.columns.keys() - {"correct", "total"})
+    if len(table.lines) > 1 and any(_SUM.fullmatch(str(label).strip()) for label in labels):
+        for cells in (table.lines, *table.columns.values()):
+            cells.pop()
     counted = "total" in table.columns
     models, names = np.zeros(len(table.lines), np.int64), [ALL]
     if "model" in table.columns:
@@ -85,6 +92,12 @@ def _parsed(table: Table, column: str, parse: Callable[[str], int]) -> np.ndarra
 
 
 def _whole(cell: str) -> int:
+    if _SCIENTIFIC.fullmatch(cell):
+        number = Decimal(cell.replace(",", "."))
+        if int(number.as_tuple().exponent) > 0:
+            raise ValueError(f"is {cell!r}, whose last digits may be rounded away: write them all")
+        if number == int(number) < 10**18:
+            return int(number)
     if grouped := _GROUPED.fullmatch(cell):
         if not grouped[2] and grouped[1] in ".," and cell.endswith("000"):
             raise ValueError(f"is {cell!r}, which may or may not mean thousands: write digits only")

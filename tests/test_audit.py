@@ -30,9 +30,11 @@ def lab_items(count, **more):
         records = " ".join(f"{key} {value}" for key, value in zip(keys, values, strict=True))
         asked = 3 + number % 8
         document = f"{'. ' * (number % 3)}{records}{' .' * (24 - number % 3)}"
-        yield {"document": document, "question": keys[asked], "answer": values[asked]} | {
-            name: values[asked + 1] for name in more
-        }
+        yield {
+            "document": document,
+            "question": keys[asked],
+            "answer": values[asked],
+        } | dict.fromkeys(more, values[asked + 1])
 
 
 def jsonl(folder, items):
@@ -214,7 +216,8 @@ def test_verdicts(text, ending, chat, match, expected):
         ("a.csv", 'document,question,answer\n"Zoë, 7\nx",Who?,007\n', "utf-8"),
         (
             "a.csv",
-            'My items\r\n\r\n Document ;QUESTION;Expected Answer;note\r\n"Zoë, 7\r\nx";Who?;007;\r\n;;;\r\n',
+            "My items\r\n\r\n Document ;QUESTION;Expected Answer;note\r\n"
+            '"Zoë, 7\r\nx";Who?;007;\r\n;;;\r\n',
             "cp1252",
         ),
         ("a.txt", 'answer\tquestion\tcontext\n007\tWho?\t"Zoë, 7\nx"', "utf-16"),
@@ -253,3 +256,16 @@ def test_bad_files_are_named_by_line(command, tmp_path, text, flags, cause):
     run = command("audit", path, *flags)
     assert run.code == 2
     assert cause in run.err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("document,question\ncat Bob,cat\n,dog\n", "line 3: the document is missing"),
+        ('{"messages": [{"role": "usr", "content": "cat"}]}', "line 1: .*role 'usr'"),
+    ],
+)
+def test_an_item_that_would_lose_its_text_is_named(text, message, tmp_path):
+    (tmp_path / "items").write_text(text)
+    with pytest.raises(interp.InterpError, match=message):
+        interp.audit_documents("reference", tmp_path / "items")

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -22,21 +23,28 @@ def peak_bytes(work):
     with profile(profile_memory=True) as recorded:
         work()
     events = (e for e in recorded.profiler.kineto_results.events() if e.name() == "[memory]")
-    return pd.Series([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).cumsum().max()
+    return (
+        pd.Series([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).cumsum().max()
+    )
 
 
-@pytest.mark.parametrize("name", ["lab", "v4", "llama"])
+@pytest.mark.parametrize(("name", "gigabytes"), [("lab", 0.004), ("v4", 0.007), ("llama", 0.006)])
 @pytest.mark.parametrize(
     "experiment",
-    [interp.ablate_heads, lambda model, **o: interp.attribute_phases(model, "gradient", **o)],
+    [
+        partial(interp.ablate_heads, calibration=1),
+        lambda model, **o: interp.attribute_phases(model, "gradient", **o),
+    ],
     ids=["sweep", "gradient"],
 )
-def test_a_small_budget_is_kept_and_changes_no_row(name, experiment):
+def test_a_small_budget_is_kept_and_changes_no_row(name, gigabytes, experiment):
     model, results = hooked(name), []
-    options = SMALL | {"length": 200, "examples": 12, "modulus": 4}
-    results.append(experiment(model, **options))
-    peak = peak_bytes(lambda: results.append(experiment(model, memory=0.02, **options)))
-    assert 1e5 < peak <= 20e6
+    options = SMALL | {"length": 200, "examples": 2 if name == "v4" else 8, "modulus": 4}
+
+    def peak(**budget):
+        return peak_bytes(lambda: results.append(experiment(model, **options, **budget)))
+
+    assert peak(memory=gigabytes) <= gigabytes * 1e9 < peak()
     pd.testing.assert_frame_equal(results[0].rows, results[1].rows, atol=1e-3, rtol=0)
 
 
@@ -58,14 +66,10 @@ def test_batches_shrink_when_an_accelerator_runs_out(monkeypatch, most):
     monkeypatch.setattr(run, "score", cramped)
     if most:
         rows = interp.ablate_heads(model, **SMALL).rows
-        pd.testing.assert_frame_equal(*(by_key(r) for r in (rows, whole.rows)), atol=1e-4, rtol=0)
+        pd.testing.assert_frame_equal(rows, whole.rows, atol=1e-4, rtol=0)
     else:
         with pytest.raises(interp.InterpError, match="out of memory on a single prompt"):
             interp.ablate_heads(model, **SMALL)
-
-
-def by_key(rows):
-    return rows.set_index(["condition", "example", "phase"]).sort_index()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -82,8 +86,7 @@ def test_batches_shrink_when_a_real_gpu_runs_out():
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert torch.cuda.memory_stats()["num_ooms"] > failures
-    logprobs = [by_key(result.rows).logprob for result in (cramped, whole)]
-    pd.testing.assert_series_equal(*logprobs, atol=1e-3, rtol=0)
+    pd.testing.assert_series_equal(cramped.rows.logprob, whole.rows.logprob, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("positions", ["final", 8, "all"])

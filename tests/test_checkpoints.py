@@ -153,3 +153,13 @@ def test_a_real_v41_is_refused_for_want_of_engram(tmp_path, command):
     (tmp_path / "config.json").write_text('{"model_type": "deepseek_v41", "text_config": {}}')
     outcome = command("measure", "--model", tmp_path)
     assert (outcome.code, "Engram" in outcome.err, "server" in outcome.err) == (2, True, True)
+
+
+def test_a_sweep_of_flash_is_estimated_from_its_configuration_alone(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(official.FLASH))
+    options = {"task": "ids", "length": 128_000, "examples": 256, "modulus": 8}
+    cost = interp.dry_run(interp.ablate_heads, tmp_path, **options)
+    assert (cost.prompts, round(cost.weight_bytes / 1e9)) == (2048, 569)
+    assert 1.005 < cost.passes < 1.02
+    # DeepSeek gives 13 billion active parameters, of which the embeddings are one.
+    assert cost.operations / (2 * cost.prompt_tokens) == pytest.approx(13e9, rel=0.1)

@@ -35,7 +35,7 @@ def contents(folder):
 def uninterrupted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("whole")
     assert finish(start("ablate", *SWEEP, "--out", folder)) == 0
-    assert len(interp.load_result(folder).rows) == 330 * 8 * 5
+    assert len(interp.load_result(folder).rows) == 230 * 8 * 5
     return contents(folder)
 
 

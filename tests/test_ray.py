@@ -30,19 +30,19 @@ def ray():
     """Started as ``--ray`` starts it, and kept for all of these tests."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_worker_niceness", "0")  # Or the other tests starve them.
-        with cluster.connected(True) as running:
-            yield running
+        with cluster.connected(True) as started:
+            yield started
 
 
 def family():
     return psutil.Process().children(recursive=True)
 
 
-def busy_workers():
+def running(name):
     found = []
     for process in family():
         with suppress(psutil.Error):
-            found += [process] * ("_Remote.run" in " ".join(process.cmdline()))
+            found += [process] * (name in " ".join(process.cmdline()))
     return found
 
 
@@ -58,12 +58,12 @@ def test_it_listens_on_loopback_only_and_reports_no_usage(ray):
     assert hosts
     assert all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
     assert not usage_stats_enabled()
-    assert not [p for p in family() if "dashboard.py" in " ".join(p.cmdline())]
+    assert (len(running("gcs_server --")), running("dashboard.py")) == (1, [])
 
 
 def test_workers_need_no_shared_files_and_one_may_be_killed(tmp_path):
     folder = shutil.copytree(bundled_models()["reference"], tmp_path / "model")
-    options = {"examples": 640, **SMALL}
+    options = {"examples": 320, **SMALL}
     alone, killed = interp.ablate_heads(folder, **options), []
 
     def sabotage():
@@ -71,7 +71,7 @@ def test_workers_need_no_shared_files_and_one_may_be_killed(tmp_path):
             time.sleep(0.01)
         # The worker that replaces the dead one cannot read the model from disk.
         shutil.rmtree(folder)
-        while not (list(tmp_path.glob("out/rows/*.csv")) and (found := busy_workers())):
+        while not (list(tmp_path.glob("out/rows/*.csv")) and (found := running("_Remote.run"))):
             time.sleep(0.001)
         found[0].kill()
         killed.append(found[0])

@@ -23,7 +23,8 @@ def profile(folder, text, encoding="utf-8", name="rows.csv", **options):
 
 
 def test_the_published_gaps_and_periods_come_out_without_torch(tmp_path):
-    script = "import sys, interp.score; interp.score.main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    script = "import sys, interp.score; interp.score.main(sys.argv[1:])"
+    script += "; assert 'torch' not in sys.modules"
     arguments = [sys.executable, "-c", script, PUBLISHED, "--json", "--out", tmp_path]
     summary = json.loads(subprocess.run(arguments, check=True, capture_output=True).stdout)
     models = summary["models"].values()
@@ -48,13 +49,15 @@ def test_our_own_rows_score_as_they_were_measured(tmp_path):
         ("position,correct,total\n0,2,3\n1,0,1\n", "utf-8"),
         ("position,correct\n0,1\n0,1\n0,0\n1,0\n", "utf-8-sig"),
         (
-            "Run of 3 März\r\n\r\n Position ;CORRECT;note\r\n0;Yes;ä\r\n0;TRUE;\r\n;;\r\n0;no\r\n1,0;0,0;x",
+            "Run of 3 März\r\n\r\n Position ;CORRECT;note\r\n"
+            "0;Yes;ä\r\n0;TRUE;\r\n;;\r\n0;no\r\n1,0;0,0;x",
             "cp1252",
         ),
         ("sep=\t\ncorrect\tposition\ntrue\t0\ntrue\t0\nfalse\t0\nfalse\t1\n", "utf-16"),
         ("example,position,correct\na,0,1\nb,0,1\nc,0,0\nd,1,0\n", "utf-8"),
         (
-            '{"position": 0, "correct": 2, "total": 3.0}\n\n{"Total": 1, "position": "1", "correct": 0}',
+            '{"position": 0, "correct": 2, "total": 3.0}\n\n'
+            '{"Total": 1, "position": "1", "correct": 0}',
             "utf-8",
         ),
     ],
@@ -106,7 +109,9 @@ def test_two_groups_of_counts_give_fishers_p_value():
 
 def test_normal_draws_agree_with_real_resampling(monkeypatch):
     rng = np.random.default_rng(0)
-    table = 1.0 * (rng.random((900, 4)) < rng.uniform(0.2, 0.8, (900, 1)) + [0, 0, 0.03, 0])
+    table = 1.0 * (
+        rng.random((900, 4)) < rng.uniform(0.2, 0.8, (900, 1)) + np.array([0, 0, 0.03, 0])
+    )
     table[rng.random(table.shape) < 0.1] = np.nan
     quick = paired_profile(table, True)
     monkeypatch.setattr(resampling, "NORMAL_FROM", 10**9)
@@ -141,3 +146,13 @@ def test_the_planned_examples_detect_the_gap_and_half_as_many_do_not(gap, modulu
 
     planned = interp.plan_examples(gap, modulus=modulus, accuracy=accuracy)
     assert power(planned // 2) < 0.7 < 0.75 < power(planned)
+
+
+def test_a_spreadsheets_total_row_and_exponents_are_understood(tmp_path):
+    path = tmp_path / "counts.csv"
+    path.write_text("model,position,correct,total\na,0E+00,1.5E+01,20\na,1,5,20\nTotal,1,20,40\n")
+    models = interp.score_file(path).to_dict()["models"]
+    assert {name: each["accuracy"] for name, each in models.items()} == {"a": [0.75, 0.25]}
+    path.write_text("position,correct\n1.28E+05,1\n1,0\n")
+    with pytest.raises(interp.InterpError, match=r"line 2: .* rounded away"):
+        interp.score_file(path, modulus=2)

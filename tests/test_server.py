@@ -134,9 +134,9 @@ def test_a_server_that_cuts_every_prompt_is_stopped(model):
     def edit(ids, reply):
         reply["usage"]["prompt_tokens"] = min(len(ids), 64)
 
-    with serving(Engine(model, edit=edit)) as url:
-        with pytest.raises(interp.InterpError, match="cuts long prompts short"):
-            interp.measure_phases(url, **ASK)
+    cut = pytest.raises(interp.InterpError, match="cuts long prompts short")
+    with serving(Engine(model, edit=edit)) as url, cut:
+        interp.measure_phases(url, **ASK)
 
 
 def test_the_wrong_tokenizer_is_noticed(model):

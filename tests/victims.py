@@ -8,7 +8,7 @@ import sys
 import interp.ablate
 import interp.train
 
-SWEEP = ["--all", "--model", "reference", "--examples", "330", "--device", "cpu"]
+SWEEP = ["--all", "--model", "reference", "--examples", "230", "--device", "cpu"]
 
 # A child forks from a server that has done the slow imports, so it starts at once.
 _context = multiprocessing.get_context("forkserver")

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from typing import Any, NoReturn, Protocol
 
 from interp.errors import InterpError, printable
@@ -42,7 +43,8 @@ class Command(argparse.ArgumentParser):
             sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
         try:
             arguments = self.parse_args(argv)
-            result = job(arguments)
+            with redirect_stdout(sys.stderr):  # Ray, for one, reports its troubles on stdout.
+                result = job(arguments)
             print(json.dumps(result.to_dict()) if arguments.json else result, flush=True)
             return 0 if getattr(result, "passed", True) else 1
         except InterpError as error:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from interp.errors import InterpError
@@ -101,7 +102,12 @@ class Scorer(ABC):
         return isinstance(self.task, OwnTask) and self.task.is_chat
 
     def compute(self, job: Job, examples: range) -> pd.DataFrame:
-        return pd.concat(job.rows(examples), ignore_index=True)
+        """In an order that does not depend on the batches."""
+        rows = pd.concat(job.rows(examples), ignore_index=True)
+        if job.kind.layout != "prompts":
+            return rows
+        place = rows.condition.map({name: i for i, name in enumerate(job.conditions)})
+        return rows.iloc[np.lexsort((rows.phase, rows.example, place))].reset_index(drop=True)
 
     def connect(self) -> None:  # noqa: B027
         """Do what must come before the first row, and must not in a dry run."""

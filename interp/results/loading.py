@@ -22,7 +22,7 @@ from interp.results.stages import Stages
 from interp.results.store import read_rows
 from interp.results.theory import Descent
 
-_KINDS: tuple[type[Result], ...] = (
+KINDS: tuple[type[Result], ...] = (
     Measurement,
     Ablation,
     Specialization,
@@ -45,7 +45,7 @@ def load_result(folder: PathLike) -> Result:
     """Open a folder written by ``--out`` or ``.save()``. This does not import torch."""
     path = Path(folder).expanduser()
     manifest = Manifest.read(path)
-    for kind in _KINDS:
+    for kind in KINDS:
         if kind.experiment == manifest.identity.experiment:
             result = kind(manifest, read_rows(path, manifest))
             result.parts = {name: load_result(path / name) for name in manifest.parts}

@@ -19,6 +19,7 @@ from interp.tasks.queries import Message
 Shift = Literal["fact", "all", "question"]
 Family = Literal["A", "B", "C", "D", "plain"]
 
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 _COLUMNS = {
     "id": ("item",),
     "document": ("context", "text", "prompt", "passage"),
@@ -85,6 +86,8 @@ class Item(Schema):
     def _consistent(self) -> Self:
         if self.messages and self.document:
             raise ValueError("give messages or a document, not both")
+        if strange := {turn["role"] for turn in self.messages} - set(_ROLES):
+            raise ValueError(f"the role {min(strange)[:40]!r} is none of {', '.join(_ROLES)}")
         texts = [turn["content"] for turn in self.turns]
         if not "".join(texts).strip():
             raise ValueError("there is no document, question or messages")
@@ -163,6 +166,8 @@ def read_items(path: PathLike) -> Items:
         cells = {name: x[row] for name, x in table.columns.items() if not is_blank(x[row])}
         place = f"{table.place} {line}"
         items.append(Item.parse({"id": f"item {row + 1}"} | cells, f"{table.path}, {place}"))
+        if "document" in table.columns and not (items[-1].document or items[-1].messages):
+            raise table.fault(row, "the document is missing")
     answered = [bool(item.answer) for item in items]
     if any(answered) and not all(answered):
         raise table.fault(answered.index(False), "no answer, though other items have one")

@@ -11,8 +11,8 @@ from interp.limits import MAX_TEXT_BYTES
 from interp.locate import locate
 from interp.pretrained import load_tokenizer
 from interp.progress import progress_bar
-from interp.settings import decode_text
 from interp.retrofit.config import RetrofitConfig
+from interp.settings import decode_text
 from interp.training.recipe import Recipe, Stage
 
 # Characters given to the tokenizer at a time, up to the next line break.
@@ -23,7 +23,8 @@ class Corpus:
     """All the files' tokens in one row, with an end-of-text token after each file."""
 
     def __init__(self, recipe: Recipe, progress: bool) -> None:
-        assert recipe.text is not None and not isinstance(recipe.model, RetrofitConfig)
+        assert recipe.text is not None
+        assert not isinstance(recipe.model, RetrofitConfig)
         paths = _text_files(recipe.text.files)
         self.tokenizer = load_tokenizer(locate(recipe.text.tokenizer))
         if self.tokenizer is None:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from interp.errors import InterpError
 from interp.progress import progress_bar
 from interp.training.recipe import Recipe, Stage
+from interp.training.state import restore_state, save_state
 from interp.training.trainee import Trainee
-from interp.weights import read_tensors, write_tensors
 
 # Tokens [batch, pos], and the answers [batch, query] at their last positions.
 Batches = Callable[[Stage, np.random.Generator], tuple[np.ndarray, np.ndarray]]
@@ -40,7 +40,7 @@ def optimise(
     """Train in place, from ``state`` if that exists. Returns the seconds spent."""
     network = trainee.network
     optimiser = _optimiser(network, recipe)
-    done, seconds = _restore(state, network, optimiser) if state.exists() else (0, 0.0)
+    done, seconds = restore_state(state, network, optimiser) if state.exists() else (0, 0.0)
     started = time.perf_counter() - seconds
     with progress_bar("train", recipe.steps, "steps", progress, done) as bar:
         for step in range(done, recipe.steps):
@@ -50,7 +50,7 @@ def optimise(
             if not np.isfinite(loss):
                 raise InterpError(f"the loss is {loss} at step {step}: lower optimiser.rate")
             if (step + 1) % recipe.save_every == 0:
-                _save(state, network, optimiser, step + 1, time.perf_counter() - started)
+                save_state(state, network, optimiser, step + 1, time.perf_counter() - started)
             bar.set_postfix(loss=f"{loss:.2f}", refresh=False)
             bar.update()
     return time.perf_counter() - started
@@ -95,25 +95,3 @@ def _step(
     torch.nn.utils.clip_grad_norm_(parameters, 1.0)
     optimiser.step()
     return total
-
-
-def _save(
-    path: Path, network: nn.Module, optimiser: torch.optim.AdamW, done: int, seconds: float
-) -> None:
-    tensors = {f"weights/{name}": x for name, x in network.state_dict().items()}
-    for index, moments in optimiser.state_dict()["state"].items():
-        tensors |= {f"{index}/{name}": x for name, x in moments.items()}
-    run = {"run/done": torch.tensor(done), "run/seconds": torch.tensor(seconds)}
-    write_tensors(path, tensors | run)
-
-
-def _restore(path: Path, network: nn.Module, optimiser: torch.optim.AdamW) -> tuple[int, float]:
-    groups: dict[str, dict[str, Tensor]] = {}
-    for key, tensor in read_tensors(path).items():
-        group, _, name = key.partition("/")
-        groups.setdefault(group, {})[name] = tensor.clone()
-    network.load_state_dict(groups.pop("weights"))
-    run = groups.pop("run")
-    moments = {int(index): tensors for index, tensors in groups.items()}
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
-    return int(run["done"]), float(run["seconds"])

@@ -1,0 +1,29 @@
+"""Print the tables of ``docs/benchmarks.md``: ``python -m benchmarks [TABLE ...]``."""
+
+import argparse
+import platform
+
+import torch
+
+from benchmarks import jobs, long, overhead, scaling, sweep
+from benchmarks.timing import print_table
+
+TABLES = {
+    "sweep": sweep.rows,
+    "overhead": overhead.rows,
+    "long": long.rows,
+    "scaling": scaling.rows,
+    "ray": scaling.ray_rows,
+    "jobs": jobs.rows,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
+    names = parser.parse_args().tables or TABLES
+    if unknown := set(names) - set(TABLES):
+        parser.error(f"no table {min(unknown)}: choose among {', '.join(TABLES)}")
+    print(f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    for name in names:
+        print(f"\n{name}\n")
+        print_table(TABLES[name]())

@@ -5,7 +5,7 @@ import platform
 
 import torch
 
-from benchmarks import jobs, long, overhead, scaling, sweep
+from benchmarks import gpu, jobs, long, overhead, scaling, sweep
 from benchmarks.timing import print_table
 
 TABLES = {
@@ -16,6 +16,8 @@ TABLES = {
     "ray": scaling.ray_rows,
     "jobs": jobs.rows,
 }
+if torch.cuda.is_available():
+    TABLES["gpu"] = gpu.rows
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -21,6 +21,7 @@ from interp.hooks.interventions import Edit, Intervention, Remaining
 from interp.hooks.padding import Padding
 from interp.hooks.sites import Axes, axes_of
 from interp.hooks.sizes import require_room
+from interp.hooks.watching import has_foreign_hook, is_watched
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.kernels.tap import Handler, Tap
@@ -221,14 +222,7 @@ class HookedModel(nn.Module, ABC):
     @property
     def is_hooked(self) -> bool:
         """Whether someone's hook, on a site or on the network, expects whole sequences."""
-        foreign = (
-            hook
-            for module in self.network.modules()
-            for hook in [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
-            # transformers leaves idle hooks of its own behind, for capturing outputs.
-            if not getattr(hook, "__module__", "").startswith("transformers.")
-        )
-        return any(map(_is_watched, self.hook_dict.values())) or any(True for _ in foreign)
+        return any(map(is_watched, self.hook_dict.values())) or has_foreign_hook(self.network)
 
     def weights_digest(self) -> str:
         return digest_tensors(self.network.state_dict())
@@ -324,7 +318,7 @@ class HookedModel(nn.Module, ABC):
                 )
             return result if padding is None else padding.to_computed(result, axes)
 
-        watched = (name for name, site in self.hook_dict.items() if _is_watched(site))
+        watched = (name for name, site in self.hook_dict.items() if is_watched(site))
         return {name: partial(visit, name) for name in watched}
 
     def _prepare(self, tokens: Tokens, mask: Tensor | None) -> tuple[Tensor, Padding | None]:
@@ -358,15 +352,6 @@ class HookedModel(nn.Module, ABC):
 
 def _call_hook(hook: Hook, site: nn.Module, inputs: object, tensor: Tensor) -> Tensor | None:
     return hook(tensor, site)
-
-
-def _is_watched(site: HookPoint) -> bool:
-    if site._forward_hooks or site._forward_pre_hooks or site._backward_hooks:
-        return True
-    # nnsight takes over a module's `forward` for good, but looks only during a trace.
-    takeover = vars(site).get("forward")
-    active = getattr(getattr(takeover, "state", None), "active", None)
-    return takeover is not None and (active is None or active()[0] is not None)
 
 
 def _span(positions: slice | None, length: int) -> range:

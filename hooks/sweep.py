@@ -86,7 +86,8 @@ def _fork(
 
     remaining = remaining[:, -reach:]
     ambient = model.edit_stage(model.interventions, remaining)
-    width = max(model.cfg.d_vocab, reach * model.cfg.n_heads * length, reach * model.cfg.d_model)
+    keys = max(layer.most_keys(length) for layer in model.geometry) + reach
+    width = max(model.cfg.d_vocab, reach * model.cfg.n_heads * keys, reach * model.cfg.d_model)
     size = max(1, elements // (prompts * width))
     for at in range(0, len(variants), size):
         group = variants[at : at + size]

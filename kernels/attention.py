@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -14,6 +15,8 @@ from interp.kernels.sparse_attention import sparse_attn
 from interp.kernels.tap import NO_TAP, Tap
 
 QUERY_BLOCK = 256
+# Plain causal attention goes in one call up to this length. Some of torch's kernels are quadratic.
+_CAUSAL_UP_TO = 2048
 # Gathering each query's keys beats masking once a selection keeps less than one entry in this many.
 SPARSE_FROM = 8
 
@@ -44,6 +47,13 @@ class Source:
         keys, values = self.keys.between(*reach), self.values.between(*reach)
         selection = None if self.selection is None else self.selection[:, queries]
         return replace(self, keys=keys, values=values, first=first, stop=stop, selection=selection)
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether query t reads exactly the keys 0 to t, and there are no others."""
+        length = len(self.stop)
+        whole = self.selection is None and (self.keys.start, self.keys.stop) == (0, length)
+        return whole and not self.first.any() and self.stop.equal(torch.arange(1, length + 1))
 
     def visible(self, device: torch.device) -> Bool[Tensor, "pos key"]:
         index = torch.arange(self.keys.start, self.keys.stop, device=device)
@@ -109,6 +119,10 @@ def _blockwise(
             return [_gathered(q[:, queries], seen, scale, sink)]
         return [_fused(q[:, queries], seen, scale, sink)]
 
+    plain = len(sources) == 1 and unshared and softcap is None and sink is None
+    if plain and q.shape[1] <= _CAUSAL_UP_TO and sources[0].is_causal:
+        keys, values = sources[0].keys.whole(), sources[0].values.whole()
+        return [_sdpa(q, keys, values, is_causal=True, scale=scale)]
     if q.shape[1] <= QUERY_BLOCK:
         return block(slice(None))
     # Filled in place: blocks kept between growing temporaries would fragment the heap.
@@ -148,14 +162,12 @@ def _fused(q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor | No
         q, bias = pad(q, (0, 8)), pad(bias, (0, 1))
         keys, values = (pad(x, (0, 8, 0, 0, 0, 1)) for x in (keys, values))
         q[..., -1], keys[:, -1, :, -1] = sink / scale, 1
-    return scaled_dot_product_attention(
-        q.transpose(1, 2),
-        keys.transpose(1, 2),
-        values.transpose(1, 2),
-        attn_mask=bias,
-        scale=scale,
-        enable_gqa=True,
-    ).transpose(1, 2)[..., :dim]
+    return _sdpa(q, keys, values, attn_mask=bias, scale=scale)[..., :dim]
+
+
+def _sdpa(q: Tensor, keys: Tensor, values: Tensor, **options: Any) -> Tensor:
+    q, keys, values = (x.transpose(1, 2) for x in (q, keys, values))
+    return scaled_dot_product_attention(q, keys, values, enable_gqa=True, **options).transpose(1, 2)
 
 
 def _explicit(

@@ -48,6 +48,11 @@ class Geometry:
             return 1 / self.stride if self.entries_from is None else 0
         return 1 if self.local is None else 0
 
+    def most_keys(self, length: int) -> int:
+        """The raw tokens and entries that the layer holds after so many tokens, at most."""
+        entries = self.entries_after(length) if self.compressed else 0
+        return min(length, self.raw_reach or length) + entries
+
     def entries_after(self, tokens: Position) -> Position:
         """How many entries have closed once this many tokens have been seen."""
         return (tokens + self.offset) // self.stride

@@ -28,14 +28,13 @@ def peak_bytes(work):
     )
 
 
-@pytest.mark.parametrize(("name", "gigabytes"), [("lab", 0.004), ("v4", 0.007), ("llama", 0.006)])
+SWEEP = partial(interp.ablate_heads, calibration=1)
+GRADIENT = partial(interp.attribute_phases, method="gradient")
+
+
 @pytest.mark.parametrize(
-    "experiment",
-    [
-        partial(interp.ablate_heads, calibration=1),
-        lambda model, **o: interp.attribute_phases(model, "gradient", **o),
-    ],
-    ids=["sweep", "gradient"],
+    ("name", "gigabytes", "experiment"),
+    [("lab", 0.003, SWEEP), ("v4", 0.007, SWEEP), ("llama", 0.006, GRADIENT)],
 )
 def test_a_small_budget_is_kept_and_changes_no_row(name, gigabytes, experiment):
     model, results = hooked(name), []

@@ -9,6 +9,8 @@ from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from interp.hooks.watching import every_module
+
 # Rows of the output head that are widened to FP32 at a time.
 _VOCABULARY_BLOCK = 16_384
 
@@ -16,7 +18,7 @@ _VOCABULARY_BLOCK = 16_384
 @contextmanager
 def evaluating(network: nn.Module) -> Iterator[None]:
     """Switch dropout off for a block."""
-    training = [module for module in network.modules() if module.training]
+    training = [module for module in every_module(network) if module.training]
     for module in training:
         module.training = False
     try:

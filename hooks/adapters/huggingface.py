@@ -71,6 +71,7 @@ class HookedCausalLM(HookedModel):
         sites += FINAL_SITES[_final_norm(network) is None :]
         super().__init__(network, cfg, [Geometry()] * len(blocks), sites, tokenizer)
         self._blocks = tuple(blocks)
+        self._layer_of = {_attention_of(block): i for i, block in enumerate(blocks)}
         self._spans: dict[int, int | None] = {}
         # A dry run of a model that is too large has no weights to run.
         if hasattr(network, "hf_device_map") or network.device.type != "meta":
@@ -86,7 +87,7 @@ class HookedCausalLM(HookedModel):
     ) -> Tensor:
         """As ``_compute``. With ``memories``, those say what each layer's queries read."""
         positions = torch.arange(past.position, past.position + tokens.shape[1])
-        layer_of = {_attention_of(block): i for i, block in enumerate(self._blocks)}
+        layer_of = self._layer_of
 
         def attention(module: nn.Module, *tensors: Tensor, **options: Any) -> Tensor:
             layer = layer_of[module]
@@ -147,7 +148,7 @@ class HookedCausalLM(HookedModel):
                     stack.enter_context(hook)
 
             after(self.network.get_input_embeddings(), "hook_embed")
-            for layer, block in enumerate(self._blocks):
+            for layer, block in enumerate(self._blocks if tap.handlers else ()):
                 before(block, f"blocks.{layer}.hook_resid_pre")
                 after(_attention_of(block), f"blocks.{layer}.hook_attn_out")
                 after(getattr(block, "mlp", None), f"blocks.{layer}.hook_mlp_out")

@@ -53,7 +53,9 @@ class Budget:
 
     @property
     def variant_elements(self) -> int:
-        return max(1, min(ELEMENTS, self.size // 4 // (4 * _COPIES)) >> self.halvings)
+        # An accelerator waits on each pass, so there it pays to have few.
+        fastest = ELEMENTS if self.model.device.type == "cpu" else 32 * ELEMENTS
+        return max(1, min(fastest, self.size // 4 // (4 * _COPIES)) >> self.halvings)
 
     def require_one_prompt(self, length: int) -> None:
         if (needed := self.prompt_bytes(length, watched=False)) > self.size:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -110,14 +111,16 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("how", DAMAGE)
-@pytest.mark.parametrize("file", FILES)
+def applies(file, how):
+    if how == "newer":  # The others take their version from a file beside them.
+        return ".json" in file and file != "checkpoints/v4/config.json"
+    return (how, Path(file).name) != ("cut", "replies.jsonl")  # That is made to survive a crash.
+
+
+@pytest.mark.parametrize(("file", "how"), [c for c in product(FILES, DAMAGE) if applies(*c)])
 def test_a_corrupt_foreign_or_newer_file_is_refused_and_left_alone(copy, file, how):
     path = Path(file)
-    whole = path.read_bytes()
-    path.write_bytes(damaged := DAMAGE[how](whole))
-    if damaged == whole or (how, path.name) == ("cut", "replies.jsonl"):
-        pytest.skip("it has no version of its own, or is made to survive that")
+    path.write_bytes(damaged := DAMAGE[how](path.read_bytes()))
     folder = path.parents[path.parent.name == "rows"]
     with pytest.raises(interp.InterpError, match="upgrade" if how == "newer" else str(folder)):
         FILES[file](folder)

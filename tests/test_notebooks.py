@@ -7,10 +7,13 @@ import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
-NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+NOTEBOOKS = [
+    pytest.param(path, id=path.stem, marks=[pytest.mark.hub] * (b"-retrofit" in path.read_bytes()))
+    for path in sorted(ROOT.glob("notebooks/*.ipynb"))
+]
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", NOTEBOOKS)
 def test_a_notebook_is_committed_with_its_answer_and_runs_at_reduced_size(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     cells = notebook.cells

@@ -82,7 +82,9 @@ def measure(out: Path, load: str, remedy: str, seed: int, examples: int) -> dict
 
     results = {remedy: profile("trained")}
     if remedy in ("baseline", "overlap"):
-        moves = interp.rebalance_heads(model, examples=1, seed=EXAMPLE_SEED).interventions
+        moves = interp.rebalance_heads(
+            model, examples=1, seed=EXAMPLE_SEED, progress=False
+        ).interventions
         with model.intervene(*moves):
             results[f"{remedy}, then heads moved"] = profile("moved")
     if remedy == "baseline":

@@ -31,14 +31,18 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_recipe_examples_are_valid():
-    for block in blocks("training.md", "toml"):
+    for block in blocks("training.md", "toml") + blocks("remedies.md", "toml"):
         assert read_recipe(tomllib.loads(block)).steps > 0
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text(page)):
-        assert (PAGES[page].parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text(page)):
+        target = PAGES[page].parent / (name or page)
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", text(target.name), flags=re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_every_site_is_documented():

@@ -111,6 +111,16 @@ def test_averaging_is_the_mean_of_the_shifted_copies_probabilities(default):
         assert row.logprob == pytest.approx(mean[row.gold].log().item(), abs=1e-4)
 
 
+def test_a_plot_says_when_the_model_was_averaged_or_edited(default):
+    def title(**options):
+        figure = interp.measure_phases(default, examples=1, **options, **QUIET).plot()
+        return (figure.get_suptitle() or figure.axes[0].get_title()).partition(":")[0]
+
+    assert (title(), title(average=2)) == ("default", "default, 2 shifts")
+    with default.intervene(interp.CycleGates(1)):
+        assert title() == "default, edited"
+
+
 def test_a_redundant_head_is_moved_to_the_phase_that_lacks_one():
     model = interp.load("remedy-best", device="cpu")
     # L0H1 holds phase 1. Here it doubles L0H2 instead.

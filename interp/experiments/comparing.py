@@ -89,9 +89,7 @@ def _side_by_side(results: list[Measurement], options: RunOptions) -> SideBySide
                 f"{first.model_name} and {manifest.model_name} were not asked the same prompts "
                 f"({found[0]}), so they cannot be paired: give both one task and tokenizer"
             )
-        copies = manifest.identity.settings.get("average")
-        name = manifest.model_name + f", {copies} shifts" * bool(copies)
-        name += ", edited" * bool(manifest.identity.interventions)
+        name = manifest.title
         names.append(f"{name} ({len(names) + 1})" if name in names else name)
     examples = min(options.examples or first.examples, *(r.manifest.examples for r in results))
     rows = pd.concat(

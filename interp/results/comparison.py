@@ -81,7 +81,7 @@ class Comparison(Paired):
         from interp.plots.profiles import Curve, change_figure
 
         units, effects, manifest = self._units, self._effects, self.manifest
-        title = f"{manifest.model_name}: {self._method()}"
+        title = f"{manifest.title}: {self._method()}"
         clean = Curve(CLEAN, self._clean.value, self._clean.ci)
         if len(self.heads) > _SHOWN_SINGLY:
             label = f"change in {units.name} ({units.difference})"

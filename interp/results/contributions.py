@@ -53,9 +53,7 @@ class Contributions(Result):
         tables = {"total": self._table(CLEAN), **self._groups}
         del tables[REMAINDER]
         curves = [Curve(name, *_estimate(table).values()) for name, table in tables.items()]
-        title = (
-            f"{self.manifest.model_name}: direct contributions to the answer's {self._units.name}"
-        )
+        title = f"{self.manifest.title}: direct contributions to the answer's {self._units.name}"
         label = "contribution (logits)"
         return head_map_figure(
             curves, self.components, self._units, self.manifest.boundaries, title, label

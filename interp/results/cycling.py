@@ -58,7 +58,7 @@ class Cycling(Paired):
             title = f"{shift_name(shift)}, R² {_fit(summary['r2'])}"
             predicted = Curve("predicted", summary["predicted"], np.roll(clean.ci, shift, axis=0))
             panels[title] = [predicted, Curve("observed", summary["value"], summary["value_ci"])]
-        title = f"{self.manifest.model_name}: {self._method().lower()}"
+        title = f"{self.manifest.title}: {self._method().lower()}"
         return panels_figure(
             panels, self._units, dict.fromkeys(panels, self.manifest.boundaries), title
         )

@@ -45,7 +45,7 @@ class Estimates(Patching):
     def plot(self) -> "Figure":
         from interp.plots.maps import agreement_figure
 
-        title = f"{self.manifest.model_name}: gradient estimates of {self._method()}"
+        title = f"{self.manifest.title}: gradient estimates of {self._method()}"
         return agreement_figure(self.estimate, self.change, self._units, title)
 
     @cached_property

@@ -62,7 +62,7 @@ class FillerSweep(Result):
     def plot(self) -> "Figure":
         from interp.plots.profiles import filler_figure
 
-        title = f"{self.manifest.model_name}: {self._period_words().lower()}"
+        title = f"{self.manifest.title}: {self._period_words().lower()}"
         return filler_figure(self.lengths, self.difference, self._formula(), title)
 
     def _blocks(self) -> Sequence[Block]:

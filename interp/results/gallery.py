@@ -22,7 +22,7 @@ def plot_profiles(results: Iterable[Measurement], title: str = "Recall by phase"
         raise InterpError("these results have different metrics, so they cannot share an axis")
     panels, boundaries = {}, {}
     for result in results:
-        name = f"{result.manifest.model_name}: {period_words(result._clean).lower()}"
+        name = f"{result.manifest.title}: {period_words(result._clean).lower()}"
         while name in panels:
             name += " "
         panels[name] = [Curve("measured", result._clean.value, result._clean.ci)]

@@ -133,7 +133,7 @@ class Gates(Result):
             panel = panels.setdefault(f"{spec.branch}, window {spec.window}", {})
             panel[spec.head_name] = self.gates[spec.name].weights
         what = "gate biases alone (content ignored)" if self._weights_only else "mean gates"
-        return gates_figure(panels, f"{self.manifest.model_name}: {what}")
+        return gates_figure(panels, f"{self.manifest.title}: {what}")
 
     @cached_property
     def _specs(self) -> list[GateSpec]:

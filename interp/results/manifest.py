@@ -85,6 +85,13 @@ class Manifest(Schema):
     sample: Sample | None = None
 
     @property
+    def title(self) -> str:
+        """The model's name, marked if it was not measured as it stands."""
+        copies = self.identity.settings.get("average")
+        edited = ", edited" * bool(self.identity.interventions)
+        return self.model_name + f", {copies} shifts" * bool(copies) + edited
+
+    @property
     def modulus(self) -> int:
         return int(self.identity.task["modulus"])
 

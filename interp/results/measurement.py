@@ -73,7 +73,7 @@ class Measurement(Result):
         from interp.plots.profiles import Curve, profile_figure
 
         curve = Curve(CLEAN, self._clean.value, self._clean.ci)
-        title = f"{self.manifest.model_name}: {period_words(self._clean).lower()}"
+        title = f"{self.manifest.title}: {period_words(self._clean).lower()}"
         title += " (relative phases)" * bool(extra_tokens(self.rows))
         return profile_figure([curve], self._units, self.manifest.boundaries, title)
 

@@ -56,9 +56,7 @@ class Rebalancing(Paired):
 
         both = {CLEAN: self._clean, f"{len(self.moves)} head(s) moved": self._moved}
         curves = [Curve(name, each.value, each.ci) for name, each in both.items()]
-        return profile_figure(
-            curves, self._units, self.manifest.boundaries, self.manifest.model_name
-        )
+        return profile_figure(curves, self._units, self.manifest.boundaries, self.manifest.title)
 
     def _blocks(self) -> Sequence[Block]:
         units, summary = self._units, self.to_dict()

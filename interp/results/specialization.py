@@ -34,7 +34,7 @@ class Specialization(Ablation):
     def plot(self) -> "Figure":
         from interp.plots.specialists import specialists_figure
 
-        title = f"{self.manifest.model_name}: phase specialization"
+        title = f"{self.manifest.title}: phase specialization"
         return specialists_figure(self._shown or self._verdicts, self.manifest.boundaries, title)
 
     @cached_property

@@ -61,7 +61,7 @@ class Stages(Result):
 
         best = self.to_dict()["best_head"]
         curves = [Curve(MEASURES[name], *map(np.array, x.values())) for name, x in best.items()]
-        title = f"{self.manifest.model_name}: where the misses happen"
+        title = f"{self.manifest.title}: where the misses happen"
         return stages_figure(curves, self.blame, self.manifest.boundaries, title)
 
     @cached_property

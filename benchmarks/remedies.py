@@ -1,8 +1,8 @@
-"""The study behind ``docs/remedies.md``: every remedy, at two loads and three seeds.
+"""The study behind ``docs/remedies.md``: every remedy at three seeds, and a harder load at one.
 
     python -m benchmarks.remedies [--ray]
 
-It trains 72 small models, which takes a little over an hour on one core. A rerun goes on where the
+It trains 48 small models, which takes one to three hours on one core. A rerun goes on where the
 last one stopped.
 """
 
@@ -21,7 +21,7 @@ from interp.training.many import train_many
 from interp.training.recipe import merged, read_recipe
 
 # Remedies and settings were chosen on training seeds 100 and 101, and on examples of seed 50.
-SEEDS, EXAMPLE_SEED = (0, 1, 2), 7
+SEEDS, EXAMPLE_SEED = {"usual": (0, 1, 2), "hard": (0,)}, 7
 
 _LAYERS = {"model": {"attention": {"stagger": "layers"}}}
 _HEADS = {"model": {"attention": {"stagger": "heads"}}}
@@ -93,7 +93,7 @@ def measure(out: Path, load: str, remedy: str, seed: int, examples: int) -> dict
 
 
 def study(out: Path, examples: int, cluster: ClusterOptions) -> list[dict[str, Any]]:
-    cases = [(load, remedy, seed) for load in LOADS for seed in SEEDS for remedy in REMEDIES]
+    cases = [(load, remedy, seed) for load in LOADS for seed in SEEDS[load] for remedy in REMEDIES]
     train_many({folder(out, *case): recipe(*case) for case in cases}, cluster, None, progress=True)
     rows = []
     for load, remedy, seed in cases:

@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+# By default glibc hands freed tensors back to the system, and getting them again is slow.
+PYTEST := OMP_NUM_THREADS=1 MALLOC_TRIM_THRESHOLD_=2000000000 MALLOC_MMAP_THRESHOLD_=1000000000 \
+	$(BIN)/python -m pytest -q --numprocesses logical --maxprocesses 4 --dist loadfile
 
-.PHONY: demo lab test lint
+.PHONY: demo lab test test-all lint
 
 demo: .venv/installed
 	$(BIN)/python -m interp.ablate --head L12H3
@@ -11,7 +14,10 @@ lab: .venv/installed-lab
 	$(BIN)/jupyter lab notebooks
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses logical --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-all: .venv/installed-dev
+	$(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

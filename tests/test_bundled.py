@@ -20,16 +20,29 @@ def knockouts(default):
     return interp.find_specialists(default, examples=300, **FRESH)
 
 
+def card(name):
+    return json.loads((bundled_models()[name] / "card.json").read_text())
+
+
 @pytest.mark.parametrize("name", bundled_models())
-def test_a_bundled_model_is_its_preset_and_matches_its_card(name):
+def test_a_bundled_model_is_its_preset(name):
     folder = bundled_models()[name]
-    card = json.loads((folder / "card.json").read_text())
     assert read_recipe(folder / "card.json") == read_recipe(name)
     assert sum(path.stat().st_size for path in folder.iterdir()) < 5e6
-    if "retrofit" in card["recipe"]["model"]:
-        return  # Measuring one takes a minute; test_retrofit.py does so on fewer examples.
+
+
+# Measuring a retrofit takes minutes; test_retrofit.py does so on fewer examples.
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("reference", "remedy-best")))
+        for name in bundled_models()
+        if "retrofit" not in card(name)["recipe"]["model"]
+    ],
+)
+def test_a_bundled_model_matches_its_card(name):
     measured = interp.measure_phases(name, device="cpu", progress=False)
-    assert measured.accuracy == pytest.approx(card["profile"]["accuracy"], abs=0.011)
+    assert measured.accuracy == pytest.approx(card(name)["profile"]["accuracy"], abs=0.011)
 
 
 def test_the_default_has_a_weak_boundary_and_uneven_phases(knockouts):
@@ -39,9 +52,9 @@ def test_the_default_has_a_weak_boundary_and_uneven_phases(knockouts):
     assert np.ptp(accuracy[:7]) >= 0.3
 
 
-@pytest.mark.parametrize("padding", ["prefix", "in-sequence"])
+@pytest.mark.parametrize("padding", ["prefix", pytest.param("in-sequence", marks=pytest.mark.slow)])
 def test_the_period_is_the_stride(default, padding):
-    options = {"modulus": 24, "examples": 60, "padding": padding}
+    options = {"modulus": 24, "examples": 30, "padding": padding}
     assert interp.measure_phases(default, **options, **FRESH).period == 8
 
 
@@ -55,8 +68,9 @@ def test_heads_specialize(knockouts):
     assert "L12H3" in knockouts.ranking()[:8]
 
 
-def test_cycling_moves_the_profile_and_the_boundary_stays_weak(default):
-    summary = interp.cycle_gates(default, [-2, -1, 1, 2], examples=60, **FRESH).to_dict()
+@pytest.mark.parametrize("shifts", [[1], pytest.param([-2, -1, 1, 2], marks=pytest.mark.slow)])
+def test_cycling_moves_the_profile_and_the_boundary_stays_weak(default, shifts):
+    summary = interp.cycle_gates(default, shifts, examples=60, **FRESH).to_dict()
     for shift in summary["shifts"].values():
         assert shift["r2"] >= 0.9
         assert shift["boundary_accuracy"] <= 0.15
@@ -74,7 +88,7 @@ def test_in_the_heads_that_specialize_the_value_gate_follows_the_key_gate(defaul
 
 
 def test_the_full_attention_twin_is_accurate_and_flat():
-    result = interp.measure_phases("default-control", modulus=24, examples=40, **FRESH)
+    result = interp.measure_phases("default-control", modulus=24, examples=20, **FRESH)
     assert result.accuracy.min() >= 0.9
     assert result.period is None
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from jupyter_client.manager import AsyncKernelManager
+from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
@@ -13,8 +15,18 @@ NOTEBOOKS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    """One for all notebooks, so that the imports are paid for once."""
+    manager = AsyncKernelManager()
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    run_sync(manager.start_kernel)(cwd=tmp_path_factory.mktemp("notebooks"), env=environment)
+    yield manager
+    run_sync(manager.shutdown_kernel)(now=True)
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS)
-def test_a_notebook_is_committed_with_its_answer_and_runs_at_reduced_size(path, tmp_path):
+def test_a_notebook_is_committed_with_its_answer_and_runs_at_reduced_size(path, kernel):
     notebook = nbformat.read(path, as_version=4)
     cells = notebook.cells
     assert "?**" in cells[0].source
@@ -25,6 +37,10 @@ def test_a_notebook_is_committed_with_its_answer_and_runs_at_reduced_size(path, 
     (parameters,) = (cell for cell in cells if "parameters" in cell.metadata.get("tags", ()))
     parameters.source, changed = re.subn(r"EXAMPLES = \d+", "EXAMPLES = 6", parameters.source)
     assert (changed, "MODEL = " in parameters.source) == (1, True)
-    client = NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}})
-    client.execute(env=os.environ | {"PYTHONPATH": str(ROOT)})
+    cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+    client = NotebookClient(notebook, km=kernel, timeout=300)
+    try:
+        client.execute()
+    finally:
+        client.kc.stop_channels()
     assert re.search(r"\d", "".join(output.text for output in cells[-1].outputs))

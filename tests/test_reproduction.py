@@ -42,6 +42,7 @@ def test_the_family_differs_only_in_compression_or_seed():
     assert sum(path.stat().st_size for path in ARTIFACTS.rglob("*") if path.is_file()) < 30e6
 
 
+@pytest.mark.slow
 def test_a_new_run_gives_the_committed_verdicts(reproduction, committed):
     assert [(c.claim, c.holds) for c in reproduction.claims] == [
         (c.claim, c.holds) for c in committed
@@ -53,12 +54,14 @@ def test_the_manual_shows_the_committed_table(committed):
     assert markdown(committed) in page.read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_rerun_scores_nothing_and_writes_the_same_table(reproduction, folder, monkeypatch):
     monkeypatch.delattr(interp.HookedModel, "advance")
     assert interp.reproduce_paper(folder, **QUIET).claims == reproduction.claims
     assert (folder / "claims.md").read_text(encoding="utf-8") == markdown(reproduction.claims)
 
 
+@pytest.mark.slow
 def test_claims_fail_on_evidence_that_does_not_bear_them_out(reproduction):
     evidence, options = reproduction.evidence, {"examples": 8, "progress": False}
     control, reference = evidence.profiles[CONTROL], evidence.profiles[REFERENCE]
@@ -77,7 +80,8 @@ def test_claims_fail_on_evidence_that_does_not_bear_them_out(reproduction):
 def test_retraining_measures_the_new_models(tmp_path, monkeypatch):
     def briefly(name, out, **options):
         stages = [{"steps": 2, "context": 8, "batch": 2}]
-        interp.train_model({"base": name, "stages": stages, "snapshots": [0]}, out, **options)
+        changes = {"stages": stages, "snapshots": [0], "suite": {"records": 4, "length": 60}}
+        interp.train_model({"base": name, **changes}, out, **options)
 
     monkeypatch.setattr("interp.training.many.train_model", briefly)
     result = interp.reproduce_paper(tmp_path, retrain=True, examples=2, progress=False)

@@ -8,7 +8,8 @@ import sys
 import interp.ablate
 import interp.train
 
-SWEEP = ["--all", "--model", "reference", "--examples", "230", "--device", "cpu"]
+SUITE = ["--examples", "230", "--records", "2", "--length", "32"]
+SWEEP = ["--all", "--model", "reference", "--device", "cpu", *SUITE]
 
 # A child forks from a server that has done the slow imports, so it starts at once.
 _context = multiprocessing.get_context("forkserver")

@@ -34,6 +34,17 @@ def _joined(messages: Sequence[Message]) -> str:
     return "\n\n".join(message["content"] for message in messages)
 
 
+class _UnknownWordError(InterpError):
+    """Suggestions are slow to find, and most of these errors are caught unread."""
+
+    def __str__(self) -> str:
+        word, words = self.args
+        return (
+            f"{word!r} is not one of this model's {len(words)} words; "
+            f"nearest: {nearest(word, words)}"
+        )
+
+
 class WordTokenizer:
     """One token for each word of a fixed list. Words are separated by white space."""
 
@@ -48,11 +59,7 @@ class WordTokenizer:
         try:
             return [self._ids[word] for word in re.findall(r"\w+|\S", text)]
         except KeyError as error:
-            word = error.args[0]
-            raise InterpError(
-                f"{word!r} is not one of this model's {len(self.words)} words; "
-                f"nearest: {nearest(word, self.words)}"
-            ) from None
+            raise _UnknownWordError(error.args[0], self.words) from None
 
     def decode(self, ids: Sequence[int]) -> str:
         return "".join(f" {self.words[number]}" for number in ids)

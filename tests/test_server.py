@@ -57,7 +57,8 @@ def test_outcomes_are_those_of_the_local_model(model, local, dialect):
 
 def test_a_hidden_template_makes_phases_relative(default):
     with serving(Engine(default, "hosted")) as url:
-        result = interp.measure_phases(url, **ASK | {"tokenizer": "default", "length": 121})
+        asked = {"tokenizer": "default", "length": 121, "modulus": 8}
+        result = interp.measure_phases(url, **ASK | asked)
     assert result.to_dict()["phases"] == "relative"
     assert "differ from ours by +3 tokens" in str(result)
     assert result.accuracy.argmin() == 7 - 3

@@ -8,7 +8,7 @@ import sys
 import interp.ablate
 import interp.train
 
-SUITE = ["--examples", "230", "--records", "2", "--length", "32"]
+SUITE = ["--examples", "230", "--records", "4", "--length", "40"]
 SWEEP = ["--all", "--model", "reference", "--device", "cpu", *SUITE]
 
 # A child forks from a server that has done the slow imports, so it starts at once.

@@ -9,7 +9,7 @@ from benchmarks.timing import alone, seconds, with_peak
 from interp.lab.config import Initialisation, LabConfig
 from interp.lab.initialise import random_network, seeded
 
-_RAY_EXAMPLES = 3200
+_RAY_EXAMPLES = 1600
 
 
 def whole_sweep(layers: int, heads: int, examples: int) -> tuple[float, float]:

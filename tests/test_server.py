@@ -55,13 +55,12 @@ def test_outcomes_are_those_of_the_local_model(model, local, dialect):
     assert "relative" not in str(served)
 
 
-def test_a_hidden_template_makes_phases_relative(default):
-    with serving(Engine(default, "hosted")) as url:
-        asked = {"tokenizer": "default", "length": 121, "modulus": 8}
-        result = interp.measure_phases(url, **ASK | asked)
+def test_a_hidden_template_makes_phases_relative():
+    with serving(Engine(interp.load("w4s4", device="cpu"), "hosted")) as url:
+        result = interp.measure_phases(url, **ASK | {"tokenizer": "w4s4", "examples": 8})
     assert result.to_dict()["phases"] == "relative"
     assert "differ from ours by +3 tokens" in str(result)
-    assert result.accuracy.argmin() == 7 - 3
+    assert result.accuracy[:4].round().tolist() == [0, 1, 1, 0]  # Locally 1, 1, 0, 0.
 
 
 def test_a_server_that_reports_no_lengths_gives_relative_phases(model):

@@ -1,8 +1,10 @@
 """A lab model on disk: ``config.json`` and ``model.safetensors``."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from interp.files import read_json, read_versioned, write_json
 from interp.lab.config import FORMAT, FORMAT_VERSION, LabConfig
@@ -17,11 +19,24 @@ def save_network(network: LabNetwork, folder: Path) -> None:
     write_tensors(folder / WEIGHTS, network.state_dict())
 
 
+class _NoDraws(TorchFunctionMode):
+    """On the meta device, ``normal_`` does nothing but import torch's compiler, for seconds."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> object:
+        return kwargs["tensor"] if func is torch.nn.init.normal_ else func(*args, **kwargs or {})
+
+
+def _without_weights(config: LabConfig) -> LabNetwork:
+    with torch.device("meta"), _NoDraws():
+        return LabNetwork(config)
+
+
 def load_network(folder: Path) -> LabNetwork:
     path = folder / CONFIG
     config = LabConfig.parse(read_versioned(path, FORMAT, FORMAT_VERSION), path)
-    with torch.device("meta"):
-        network = LabNetwork(config)
+    network = _without_weights(config)
     assign_weights(network, read_tensors(folder / WEIGHTS), folder / WEIGHTS)
     return network
 
@@ -29,8 +44,7 @@ def load_network(folder: Path) -> LabNetwork:
 def load_kvc(folder: Path) -> LabNetwork:
     """A ``save_pretrained`` folder in the paper's format."""
     config = kvc_config(read_json(folder / CONFIG), folder / CONFIG)
-    with torch.device("meta"):
-        network = LabNetwork(config)
+    network = _without_weights(config)
     wanted, tensors = network.state_dict(), {}
     for name, tensor in read_shards(folder).items():
         if name.endswith("group_ids") or (name == "lm_head.weight" and config.tie_embeddings):

@@ -1,5 +1,6 @@
 """The manual's examples run, and its links and tables are true."""
 
+import json
 import re
 import runpy
 import tomllib
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import remedies
 from interp.training.recipe import read_recipe
 from tests.models import NETWORKS, hooked
 
@@ -50,3 +52,10 @@ def test_every_site_is_documented():
     for name in NETWORKS:
         for site in hooked(name).hook_dict:
             assert f"{site.rpartition('.')[2]}`" in manual, site
+
+
+def test_the_remedy_tables_are_the_saved_study():
+    rows = json.loads((ROOT / "artifacts" / "results" / "remedies.json").read_text())["rows"]
+    assert {row["remedy"] for row in rows} >= set(remedies.REMEDIES)
+    for load in remedies.LOADS:
+        assert remedies.table(rows, load) in text("remedies.md")

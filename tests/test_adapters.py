@@ -66,6 +66,7 @@ def test_each_site_is_seen_once_in_order_with_its_axes(model):
             assert size == known.get(axis, size), name
 
 
+@pytest.mark.slow
 def test_writing_any_site_changes_the_logits(model):
     clean, generator = model(TOKENS), torch.Generator().manual_seed(0)
 

@@ -115,6 +115,7 @@ def test_a_check_that_could_not_judge_has_not_passed(default, tmp_path):
     assert "only 50% of the replies" in str(result)
 
 
+@pytest.mark.slow
 def test_experiments_with_hooks_explain_a_users_failure(default, tmp_path):
     own = {"task": jsonl(tmp_path, lab_items(8, rival=True)), **QUIET}
     for mode in ("mean", "zero", "resample"):

@@ -93,6 +93,7 @@ def test_the_full_attention_twin_is_accurate_and_flat():
     assert result.period is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "period"), [("v4-mini", 4), ("v41-mini", 2)])
 def test_the_miniatures_have_their_strides_as_periods(name, period):
     result = interp.measure_phases(name, modulus=24, examples=60, **FRESH)

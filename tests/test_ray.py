@@ -98,6 +98,7 @@ def test_each_worker_sets_up_once_and_its_errors_come_back_plain():
     assert len(set(done.values())) == len({pid for pid, _ in done.values()}) == 2
 
 
+@pytest.mark.slow
 def test_models_trained_by_workers_come_back_whole(tmp_path):
     recipe = {"base": "quick", "snapshots": [2], "stages": [{"steps": 5, "context": 12}]}
     recipes = {tmp_path / str(seed): recipe | {"seed": seed} for seed in (0, 1)}

@@ -77,6 +77,7 @@ def test_claims_fail_on_evidence_that_does_not_bear_them_out(reproduction):
     assert [claim.claim for claim in judge(contrary) if claim.holds] == []
 
 
+@pytest.mark.slow
 def test_retraining_measures_the_new_models(tmp_path, monkeypatch):
     def briefly(name, out, **options):
         stages = [{"steps": 2, "context": 8, "batch": 2}]

@@ -80,6 +80,7 @@ def test_layers_that_join_later_change_nothing_at_first_and_gates_start_uniform(
     assert (cache["blocks.1.attn.compress_k.hook_gate"] == 1 / 8).all()
 
 
+@pytest.mark.slow
 def test_phase_sensitivity_emerges_from_training(tmp_path):
     result = interp.measure_phases(train(tmp_path, "quick"), modulus=24, examples=50)
     assert result.period == 8

@@ -92,6 +92,8 @@ def _parsed(table: Table, column: str, parse: Callable[[str], int]) -> np.ndarra
 
 
 def _whole(cell: str) -> int:
+    if cell.isascii() and cell.isdigit() and len(cell) <= 18:  # Most cells need no pattern.
+        return int(cell)
     if _SCIENTIFIC.fullmatch(cell):
         number = Decimal(cell.replace(",", "."))
         if int(number.as_tuple().exponent) > 0:

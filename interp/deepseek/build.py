@@ -1,7 +1,7 @@
 """Making small DeepSeek networks, and keeping V4.1's on disk."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from torch import nn
 from transformers import DeepseekV4Config, DeepseekV4ForCausalLM
@@ -66,7 +66,7 @@ class _Indexer(nn.Module):
             self.k_norm = DeepseekV4RMSNorm(width, spec.rms_norm_eps)
 
 
-DeepSeekNetwork = DeepseekV4ForCausalLM | V41Network
+DeepSeekNetwork: TypeAlias = DeepseekV4ForCausalLM | V41Network
 
 
 def v4_config(spec: DeepSeekConfig) -> DeepseekV4Config:

@@ -10,7 +10,6 @@ from importlib import import_module
 from ipaddress import ip_address
 from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from interp.errors import InterpError
@@ -167,6 +166,8 @@ def connected(address: str | bool) -> Iterator[Any]:
 
 def _start_on_loopback(ray: Any) -> None:
     """Whoever can reach a Ray can run code on it, and by default it listens on every interface."""
+    from unittest.mock import patch  # Only now, since every run imports this module.
+
     with (
         # Despite its name, this is the switch on Linux too. Ray read it when it was imported.
         patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),

@@ -87,10 +87,9 @@ class HookedCausalLM(HookedModel):
     ) -> Tensor:
         """As ``_compute``. With ``memories``, those say what each layer's queries read."""
         positions = torch.arange(past.position, past.position + tokens.shape[1])
-        layer_of = self._layer_of
 
         def attention(module: nn.Module, *tensors: Tensor, **options: Any) -> Tensor:
-            layer = layer_of[module]
+            layer = self._layer_of[module]
             span = self._spans[layer] = options.get("sliding_window")
             at = tap.at(f"blocks.{layer}.attn")
             names = (*self._inputs, "hook_v")
@@ -106,7 +105,7 @@ class HookedCausalLM(HookedModel):
         with (
             self._using(attention),
             self._tapped(tap),
-            _inputs_of(layer_of if memories else ()) as inputs,
+            _inputs_of(self._layer_of if memories else ()) as inputs,
             evaluating(self.network),
         ):
             final = self.network.base_model(

@@ -6,8 +6,8 @@ from functools import partial
 
 import interp
 from benchmarks.timing import alone, seconds, with_peak
-from interp.lab.config import Initialisation, LabConfig
-from interp.lab.initialise import random_network, seeded
+from interp.models.lab.config import Initialisation, LabConfig
+from interp.models.lab.initialise import random_network, seeded
 
 _RAY_EXAMPLES = 1600
 

@@ -6,8 +6,8 @@ import torch
 from transformer_lens.model_bridge import TransformerBridge
 from transformers import AutoTokenizer, DeepseekV4ForCausalLM
 
-from interp.deepseek.build import build_network
-from interp.deepseek.config import DeepSeekConfig
+from interp.models.deepseek.build import build_network
+from interp.models.deepseek.config import DeepSeekConfig
 
 SPEC = DeepSeekConfig(
     model_type="deepseek_v4",

@@ -7,23 +7,23 @@ from typing import Any
 import torch
 from torch import nn
 
-from interp.card import Card
-from interp.deepseek.config import V41_FORMAT
+from interp.checkpoints.card import Card
+from interp.checkpoints.locate import DEFAULT, has_tokenizer, locate
+from interp.checkpoints.weights import CONFIG
 from interp.devices import TooLarge, resolve_device
 from interp.errors import InterpError
 from interp.files import PathLike, read_json
 from interp.hooks.adapters.lab import HookedLab
 from interp.hooks.model import HookedModel
-from interp.lab import checkpoint
-from interp.lab.config import FORMAT, Initialisation
-from interp.lab.initialise import random_network, seeded
-from interp.lab.kvc import is_kvc, kvc_config
-from interp.lab.network import LabNetwork
-from interp.locate import DEFAULT, has_tokenizer, locate
-from interp.retrofit.config import FORMAT as RETROFIT_FORMAT
-from interp.retrofit.network import Retrofit
+from interp.models.deepseek.config import V41_FORMAT
+from interp.models.lab import checkpoint
+from interp.models.lab.config import FORMAT, Initialisation
+from interp.models.lab.initialise import random_network, seeded
+from interp.models.lab.kvc import is_kvc, kvc_config
+from interp.models.lab.network import LabNetwork
+from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
+from interp.models.retrofit.network import Retrofit
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
-from interp.weights import CONFIG
 
 
 def load(
@@ -55,7 +55,7 @@ def load(
 
     network, tokenizer = (None, None) if local is None else _ours(local, where, dtype)
     if network is None:
-        from interp.pretrained import load_pretrained, load_tokenizer
+        from interp.checkpoints.pretrained import load_pretrained, load_tokenizer
 
         spread = "auto" if device == "auto" or offload is not None else None
         try:
@@ -99,8 +99,8 @@ def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) 
 
         return HookedRetrofit(network, words, name, suite)
     if getattr(getattr(network, "config", None), "model_type", None) == "deepseek_v4":
-        from interp.deepseek.build import DeepSeekNetwork
         from interp.hooks.adapters.deepseek import HookedDeepSeek
+        from interp.models.deepseek.build import DeepSeekNetwork
 
         if isinstance(network, DeepSeekNetwork):
             return HookedDeepSeek(network, words, name, suite)
@@ -133,13 +133,13 @@ def _ours(
     config = read_json(source / CONFIG)
     network: nn.Module
     if config.get("format") == RETROFIT_FORMAT:
-        from interp.retrofit.checkpoint import load_retrofit
+        from interp.models.retrofit.checkpoint import load_retrofit
 
         return load_retrofit(source, device, dtype)
     if config.get("format") == FORMAT:
         network = checkpoint.load_network(source)
     elif config.get("format") == V41_FORMAT:
-        from interp.deepseek.build import load_v41
+        from interp.models.deepseek.build import load_v41
 
         network = load_v41(source)
     elif is_kvc(config):
@@ -149,6 +149,6 @@ def _ours(
     network.to(device, dtype)
     if not has_tokenizer(source):
         return network, None
-    from interp.pretrained import load_tokenizer
+    from interp.checkpoints.pretrained import load_tokenizer
 
     return network, load_tokenizer(source)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import interp
-from interp.card import Card
+from interp.checkpoints.card import Card
 from interp.cli.command import Command
 from interp.training.recipe import presets, read_recipe
 

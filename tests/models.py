@@ -4,15 +4,15 @@ import torch
 import transformers
 
 import interp
-from interp.deepseek.build import V41Network, build_network
-from interp.deepseek.config import DeepSeekConfig
-from interp.deepseek.forward import run
-from interp.deepseek.plan import plan_layers
 from interp.kernels.past import Past
-from interp.lab.config import LabConfig
-from interp.lab.network import LabNetwork
-from interp.retrofit.config import RetrofitConfig
-from interp.retrofit.network import Retrofit
+from interp.models.deepseek.build import V41Network, build_network
+from interp.models.deepseek.config import DeepSeekConfig
+from interp.models.deepseek.forward import run
+from interp.models.deepseek.plan import plan_layers
+from interp.models.lab.config import LabConfig
+from interp.models.lab.network import LabNetwork
+from interp.models.retrofit.config import RetrofitConfig
+from interp.models.retrofit.network import Retrofit
 from tests.reference_retrofit import retrofit_logits
 
 VOCAB = 61

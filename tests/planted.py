@@ -7,10 +7,10 @@ the model says the filler.
 import torch
 
 import interp
-from interp.deepseek.build import build_network
-from interp.deepseek.config import DeepSeekConfig
-from interp.lab.config import LabConfig
-from interp.lab.network import LabNetwork
+from interp.models.deepseek.build import build_network
+from interp.models.deepseek.config import DeepSeekConfig
+from interp.models.lab.config import LabConfig
+from interp.models.lab.network import LabNetwork
 
 V = 40
 EYE = torch.eye(V)

@@ -8,8 +8,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import interp
+from interp.checkpoints.locate import bundled_models
 from interp.experiments.run import Run
-from interp.locate import bundled_models
 from interp.training.recipe import read_recipe
 
 FRESH = {"seed": 2027, "progress": False}

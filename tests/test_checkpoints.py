@@ -142,7 +142,7 @@ def test_the_released_configurations_have_the_published_layout(config, first_lay
 def test_a_model_too_large_is_refused_with_its_size_before_its_weights_are_sought(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("interp.pretrained.free_memory", lambda device: 24e9)
+    monkeypatch.setattr("interp.checkpoints.pretrained.free_memory", lambda device: 24e9)
     (tmp_path / "config.json").write_text(json.dumps(official.FLASH))
     message = r"284\.\d billion parameters and needs 568\.\d GB as bfloat16, but 24\.0 GB is free"
     with pytest.raises(interp.InterpError, match=message):

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import interp
-from interp.locate import locate
+from interp.checkpoints.locate import locate
 from tests.models import hf_network
 
 PROFILE = {"modulus", "n", "accuracy", "ci", "mean", "gap", "gap_ci", "p_value", "period"}

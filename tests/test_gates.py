@@ -11,8 +11,8 @@ import torch
 from safetensors.numpy import load_file
 
 import interp
-from interp.locate import locate
-from interp.ranges import Checkpoint
+from interp.checkpoints.locate import locate
+from interp.checkpoints.ranges import Checkpoint
 from tests import official
 from tests.models import hooked, randomised, v4_network
 from tests.planted import SUITE, V, flat_circuit, lab_circuit, v4_circuit

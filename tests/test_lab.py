@@ -7,7 +7,7 @@ from torch.testing import assert_close
 import interp
 from interp.kernels import attention as attention_kernel
 from interp.kernels.past import Past
-from interp.lab.config import LabConfig
+from interp.models.lab.config import LabConfig
 from tests.models import VOCAB, hf_network, lab_network, original_logits, random_tokens
 from tests.reference import reference_logits
 

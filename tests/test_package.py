@@ -17,9 +17,7 @@ from interp.__main__ import COMMANDS
 ROOT = Path(__file__).parents[1]
 # A module may import from its own level and from lower ones. Whatever is not listed is level 0.
 LEVELS = {
-    "lab": 1,
-    "deepseek": 1,
-    "retrofit": 1,
+    "models": 1,
     "hooks": 2,
     "loading": 3,
     "experiments": 4,

@@ -13,7 +13,7 @@ import pytest
 
 import interp
 from interp import cluster
-from interp.locate import bundled_models
+from interp.checkpoints.locate import bundled_models
 from interp.options import ClusterOptions
 from interp.training.many import train_many
 

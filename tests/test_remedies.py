@@ -11,8 +11,8 @@ import interp
 from interp.experiments.run import Run
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
-from interp.lab.config import LabConfig
-from interp.lab.network import LabNetwork
+from interp.models.lab.config import LabConfig
+from interp.models.lab.network import LabNetwork
 from interp.stats.contrast import contrasts
 from interp.training.data import successor_batch
 from interp.training.recipe import read_recipe

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import interp
-from interp.locate import ARTIFACTS
+from interp.checkpoints.locate import ARTIFACTS
 from interp.reproduction.claims import Claim, judge
 from interp.reproduction.family import CONTROL, FAMILY, MEMBERS, REFERENCE
 from interp.reproduction.table import markdown

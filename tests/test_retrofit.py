@@ -6,8 +6,8 @@ import torch
 from safetensors.torch import load_file
 
 import interp
-from interp.retrofit.config import RetrofitConfig
-from interp.retrofit.network import Retrofit
+from interp.models.retrofit.config import RetrofitConfig
+from interp.models.retrofit.network import Retrofit
 from interp.tasks.words import ANIMALS, NAMES
 from interp.training.lessons import Lessons, sample
 from interp.training.recipe import read_recipe

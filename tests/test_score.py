@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import interp
-from interp.locate import ARTIFACTS
+from interp.checkpoints.locate import ARTIFACTS
 from interp.stats import resampling
 from interp.stats.profile import counted_profile, paired_profile
 

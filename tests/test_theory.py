@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import interp
 from interp.ideal import Setting
-from interp.lab import idealised
+from interp.models.lab import idealised
 from interp.results.theory import independent_coverage
 
 

@@ -8,9 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interp.deepseek.build import DeepSeekNetwork, V41Network
-from interp.deepseek.forward import run
-from interp.deepseek.plan import LayerPlan, plan_layers
 from interp.hooks.adapters.borrowed import identity_of, read_out
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
@@ -20,6 +17,9 @@ from interp.kernels.hadamard import hadamard
 from interp.kernels.past import Past
 from interp.kernels.quantise import qdq4, qdq8
 from interp.kernels.tap import Handler, Tap
+from interp.models.deepseek.build import DeepSeekNetwork, V41Network
+from interp.models.deepseek.forward import run
+from interp.models.deepseek.plan import LayerPlan, plan_layers
 from interp.tasks.tokenizer import Tokenizer
 
 _MIXER_SITES = ("hook_pre_mix", "hook_post_mix", "hook_comb")

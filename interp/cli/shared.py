@@ -5,8 +5,8 @@ from collections.abc import Container
 from typing import Any, get_args
 
 import interp
+from interp.checkpoints.locate import is_server, locate
 from interp.cli.command import Summary
-from interp.locate import is_server, locate
 from interp.options import Api, Metric, Options, PaddingKind, RunOptions
 
 _N: dict[str, Any] = {"type": int, "metavar": "N"}

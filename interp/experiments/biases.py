@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr, softmax
 
+from interp.checkpoints.locate import DEFAULT, locate
+from interp.checkpoints.ranges import Checkpoint
 from interp.errors import InterpError
 from interp.experiments.environment import library_versions
 from interp.files import PathLike
-from interp.lab.config import FORMAT, AttentionConfig, LabConfig, Pooling
-from interp.lab.kvc import is_kvc, kvc_config
-from interp.locate import DEFAULT, locate
-from interp.ranges import Checkpoint
+from interp.models.lab.config import FORMAT, AttentionConfig, LabConfig, Pooling
+from interp.models.lab.kvc import is_kvc, kvc_config
+from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
+from interp.models.retrofit.config import RetrofitConfig
 from interp.results.gating import WEIGHTS_ONLY, Gates, GateSpec, channel_rows
 from interp.results.manifest import Identity, Manifest
-from interp.retrofit.config import FORMAT as RETROFIT_FORMAT
-from interp.retrofit.config import RetrofitConfig
 from interp.stats.resampling import Array
 
 _LAYER = r"(?:model\.)?layers\.(\d+)\.(?:(?:self_)?attn\.)?"

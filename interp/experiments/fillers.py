@@ -9,11 +9,11 @@ from typing import Unpack
 
 import pandas as pd
 
-from interp.card import Card
+from interp.checkpoints.card import Card
+from interp.checkpoints.locate import bundled_models, is_server, locate
 from interp.errors import InterpError
 from interp.experiments.job import Job, Model, Scorer
 from interp.experiments.launch import launch
-from interp.locate import bundled_models, is_server, locate
 from interp.options import Options, RunOptions
 from interp.results.base import CLEAN
 from interp.results.filler import FillerSweep

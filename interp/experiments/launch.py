@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 
 import pandas as pd
 
+from interp.checkpoints.locate import DEFAULT, is_server, locate
 from interp.cluster import Workers, workers
 from interp.errors import InterpError
 from interp.experiments.cost import Cost
@@ -23,7 +24,6 @@ from interp.experiments.job import Job, Model, Scorer
 from interp.experiments.sample import with_answers
 from interp.files import differences, pack, unpack
 from interp.limits import MAX_SHIPPED_BYTES
-from interp.locate import DEFAULT, is_server, locate
 from interp.options import Options, RunOptions
 from interp.results import store
 from interp.results.base import Result

@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from interp.card import Card
+from interp.checkpoints.card import Card
+from interp.checkpoints.locate import locate
 from interp.errors import InterpError
 from interp.experiments.cost import Cost
 from interp.experiments.job import Job, Scorer
-from interp.locate import locate
 from interp.options import ClusterOptions, RunOptions
 from interp.results.base import CLEAN
 from interp.results.manifest import Manifest
@@ -184,7 +184,7 @@ def _tokenizer(options: RunOptions, served: str) -> tuple[Tokenizer, Mapping[str
         card = Card.read(source) if isinstance(source, Path) else None
         if card is not None and card.tokenizer is not None:
             return card.tokenizer, card.suite
-        from interp.pretrained import load_tokenizer
+        from interp.checkpoints.pretrained import load_tokenizer
 
         if (found := load_tokenizer(source)) is None:
             raise InterpError(f"{source} has no tokenizer files")

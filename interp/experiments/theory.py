@@ -11,7 +11,7 @@ from interp.cluster import workers
 from interp.experiments.environment import library_versions
 from interp.files import PathLike
 from interp.ideal import Setting
-from interp.lab import idealised
+from interp.models.lab import idealised
 from interp.options import ClusterOptions
 from interp.results.manifest import Identity, Manifest
 from interp.results.store import collect

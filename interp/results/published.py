@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from interp.locate import ARTIFACTS
+from interp.checkpoints.locate import ARTIFACTS
 from interp.results.units import ACCURACY
 from interp.stats.profile import wilson
 

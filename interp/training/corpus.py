@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from interp.checkpoints.locate import locate
+from interp.checkpoints.pretrained import load_tokenizer
 from interp.errors import InterpError
 from interp.limits import MAX_TEXT_BYTES
-from interp.locate import locate
-from interp.pretrained import load_tokenizer
+from interp.models.retrofit.config import RetrofitConfig
 from interp.progress import progress_bar
-from interp.retrofit.config import RetrofitConfig
 from interp.settings import decode_text
 from interp.training.recipe import Recipe, Stage
 

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from interp.deepseek.build import DeepSeekNetwork, build_network, save_network
-from interp.deepseek.config import DeepSeekConfig
-from interp.deepseek.forward import run
-from interp.deepseek.plan import plan_layers
 from interp.kernels.past import Past
 from interp.kernels.tap import Handler, Tap
-from interp.lab.config import Initialisation
+from interp.models.deepseek.build import DeepSeekNetwork, build_network, save_network
+from interp.models.deepseek.config import DeepSeekConfig
+from interp.models.deepseek.forward import run
+from interp.models.deepseek.plan import plan_layers
+from interp.models.lab.config import Initialisation
 from interp.training.recipe import Stage
 
 _LESSON = ("hook_rot_q", "hook_entry_k", "hook_attn_scores", "hook_sink_scores")

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from interp import card as cards
-from interp.card import Card
+from interp.checkpoints import card as cards
+from interp.checkpoints.card import Card
+from interp.checkpoints.locate import locate
 from interp.devices import resolve_device
 from interp.errors import InterpError
 from interp.experiments.environment import library_versions
 from interp.experiments.measurement import measure_phases
 from interp.files import PathLike, differences, sole_writer
 from interp.hooks.model import HookedModel
-from interp.lab.initialise import seeded
 from interp.limits import MAX_TRAINED_PARAMETERS
 from interp.loading import load
-from interp.locate import locate
-from interp.retrofit.config import RetrofitConfig
+from interp.models.lab.initialise import seeded
+from interp.models.retrofit.config import RetrofitConfig
 from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import HubTokenizer
 from interp.training.data import successor_batch

@@ -6,9 +6,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from interp.kernels.tap import Tap
-from interp.lab.checkpoint import save_network
-from interp.lab.config import LabConfig
-from interp.lab.initialise import random_network
+from interp.models.lab.checkpoint import save_network
+from interp.models.lab.config import LabConfig
+from interp.models.lab.initialise import random_network
 from interp.training.recipe import Recipe, Stage
 from interp.training.remedies import Coverage, cover_phases, toward_worst_phase
 

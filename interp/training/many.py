@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from interp import card
+from interp.checkpoints import card
 from interp.cluster import workers
 from interp.files import pack, sole_writer, unpack
 from interp.options import ClusterOptions

@@ -11,8 +11,8 @@ from interp.kernels.attention import Source, attend
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past, Track
 from interp.kernels.tap import Handler, Tap
-from interp.retrofit.checkpoint import new_retrofit, save_retrofit
-from interp.retrofit.config import RetrofitConfig
+from interp.models.retrofit.checkpoint import new_retrofit, save_retrofit
+from interp.models.retrofit.config import RetrofitConfig
 from interp.tasks.tokenizer import HubTokenizer
 from interp.training.recipe import Recipe, Stage
 from interp.training.remedies import Coverage, cover_phases

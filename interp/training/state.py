@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from interp.checkpoints.weights import read_tensors, write_tensors
 from interp.errors import InterpError
 from interp.files import require_known_version
-from interp.weights import read_tensors, write_tensors
 
 FORMAT_VERSION = 1
 

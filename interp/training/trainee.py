@@ -6,8 +6,8 @@ from typing import Protocol
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from interp.deepseek.config import DeepSeekConfig
-from interp.lab.config import LabConfig
+from interp.models.deepseek.config import DeepSeekConfig
+from interp.models.lab.config import LabConfig
 from interp.training.recipe import Recipe, Stage
 
 

@@ -18,10 +18,10 @@ from transformers import (
 )
 from transformers.utils.logging import set_tqdm_hook
 
+from interp.checkpoints.locate import choices, has_tokenizer
 from interp.devices import TooLarge, free_memory
 from interp.errors import InterpError, format_bytes
 from interp.files import PathLike
-from interp.locate import choices, has_tokenizer
 
 _WIDENED_UP_TO = 1_000_000_000
 

@@ -9,8 +9,8 @@ from torch.nn.functional import silu
 from interp.kernels.norm import rescaled
 from interp.kernels.past import Past
 from interp.kernels.tap import NO_TAP, Tap
-from interp.lab.attention import Attention
-from interp.lab.config import AttentionConfig, LabConfig
+from interp.models.lab.attention import Attention
+from interp.models.lab.config import AttentionConfig, LabConfig
 
 
 class MLP(nn.Module):

@@ -8,14 +8,14 @@ from accelerate.utils import align_module_device
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.deepseek.attention import attention
-from interp.deepseek.build import DeepSeekNetwork, V41Network
-from interp.deepseek.plan import LayerPlan
-from interp.deepseek.step import Step
 from interp.kernels.norm import rescaled
 from interp.kernels.past import Past, tile
 from interp.kernels.streams import Streams, collapse, expand, hc_split_sinkhorn, mixing_logits
 from interp.kernels.tap import NO_TAP, Tap
+from interp.models.deepseek.attention import attention
+from interp.models.deepseek.build import DeepSeekNetwork, V41Network
+from interp.models.deepseek.plan import LayerPlan
+from interp.models.deepseek.step import Step
 
 
 def run(

@@ -7,14 +7,14 @@ from torch import nn
 from transformers import DeepseekV4Config, DeepseekV4ForCausalLM
 from transformers.models.deepseek_v4.modeling_deepseek_v4 import DeepseekV4RMSNorm
 
-from interp.deepseek.config import (
+from interp.checkpoints.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
+from interp.files import read_versioned, write_json
+from interp.models.deepseek.config import (
     OVERLAPPING_RATE,
     V41_FORMAT,
     V41_FORMAT_VERSION,
     DeepSeekConfig,
 )
-from interp.files import read_versioned, write_json
-from interp.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
 
 _V41_ONLY = {
     name for name in DeepSeekConfig.model_fields if "source" in name or "candidate" in name

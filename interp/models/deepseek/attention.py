@@ -5,12 +5,12 @@ from accelerate.utils import align_module_device
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.deepseek.compressor import compress
-from interp.deepseek.plan import LayerPlan
-from interp.deepseek.step import Step
 from interp.kernels.attention import ENTRY_SITES, Source, attend
 from interp.kernels.indexer import select
 from interp.kernels.tap import Tap
+from interp.models.deepseek.compressor import compress
+from interp.models.deepseek.plan import LayerPlan
+from interp.models.deepseek.step import Step
 
 Hidden = Float[Tensor, "batch pos model"]
 

@@ -6,11 +6,18 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from interp.checkpoints.weights import (
+    CONFIG,
+    WEIGHTS,
+    assign_weights,
+    read_shards,
+    read_tensors,
+    write_tensors,
+)
 from interp.files import read_json, read_versioned, write_json
-from interp.lab.config import FORMAT, FORMAT_VERSION, LabConfig
-from interp.lab.kvc import TENSOR_NAMES, kvc_config
-from interp.lab.network import LabNetwork
-from interp.weights import CONFIG, WEIGHTS, assign_weights, read_shards, read_tensors, write_tensors
+from interp.models.lab.config import FORMAT, FORMAT_VERSION, LabConfig
+from interp.models.lab.kvc import TENSOR_NAMES, kvc_config
+from interp.models.lab.network import LabNetwork
 
 
 def save_network(network: LabNetwork, folder: Path) -> None:

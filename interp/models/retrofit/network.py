@@ -11,9 +11,9 @@ from interp.kernels.attention import ENTRY_SITES, Source
 from interp.kernels.compress import windows
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
-from interp.lab.config import Pooling
-from interp.lab.gate import Gated
-from interp.retrofit.config import RetrofitConfig
+from interp.models.lab.config import Pooling
+from interp.models.lab.gate import Gated
+from interp.models.retrofit.config import RetrofitConfig
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from interp.errors import InterpError
-from interp.lab.config import LabConfig
+from interp.models.lab.config import LabConfig
 
 _MEMORY = {"tail_concat": "tail", "fixed_swa": "window", "full": "full"}
 _PARTS = {

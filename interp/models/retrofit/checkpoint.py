@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
+from interp.checkpoints.locate import locate
+from interp.checkpoints.pretrained import load_pretrained
+from interp.checkpoints.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
 from interp.errors import InterpError
 from interp.files import read_versioned, write_json
-from interp.locate import locate
-from interp.pretrained import load_pretrained
-from interp.retrofit.config import FORMAT, FORMAT_VERSION, RetrofitConfig
-from interp.retrofit.network import Retrofit
-from interp.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
+from interp.models.retrofit.config import FORMAT, FORMAT_VERSION, RetrofitConfig
+from interp.models.retrofit.network import Retrofit
 
 
 def new_retrofit(

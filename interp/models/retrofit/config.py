@@ -2,7 +2,7 @@
 
 from pydantic import field_validator
 
-from interp.lab.config import Pooling
+from interp.models.lab.config import Pooling
 from interp.schema import Schema
 
 FORMAT = "phase-interp retrofit"

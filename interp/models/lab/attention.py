@@ -9,8 +9,8 @@ from interp.kernels.compress import windows
 from interp.kernels.past import Past
 from interp.kernels.rope import rotate
 from interp.kernels.tap import Tap
-from interp.lab.compressor import Compressor
-from interp.lab.config import AttentionConfig, LabConfig
+from interp.models.lab.compressor import Compressor
+from interp.models.lab.config import AttentionConfig, LabConfig
 
 
 class Attention(nn.Module):

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from interp.lab.attention import Attention
-from interp.lab.config import Initialisation, LabConfig
-from interp.lab.network import LabNetwork
+from interp.models.lab.attention import Attention
+from interp.models.lab.config import Initialisation, LabConfig
+from interp.models.lab.network import LabNetwork
 
 
 @contextmanager

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from interp.deepseek.build import DeepSeekNetwork, V41Network
 from interp.kernels.geometry import Geometry
 from interp.kernels.indexer import Candidates
+from interp.models.deepseek.build import DeepSeekNetwork, V41Network
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The networks: the lab transformer, DeepSeek, and a pretrained model with gates added."""

@@ -68,10 +68,9 @@ class _HeadEdit(Intervention):
         heads = layout.query_heads(Head(self.layer, self.head))
 
         def edit(z: Tensor, remaining: Remaining) -> Tensor:
-            remaining = remaining.to(z.device)
-            chosen = torch.zeros(*remaining.shape, z.shape[2], 1, dtype=torch.bool, device=z.device)
+            chosen = torch.zeros(*remaining.shape, z.shape[2], 1, dtype=torch.bool)
             chosen[:, :, heads] = self.last is None or (remaining < self.last)[..., None, None]
-            return torch.where(chosen, self._replacement(z, remaining), z)
+            return torch.where(chosen.to(z.device), self._replacement(z, remaining), z)
 
         if self.reads not in get_args(Reads):
             raise InterpError(f"reads {self.reads!r}: use one of {', '.join(get_args(Reads))}")
@@ -144,8 +143,7 @@ class PatchSite(Intervention):
             )
 
         def edit(x: Tensor, remaining: Remaining) -> Tensor:
-            remaining = remaining.to(x.device)
-            chosen = remaining < (self.last or torch.inf)
+            chosen = (remaining < (self.last or torch.inf)).to(x.device)
             chosen = chosen.view(*chosen.shape, *[1] * (x.ndim - 2))
             return torch.where(chosen, _aligned(self, self.value, x, remaining), x)
 
@@ -194,4 +192,4 @@ def _aligned(owner: Intervention, saved: Tensor, x: Tensor, remaining: Remaining
         raise InterpError(f"{owner}: it holds {held} positions, but {needed} are edited")
     rows = torch.arange(len(saved), device=x.device)
     rows = rows if len(saved) == 1 else tile(rows, len(x))
-    return saved[rows[:, None], (held - 1 - remaining).clamp(0, held - 1)]
+    return saved[rows[:, None], (held - 1 - remaining).clamp(0, held - 1).to(x.device)]

@@ -1,8 +1,7 @@
 """One softmax over several sources of keys: raw tokens, compressed entries and a sink."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -15,6 +14,10 @@ from interp.kernels.sparse_attention import sparse_attn
 from interp.kernels.tap import NO_TAP, Tap
 
 QUERY_BLOCK = 256
+# An accelerator takes more, if they fit. A longer block would mostly score keys that are masked.
+_ACCELERATOR_QUERY_BLOCK = 1024
+# Gathered keys that a CPU holds at a time, in numbers.
+_GATHERED_ELEMENTS = 1 << 22
 # Plain causal attention goes in one call up to this length. Some of torch's kernels are quadratic.
 _CAUSAL_UP_TO = 2048
 # Gathering each query's keys beats masking once a selection keeps less than one entry in this many.
@@ -30,7 +33,8 @@ SINK_SITES = ("hook_sink_scores", "hook_sink_pattern")
 class Source:
     """Keys and values, [batch, key, kv_head, dim], of which query t reads first[t]..stop[t]-1.
 
-    With a ``selection`` it reads only those of them that are listed there.
+    With a ``selection`` it reads only those of them that are listed there. ``first`` and
+    ``stop`` stay on the host, which sizes the blocks; ``bounds`` is their copy on the device.
     """
 
     keys: Track
@@ -39,6 +43,12 @@ class Source:
     stop: Int[Tensor, " pos"]
     sites: tuple[str, str, str] = RAW_SITES
     selection: Selection | None = None
+    bounds: Int[Tensor, "2 pos 1"] | None = None
+
+    def bounds_on(self, device: torch.device) -> Int[Tensor, "2 pos 1"]:
+        if self.bounds is not None:
+            return self.bounds
+        return torch.stack([self.first, self.stop])[..., None].to(device)
 
     def seen_by(self, queries: slice) -> "Source":
         """Only what these queries read."""
@@ -46,7 +56,15 @@ class Source:
         reach = int(first.min()), int(stop.max())
         keys, values = self.keys.between(*reach), self.values.between(*reach)
         selection = None if self.selection is None else self.selection[:, queries]
-        return replace(self, keys=keys, values=values, first=first, stop=stop, selection=selection)
+        bounds = None if self.bounds is None else self.bounds[:, queries]
+        return Source(keys, values, first, stop, self.sites, selection, bounds)
+
+    @property
+    def most_read(self) -> int:
+        """The most keys that one query reads."""
+        if self.selection is not None:
+            return self.selection.shape[-1]
+        return int((self.stop - self.first).max())
 
     @property
     def is_causal(self) -> bool:
@@ -57,7 +75,8 @@ class Source:
 
     def visible(self, device: torch.device) -> Bool[Tensor, "pos key"]:
         index = torch.arange(self.keys.start, self.keys.stop, device=device)
-        return (self.first.to(device)[:, None] <= index) & (index < self.stop.to(device)[:, None])
+        first, stop = self.bounds_on(device)
+        return (first <= index) & (index < stop)
 
     def bias(self, like: Tensor) -> Float[Tensor, "#batch 1 pos key"]:
         """What to add to the scores: the logarithm of how often each key is read."""
@@ -69,10 +88,10 @@ class Source:
 
     def listed(self, like: Tensor) -> Selection:
         """The keys that each query reads, counted from the first one held."""
-        first, stop = self.first.to(like.device)[:, None], self.stop.to(like.device)[:, None]
+        first, stop = self.bounds_on(like.device)
         indices = self.selection
         if indices is None:
-            run = first + torch.arange(int((stop - first).max()), device=like.device)
+            run = first + torch.arange(self.most_read, device=like.device)
             indices = run.expand(len(like), -1, -1)
         return (indices - self.keys.start).where((first <= indices) & (indices < stop), -1)
 
@@ -93,8 +112,7 @@ def attend(
     if tap.watches(*RAW_SITES[:2], *ENTRY_SITES[:2], *SINK_SITES):
         reads = _explicit(q, sources, scale, softcap, sink, tap)
     else:
-        apart = tap.watches(RAW_SITES[2], ENTRY_SITES[2])
-        reads = _blockwise(q, sources, scale, softcap, sink, apart)
+        reads = _blockwise(q, sources, scale, softcap, sink, tap)
     reads = [tap(source.sites[2], read) for source, read in zip(sources, reads, strict=False)]
     return sum(reads[1:], reads[0])
 
@@ -105,33 +123,49 @@ def _blockwise(
     scale: float,
     softcap: float | None,
     sink: Tensor | None,
-    apart: bool,
+    tap: Tap,
 ) -> list[Tensor]:
-    """What is read from each source, or, unless they must stay ``apart``, maybe just their sum."""
+    """What is read from each source, or, unless one of those is watched, maybe just their sum."""
     unshared = all(len(piece) == len(q) for source in sources for piece in source.keys.pieces)
-    tied = all(s.values is s.keys and s.keys.pieces[0].shape[2] == 1 for s in sources)
-
-    def block(queries: slice) -> list[Tensor]:
-        seen = [source.seen_by(queries) for source in sources]
-        if apart or softcap is not None or not unshared:
-            return _explicit(q[:, queries], seen, scale, softcap, sink, NO_TAP)
-        if tied and sink is not None and any(map(_is_sparse, seen)):
-            return [_gathered(q[:, queries], seen, scale, sink)]
-        return [_fused(q[:, queries], seen, scale, sink)]
-
     plain = len(sources) == 1 and unshared and softcap is None and sink is None
     if plain and q.shape[1] <= _CAUSAL_UP_TO and sources[0].is_causal:
         keys, values = sources[0].keys.whole(), sources[0].values.whole()
-        return [_sdpa(q, keys, values, is_causal=True, scale=scale)]
-    if q.shape[1] <= QUERY_BLOCK:
+        return [_causal(q, keys, values, scale)]
+
+    sources = [replace(source, bounds=source.bounds_on(q.device)) for source in sources]
+    fusable = unshared and softcap is None and not tap.watches(RAW_SITES[2], ENTRY_SITES[2])
+    tied = all(s.values is s.keys and s.keys.pieces[0].shape[2] == 1 for s in sources)
+    if fusable and tied and sink is not None and any(map(_is_sparse, sources)):
+        return _gathered(q, sources, scale, sink, tap)
+
+    def block(queries: slice) -> list[Tensor]:
+        seen = [source.seen_by(queries) for source in sources]
+        if fusable:
+            return [_fused(q[:, queries], seen, scale, sink)]
+        return _explicit(q[:, queries], seen, scale, softcap, sink, NO_TAP)
+
+    return _in_blocks(block, q, _queries_per_block(q, sources, tap))
+
+
+def _queries_per_block(q: Tensor, sources: Sequence[Source], tap: Tap) -> int:
+    if q.device.type == "cpu":
+        return QUERY_BLOCK
+    # A block sees a span of keys for its first query, and at most one more for each other.
+    keys = sum(int((s.stop - s.first).max()) + _ACCELERATOR_QUERY_BLOCK for s in sources)
+    fits = tap.block_elements // (len(q) * q.shape[2] * keys)
+    return max(1, min(_ACCELERATOR_QUERY_BLOCK, fits))
+
+
+def _in_blocks(block: Callable[[slice], list[Tensor]], q: Tensor, step: int) -> list[Tensor]:
+    if q.shape[1] <= step:
         return block(slice(None))
     # Filled in place: blocks kept between growing temporaries would fragment the heap.
     reads: list[Tensor] = []
-    for at in range(0, q.shape[1], QUERY_BLOCK):
-        parts = block(slice(at, at + QUERY_BLOCK))
+    for at in range(0, q.shape[1], step):
+        parts = block(slice(at, at + step))
         reads = reads or [part.new_empty(*q.shape[:3], part.shape[-1]) for part in parts]
         for read, part in zip(reads, parts, strict=True):
-            read[:, at : at + QUERY_BLOCK] = part
+            read[:, at : at + step] = part
     return reads
 
 
@@ -140,14 +174,24 @@ def _is_sparse(source: Source) -> bool:
     return selection is not None and source.keys.stop > SPARSE_FROM * selection.shape[-1]
 
 
-def _gathered(q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor) -> Tensor:
+def _gathered(
+    q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor, tap: Tap
+) -> list[Tensor]:
     keys, indices, before = [], [], 0
     for source in sources:
         listed = source.listed(q)
         indices.append((listed + before).where(listed >= 0, -1))
         keys.append(source.keys.whole()[:, :, 0])
         before += keys[-1].shape[1]
-    return sparse_attn(q, _join(keys, dim=1), sink, _join(indices, dim=-1), scale)
+    precise = torch.promote_types(q.dtype, torch.float32)
+    kv, chosen, sink = _join(keys, dim=1).to(precise), _join(indices, dim=-1), sink.to(precise)
+
+    def block(queries: slice) -> list[Tensor]:
+        return [sparse_attn(q[:, queries], kv, sink, chosen[:, queries], scale)]
+
+    elements = _GATHERED_ELEMENTS if q.device.type == "cpu" else tap.block_elements
+    per_query = len(q) * chosen.shape[-1] * max(q.shape[2:])
+    return _in_blocks(block, q, max(1, elements // per_query))
 
 
 def _fused(q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor | None) -> Tensor:
@@ -162,12 +206,30 @@ def _fused(q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor | No
         q, bias = pad(q, (0, 8)), pad(bias, (0, 1))
         keys, values = (pad(x, (0, 8, 0, 0, 0, 1)) for x in (keys, values))
         q[..., -1], keys[:, -1, :, -1] = sink / scale, 1
-    return _sdpa(q, keys, values, attn_mask=bias, scale=scale)[..., :dim]
+    return _masked(q, keys, values, bias, scale)[..., :dim]
 
 
-def _sdpa(q: Tensor, keys: Tensor, values: Tensor, **options: Any) -> Tensor:
+def _causal(q: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
     q, keys, values = (x.transpose(1, 2) for x in (q, keys, values))
-    return scaled_dot_product_attention(q, keys, values, enable_gqa=True, **options).transpose(1, 2)
+    z = scaled_dot_product_attention(q, keys, values, is_causal=True, scale=scale, enable_gqa=True)
+    return z.transpose(1, 2)
+
+
+def _masked(q: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float) -> Tensor:
+    """A mask with ``enable_gqa`` leaves CUDA only its slow kernel. So each KV head becomes a row
+    of the batch, in which its query heads see one copy of its keys."""
+    batch, positions, heads, _ = q.shape
+    kv_heads = keys.shape[2]
+    q, keys, values = (x.transpose(1, 2) for x in (q, keys, values))
+    if kv_heads < heads:
+        q = q.reshape(batch * kv_heads, heads // kv_heads, positions, -1)
+        keys, values = (
+            x.flatten(0, 1)[:, None].expand(-1, q.shape[1], -1, -1) for x in (keys, values)
+        )
+        if len(bias) > 1 and kv_heads > 1:
+            bias = bias.repeat_interleave(kv_heads, dim=0)
+    z = scaled_dot_product_attention(q, keys, values, attn_mask=bias, scale=scale)
+    return z.reshape(batch, heads, positions, -1).transpose(1, 2)
 
 
 def _explicit(

@@ -13,8 +13,10 @@ from interp.kernels.tap import NO_TAP, Tap
 # Indices, of which -1 is empty.
 Selection = Int[Tensor, "batch pos rank"]
 
-# Head scores held at a time. Small enough to stay in a CPU's cache.
+# Head scores that a CPU holds at a time: few enough to stay in its cache.
 _BLOCK_ELEMENTS = 1 << 21
+# With fewer queries in a block, a CPU spends its time fetching the keys.
+_FEWEST_QUERIES = 16
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,12 @@ def index_scores(
     batch, positions, heads, dim = q.shape
     precise = torch.promote_types(q.dtype, torch.float32)
     q, weights = q.to(precise).reshape(batch, 1, -1, dim), weights.to(precise)[:, :, None]
+    pieces = keys.pieces
+    if q.device.type == "cpu":
+        entries = max(_FEWEST_QUERIES, _BLOCK_ELEMENTS // (batch * positions * heads))
+        pieces = tuple(part for piece in pieces for part in piece.split(entries, dim=1))
     parts = []
-    for piece in keys.pieces:
+    for piece in pieces:
         products = shared_product(q, piece.to(precise).permute(0, 2, 3, 1))
         rectified = products.view(batch, positions, heads, piece.shape[1]).relu_()
         parts.append((weights @ rectified)[:, :, 0])
@@ -87,9 +93,12 @@ def select(
     it is free and picks them. Unless the scores are watched, queries go a block at a time.
     """
     whole = tap.watches("hook_index_scores")
-    step = (
-        q.shape[1] if whole else max(1, _BLOCK_ELEMENTS // max(1, len(q) * q.shape[2] * keys.stop))
-    )
+    step = q.shape[1] if whole else _queries_per_block(q, keys.stop, tap)
+    precise = torch.promote_types(q.dtype, torch.float32)
+    q, weights = q.to(precise), weights.to(precise)
+    keys = Track(tuple(piece.to(precise) for piece in keys.pieces), keys.start)
+    # The host's copy sizes the blocks, so that it never waits for the device.
+    closed_on_host, closed = closed.tolist(), closed.to(q.device)
     # Filled in place: small results kept between large temporaries would fragment the heap until
     # a long prompt ran out of memory.
     selection = q.new_empty(*q.shape[:2], topk, dtype=torch.int32)
@@ -98,7 +107,7 @@ def select(
         within = selection.new_empty(*q.shape[:2], candidates.count)
     for at in range(0, q.shape[1], step):
         queries = slice(at, at + step)
-        seen = keys if whole else keys.between(0, int(closed[queries].max()))
+        seen = keys if whole else keys.between(0, max(closed_on_host[queries]))
         scores = index_scores(q[:, queries], seen, weights[:, queries], closed[queries])
         scores = tap("hook_index_scores", scores).detach()
         if candidates is not None and within is not None and picking:
@@ -111,3 +120,10 @@ def select(
     if within is not None and picking:
         within = tap("hook_candidates", within)
     return tap("hook_selection", selection), within
+
+
+def _queries_per_block(q: Tensor, entries: int, tap: Tap) -> int:
+    scores_per_query = max(1, len(q) * q.shape[2] * entries)
+    if q.device.type == "cpu":
+        return max(_FEWEST_QUERIES // len(q), _BLOCK_ELEMENTS // scores_per_query, 1)
+    return max(1, tap.block_elements // scores_per_query)

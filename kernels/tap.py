@@ -7,13 +7,21 @@ from torch import Tensor
 
 Handler = Callable[[Tensor], Tensor]
 
+# More would not keep an accelerator any busier.
+LARGEST_BLOCK = 1 << 28
+
 
 @dataclass(frozen=True)
 class Tap:
-    """Passes named intermediates to handlers. Kernels always go on with what it returns."""
+    """Passes named intermediates to handlers. Kernels always go on with what it returns.
+
+    What no handler watches, they compute in blocks. On an accelerator a block's largest tensor
+    holds up to ``block_elements`` numbers; on a CPU, blocks are sized for its cache.
+    """
 
     handlers: Mapping[str, Handler] = field(default_factory=dict)
     prefix: str = ""
+    block_elements: int = LARGEST_BLOCK
 
     def __call__(self, name: str, tensor: Tensor) -> Tensor:
         handler = self.handlers.get(self.prefix + name)
@@ -29,7 +37,7 @@ class Tap:
 
     def at(self, scope: str) -> "Tap":
         """The same handlers, as seen from inside ``scope``."""
-        return Tap(self.handlers, f"{self.prefix}{scope}.")
+        return Tap(self.handlers, f"{self.prefix}{scope}.", self.block_elements)
 
 
 NO_TAP = Tap()

@@ -98,7 +98,7 @@ def _sums(run: Run, gates: list[Gate], prompts: Prompts) -> dict[Gate, tuple]:
         counted = content[:, ends] > content[:, ends - gate.geometry.window]
         kept = weights[:, full.start :][counted.to(weights.device)]
         effective = torch.special.entr(kept).sum(dim=1).exp()
-        sums[gate] = len(kept), *(x.sum(dim=0).double().cpu().numpy() for x in (effective, kept))
+        sums[gate] = len(kept), *(x.sum(dim=0).cpu().double().numpy() for x in (effective, kept))
 
     run.model.run_with_hooks(prompts.tokens, fwd_hooks=[(by_site, add_up)], last=1)
     return sums

@@ -1,12 +1,17 @@
-"""DeepSeek's two scaled matrix products: FP8 activations times FP8 or FP4 weights."""
+"""DeepSeek's two scaled matrix products: FP8 activations times FP8 or FP4 weights.
+
+They sum in FP32 and return BF16. Given a ``dtype``, the operands and the result have that type
+instead; BF16 holds the operands exactly if the scales are powers of two, as the releases' are.
+"""
 
 import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.kernels.quantise import scale_values, unpack_fp4
+from interp.kernels.quantise import scale_values
 from interp.kernels.tap import NO_TAP, Tap
+from interp.kernels.widen import widen
 
 
 def fp8_gemm(
@@ -15,13 +20,11 @@ def fp8_gemm(
     b: Float[Tensor, "n k"],
     b_scale: Float[Tensor, "n/block k/block"],
     tap: Tap = NO_TAP,
+    dtype: torch.dtype | None = None,
 ) -> Float[Tensor, "... n"]:
-    """A Bᵀ in BF16, for E4M3 weights with one scale for each square tile (V4: 128, V4.1: 32)."""
+    """A Bᵀ, for E4M3 weights with one scale for each square tile (V4: 128, V4.1: 32)."""
     tile = b.shape[1] // b_scale.shape[1]
-    if len(b_scale) != -(-len(b) // tile):
-        raise InterpError(f"scales {list(b_scale.shape)} do not tile weights {list(b.shape)}")
-    rows = scale_values(b_scale).repeat_interleave(tile, dim=0)[: len(b)]
-    return _product(_scaled(a.float(), a_scale), _scaled(b.float(), rows), tap)
+    return _product(a, a_scale, widen(b, b_scale, dtype or torch.float32, tile), tap, dtype)
 
 
 def fp4_gemm(
@@ -30,17 +33,18 @@ def fp4_gemm(
     b: UInt8[Tensor, "n k/2"],
     b_scale: Float[Tensor, "n k/32"],
     tap: Tap = NO_TAP,
+    dtype: torch.dtype | None = None,
 ) -> Float[Tensor, "... n"]:
-    """A Bᵀ in BF16, for packed E2M1 weights with a scale for each block of a row."""
-    return _product(_scaled(a.float(), a_scale), _scaled(unpack_fp4(b), b_scale), tap)
+    """A Bᵀ, for packed E2M1 weights with a scale for each block of a row."""
+    return _product(a, a_scale, widen(b, b_scale, dtype or torch.float32), tap, dtype)
 
 
-def _scaled(values: Tensor, scale: Tensor) -> Tensor:
-    if values.shape[:-1] != scale.shape[:-1] or values.shape[-1] % scale.shape[-1]:
-        raise InterpError(f"scales {list(scale.shape)} do not fit values {list(values.shape)}")
-    return values * scale_values(scale).repeat_interleave(values.shape[-1] // scale.shape[-1], -1)
-
-
-def _product(a: Tensor, b: Tensor, tap: Tap) -> Tensor:
-    total = tap("hook_activations", a) @ tap("hook_weights", b).T
-    return tap("hook_sum", total).to(torch.bfloat16)
+def _product(
+    a: Tensor, a_scale: Tensor, weights: Tensor, tap: Tap, dtype: torch.dtype | None
+) -> Tensor:
+    if a.shape[:-1] != a_scale.shape[:-1] or a.shape[-1] % a_scale.shape[-1]:
+        raise InterpError(f"scales {list(a_scale.shape)} do not fit values {list(a.shape)}")
+    blocks = a.float().unflatten(-1, (a_scale.shape[-1], -1)) * scale_values(a_scale)[..., None]
+    activations = blocks.flatten(-2).to(weights.dtype)
+    total = tap("hook_activations", activations) @ tap("hook_weights", weights).T
+    return tap("hook_sum", total).to(dtype or torch.bfloat16)

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 from interp.errors import InterpError, nearest
+from interp.tasks.chat import MARKERS, v4_chat
 from interp.tasks.queries import Message
 
 # Chat templates know one name or the other.
@@ -23,7 +25,8 @@ class Tokenizer(Hashable, Protocol):
         """The ids up to the assistant's reply, which a last assistant message begins."""
 
     @property
-    def has_template(self) -> bool: ...
+    def has_template(self) -> bool:
+        """Whether ``chat`` marks the turns, by a template or by a format that we know."""
 
     @property
     def stops(self) -> Collection[int]:
@@ -83,12 +86,25 @@ class HubTokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.original.decode(list(ids), clean_up_tokenization_spaces=False))
 
+    def encode_each(self, texts: Sequence[str]) -> list[list[int]]:
+        how = {"add_special_tokens": False, "return_attention_mask": False}
+        return self.original(list(texts), **how)["input_ids"] if texts else []
+
+    def texts_of(self, ids: Sequence[int]) -> list[str]:
+        """Each token's text."""
+        return [
+            self.original.convert_tokens_to_string([piece])
+            for piece in self.original.convert_ids_to_tokens(ids)
+        ]
+
     def vocabulary(self) -> Mapping[str, int]:
         return dict(self.original.get_vocab())
 
     def chat(self, messages: Sequence[Message]) -> list[int]:
         if not self.has_template:
             return self.encode(_joined(messages))
+        if not self.original.chat_template:
+            return self.encode(v4_chat(messages), special=False)
         prefill = messages[-1]["role"] == "assistant"
         how = {"add_generation_prompt": not prefill, "continue_final_message": prefill}
         try:
@@ -97,9 +113,11 @@ class HubTokenizer:
             raise InterpError(f"the chat template refuses these messages: {error!s:.200}") from None
         return self.encode(text, special=False)
 
-    @property
+    @cached_property
     def has_template(self) -> bool:
-        return bool(getattr(self.original, "chat_template", None))
+        if getattr(self.original, "chat_template", None):
+            return True
+        return self.vocabulary().keys() >= set(MARKERS)
 
     @property
     def stops(self) -> Collection[int]:

@@ -56,7 +56,8 @@ def text_lexicon(tokenizer: Tokenizer, records: int, link: str, end: str) -> Lex
         values = _top_up(values, reader.words_like("[A-Z][a-z]{2,}"), taken, records)
         if len(values) < records:  # An uncased vocabulary, or one with few capitalised words.
             values = _top_up(values, reader.words_like("[a-z]{3,}"), taken | {*keys}, records)
-    values = tuple(value for value in values if value not in set(keys))
+    used = set(keys)
+    values = tuple(value for value in values if value not in used)
     if not spacer or min(len(keys), len(values)) < _FEWEST_WORDS:
         raise InterpError("this tokenizer has too few whole words for the text suite: use task ids")
     return Lexicon(

@@ -1,4 +1,4 @@
-"""The paper's 128K suite, and the same design at other lengths."""
+"""The positions of the paper's 128K suite, and the same design at other lengths."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +26,11 @@ _COUNTS = (
 
 @dataclass(frozen=True)
 class LongSuite(NeedleSuite):
-    """The middle record is asked for, it stands in the middle, and the reply is generated."""
+    """The record that is asked for stands in the middle, and the reply is generated.
+
+    This is the bare layout, for a model that cannot be told what to do: no instruction, the middle
+    record, and its key for a question.
+    """
 
     strata: ClassVar[int] = EXAMPLES
     reply_tokens: ClassVar[int] = 8
@@ -39,6 +43,14 @@ class LongSuite(NeedleSuite):
     def target(self) -> int:
         return self.records // 2
 
+    @property
+    def fixed_filler(self) -> tuple[int, int]:
+        """The filler before the key and after it that is there at every phase."""
+        movable = balance.usual_filler(self.modulus)
+        lead = (self.length - movable) // 2 // self.modulus * self.modulus - self.before_key
+        lead = min(max(lead, 0), self.filler - movable)
+        return lead, self.filler - movable - lead
+
     @cached_property
     def _offsets(self) -> np.ndarray:
         movable = balance.usual_filler(self.modulus)
@@ -49,7 +61,4 @@ class LongSuite(NeedleSuite):
                 weights[offsets] = weights[movable - offsets] = counts
         else:
             weights = balance.offset_distribution(movable, self.modulus)
-        before_key = len(self.lexicon.start) + self.target * self.lexicon.record_length
-        lead = (self.length - movable) // 2 // self.modulus * self.modulus - before_key
-        lead = min(max(lead, 0), self.filler - movable)
-        return np.pad(weights / weights.sum(), (lead, self.filler - movable - lead))
+        return np.pad(weights / weights.sum(), self.fixed_filler)

@@ -1,7 +1,7 @@
 """Needle suites: key-value records, one of which is asked for at the end."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, get_args
@@ -53,6 +53,11 @@ class NeedleSuite:
     def filler(self) -> int:
         return self.length - fixed_tokens(self.lexicon, self.records, self.demos)
 
+    @property
+    def before_key(self) -> int:
+        """The tokens before the key that are not filler."""
+        return len(self.lexicon.start) + self.target * self.lexicon.record_length
+
     def describe(self) -> Mapping[str, Any]:
         sizes = ("modulus", "length", "records", "demos", "padding", "seed")
         return {
@@ -66,8 +71,7 @@ class NeedleSuite:
         return [self.prompts(examples, split)]
 
     def prompts(self, examples: Iterable[int], split: Split = "evaluation") -> Prompts:
-        drawn = [vars(self._example(number, split)) for number in examples]
-        return Prompts(**{name: np.concatenate([one[name] for one in drawn]) for name in drawn[0]})
+        return Prompts.concatenate([self._example(number, split) for number in examples])
 
     def moved_on(self, tokens: np.ndarray, count: int) -> np.ndarray:
         """The same prompts, with all but their start tokens ``count`` positions later."""
@@ -84,15 +88,15 @@ class NeedleSuite:
         offsets = balance.offsets_at(quantiles, self._offsets)
         rng = np.random.default_rng([*stream, 1, number])
         for _ in range(_REDRAWS):
-            prompts = self._draw(number, offsets, rng)
-            if all(map(self._survives, prompts.tokens, prompts.gold)):
+            if (prompts := self._draw(number, offsets, rng)) is not None:
                 return prompts
         raise InterpError(
             "this tokenizer changes the needle prompts when it reads them as text, "
             "which would move their phases: use task ids"
         )
 
-    def _draw(self, number: int, offsets: list[int], rng: np.random.Generator) -> Prompts:
+    def _draw(self, number: int, offsets: list[int], rng: np.random.Generator) -> Prompts | None:
+        """One example at every phase; ``None`` if its text does not tokenise to its ids."""
         words, target = self.lexicon, self.target
         keys = rng.choice(words.keys, self.records, replace=False).tolist()
         values = rng.choice(words.values, self.records, replace=False).tolist()
@@ -105,7 +109,7 @@ class NeedleSuite:
         seam = rng.integers(len(words.filler))
         prose = np.take(words.filler, seam + np.arange(self.filler), mode="wrap").tolist()
 
-        base = len(words.start) + target * words.record_length
+        base = self.before_key
         offsets = sorted(offsets, key=lambda offset: (base + offset) % self.modulus)
         rows, masks = [], []
         for offset in offsets:
@@ -117,6 +121,8 @@ class NeedleSuite:
             pieces += [prose[self.filler - after :], question]
             rows.append([token for piece in pieces for token in piece])
             masks.append(np.repeat(np.arange(len(pieces)) % 2 == 0, [*map(len, pieces)]))
+        if not all(self._survives(np.array(row), values[target]) for row in rows):
+            return None
         return Prompts(
             tokens=np.array(rows),
             filler=np.array(masks),
@@ -147,10 +153,11 @@ class NeedleSuite:
         if self.tokenizer is None:
             return True
         ids = [*tokens[len(self.lexicon.start) :].tolist(), int(gold)]
-        return all(
-            self.tokenizer.encode(self.tokenizer.decode(part), special=False) == part
-            for part in (ids[:-1], ids)
-        )
+        return self._reads_back(ids[:-1]) and self._reads_back(ids)
+
+    def _reads_back(self, ids: Sequence[int]) -> bool:
+        assert self.tokenizer is not None
+        return self.tokenizer.encode(self.tokenizer.decode(ids), special=False) == ids
 
 
 def fixed_tokens(lexicon: Lexicon, records: int, demos: int) -> int:

@@ -1,6 +1,6 @@
 """What a task hands to a scorer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -43,11 +43,24 @@ class Prompts:
         following = (self.position + 1).clip(max=length - 1)
         return np.where(found.any(axis=1), found.argmax(axis=1), following)
 
+    @staticmethod
+    def concatenate(groups: Sequence["Prompts"]) -> "Prompts":
+        columns = {name: [vars(each)[name] for each in groups] for name in vars(groups[0])}
+        return Prompts(**{name: np.concatenate(parts) for name, parts in columns.items()})
+
     def __len__(self) -> int:
         return len(self.tokens)
 
     def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Prompts":
         return Prompts(**{name: column[rows] for name, column in vars(self).items()})
+
+
+def joined(groups: Iterable[Prompts]) -> Iterator[Prompts]:
+    """The same prompts, with all the groups of one shape as one."""
+    alike: dict[tuple[int, int], list[Prompts]] = {}
+    for prompts in groups:
+        alike.setdefault((prompts.tokens.shape[1], prompts.rivals.shape[1]), []).append(prompts)
+    return map(Prompts.concatenate, alike.values())
 
 
 class Task(Protocol):

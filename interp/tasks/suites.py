@@ -1,6 +1,7 @@
 """Choosing a needle suite's sizes from the user's options and the model's own defaults."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from interp.errors import InterpError
@@ -9,7 +10,9 @@ from interp.tasks import long
 from interp.tasks.balance import least_filler, usual_filler
 from interp.tasks.lexicon import id_lexicon, text_lexicon
 from interp.tasks.needles import NeedleSuite, fixed_tokens
-from interp.tasks.tokenizer import Tokenizer
+from interp.tasks.tokenizer import HubTokenizer, Tokenizer
+from interp.tasks.worded import WordedSuite, lexicon_and_frame
+from interp.tasks.wording import Wording
 
 _USUAL_RECORDS = 16
 _MOST_DEMOS = 8
@@ -19,6 +22,7 @@ def build_suite(
     tokenizer: Tokenizer | None,
     vocab_size: int,
     card: Mapping[str, Any],
+    wording: Wording | None = None,
     **given: Any,
 ) -> NeedleSuite:
     """The suite that ``given`` asks for, with ``card`` and then our defaults for the rest.
@@ -27,7 +31,8 @@ def build_suite(
     given too. A length that nobody gave grows to fit.
     """
     options = SuiteOptions.parse({**card, **given}, "")
-    kind, fewest_filler = NeedleSuite, least_filler
+    kind: Callable[..., NeedleSuite] = NeedleSuite
+    fewest_filler = least_filler
     if options.task == "128k":
         kind, fewest_filler = long.LongSuite, usual_filler
         options = SuiteOptions.parse({**_long_defaults(card, given), **given}, "")
@@ -39,7 +44,14 @@ def build_suite(
     least = fewest_filler(modulus)
     # Without a card, a long prompt is filled with records, not with filler.
     records = options.records or (_USUAL_RECORDS if length is None else length // 3)
-    if tokenizer is None:
+    frame = None
+    if options.task == "128k" and isinstance(tokenizer, HubTokenizer):
+        assert length is not None
+        lexicon, frame = lexicon_and_frame(tokenizer, wording or Wording(), records, length)
+        kind = partial(WordedSuite, frame=frame)
+    elif wording is not None:
+        raise InterpError("--wording is for task 128k, on a model with a Hugging Face tokenizer")
+    elif tokenizer is None:
         lexicon = id_lexicon(vocab_size)
     else:
         lexicon = text_lexicon(tokenizer, records, options.link, options.end)
@@ -54,6 +66,8 @@ def build_suite(
         return usual if options.demos is None else min(options.demos, records - 1)
 
     def needs(records: int, filler: int) -> int:
+        if frame is not None:
+            return len(lexicon.start) + frame.length + records * lexicon.record_length + filler
         return fixed_tokens(lexicon, records, demos(records)) + filler
 
     if length is None or "length" not in given:

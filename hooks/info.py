@@ -10,6 +10,7 @@ from torch import Tensor
 
 from interp.heads import Unit
 from interp.kernels.geometry import Geometry
+from interp.options import WeightMode
 
 # A tensor larger than this is sampled at an even step, so that a huge model hashes in seconds.
 _HASHED_PER_TENSOR = 1 << 18
@@ -24,6 +25,7 @@ class ModelInfo:
         n_ctx: The longest prompt that the model takes.
         cache_per_token: The numbers by which the cache grows with each token of a long prompt.
         additive: Whether the logits are a sum of the sublayers' outputs, up to the final norm.
+        weights: Whether they are ``"widened"``, ``"packed"`` or ``"streamed"``.
         suite: Needle suite settings that the model was trained for, if it has a card.
         settings: Whatever decides the logits besides the weights; results record it.
     """
@@ -43,6 +45,12 @@ class ModelInfo:
     additive: bool = True
     suite: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    weights: WeightMode = "widened"
+
+    @property
+    def layerwise(self) -> bool:
+        """Whether each pass widens the weights, and so takes all its tokens layer by layer."""
+        return self.weights != "widened"
 
     def caching(self, geometry: Iterable[Geometry]) -> Self:
         """With the cache size of layers that keep a key and a value for each KV head."""

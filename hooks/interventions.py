@@ -150,17 +150,24 @@ class PatchSite(Intervention):
         return {self.site: edit}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Quantise(Intervention):
     """Round as DeepSeek's reference implementation does, and transformers does not.
 
     Attributes:
         cache: Round local keys and compressed entries.
         indexer: Round the indexer's queries and keys.
+        linears: Round the inputs of the attention's and the experts' linear layers to FP8.
     """
 
     cache: bool = True
     indexer: bool = True
+    linears: bool = False
+
+    def __repr__(self) -> str:
+        # Manifests record this, so it names ``linears`` only where that is set.
+        linears = ", linears=True" if self.linears else ""
+        return f"Quantise(cache={self.cache}, indexer={self.indexer}{linears})"
 
     def edits(self, model: "HookedModel") -> dict[str, Edit]:
         if not (quantisers := model.quantisers()):

@@ -1,8 +1,9 @@
 """The hooked model: any architecture behind TransformerLens's sites and calls."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -23,8 +24,8 @@ from interp.hooks.sites import Axes, axes_of
 from interp.hooks.sizes import require_room
 from interp.hooks.watching import has_foreign_hook, is_watched
 from interp.kernels.geometry import Geometry
-from interp.kernels.past import Past
-from interp.kernels.tap import Handler, Tap
+from interp.kernels.past import Past, Piece
+from interp.kernels.tap import LARGEST_BLOCK, Handler, Tap
 from interp.tasks.tokenizer import Tokenizer
 
 Names = str | Iterable[str] | Callable[[str], bool]
@@ -32,6 +33,8 @@ Hook = Callable[..., Tensor | None]
 Tokens = str | Sequence[int] | Sequence[Sequence[int]] | Tensor | np.ndarray
 
 SEGMENT = 2048
+# A layerwise model takes large batches, so its segments are of this many tokens in all.
+_LAYERWISE_TOKENS, _LAYERWISE_TOKENS_ELSEWHERE, _SHORTEST_SEGMENT = 1024, 8192, 16
 
 
 class HookedModel(nn.Module, ABC):
@@ -43,6 +46,7 @@ class HookedModel(nn.Module, ABC):
         geometry: Window, stride and local span of each layer.
         tokenizer: ``None`` if the model takes only token ids.
         hook_dict: Every site by name, in the order of the forward pass.
+        progress: Whether a pass of a packed or streamed model shows a bar for its layers.
     """
 
     def __init__(
@@ -59,6 +63,10 @@ class HookedModel(nn.Module, ABC):
         self.geometry = tuple(geometry)
         self.tokenizer = tokenizer
         self.interventions: tuple[Intervention, ...] = ()
+        self.progress = True
+        self.block_elements = LARGEST_BLOCK
+        # From the digest of the weights as they were loaded, to that of their checkpoint's files.
+        self.checkpoint_digests: dict[str, str] = {}
         self.blocks = nn.ModuleList(nn.Module() for _ in range(cfg.n_layers))
         self.hook_dict = {name: self._add_site(name) for name in sites}
 
@@ -70,6 +78,13 @@ class HookedModel(nn.Module, ABC):
 
         ``tap`` may add variants to the batch at a block's ``hook_resid_pre``.
         """
+
+    def compute_pieces(self, pieces: Iterable[Piece]) -> Iterator[Tensor]:
+        """The logits of each piece that keeps any. By default, one piece after the other."""
+        for piece in pieces:
+            logits = self._compute(piece.tokens, piece.past, piece.tap, max(1, piece.keep))
+            if piece.keep:
+                yield logits
 
     def axes(self, site: str) -> Axes:
         """The names of a site's axes."""
@@ -216,6 +231,25 @@ class HookedModel(nn.Module, ABC):
         return torch.device("cpu") if device.type == "meta" else device
 
     @property
+    def devices(self) -> set[torch.device]:
+        """Where its layers compute."""
+        return {p.device for p in self.network.parameters() if not p.is_meta} or {self.device}
+
+    def parameter_shapes(self) -> Mapping[str, torch.Size]:
+        """Of all its weights, whether they are in memory or not."""
+        return {name: weight.shape for name, weight in self.network.named_parameters()}
+
+    def weight_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.network.parameters())
+
+    def segment(self, batch: int) -> int:
+        """How many positions of a batch go through a layer at a time, if no hook watches."""
+        if not self.cfg.layerwise:
+            return SEGMENT
+        tokens = _LAYERWISE_TOKENS if self.device.type == "cpu" else _LAYERWISE_TOKENS_ELSEWHERE
+        return min(SEGMENT, max(_SHORTEST_SEGMENT, tokens // batch))
+
+    @property
     def heads(self) -> HeadLayout:
         return HeadLayout(self.cfg.n_layers, self.cfg.n_heads, self.cfg.n_kv_heads, self.cfg.unit)
 
@@ -236,36 +270,56 @@ class HookedModel(nn.Module, ABC):
         span: range | None = None,
         padding: Padding | None = None,
     ) -> Tensor:
-        """The last ``keep`` logits of ``tokens``, under the interventions and hooks in force.
-
-        The tokens in ``span`` (by default all) go past the hooks in one piece. Whatever no hook
-        sees goes in segments, so that only the past grows with the length.
-        """
-        length, hooks = tokens.shape[1], self._hook_stage(padding)
-        span = (span or range(length)) if self.is_hooked else range(0)
-        require_room(self, hooks, len(tokens), span, keep, held=False)
-        cuts = {at for at in range(0, length, SEGMENT) if at not in span} | {span.start, span.stop}
-        pieces = list(pairwise(sorted(cuts | {length})))
-        past.remember |= len(pieces) > 1
-        logits = []
-        for start, stop in pieces:
-            stages = [self.edit_stage(self.interventions, remaining[:, start:stop])]
-            stages += [hooks] * (start in span)
-            wanted = stop - max(start, length - keep)
-            result = self.advance(tokens[:, start:stop], past, stages, max(1, wanted))
-            logits += [result] * (wanted > 0)
+        """The last ``keep`` logits of ``tokens``, under the interventions and hooks in force."""
+        logits = list(self.compute_pieces(self.cut(tokens, past, remaining, keep, span, padding)))
         return logits[0] if len(logits) == 1 else torch.cat(logits, dim=1)
 
     def advance(
         self, tokens: Tensor, past: Past, stages: Iterable[dict[str, Handler]], keep: int
     ) -> Tensor:
-        """Run ``tokens`` on from ``past``. At each site, the stages' handlers apply in order."""
-        end = past.position + tokens.shape[1]
+        """Run ``tokens`` on from ``past``, under these stages alone."""
+        (logits,) = self.compute_pieces([self.piece(tokens, past, stages, keep)])
+        return logits
+
+    def cut(
+        self,
+        tokens: Tensor,
+        past: Past,
+        remaining: Remaining,
+        keep: int,
+        span: range | None = None,
+        padding: Padding | None = None,
+    ) -> list[Piece]:
+        """The pieces of a pass under the interventions and hooks in force.
+
+        The tokens in ``span`` (by default all) go past the hooks in one piece. Whatever no hook
+        sees goes in segments, so that no layer's intermediates grow with the length.
+        """
+        length, hooks = tokens.shape[1], self._hook_stage(padding)
+        span = (span or range(length)) if self.is_hooked else range(0)
+        require_room(self, hooks, len(tokens), span, keep, held=False)
+        cuts = {at for at in range(0, length, self.segment(len(tokens))) if at not in span}
+        bounds = list(pairwise(sorted(cuts | {span.start, span.stop, length})))
+        past.remember |= len(bounds) > 1
+        pieces = []
+        for start, stop in bounds:
+            stages = [self.edit_stage(self.interventions, remaining[:, start:stop])]
+            if start in span:
+                stages.append(hooks)
+            kept = max(0, stop - max(start, length - keep))
+            pieces.append(self.piece(tokens[:, start:stop], past, stages, kept))
+        return pieces
+
+    def piece(
+        self, tokens: Tensor, past: Past, stages: Iterable[dict[str, Handler]], keep: int
+    ) -> Piece:
+        """The next piece after ``past``. At each site, the stages' handlers apply in order."""
+        start, end = past.position, past.position + tokens.shape[1]
         if end > self.cfg.n_ctx:
             raise InterpError(f"{end} tokens are more than this model's {self.cfg.n_ctx}")
-        logits = self._compute(tokens.to(self.device), past, Tap(_chain(stages)), keep)
         past.position = end
-        return logits
+        tap = Tap(_chain(stages), block_elements=self.block_elements)
+        return Piece(tokens.to(self.device), replace(past, position=start), tap, keep)
 
     def edit_stage(
         self, interventions: Iterable[Intervention], remaining: Remaining
@@ -284,6 +338,8 @@ class HookedModel(nn.Module, ABC):
         cfg = self.cfg
         strides = sorted({layer.stride for layer in self.geometry if layer.compressed})
         memory = f"stride {', '.join(map(str, strides))}" if strides else "no compression"
+        if cfg.layerwise:
+            memory += f", weights {cfg.weights}"
         return (
             f"{cfg.name}: {cfg.n_layers} layers, {cfg.n_heads} query heads, "
             f"{cfg.n_kv_heads} KV heads, {memory}, {len(self.hook_dict)} sites"

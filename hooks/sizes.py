@@ -47,7 +47,7 @@ def require_room(
     needed = _COPIES * sizes.get(largest, 0) + held * sum(sizes.values())
     if max(needed, 2 * logits) < 1 << 26:
         return
-    free = free_memory(model.device)
+    free = min(map(free_memory, model.devices))
     if needed > free:
         raise InterpError(
             f"{largest} would take {format_bytes(sizes[largest])} whole, and the chosen sites "

@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.hooks.interventions import Intervention
+from interp.hooks.interventions import Intervention, Remaining
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import input_site, layer_of
 from interp.kernels.past import Past, with_new_variants
@@ -82,29 +82,41 @@ def _fork(
     prompts, length = tokens.shape
     remaining = torch.arange(length - 1, -1, -1)[None]
     past = Past()
-    model.feed(tokens[:, :-reach], past, remaining[:, :-reach], keep=1)
+    pieces = model.cut(tokens[:, :-reach], past, remaining[:, :-reach], keep=0)
 
-    remaining = remaining[:, -reach:]
-    ambient = model.edit_stage(model.interventions, remaining)
+    cfg = model.cfg
     keys = max(layer.most_keys(length) for layer in model.geometry) + reach
-    width = max(model.cfg.d_vocab, reach * model.cfg.n_heads * keys, reach * model.cfg.d_model)
+    streams = reach * cfg.d_model * cfg.n_streams
+    width = max(cfg.d_vocab, reach * cfg.n_heads * keys, reach * cfg.d_model)
     size = max(1, elements // (prompts * width))
-    for at in range(0, len(variants), size):
-        group = variants[at : at + size]
-        # Rows 0..prompts-1 stay clean. Each variant starts as a copy of them.
-        layers = [_first_layer(model, variant) for variant in group]
-        joins: dict[str, Handler] = {
-            input_site(layer): partial(_add_copies, prompts, layers.count(layer))
-            for layer in set(layers)
-        }
-        edits: dict[str, list[tuple[slice, Handler]]] = {}
-        for number, variant in enumerate(group, start=1):
-            rows = slice(number * prompts, (number + 1) * prompts)
-            for site, handler in model.edit_stage(variant, remaining).items():
-                edits.setdefault(site, []).append((rows, handler))
-        own: dict[str, Handler] = {site: partial(_edit_rows, e) for site, e in edits.items()}
-        logits = model.advance(tokens[:, -reach:], past.fork(), [joins, ambient, own], keep=1)
-        yield logits[prompts:, 0].unflatten(0, (len(group), prompts))
+    groups = [variants[at : at + size] for at in range(0, len(variants), size)]
+    # Between layers a group holds only its streams, so several can share a pass with the prompts.
+    per_pass = max(1, width // streams)
+    for at in range(0, len(groups), per_pass):
+        for group in groups[at : at + per_pass]:
+            stages = _stages(model, group, prompts, remaining[:, -reach:])
+            pieces.append(model.piece(tokens[:, -reach:], past.fork(), stages, keep=1))
+        for logits in model.compute_pieces(pieces):
+            yield logits[prompts:, 0].unflatten(0, (-1, prompts))
+        pieces = []
+
+
+def _stages(
+    model: HookedModel, group: Sequence[Variant], prompts: int, remaining: Remaining
+) -> list[dict[str, Handler]]:
+    """Rows 0..prompts-1 stay clean. Each variant starts as a copy of them, at its first layer."""
+    layers = [_first_layer(model, variant) for variant in group]
+    joins: dict[str, Handler] = {
+        input_site(layer): partial(_add_copies, prompts, layers.count(layer))
+        for layer in set(layers)
+    }
+    edits: dict[str, list[tuple[slice, Handler]]] = {}
+    for number, variant in enumerate(group, start=1):
+        rows = slice(number * prompts, (number + 1) * prompts)
+        for site, handler in model.edit_stage(variant, remaining).items():
+            edits.setdefault(site, []).append((rows, handler))
+    own: dict[str, Handler] = {site: partial(_edit_rows, e) for site, e in edits.items()}
+    return [joins, model.edit_stage(model.interventions, remaining), own]
 
 
 def _add_copies(prompts: int, copies: int, resid: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         help="exit with 1 if the gap is larger; in points, 10, or as a fraction, 0.1",
     )
     add("--examples", type=int, metavar="N", help="use only the first N items")
-    unused = ("task", "examples", "length", "records", "padding", "metric", "seed")
+    unused = ("task", "wording", "examples", "length", "records", "padding", "metric", "seed")
     add_shared_options(command, servers=True, without=unused)
     return command.run(argv, _audit)
 

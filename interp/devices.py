@@ -1,9 +1,8 @@
 """Choosing where a model runs."""
 
-from collections.abc import Callable
+import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch
@@ -11,16 +10,6 @@ import torch
 from interp.errors import InterpError
 
 _CGROUP = Path("/sys/fs/cgroup")
-
-
-class TooLarge(InterpError):
-    """A model does not fit. ``shell`` is its network without weights, and ``hollow`` hooks that."""
-
-    shell: Any = None
-    hollow: Callable[[], Any] | None = None
-
-    def __reduce__(self) -> tuple[type, tuple]:
-        return InterpError, self.args
 
 
 def resolve_device(device: str | torch.device | None) -> torch.device:
@@ -33,6 +22,16 @@ def resolve_device(device: str | torch.device | None) -> torch.device:
         cause = str(error).splitlines()[0][:80]
         raise InterpError(f"device {str(device)!r} is not usable ({cause}): try cpu") from None
     return torch.device(device)
+
+
+def gpus() -> list[torch.device]:
+    return [torch.device("cuda", i) for i in range(torch.cuda.device_count())]
+
+
+def free_disk(folder: Path) -> int:
+    """Bytes that can be written there. The folder need not exist yet."""
+    folder = folder.expanduser().absolute()
+    return shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
 
 
 def free_memory(device: torch.device) -> int:

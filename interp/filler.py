@@ -24,7 +24,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     add("--shortest", type=int, default=24, metavar="N", help="the first filler's tokens (24)")
     add("--modulus", type=int, metavar="M", help="how many lengths in a row (16)")
-    unused = ("task", "examples", "length", "modulus", "records", "padding", "metric", "seed")
+    unused = (
+        "task",
+        "wording",
+        "examples",
+        "length",
+        "modulus",
+        "records",
+        "padding",
+        "metric",
+        "seed",
+    )
     add_shared_options(command, servers=True, without=unused)
     return command.run(argv, _filler)
 

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import nn
@@ -10,7 +10,7 @@ from torch import nn
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import DEFAULT, has_tokenizer, locate
 from interp.checkpoints.weights import CONFIG
-from interp.devices import TooLarge, resolve_device
+from interp.devices import resolve_device
 from interp.errors import InterpError
 from interp.files import PathLike, read_json
 from interp.hooks.adapters.lab import HookedLab
@@ -23,6 +23,7 @@ from interp.models.lab.kvc import is_kvc, kvc_config
 from interp.models.lab.network import LabNetwork
 from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
 from interp.models.retrofit.network import Retrofit
+from interp.options import Weights
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
 
 
@@ -33,6 +34,7 @@ def load(
     dtype: torch.dtype | None = None,
     device_map: str | dict[str, Any] | None = None,
     offload: PathLike | None = None,
+    weights: Weights = "auto",
 ) -> HookedModel:
     """Load a model with its sites. Only safetensors weights are read, and no remote code runs.
 
@@ -45,7 +47,25 @@ def load(
             a billion parameters, which keeps its own. FP8 and FP4 weights are widened to it.
         device_map: Places a Hugging Face model's modules, as in transformers.
         offload: A folder for the weights of a Hugging Face model that do not fit in memory.
+        weights: How a DeepSeek-V4 keeps them: ``"widened"`` to ``dtype`` once; ``"packed"`` in
+            memory as they are stored, and widened as they are used; or ``"streamed"`` from disk in
+            each pass. ``"auto"`` takes the first of these that fits.
     """
+    return open_model(model, device, dtype, device_map, offload, weights)
+
+
+def open_model(
+    model: PathLike | None,
+    device: str | torch.device | None = None,
+    dtype: torch.dtype | None = None,
+    device_map: str | dict[str, Any] | None = None,
+    offload: PathLike | None = None,
+    weights: Weights = "auto",
+    estimate: bool = False,
+) -> HookedModel:
+    """As ``load``. For an ``estimate``, a model too large to load stays on the meta device."""
+    if weights not in get_args(Weights):
+        raise InterpError(f"weights {weights!r}: use one of {', '.join(get_args(Weights))}")
     source, where = locate(model), resolve_device(device)
     name = DEFAULT if model is None else os.fspath(model)
     local = source if isinstance(source, Path) else None
@@ -55,24 +75,37 @@ def load(
 
     network, tokenizer = (None, None) if local is None else _ours(local, where, dtype)
     if network is None:
-        from interp.checkpoints.pretrained import load_pretrained, load_tokenizer
+        from interp.checkpoints.pretrained import load_pretrained, load_tokenizer, read_config
+        from interp.models.deepseek.checkpoint import is_v4, load_v4
 
-        spread = "auto" if device == "auto" or offload is not None else None
-        try:
-            network, tokenizer = load_pretrained(
-                source, where, dtype, device_map or spread, offload
-            )
-        except TooLarge as error:
-            shell = error.shell
-            error.hollow = lambda: _hook(shell, load_tokenizer(source), name, {})
-            raise
+        if device_map is None and (device == "auto" or offload is not None):
+            device_map = "auto"
+        if is_v4(config := read_config(source)):
+            network = load_v4(source, config, weights, where, dtype, device_map, offload, estimate)
+        else:
+            _require_widened(name, weights)
+            network = load_pretrained(source, where, dtype, device_map, offload, estimate)
+        tokenizer = load_tokenizer(source)
     elif device_map is not None or offload is not None:
         raise InterpError(f"{name} runs on one device: device_map and offload do not apply")
+    else:
+        _require_widened(name, weights)
     network.eval().requires_grad_(False)
     if card is not None:
-        return _hook(network, card.tokenizer or tokenizer, name, card.suite)
-    untrained = local is not None and local.is_file()
-    return _hook(network, tokenizer, f"{name} (random weights)" if untrained else name, {})
+        hooked = _hook(network, card.tokenizer or tokenizer, name, card.suite)
+    else:
+        untrained = local is not None and local.is_file()
+        hooked = _hook(network, tokenizer, f"{name} (random weights)" if untrained else name, {})
+    if (storage := getattr(network, "storage", None)) is not None:
+        hooked.checkpoint_digests[hooked.weights_digest()] = storage.digest
+    return hooked
+
+
+def _require_widened(name: str, weights: Weights) -> None:
+    if weights not in ("auto", "widened"):
+        raise InterpError(
+            f"only a DeepSeek-V4's weights can be {weights}, and {name} is none: leave weights out"
+        )
 
 
 def wrap(model: nn.Module, tokenizer: Any = None) -> HookedModel:

@@ -1,9 +1,9 @@
 """The options that all experiments share. They are checked before anything slow is loaded."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal, Self, TypedDict, get_args
+from typing import Any, Literal, Self, TypedDict, get_args
 
 from pydantic import Field, model_validator
 
@@ -11,13 +11,19 @@ from interp.errors import InterpError
 from interp.limits import MAX_EXAMPLES, MAX_LENGTH, MAX_MODULUS, MAX_SEED, MAX_WORKERS
 from interp.schema import Schema
 from interp.tasks.items import Items, Shift, read_items
+from interp.tasks.wording import Wording
 
 Api = Literal["completions", "chat"]
 Metric = Literal["accuracy", "logprob", "logit-diff"]
 TaskName = Literal["text", "ids", "128k"]
 PaddingKind = Literal["prefix", "in-sequence"]
+# The fastest first.
+WeightMode = Literal["widened", "packed", "streamed"]
+Weights = Literal["auto", WeightMode]
 
 FEWEST_RECORDS = 3
+# The options that go to ``interp.load``.
+PLACEMENT = ("device", "weights", "offload")
 
 
 class Options(TypedDict, total=False):
@@ -26,6 +32,8 @@ class Options(TypedDict, total=False):
     Attributes:
         task: ``"text"``, raw ``"ids"``, the paper's ``"128k"``, or a file of your own items.
             Default: text if it can be.
+        wording: Your own ``instruction``, ``question`` or ``prose`` for ``"128k"``: a mapping, or
+            a TOML, JSON or YAML file.
         chat: Put a file's plain prompts into the chat template, as a user's message.
         examples: Examples per phase. Default: 100, or 32 above 10 million parameters.
         length: Tokens in each prompt. Default: the card's, else what the records need.
@@ -36,6 +44,7 @@ class Options(TypedDict, total=False):
         seed: Decides the examples.
         quantise: Round a DeepSeek model's cache and indexer, as its reference does.
         device: Where to load a model that is given by name.
+        weights: How such a model, if it is a V4, keeps its weights; see ``interp.load``.
         offload: A folder for the weights of such a model that do not fit in memory.
         out: A folder for the rows and the figure. A rerun does only what is missing.
         progress: Show a progress bar on stderr.
@@ -53,6 +62,7 @@ class Options(TypedDict, total=False):
     """
 
     task: str | os.PathLike[str] | Items | None
+    wording: str | os.PathLike[str] | Mapping[str, str] | None
     chat: bool
     examples: int | None
     length: int | None
@@ -63,6 +73,7 @@ class Options(TypedDict, total=False):
     seed: int | None
     quantise: bool
     device: str | None
+    weights: Weights | None
     offload: str | os.PathLike[str] | None
     out: str | os.PathLike[str] | None
     progress: bool
@@ -119,12 +130,14 @@ class RunOptions(SuiteOptions, ClusterOptions, ServerOptions):
     """``own`` holds the items of a task that is a file."""
 
     own: Items | None = None
+    wording: Wording | None = None
     chat: bool = False
     shift: Shift = "fact"
     examples: int | None = Field(default=None, ge=1, le=MAX_EXAMPLES)
     metric: Metric = "accuracy"
     quantise: bool = False
     device: str | None = None
+    weights: Weights | None = None
     offload: str | os.PathLike[str] | None = None
     memory: float | None = Field(default=None, gt=0)
     out: str | os.PathLike[str] | None = None
@@ -144,7 +157,11 @@ class RunOptions(SuiteOptions, ClusterOptions, ServerOptions):
         if isinstance(task, Items):
             del given["task"]
             given["own"] = task
+        if "wording" in given:
+            given["wording"] = Wording.read(given["wording"])
         settled = cls.parse(given, "")
+        if settled.task != "128k":
+            settled.refuse(["wording"], "goes with --task 128k")
         if settled.own is None:
             settled.refuse(["chat"], "goes with a task that is a file")
         else:
@@ -160,6 +177,13 @@ class RunOptions(SuiteOptions, ClusterOptions, ServerOptions):
         for name in names:
             if name in self.model_fields_set and getattr(self, name) is not False:
                 raise InterpError(f"--{name.replace('_', '-')} {why}")
+
+    def placement(self) -> dict[str, Any]:
+        return self.model_dump(include=set(PLACEMENT), exclude_none=True)
+
+    def placed(self, **changes: object) -> Self:
+        """For a model that is loaded already."""
+        return self.model_copy(update=dict.fromkeys(PLACEMENT) | changes)
 
     def suite(self) -> dict[str, object]:
         """The suite's options that were really given."""

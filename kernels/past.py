@@ -8,8 +8,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
+
+from interp.kernels.tap import Tap
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,20 @@ class Past:
         if self.remember:
             self.tracks[value_name] = self.tracks[key_name]
         return key_track, key_track
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Consecutive tokens of a pass, of which the last ``keep`` need logits.
+
+    The pieces of a pass share their past's tracks, and each has its own position. A layer must
+    take them in order, but one piece need not go through all layers before the next starts.
+    """
+
+    tokens: Int[Tensor, "batch pos"]
+    past: Past
+    tap: Tap
+    keep: int
 
 
 def with_new_variants(tensor: Tensor, batch: int, prompts: int) -> Tensor:

@@ -4,56 +4,14 @@ import json
 import re
 
 import torch
+import transformers
 from safetensors.torch import save_file
 
+from benchmarks.standin import FLASH
 from interp.kernels.quantise import E4M3, fp4_act_quant, unpack_fp4
+from tests.models import randomised
 
-COMMON = {
-    "model_type": "deepseek_v4",
-    "architectures": ["DeepseekV4ForCausalLM"],
-    "torch_dtype": "bfloat16",
-    "head_dim": 512,
-    "qk_rope_head_dim": 64,
-    "num_key_value_heads": 1,
-    "o_lora_rank": 1024,
-    "index_n_heads": 64,
-    "index_head_dim": 128,
-    "sliding_window": 128,
-    "rope_theta": 10000,
-    "compress_rope_theta": 160000,
-    "rope_scaling": {
-        "type": "yarn",
-        "factor": 16,
-        "original_max_position_embeddings": 65536,
-        "beta_fast": 32,
-        "beta_slow": 1,
-    },
-    "max_position_embeddings": 1048576,
-    "vocab_size": 129280,
-    "hc_mult": 4,
-    "num_experts_per_tok": 6,
-    "num_hash_layers": 3,
-    "expert_dtype": "fp4",
-    "quantization_config": {
-        "quant_method": "fp8",
-        "fmt": "e4m3",
-        "scale_fmt": "ue8m0",
-        "activation_scheme": "dynamic",
-        "weight_block_size": [128, 128],
-    },
-}
-FLASH = COMMON | {
-    "num_hidden_layers": 43,
-    "hidden_size": 4096,
-    "num_attention_heads": 64,
-    "q_lora_rank": 1024,
-    "o_groups": 8,
-    "index_topk": 512,
-    "n_routed_experts": 256,
-    "moe_intermediate_size": 2048,
-    "compress_ratios": [0, 0, *[4, 128] * 20, 4, 0],
-}
-PRO = COMMON | {
+PRO = FLASH | {
     "num_hidden_layers": 61,
     "hidden_size": 7168,
     "num_attention_heads": 128,
@@ -65,7 +23,7 @@ PRO = COMMON | {
     "compress_ratios": [128, 128, *[4, 128] * 29, 4, 0],
 }
 # Every quantised matrix is a whole number of tiles, and some are several.
-SMALL = COMMON | {
+SMALL = FLASH | {
     "num_hidden_layers": 3,
     "hidden_size": 256,
     "num_attention_heads": 2,
@@ -110,6 +68,28 @@ RENAMES = [
     (r"\.up_proj", ".w3"),
 ]
 QUANTISED = r"(attn\.w(q_a|q_b|kv|o_a|o_b)|indexer\.wq_b|experts\.(\d+\.)?w\d)\.weight"
+
+
+def build(config):
+    config = {k: v for k, v in config.items() if k != "quantization_config"}
+    return transformers.DeepseekV4ForCausalLM(transformers.DeepseekV4Config(**config))
+
+
+def small_network():
+    network = randomised(build(SMALL)).requires_grad_(False)
+    network.model.layers[0].mlp.gate.tid2eid[:] = (torch.arange(61)[:, None] + torch.arange(2)) % 3
+    for weight in network.parameters():
+        weight *= 0.3 if weight.ndim > 1 else 1
+    return network
+
+
+def write_small(folder, experts="fp4"):
+    """A quantised checkpoint, and transformers' model with the very values that it holds."""
+    network = small_network()
+    scale_dtype = torch.float8_e8m0fnu if experts == "fp4" else torch.float32
+    stored = quantised(official_tensors(network), experts == "fp4", scale_dtype)
+    write_checkpoint(folder, SMALL | {"expert_dtype": experts}, stored)
+    return network
 
 
 def official_name(name):

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import interp
 from interp.kernels.geometry import Geometry
 from tests import official
-from tests.models import random_tokens, randomised
+from tests.models import random_tokens
 
 TOKENS = random_tokens(1, 22)
 UNQUANTISED = {
@@ -18,18 +18,9 @@ UNQUANTISED = {
 }
 
 
-def build(config):
-    config = {k: v for k, v in config.items() if k != "quantization_config"}
-    return transformers.DeepseekV4ForCausalLM(transformers.DeepseekV4Config(**config))
-
-
 @pytest.fixture
 def network():
-    network = randomised(build(official.SMALL)).requires_grad_(False)
-    network.model.layers[0].mlp.gate.tid2eid[:] = (torch.arange(61)[:, None] + torch.arange(2)) % 3
-    for weight in network.parameters():
-        weight *= 0.3 if weight.ndim > 1 else 1
-    return network
+    return official.small_network()
 
 
 def assert_same_model(model, network):
@@ -37,7 +28,8 @@ def assert_same_model(model, network):
 
 
 @pytest.mark.parametrize("naming", ["official", "transformers", "save_pretrained"])
-def test_all_three_namings_load_from_shards(network, naming, tmp_path):
+@pytest.mark.parametrize("weights", ["widened", "packed", "streamed"])
+def test_all_three_namings_load_from_shards(network, naming, weights, tmp_path):
     if naming == "save_pretrained":
         network.save_pretrained(tmp_path, max_shard_size="2MB")
         assert (
@@ -49,7 +41,7 @@ def test_all_three_namings_load_from_shards(network, naming, tmp_path):
             official.official_tensors(network) if naming == "official" else network.state_dict()
         )
         official.write_checkpoint(tmp_path, UNQUANTISED, tensors)
-    assert_same_model(interp.load(tmp_path, device="cpu"), network)
+    assert_same_model(interp.load(tmp_path, device="cpu", weights=weights), network)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +95,7 @@ def test_a_missing_tensor_is_named(network, tmp_path):
 )
 def test_the_released_configurations_have_the_published_layout(config, first_layers, heads):
     with torch.device("meta"):
-        model = interp.wrap(build(config))
+        model = interp.wrap(official.build(config))
     overlapping, heavy = Geometry(8, 4, local=128), Geometry(128, 128, local=128)
     rest = [heavy if layer % 2 else overlapping for layer in range(2, config["num_hidden_layers"])]
     assert list(model.geometry) == [first_layers, first_layers, *rest]
@@ -139,13 +131,24 @@ def test_the_released_configurations_have_the_published_layout(config, first_lay
     assert rotary.compress_attention_scaling == 1
 
 
+@pytest.mark.parametrize(
+    ("weights", "needs"),
+    [("widened", r"568\.\d GB as bfloat16"), ("packed", r"15\d\.\d GB packed")],
+)
 def test_a_model_too_large_is_refused_with_its_size_before_its_weights_are_sought(
-    tmp_path, monkeypatch
+    weights, needs, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("interp.checkpoints.pretrained.free_memory", lambda device: 24e9)
+    monkeypatch.setattr("interp.models.deepseek.footprint.free_memory", lambda device: 24e9)
     (tmp_path / "config.json").write_text(json.dumps(official.FLASH))
-    message = r"284\.\d billion parameters and needs 568\.\d GB as bfloat16, but 24\.0 GB is free"
+    message = rf"284\.\d billion parameters and needs {needs}, but 24\.0 GB is free"
     with pytest.raises(interp.InterpError, match=message):
+        interp.load(tmp_path, weights=weights)
+
+
+def test_an_ordinary_model_too_large_is_refused_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("interp.checkpoints.pretrained.free_memory", lambda device: 1e9)
+    transformers.LlamaConfig().save_pretrained(tmp_path)
+    with pytest.raises(interp.InterpError, match=r"6\.7 billion parameters and needs 13\.5 GB"):
         interp.load(tmp_path)
 
 
@@ -158,7 +161,7 @@ def test_a_real_v41_is_refused_for_want_of_engram(tmp_path, command):
 def test_a_sweep_of_flash_is_estimated_from_its_configuration_alone(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(official.FLASH))
     options = {"task": "ids", "length": 128_000, "examples": 256, "modulus": 8}
-    cost = interp.dry_run(interp.ablate_heads, tmp_path, **options)
+    cost = interp.dry_run(interp.ablate_heads, tmp_path, weights="widened", **options)
     assert (cost.prompts, round(cost.weight_bytes / 1e9)) == (2048, 569)
     assert 1.005 < cost.passes < 1.02
     # DeepSeek gives 13 billion active parameters, of which the embeddings are one.

@@ -1,7 +1,8 @@
 """DeepSeek-V4 from transformers, and our V4.1."""
 
+import hashlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,16 +11,18 @@ from torch import Tensor
 
 from interp.hooks.adapters.borrowed import identity_of, read_out
 from interp.hooks.info import ModelInfo
+from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, Axes, in_block
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES
 from interp.kernels.hadamard import hadamard
-from interp.kernels.past import Past
+from interp.kernels.past import Past, Piece
 from interp.kernels.quantise import qdq4, qdq8
 from interp.kernels.tap import Handler, Tap
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
-from interp.models.deepseek.forward import run
+from interp.models.deepseek.forward import run_by_layer
 from interp.models.deepseek.plan import LayerPlan, plan_layers
+from interp.models.deepseek.storage import Storage
 from interp.tasks.tokenizer import Tokenizer
 
 _MIXER_SITES = ("hook_pre_mix", "hook_post_mix", "hook_comb")
@@ -37,6 +40,10 @@ class HookedDeepSeek(HookedModel):
     ) -> None:
         config, plans = network.config, plan_layers(network)
         spec = network.spec if isinstance(network, V41Network) else None
+        storage: Storage | None = getattr(network, "storage", None)
+        settings = identity_of(network) if spec is None else spec.model_dump(mode="json")
+        if network.lm_head.weight.dtype.itemsize < 4:
+            settings["in_fp32"] = ["compressors", "routing"]
         cfg = ModelInfo(
             name=name,
             n_layers=len(plans),
@@ -54,18 +61,48 @@ class HookedDeepSeek(HookedModel):
             ),
             n_streams=config.hc_mult,
             suite=suite,
-            settings=identity_of(network) if spec is None else spec.model_dump(mode="json"),
+            settings=settings,
+            weights="widened" if storage is None else storage.mode,
         )
         sites = ["hook_embed"]
         for layer, plan in enumerate(plans):
             sites += in_block(layer, _block_sites(plan))
         sites += ["final_hc.hook_pre_mix"] * (spec is None) + [*FINAL_SITES]
         super().__init__(network, cfg, [plan.geometry for plan in plans], sites, tokenizer)
-        self._plans = plans
+        self._plans, self.storage = plans, storage
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
-        final = run(self.network, self._plans, tokens, past, tap)
-        return read_out(self.network.lm_head, final[:, -keep:])
+        (final,) = self._run([Piece(tokens, past, tap, keep)])
+        return read_out(self.network.lm_head, final)
+
+    def compute_pieces(self, pieces: Iterable[Piece]) -> Iterator[Tensor]:
+        """Layer by layer if each pass widens the weights."""
+        groups = [list(pieces)] if self.cfg.layerwise else ([piece] for piece in pieces)
+        for group in groups:
+            for final in self._run(group):
+                if final.shape[1]:
+                    yield read_out(self.network.lm_head, final)
+
+    def _run(self, pieces: list[Piece]) -> list[Tensor]:
+        fp8_block = 0
+        if any(isinstance(each, Quantise) and each.linears for each in self.interventions):
+            fp8_block = 32 if isinstance(self.network, V41Network) else 128
+        progress = self.progress and self.cfg.layerwise
+        return run_by_layer(self.network, self._plans, pieces, fp8_block, progress)
+
+    def parameter_shapes(self) -> Mapping[str, torch.Size]:
+        return super().parameter_shapes() if self.storage is None else self.storage.shapes
+
+    def weight_bytes(self) -> int:
+        if self.storage is None or not self.cfg.layerwise:
+            return super().weight_bytes()
+        return self.storage.held_bytes
+
+    def weights_digest(self) -> str:
+        in_memory = super().weights_digest()
+        if self.storage is None or not self.cfg.layerwise:
+            return in_memory
+        return hashlib.sha256(f"{in_memory}{self.storage.digest}".encode()).hexdigest()
 
     def axes(self, site: str) -> Axes:
         return ("batch", "pos", "stream", "model") if "hook_resid" in site else super().axes(site)

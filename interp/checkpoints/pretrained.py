@@ -1,8 +1,8 @@
 """Reading a Hugging Face checkpoint, from a folder or the hub."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,10 @@ from transformers import (
 )
 from transformers.utils.logging import set_tqdm_hook
 
+from interp.checkpoints.download import download
 from interp.checkpoints.locate import choices, has_tokenizer
-from interp.devices import TooLarge, free_memory
+from interp.checkpoints.shards import has_weights, index_tensors
+from interp.devices import free_disk, free_memory, gpus
 from interp.errors import InterpError, format_bytes
 from interp.files import PathLike
 
@@ -30,23 +32,24 @@ def load_pretrained(
     source: Path | str,
     device: torch.device,
     dtype: torch.dtype | None,
-    device_map: str | dict[str, Any] | None,
-    offload: PathLike | None,
-) -> tuple[PreTrainedModel, Any]:
-    """The model, and any tokenizer. A model too large is refused before its weights are fetched."""
-    config = _read_config(source)
-    scaled = _widen_on_load(config)
-    with _reading(source):
-        with torch.device("meta"):
-            shell = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-        size = shell.num_parameters()
-        # BF16 rounding on a CPU changes with the batch, which blurs small paired effects.
-        widen = device.type == "cpu" and size <= _WIDENED_UP_TO
-        own = config.dtype if isinstance(config.dtype, torch.dtype) else torch.bfloat16
-        dtype = dtype or (torch.float32 if widen else own)
-        _require_room(
-            source, nn.Module.to(shell, dtype), dtype, device, device_map is not None, offload
-        )
+    device_map: str | dict[str, Any] | None = None,
+    offload: PathLike | None = None,
+    estimate: bool = False,
+) -> PreTrainedModel:
+    """The model, through transformers. One too large is refused before its weights are fetched,
+    or, for an ``estimate``, left on the meta device."""
+    config = read_config(source)
+    shell = meta_network(source, config, device, dtype)
+    dtype, scaled = shell.dtype, _widen_on_load(config)
+    room = _room(device, device_map is not None, offload)
+    if (needed := shell.num_parameters() * dtype.itemsize) > room:
+        if estimate:
+            return shell
+        advice = "use --device auto for all GPUs, --offload DIR for disk, or a larger machine"
+        raise too_large(source, shell, needed, f"as {type_name(dtype)}", room, advice)
+    with reading(source):
+        if has_weights(folder := download(source)):
+            index_tensors(folder)
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             source,
             config=config,
@@ -61,18 +64,52 @@ def load_pretrained(
     if missing := sorted(report["missing_keys"]):
         raise InterpError(f"{source} lacks {len(missing)} of its weights, such as {missing[0]}")
     if scaled:
-        _cast(model, dtype)
-    return model, load_tokenizer(source)
+        # transformers leaves the unscaled weights of such a checkpoint as stored, and then fails.
+        for name, parameter in model.named_parameters():
+            parameter.data = parameter.to(parameter_type(model, name, dtype))
+    return model
+
+
+def meta_network(
+    source: Path | str, config: PreTrainedConfig, device: torch.device, dtype: torch.dtype | None
+) -> PreTrainedModel:
+    """The network without weights, in ``dtype`` or else in the type that suits it on ``device``."""
+    with reading(source), torch.device("meta"):
+        shell = AutoModelForCausalLM.from_config(deepcopy(config), trust_remote_code=False)
+    # BF16 rounding on a CPU changes with the batch, which blurs small paired effects.
+    widen = device.type == "cpu" and shell.num_parameters() <= _WIDENED_UP_TO
+    own = config.dtype if isinstance(config.dtype, torch.dtype) else torch.bfloat16
+    shell.config.dtype = dtype or (torch.float32 if widen else own)
+    return nn.Module.to(shell, shell.config.dtype)
+
+
+def parameter_type(network: PreTrainedModel, name: str, dtype: torch.dtype) -> torch.dtype:
+    """``dtype``, except for the parameters that the architecture keeps in FP32."""
+    precise = set(network._keep_in_fp32_modules_strict or ())
+    return torch.float32 if precise & {*name.split(".")} else dtype
+
+
+def type_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def too_large(
+    source: Path | str, shell: PreTrainedModel, needed: int, how: str, free: int, advice: str
+) -> InterpError:
+    return InterpError(
+        f"{source} has {shell.num_parameters() / 1e9:,.1f} billion parameters and needs "
+        f"{format_bytes(needed)} {how}, but {format_bytes(free)} is free: {advice}"
+    )
 
 
 def load_tokenizer(source: Path | str) -> Any:
     if isinstance(source, Path) and not has_tokenizer(source):
         return None
-    with _reading(source, "a tokenizer"):
+    with reading(source, "a tokenizer"):
         return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
 
 
-def _read_config(source: Path | str) -> PreTrainedConfig:
+def read_config(source: Path | str) -> PreTrainedConfig:
     try:
         settings, _ = PreTrainedConfig.get_config_dict(str(source))
     except OSError as error:
@@ -86,7 +123,7 @@ def _read_config(source: Path | str) -> PreTrainedConfig:
             "vLLM and give its URL as --model to measure or audit, or study the attention in "
             "v41-mini"
         )
-    with _reading(source):
+    with reading(source):
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
     return config
 
@@ -102,40 +139,13 @@ def _widen_on_load(config: PreTrainedConfig) -> bool:
     return bool(scaled)
 
 
-def _cast(model: PreTrainedModel, dtype: torch.dtype) -> None:
-    """transformers leaves the unscaled weights of such a checkpoint as stored, and then fails."""
-    precise = set(model._keep_in_fp32_modules_strict or ())
-    for name, parameter in model.named_parameters():
-        parameter.data = parameter.to(torch.float32 if precise & {*name.split(".")} else dtype)
-
-
-def _require_room(
-    source: Path | str,
-    shell: PreTrainedModel,
-    dtype: torch.dtype,
-    device: torch.device,
-    spread: bool,
-    offload: PathLike | None,
-) -> None:
-    gpus = [torch.device("cuda", i) for i in range(torch.cuda.device_count())]
-    room = sum(map(free_memory, [torch.device("cpu"), *gpus] if spread else [device]))
-    if offload is not None:
-        folder = Path(offload).expanduser().absolute()
-        room += shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
-    parameters = shell.num_parameters()
-    if (needed := parameters * dtype.itemsize) > room:
-        error = TooLarge(
-            f"{source} has {parameters / 1e9:,.1f} billion parameters and needs "
-            f"{format_bytes(needed)} as {str(dtype).removeprefix('torch.')}, but "
-            f"{format_bytes(room)} is free: use --device auto for all GPUs, --offload DIR for "
-            "disk, or a larger machine"
-        )
-        error.shell = shell
-        raise error
+def _room(device: torch.device, spread: bool, offload: PathLike | None) -> int:
+    room = sum(map(free_memory, [torch.device("cpu"), *gpus()] if spread else [device]))
+    return room if offload is None else room + free_disk(Path(offload))
 
 
 @contextmanager
-def _reading(source: Path | str, what: str = "a causal language model") -> Iterator[None]:
+def reading(source: Path | str, what: str = "a causal language model") -> Iterator[None]:
     """Turn a failure into one line, and show transformers' progress bars only for long work."""
     theirs = set_tqdm_hook(
         lambda bar, arguments, options: bar(*arguments, **options | {"delay": 2})

@@ -38,11 +38,19 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         ) from None
 
 
-def read_shards(folder: Path) -> dict[str, Tensor]:
-    """All the tensors of a checkpoint that is one file, or shards with an index."""
+def shard_names(folder: Path) -> list[str]:
+    """The files of a checkpoint that is one file, or shards with an index."""
     index = folder / f"{WEIGHTS}.index.json"
-    files = set(read_json(index).get("weight_map", {}).values()) if index.exists() else {WEIGHTS}
-    return {k: x for file in files for k, x in read_tensors(folder / Path(file).name).items()}
+    if not index.exists() or (folder / WEIGHTS).exists():
+        return [WEIGHTS]
+    homes = read_json(index).get("weight_map")
+    if not isinstance(homes, dict) or not homes:
+        raise InterpError(f"{index} lists no weights: fetch it again")
+    return sorted(Path(file).name for file in set(map(str, homes.values())))
+
+
+def read_shards(folder: Path) -> dict[str, Tensor]:
+    return {k: x for file in shard_names(folder) for k, x in read_tensors(folder / file).items()}
 
 
 def assign_weights(network: nn.Module, tensors: Mapping[str, Tensor], source: Path) -> None:

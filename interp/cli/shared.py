@@ -7,7 +7,7 @@ from typing import Any, get_args
 import interp
 from interp.checkpoints.locate import is_server, locate
 from interp.cli.command import Summary
-from interp.options import Api, Metric, Options, PaddingKind, RunOptions
+from interp.options import Api, Metric, Options, PaddingKind, RunOptions, Weights
 
 _N: dict[str, Any] = {"type": int, "metavar": "N"}
 _TASK: dict[str, dict[str, Any]] = {
@@ -15,6 +15,7 @@ _TASK: dict[str, dict[str, Any]] = {
         "metavar": "{text,ids,128k,FILE}",
         "help": "a needle suite, or your own items as for audit (default: text if it can be)",
     },
+    "wording": {"metavar": "FILE", "help": "your own instruction, question or prose for 128k"},
     "chat": {"action": "store_true", "help": "put your own plain prompts in the chat template"},
     "examples": {**_N, "help": "examples per phase (default: 100; 32 above 10M parameters)"},
     "length": {**_N, "help": "tokens per prompt (default: the card's, or to fit)"},
@@ -32,6 +33,10 @@ _RUNNING: dict[str, dict[str, Any]] = {
     "out": {"metavar": "DIR", "help": "save rows and figure here; a rerun does what is missing"},
     "dry-run": {"action": "store_true", "help": "estimate the work, and do none"},
     "device": {"help": "cpu, cuda, cuda:1, mps, or auto for all (default: cuda if there is one)"},
+    "weights": {
+        "choices": get_args(Weights),
+        "help": "how a V4 keeps them (default: auto, the fastest that fits)",
+    },
     "offload": {"metavar": "DIR", "help": "keep weights that do not fit in memory here"},
     "memory": {
         "type": float,

@@ -25,10 +25,12 @@ from interp.progress import progress_bar
 from interp.results.base import CLEAN, Result
 from interp.results.comparison import Ablation
 from interp.results.specialization import Specialization
-from interp.tasks.prompts import Prompts
+from interp.tasks.prompts import Prompts, Split
 
 # Site to its values at the edited positions, [batch or 1, pos, ...].
 Outputs = dict[str, Tensor]
+# Up to this many positions, the sites that are held take less memory than the prompts' past.
+_FEW = 16
 
 
 def ablate_heads(
@@ -129,17 +131,20 @@ class _Knockouts:
 
     def rows(self, examples: range) -> Iterator[pd.DataFrame]:
         run = self.run
-        for prompts, outputs in zip(run.batches(examples), self._sources(examples), strict=False):
+        for prompts, outputs in zip(self._batches(examples), self._sources(examples), strict=False):
             selections = self._observe(self.frozen, prompts) if self.frozen else {}
             variants = {
                 name: self._variant(g, outputs, selections) for name, g in self.groups.items()
             }
             yield run.score(prompts, {CLEAN: (), **variants})
 
+    def _batches(self, examples: range, split: Split = "evaluation") -> Iterator[Prompts]:
+        return self.run.batches(examples, split, watched=self.last is None or self.last > _FEW)
+
     def _sources(self, examples: range) -> Iterator[Outputs | None]:
         """What to write into the heads, for each batch of these examples."""
         if self.asked.mode == "resample":
-            donors = self.run.batches(examples, "calibration")
+            donors = self._batches(examples, "calibration")
             return (self._observe(self.sites, prompts) for prompts in donors)
         return repeat(self._means if self.asked.mode == "mean" else None)
 
@@ -163,7 +168,7 @@ class _Knockouts:
         run, count = self.run, self.asked.calibration * self.run.task.modulus
         sums: Outputs = {}
         with progress_bar("calibrate", count, "prompts", run.options.progress) as bar:
-            for prompts in run.batches(range(self.asked.calibration), "calibration"):
+            for prompts in self._batches(range(self.asked.calibration), "calibration"):
                 for site, z in self._observe(self.sites, prompts).items():
                     if site in sums and sums[site].shape[1] != z.shape[1]:
                         raise InterpError(

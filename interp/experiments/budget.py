@@ -1,17 +1,21 @@
 """How many prompts go into a batch. A process that runs out of memory on a CPU is killed, so this
 is settled beforehand, from the model's sizes."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 
 from interp.devices import free_memory
 from interp.errors import InterpError, format_bytes
-from interp.hooks.model import SEGMENT, HookedModel
+from interp.hooks.model import HookedModel
 from interp.hooks.sweep import ELEMENTS
 from interp.kernels.attention import QUERY_BLOCK
+from interp.kernels.tap import LARGEST_BLOCK
 
 # Tokens times model width. A larger batch is no faster.
 _FASTEST = {"cpu": 1 << 19}
 _FASTEST_ELSEWHERE = 1 << 23
+# A batch is saved only once it is done, so even a layerwise model takes no more tokens than this.
+_MOST_TOKENS = 1 << 20
 _SHARE_OF_FREE = 0.8
 # Tensors of the model's width that are alive at once inside a layer, its MLP's included.
 _LIVE = 24
@@ -29,36 +33,65 @@ class Budget:
 
     @classmethod
     def of(cls, model: HookedModel, gigabytes: float | None) -> "Budget":
-        size = _SHARE_OF_FREE * free_memory(model.device) if gigabytes is None else gigabytes * 1e9
-        return cls(model, int(size))
+        """A batch passes through every device, so it must fit on the tightest."""
+        if gigabytes is not None:
+            return cls(model, int(gigabytes * 1e9))
+        free = min(map(free_memory, model.devices))
+        if model.cfg.weights == "streamed":
+            free -= model.weight_bytes() - sum(p.nbytes for p in model.network.parameters())
+        return cls(model, max(0, int(_SHARE_OF_FREE * free)))
 
-    def prompt_bytes(self, length: int, watched: bool) -> int:
-        """In FP32. A ``watched`` pass goes in one piece, and holds a site of every layer."""
-        cfg, piece = self.model.cfg, length if watched else min(length, SEGMENT)
+    def needs(self, batch: int, length: int, watched: bool) -> int:
+        """Bytes, as if in FP32. A ``watched`` pass goes in one piece, and holds a site of every
+        layer."""
+        model, cfg = self.model, self.model.cfg
+        piece = length if watched else min(length, model.segment(batch))
         width, pair = cfg.d_model * cfg.n_streams, 2 * cfg.n_kv_heads * cfg.d_head
-        recent = sum(min(length, layer.raw_reach or 0) for layer in self.model.geometry) * pair
+        recent = sum(min(length, layer.raw_reach or 0) for layer in model.geometry) * pair
         past = cfg.cache_per_token * length + recent + _COPIES * pair * length
         work = piece * (_LIVE * width + _COPIES * cfg.n_heads * cfg.d_head)
         work += _COPIES * (min(piece, QUERY_BLOCK) * length + cfg.d_vocab)
-        return 4 * int(past + work + watched * 2 * cfg.n_layers * length * width)
+        if watched:
+            work += 2 * cfg.n_layers * length * width
+        numbers = 4 * (past + work)
+        if cfg.layerwise:
+            # Every token's streams, and around the experts two inputs, a sum in FP32 and more.
+            itemsize = min(weight.itemsize for weight in model.network.parameters())
+            numbers += length * (itemsize * (width + 4 * cfg.d_model) + 8 * cfg.d_model)
+        return int(batch * numbers)
 
-    def batch(self, length: int) -> int:
-        fastest = _FASTEST.get(self.model.device.type, _FASTEST_ELSEWHERE)
-        fits = 3 * self.size // 4 // self.prompt_bytes(length, watched=True)
-        return max(1, min(fits, fastest // (self.model.cfg.d_model * length)) >> self.halvings)
+    def batch(self, length: int, watched: bool = False) -> int:
+        """``watched`` says that hooks will see whole prompts."""
+        model, room = self.model, 3 * self.size // 4
+        if model.cfg.layerwise:
+            # Each pass widens the whole model, so a larger batch is always faster.
+            watched = watched or model.is_hooked
+            batches = range(1, _MOST_TOKENS // length + 1)
+            size = bisect_right(batches, room, key=lambda n: self.needs(n, length, watched))
+        else:
+            fastest = _FASTEST.get(model.device.type, _FASTEST_ELSEWHERE)
+            size = min(room // self.needs(1, length, True), fastest // (model.cfg.d_model * length))
+        return max(1, size >> self.halvings)
 
     def batch_bytes(self, length: int) -> int:
         batch = self.batch(length)
-        return batch * self.prompt_bytes(length, batch > 1) + 4 * _COPIES * self.variant_elements
+        watched = batch > 1 and not self.model.cfg.layerwise
+        return self.needs(batch, length, watched) + 4 * _COPIES * self.variant_elements
+
+    @property
+    def block_elements(self) -> int:
+        """For the kernels' blocks on an accelerator. They share the variants' quarter."""
+        return max(1, min(LARGEST_BLOCK, self.size // 4 // (4 * _COPIES)) >> self.halvings)
 
     @property
     def variant_elements(self) -> int:
-        # An accelerator waits on each pass, so there it pays to have few.
-        fastest = ELEMENTS if self.model.device.type == "cpu" else 32 * ELEMENTS
+        # An accelerator waits on each pass, and a layerwise one widens the model: few are best.
+        passes_are_cheap = self.model.device.type == "cpu" and not self.model.cfg.layerwise
+        fastest = ELEMENTS if passes_are_cheap else 32 * ELEMENTS
         return max(1, min(fastest, self.size // 4 // (4 * _COPIES)) >> self.halvings)
 
     def require_one_prompt(self, length: int) -> None:
-        if (needed := self.prompt_bytes(length, watched=False)) > self.size:
+        if (needed := self.needs(1, length, watched=False)) > self.size:
             raise InterpError(
                 f"one prompt of {length:,} tokens needs about {format_bytes(needed)}, and the "
                 f"budget is {format_bytes(self.size)}: lower --length, or raise --memory"

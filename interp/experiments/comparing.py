@@ -13,7 +13,7 @@ from interp.experiments.job import Model
 from interp.experiments.measurement import measure_phases
 from interp.files import differences
 from interp.limits import MAX_MODELS
-from interp.options import ClusterOptions, Options, RunOptions, ServerOptions
+from interp.options import PLACEMENT, ClusterOptions, Options, RunOptions, ServerOptions
 from interp.results.base import Result
 from interp.results.loading import load_result
 from interp.results.manifest import FILE, Identity, Manifest
@@ -21,7 +21,7 @@ from interp.results.measurement import Measurement, Paired
 from interp.results.side_by_side import SideBySide
 from interp.results.store import MODELS
 
-_LOCAL = ("device", "offload", "quantise", "memory", *ClusterOptions.model_fields)
+_LOCAL = (*PLACEMENT, "quantise", "memory", *ClusterOptions.model_fields)
 _SUITE = ("length", "modulus", "records", "padding", "seed")
 
 

@@ -11,7 +11,7 @@ from interp.experiments.run import Run
 from interp.explanations import AttributionOptions
 from interp.limits import MAX_EXAMPLES
 from interp.results.base import CLEAN
-from interp.tasks.prompts import Prompts
+from interp.tasks.prompts import Prompts, joined
 
 _EXAMPLES_TO_CHOOSE_A_PHASE = 16
 
@@ -31,7 +31,7 @@ class Donors:
         """A donor for each prompt."""
         if self.asked.donor == "phase":
             examples, rows = np.unique(prompts.example, return_inverse=True)
-            every, *others = self.run.task.groups(examples.tolist())
+            every, *others = joined(self.run.task.groups(examples.tolist()))
             if others:
                 raise InterpError("these prompts change length with the phase: use donor value")
             return every[rows * self.run.task.modulus + self.phase]

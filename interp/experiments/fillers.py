@@ -96,9 +96,10 @@ def _plan(scorer: Scorer) -> Job:
         )
 
     def rows(numbers: range) -> Iterator[pd.DataFrame]:
-        for number in numbers:
-            shifted = task.shifted(number)
-            replies = scorer.ask([replace(s.query, candidates=(a, b)) for s in shifted], 1)
+        families = {number: task.shifted(number) for number in numbers}
+        queries = [replace(s.query, candidates=(a, b)) for each in families.values() for s in each]
+        replies = iter(scorer.ask(queries, 1))
+        for number, shifted in families.items():
             yield pd.DataFrame(
                 {
                     "condition": CLEAN,
@@ -115,7 +116,7 @@ def _plan(scorer: Scorer) -> Job:
                     "extra_tokens": reply.extra_tokens,
                     "reply": reply.text,
                 }
-                for phase, (each, reply) in enumerate(zip(shifted, replies, strict=True))
+                for phase, (each, reply) in enumerate(zip(shifted, replies, strict=False))
             )
 
     return Job(

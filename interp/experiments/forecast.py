@@ -28,11 +28,12 @@ def forecast(
     tokens = task.modulus * task.length
     work = (examples * job.passes + job.setup * bool(examples)) * tokens
     operations = 2 * _active_weights(model) * work
-    if any(weight.is_meta for weight in weights) and not hasattr(model.network, "hf_device_map"):
+    hollow = any(w.is_meta for w in weights) and not hasattr(model.network, "hf_device_map")
+    if hollow or model.cfg.layerwise:
         seconds = operations / _product_rate()
         how = (
-            "The model is too large to load here. The time is a floor: its operations, "
-            "attention's left out, at this machine's rate of matrix products."
+            "No pass was run. The time is a floor: the model's operations, attention's left out, "
+            "at this machine's rate of matrix products."
         )
     else:
         per_token = _clean_seconds(model, task.length, budget) if examples else 0
@@ -49,7 +50,7 @@ def forecast(
         prompts=examples * task.modulus,
         prompt_tokens=examples * tokens,
         passes=job.passes,
-        weight_bytes=sum(weight.nbytes for weight in weights),
+        weight_bytes=model.weight_bytes(),
         batch=budget.batch(task.length),
         batch_bytes=budget.batch_bytes(task.length),
         operations=operations,
@@ -63,9 +64,9 @@ def _active_weights(model: HookedModel) -> float:
     settings = getattr(model.network, "config", None)
     share = getattr(settings, "num_experts_per_tok", 1) / getattr(settings, "n_routed_experts", 1)
     return sum(
-        weight.numel() * (min(1, share) if ".experts." in name else 1)
-        for name, weight in model.network.named_parameters()
-        if model.cfg.d_vocab not in weight.shape
+        shape.numel() * (min(1, share) if ".experts." in name else 1)
+        for name, shape in model.parameter_shapes().items()
+        if model.cfg.d_vocab not in shape
     )
 
 

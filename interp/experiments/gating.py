@@ -1,6 +1,7 @@
 """What the gates prefer, measured on prompts."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, Unpack
 
 import numpy as np
@@ -62,12 +63,17 @@ def gates_job(run: Run) -> Job:
     }
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        batches = [_sums(run, gates, prompts) for prompts in run.batches(examples)]
-        for gate in gates:
-            sums: list[Any] = [sum(x) for x in zip(*(b[gate] for b in batches), strict=True)]
-            windows, effective, weights = sums
+        shards: dict[int, list[dict[Gate, tuple]]] = {}
+        for prompts in run.batches(examples, watched=True):
+            for start, sums in _sums(run, gates, prompts).items():
+                shards.setdefault(start, []).append(sums)
+        for start, gate in product(shards, gates):
+            totals: list[Any] = [
+                sum(x) for x in zip(*(b[gate] for b in shards[start]), strict=True)
+            ]
+            windows, effective, weights = totals
             for head, spec in enumerate(specs[gate]):
-                yield channel_rows(spec, examples.start, windows, effective[head], weights[:, head])
+                yield channel_rows(spec, start, windows, effective[head], weights[:, head])
 
     flat = [spec for each in specs.values() for spec in each]
     settings = {"gates": [spec.model_dump() for spec in flat]}
@@ -84,10 +90,13 @@ def _full_windows(gate: Gate, length: int) -> range:
     return range(geometry.entries_after(geometry.window - 1), geometry.entries_after(length))
 
 
-def _sums(run: Run, gates: list[Gate], prompts: Prompts) -> dict[Gate, tuple]:
-    """Over the full windows that hold more than filler: their number, and the sums of their
-    effective slots [head, channel] and of their weights [slot, head, channel]."""
-    by_site, sums = {gate.site("gate"): gate for gate in gates}, {}
+def _sums(run: Run, gates: list[Gate], prompts: Prompts) -> dict[int, dict[Gate, tuple]]:
+    """For each shard's first example, over the full windows that hold more than filler: their
+    number, and the sums of their effective slots [head, channel] and of their weights
+    [slot, head, channel]."""
+    by_site = {gate.site("gate"): gate for gate in gates}
+    starts = torch.from_numpy(prompts.example // run.shard_size * run.shard_size)
+    sums: dict[int, dict[Gate, tuple]] = {start: {} for start in starts.tolist()}
     content = torch.from_numpy(np.pad(~prompts.filler, [(0, 0), (1, 0)]).cumsum(axis=1))
 
     def add_up(weights: Tensor, hook: HookPoint) -> None:
@@ -96,9 +105,12 @@ def _sums(run: Run, gates: list[Gate], prompts: Prompts) -> dict[Gate, tuple]:
         entries = torch.tensor(full, dtype=torch.long)
         ends = gate.geometry.block_start(entries + 1)
         counted = content[:, ends] > content[:, ends - gate.geometry.window]
-        kept = weights[:, full.start :][counted.to(weights.device)]
-        effective = torch.special.entr(kept).sum(dim=1).exp()
-        sums[gate] = len(kept), *(x.sum(dim=0).cpu().double().numpy() for x in (effective, kept))
+        for start, of_shard in sums.items():
+            own = counted & (starts == start)[:, None]
+            kept = weights[:, full.start :][own.to(weights.device)]
+            effective = torch.special.entr(kept).sum(dim=1).exp()
+            totals = (x.sum(dim=0).cpu().double().numpy() for x in (effective, kept))
+            of_shard[gate] = len(kept), *totals
 
     run.model.run_with_hooks(prompts.tokens, fwd_hooks=[(by_site, add_up)], last=1)
     return sums

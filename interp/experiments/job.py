@@ -69,7 +69,7 @@ class Scorer(ABC):
         self.tokenizer = None if options.task == "ids" else tokenizer
         self.task: Task
         if options.own is None:
-            self.task = build_suite(tokenizer, vocabulary, card, **options.suite())
+            self.task = build_suite(tokenizer, vocabulary, card, options.wording, **options.suite())
         elif tokenizer is None:
             raise InterpError(f"{options.own.name} is text, and {name} has no tokenizer")
         else:
@@ -109,11 +109,20 @@ class Scorer(ABC):
         place = rows.condition.map({name: i for i, name in enumerate(job.conditions)})
         return rows.iloc[np.lexsort((rows.phase, rows.example, place))].reset_index(drop=True)
 
+    def shards_at_once(self) -> int:
+        """How many shards it pays to compute together."""
+        return 1
+
     def connect(self) -> None:  # noqa: B027
         """Do what must come before the first row, and must not in a dry run."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of what is held."""
+
+    def _is_sent_bare(self) -> bool:
+        """Whether chat messages reach the model as plain text."""
+        task = self.task
+        return isinstance(task, OwnTask) and task.is_chat and not task.tokenizer.has_template
 
     def _shard_size(self, width: int) -> int:
         example = width * self.task.length * self.task.modulus
@@ -125,12 +134,14 @@ class Scorer(ABC):
                 f"this run would make {count:,} rows, and the limit is {MAX_ROWS:,}: "
                 "lower --examples, or split it"
             )
-        own = self.options.own
+        own, task = self.options.own, dict(self.task.describe())
+        if self._is_sent_bare():
+            task["notes"] = [*task["notes"], "The text was sent bare, with no chat markers"]
         return Manifest(
             identity=Identity(
                 experiment=job.kind.experiment,
                 layout=job.kind.layout,
-                task=dict(self.task.describe()),
+                task=task,
                 conditions=tuple(job.conditions),
                 settings=dict(job.settings),
                 **identity,

@@ -22,7 +22,7 @@ from interp.errors import InterpError
 from interp.experiments.cost import Cost
 from interp.experiments.job import Job, Model, Scorer
 from interp.experiments.sample import with_answers
-from interp.files import differences, pack, unpack
+from interp.files import pack, unpack
 from interp.limits import MAX_SHIPPED_BYTES
 from interp.options import Options, RunOptions
 from interp.results import store
@@ -105,21 +105,18 @@ class _Bench:
         plans: Mapping[str, Plan],
         dry: bool = False,
     ) -> None:
-        self.scorer = _scorer(model, options, dry)
+        self.stack, self.scorer = stack, _scorer(model, options, dry)
         stack.callback(self.scorer.close)
         self.jobs = {name: plan(self.scorer) for name, plan in plans.items()}
         if not dry:
             self.scorer.connect()
         self.manifests = {name: self.scorer.manifest(job) for name, job in self.jobs.items()}
 
-    def describe(self, name: str) -> tuple[type[Result], Manifest]:
-        return self.jobs[name].kind, self.manifests[name]
+    def describe(self, name: str) -> tuple[type[Result], Manifest, int]:
+        return self.jobs[name].kind, self.manifests[name], self.scorer.shards_at_once()
 
     def rows(self, examples: range, name: str, manifest: Manifest) -> pd.DataFrame:
-        ours, theirs = (
-            m.identity.model_dump(mode="json") for m in (self.manifests[name], manifest)
-        )
-        if found := differences(ours, theirs):
+        if found := self.manifests[name].identity.differences(manifest.identity):
             raise InterpError(f"the workers do not all have the same model and task ({found[0]})")
         return self.scorer.compute(self.jobs[name], examples)
 
@@ -138,24 +135,19 @@ def _scorer(model: Model, options: RunOptions, dry: bool) -> Scorer:
         from interp.experiments.served import ServedRun
 
         return ServedRun(model, options, dry)
-    from interp.devices import TooLarge
     from interp.experiments.run import Run
 
-    try:
-        return Run(model, options)
-    except TooLarge as error:
-        if not dry or error.hollow is None:
-            raise
-        return Run(error.hollow(), options.model_copy(update={"device": None, "offload": None}))
+    return Run(model, options, estimate=dry)
 
 
 def _gather(pool: Workers[_Bench], name: str, options: RunOptions, parts: Sequence[str]) -> Result:
-    ((_, (kind, manifest)),) = pool.map(_Bench.describe, [name])
+    ((_, (kind, manifest, at_once)),) = pool.map(_Bench.describe, [name])
     # The sample is for people, and would only make each task larger.
     rows_of = partial(_Bench.rows, name=name, manifest=manifest.model_copy(update={"sample": None}))
     manifest = manifest.model_copy(update={"parts": tuple(parts)})
+    spread = store.in_runs(partial(pool.map, rows_of), manifest.identity.shard_size, at_once)
     with store.claimed(options.folder and options.folder / name, manifest) as folder:
-        rows = store.fill(folder, manifest, partial(pool.map, rows_of), options.progress)
+        rows = store.fill(folder, manifest, spread, options.progress)
         if (sample := manifest.sample) is not None:
             # Which tokens the model answers with is known only once the rows are.
             shown = rows[rows.example <= sample.prompts[-1].example]
@@ -184,10 +176,11 @@ def _remote_bench(
 ) -> _Bench:
     from interp.loading import load
 
-    placement = options.model_dump(include={"device", "offload"}, exclude_none=True)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        unpack(files or {}, Path(scratch))
-        loaded = load(Path(scratch) if files else model, **placement)
+    stack = ExitStack()  # Streamed weights are read from the folder for as long as the worker runs.
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+    unpack(files or {}, scratch)
+    loaded = load(scratch if files else model, **options.placement())
+    if loaded.cfg.weights != "streamed":
+        stack.close()
     loaded.cfg = replace(loaded.cfg, name=DEFAULT if model is None else os.fspath(model))
-    quiet = options.model_copy(update={"device": None, "offload": None, "progress": False})
-    return _Bench(ExitStack(), loaded, quiet, plans)
+    return _Bench(stack, loaded, options.placed(progress=False), plans)

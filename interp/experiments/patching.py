@@ -37,8 +37,10 @@ def patch_sites(run: Run, layout: HeadLayout, asked: AttributionOptions) -> Job:
         require_facts(run.task)
     targets, reach = _targets(model, layout, sites), 1 if at == "final" else None
 
+    watched = at != "final" or any("key" in model.axes(site) for site in sites)
+
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in run.batches(examples):
+        for prompts in run.batches(examples, watched=watched):
             values = aligned_values(model, sites, prompts, donors.of(prompts), at == "final")
             masks = {site: _chosen(model, site, values[site], prompts, at) for site in sites}
             variants = {}

@@ -56,8 +56,7 @@ def _plan(count: int, run: Run) -> Job:
         raise InterpError("moves are chosen on separate examples, so this needs a needle suite")
     CycleGates(1).edits(run.model)  # Or refuse.
     other = {"seed": (run.options.seed + 1) % (MAX_SEED + 1), "examples": count}
-    placed = {"device": None, "offload": None, "metric": "accuracy"}
-    moves = _search(Run(run.model, run.options.model_copy(update=other | placed)))
+    moves = _search(Run(run.model, run.options.placed(**other, metric="accuracy")))
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         for prompts in run.batches(examples):

@@ -5,11 +5,14 @@ from itertools import groupby, takewhile
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import Variant
 from interp.tasks.prompts import Prompts
 from interp.tasks.queries import Ending, Query, Reply
+
+_PADDING = 64
 
 
 def judge_replies(
@@ -36,20 +39,34 @@ def reply_to(
     model: HookedModel, queries: Sequence[Query], max_tokens: int, batch: Callable[[int], int]
 ) -> list[Reply]:
     """As a server would, but with the probability of every candidate of a one-token reply."""
-    replies = []
-    for length, alike in groupby(queries, key=lambda query: len(query.tokens)):
-        group, size = list(alike), batch(length)
+
+    def group_of(number: int) -> int:
+        # A layerwise pass is dear, so for one token, prompts of about one length share it.
+        padded = model.cfg.layerwise and max_tokens == 1
+        return len(queries[number].tokens) // (_PADDING if padded else 1)
+
+    replies: dict[int, Reply] = {}
+    for _, alike in groupby(sorted(range(len(queries)), key=group_of), key=group_of):
+        group = list(alike)
+        size = batch(max(len(queries[number].tokens) for number in group))
         for at in range(0, len(group), size):
-            replies += _replies(model, group[at : at + size], max_tokens)
-    return replies
+            some = group[at : at + size]
+            found = _replies(model, [queries[number] for number in some], max_tokens)
+            replies.update(zip(some, found, strict=True))
+    return [replies[number] for number in range(len(queries))]
 
 
 def _replies(model: HookedModel, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
     assert model.tokenizer is not None
-    tokens, stops = torch.tensor([query.tokens for query in queries]), model.tokenizer.stops
+    rows, stops = [torch.tensor(query.tokens) for query in queries], model.tokenizer.stops
+    tokens = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="left")
     logprobs: list[dict[int, float]] = [{} for _ in queries]
     if max_tokens == 1:
-        steps = model(tokens, last=1).log_softmax(dim=2).cpu()
+        steps = (
+            model(tokens, tokens >= 0 if tokens.min() < 0 else None, last=1)
+            .log_softmax(dim=2)
+            .cpu()
+        )
         for found, query, step in zip(logprobs, queries, steps[:, 0], strict=True):
             found.update({token: float(step[token]) for token in query.candidates})
         generated = steps.argmax(dim=2)

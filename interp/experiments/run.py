@@ -21,30 +21,30 @@ from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import Variant
 from interp.limits import MAX_MODULUS
-from interp.loading import load
+from interp.loading import open_model
 from interp.options import Options, RunOptions, ServerOptions
 from interp.results.base import CLEAN
-from interp.results.manifest import LayerGeometry, Manifest
+from interp.results.manifest import FILE, LayerGeometry, Manifest
 from interp.tasks.needles import NeedleSuite
-from interp.tasks.prompts import Prompts, Split
+from interp.tasks.prompts import Prompts, Split, joined
 from interp.tasks.queries import Query, Reply
 
 _SMALL_MODEL = 10_000_000
 
 
 class Run(Scorer):
-    def __init__(self, model: Model, given: Options | RunOptions) -> None:
+    def __init__(self, model: Model, given: Options | RunOptions, estimate: bool = False) -> None:
         options = RunOptions.of(given)
         options.refuse(ServerOptions.model_fields, "goes with a --model that is a server's URL")
-        placement = options.model_dump(include={"device", "offload"}, exclude_none=True)
+        placement = options.placement()
         if not isinstance(model, HookedModel):
-            model = load(model, **placement)
+            model = open_model(model, **placement, estimate=estimate)
         elif placement:
             raise InterpError(f"{' and '.join(placement)}: only for a model given by name")
         self.model, cfg = model, model.cfg
         strides = (layer.stride for layer in model.geometry if 1 < layer.stride <= MAX_MODULUS)
         card = {**cfg.suite, "modulus": min(strides, default=8)}
-        small = sum(p.numel() for p in model.network.parameters()) <= _SMALL_MODEL
+        small = sum(shape.numel() for shape in model.parameter_shapes().values()) <= _SMALL_MODEL
         super().__init__(
             options, cfg.name, model.tokenizer, cfg.d_vocab, card, 100 if small else 32
         )
@@ -55,14 +55,34 @@ class Run(Scorer):
             )
         self.budget = Budget.of(model, options.memory)
 
-    def batches(self, examples: range, split: Split = "evaluation") -> Iterator[Prompts]:
-        """The prompts of these examples, in batches of even size that fit the budget."""
-        step = self._shard_size(self.model.cfg.d_model)
+    def batches(
+        self, examples: range, split: Split = "evaluation", watched: bool = False
+    ) -> Iterator[Prompts]:
+        """The prompts of these examples, in batches of even size that fit the budget.
+
+        ``watched`` says that hooks will see whole prompts, and not only a few positions.
+        """
+        step = self.shard_size * self.shards_at_once()
         for at in range(examples.start, examples.stop, step):
-            for prompts in self.task.groups(range(at, min(at + step, examples.stop)), split):
-                count = -(-len(prompts) // self.budget.batch(prompts.tokens.shape[1]))
+            groups = self.task.groups(range(at, min(at + step, examples.stop)), split)
+            for prompts in joined(groups) if self.model.cfg.layerwise else groups:
+                count = -(-len(prompts) // self.budget.batch(prompts.tokens.shape[1], watched))
                 for i in range(count):
                     yield prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
+
+    @property
+    def shard_size(self) -> int:
+        return self._shard_size(self.model.cfg.d_model)
+
+    def shards_at_once(self) -> int:
+        if not self.model.cfg.layerwise:
+            return 1
+        # Settled once: jobs pair the batches of two splits, whatever hooks are on in between.
+        return self._shards_in_a_batch
+
+    @cached_property
+    def _shards_in_a_batch(self) -> int:
+        return max(1, self.budget.batch(self.task.length) // (self.shard_size * self.task.modulus))
 
     def score(self, prompts: Prompts, conditions: Mapping[str, Variant]) -> pd.DataFrame:
         """A row for each prompt under each condition."""
@@ -102,8 +122,14 @@ class Run(Scorer):
     @contextmanager
     def in_force(self) -> Iterator[None]:
         """What every pass of the run is under."""
-        with torch.no_grad(), self.model.intervene(*[Quantise()] * self.options.quantise):
-            yield
+        model = self.model
+        before = model.progress, model.block_elements
+        model.progress, model.block_elements = self.options.progress, self.budget.block_elements
+        try:
+            with torch.no_grad(), model.intervene(*[Quantise()] * self.options.quantise):
+                yield
+        finally:
+            model.progress, model.block_elements = before
 
     def manifest(self, job: Job) -> Manifest:
         model = self.model
@@ -116,7 +142,7 @@ class Run(Scorer):
         identity = {
             "model": {"weights": self._weights, "config": config},
             "interventions": tuple(interventions),
-            "shard_size": self._shard_size(model.cfg.d_model),
+            "shard_size": self.shard_size,
         }
         # Rows of channels belong to no one prompt, and a user's documents are not copied.
         suite = self.task if isinstance(self.task, NeedleSuite) else None
@@ -125,7 +151,7 @@ class Run(Scorer):
             job,
             identity,
             boundaries=self._boundaries(),
-            environment={"device": str(model.device)},
+            environment={"device": str(model.device), "weights": model.cfg.weights},
             queries_per_kv=model.cfg.n_heads // model.cfg.n_kv_heads,
             cache_per_token=model.cfg.cache_per_token,
             geometry=tuple(
@@ -137,7 +163,13 @@ class Run(Scorer):
 
     @cached_property
     def _weights(self) -> str:
-        return self.model.weights_digest()
+        """A checkpoint's own digest if its weights are as they were loaded, so that a run may go
+        on in another mode. A folder that has the digest of the weights in memory keeps that."""
+        in_memory, folder = self.model.weights_digest(), self.options.folder
+        saved = Manifest.read(folder).identity.model if folder and (folder / FILE).exists() else {}
+        if saved.get("weights") == in_memory:
+            return in_memory
+        return self.model.checkpoint_digests.get(in_memory, in_memory)
 
     def _boundaries(self) -> tuple[int, ...]:
         """The phases at which every layer of the smallest stride ends a window with no overlap."""

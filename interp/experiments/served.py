@@ -13,7 +13,7 @@ from interp.checkpoints.locate import locate
 from interp.errors import InterpError
 from interp.experiments.cost import Cost
 from interp.experiments.job import Job, Scorer
-from interp.options import ClusterOptions, RunOptions
+from interp.options import PLACEMENT, ClusterOptions, RunOptions
 from interp.results.base import CLEAN
 from interp.results.manifest import Manifest
 from interp.results.store import REPLIES
@@ -23,6 +23,7 @@ from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts
 from interp.tasks.queries import MOVED, Query, Reply
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer
+from interp.tasks.worded import WordedSuite
 
 _USUAL_EXAMPLES = 32
 _CHAT_TOKENS = 8
@@ -33,7 +34,7 @@ _WIDTH = 64
 
 class ServedRun(Scorer):
     def __init__(self, url: str, options: RunOptions, dry: bool) -> None:
-        local = ["device", "offload", "quantise", "memory", *ClusterOptions.model_fields]
+        local = [*PLACEMENT, "quantise", "memory", *ClusterOptions.model_fields]
         options.refuse(local, "is for a local model, not a server")
         self.server = Server(url, options, options.folder and options.folder / REPLIES)
         if not dry and not (options.folder and (options.folder / REPLIES).exists()):
@@ -47,6 +48,9 @@ class ServedRun(Scorer):
     @property
     def chats(self) -> bool:
         return super().chats or self.server.form.carrier == "chat"
+
+    def _is_sent_bare(self) -> bool:
+        return super()._is_sent_bare() and self.server.form.carrier != "chat"
 
     def connect(self) -> None:
         self.server.connect(self.task.length)
@@ -122,7 +126,8 @@ class ServedRun(Scorer):
                     if not isinstance(task, NeedleSuite):
                         raise InterpError("through the chat route, use interp.audit for a file")
                     # A model that knows only a list of words cannot be told what to do.
-                    lead = _INSTRUCTION * isinstance(words, HubTokenizer)
+                    instruct = isinstance(words, HubTokenizer) and not isinstance(task, WordedSuite)
+                    lead = _INSTRUCTION if instruct else ""
                     text = words.decode(tokens[len(task.lexicon.start) :])
                     messages = [{"role": "user", "content": lead + text}]
                     tokens = words.chat(messages)

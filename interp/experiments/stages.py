@@ -33,7 +33,7 @@ def trace_stages(run: Run) -> Job:
     heads = [Head(layer, head) for layer in writers for head in range(model.cfg.n_kv_heads)]
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in run.batches(examples):
+        for prompts in run.batches(examples, watched=True):
             correct = run.score(prompts, {CLEAN: ()}).correct.to_numpy()
             traced = _trace(model, writers, prompts)
             parts = {

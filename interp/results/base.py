@@ -168,7 +168,7 @@ class Result(ABC):
                 f"the {task['name']} suite: {task['records']} records in {task['length']} tokens, "
                 f"{manifest.examples} examples per phase, seed {task['seed']}"
             )
-        lines = [f"{manifest.model_name} on {asked}", *task.get("notes", ())]
+        lines = [f"{manifest.model_name} on {asked}", *manifest.notes]
         if active := manifest.identity.interventions:
             lines.append(f"Under {', '.join(map(str, active))}")
         if copies := manifest.identity.settings.get("average"):

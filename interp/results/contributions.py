@@ -40,6 +40,7 @@ class Contributions(Result):
         summary = {
             **self.manifest.identity.settings,
             "modulus": self.manifest.modulus,
+            "notes": self.manifest.notes,
             "total": _estimate(self._table(CLEAN)),
             "components": components,
             "groups": {name: _estimate(table) for name, table in self._groups.items()},

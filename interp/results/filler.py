@@ -49,6 +49,7 @@ class FillerSweep(Result):
         summary = {
             "model": self.manifest.model_name,
             "candidates": self.manifest.identity.settings["candidates"],
+            "notes": self.manifest.notes,
             "lengths": self.lengths,
             "families": {
                 family: {name: column[i] for name, column in columns.items()}
@@ -80,7 +81,8 @@ class FillerSweep(Result):
             lines.append(f"In {self._unknown} more, the server did not give both probabilities.")
         if hidden := extra_tokens(self.rows):
             lines.append(f"Phases are relative: {hidden}.")
-        heading = f"{self.manifest.model_name} on {self.manifest.task_name}\n{self._formula()}"
+        asked = f"{self.manifest.model_name} on {self.manifest.task_name}"
+        heading = "\n".join([asked, *self.manifest.notes, self._formula()])
         return [
             f"{heading}, by the family of the filler and its length",
             pd.DataFrame({"tokens": self.lengths, **table}),

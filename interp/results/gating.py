@@ -103,6 +103,7 @@ class Gates(Result):
         }
         summary = {
             "model": self.manifest.model_name,
+            "notes": self.manifest.notes,
             "weights_only": self._weights_only,
             "gates": gates,
             "key_to_value_offset": self._offsets,

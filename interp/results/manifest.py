@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue
 
 from interp.errors import InterpError
-from interp.files import read_versioned, write_json
+from interp.files import differences, read_versioned, write_json
 from interp.limits import MAX_EXAMPLES
 from interp.options import Metric
 from interp.schema import Schema
@@ -32,6 +32,13 @@ class Identity(Schema):
     interventions: tuple[JsonValue, ...] = ()
     shard_size: int = Field(ge=1)
     layout: Layout = "prompts"
+
+    def differences(self, other: "Identity") -> list[str]:
+        """In words. A task's notes are for people, and decide nothing."""
+        ours, theirs = (
+            x.model_dump(mode="json", exclude={"task": {"notes"}}) for x in (self, other)
+        )
+        return differences(ours, theirs)
 
 
 class LayerGeometry(Schema):
@@ -90,6 +97,18 @@ class Manifest(Schema):
         copies = self.identity.settings.get("average")
         edited = ", edited" * bool(self.identity.interventions)
         return self.model_name + f", {copies} shifts" * bool(copies) + edited
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know about the prompts."""
+        task = self.identity.task
+        notes = list(task.get("notes", ()))
+        if task.get("name") == "128k" and "wording" not in task:
+            notes.append(
+                "This is the bare layout, not the paper's prompt: no instruction, the middle "
+                "record, and its key for a question"
+            )
+        return notes
 
     @property
     def modulus(self) -> int:

@@ -49,6 +49,7 @@ class Measurement(Result):
         summary = {
             "model": manifest.model_name,
             "task": manifest.identity.task,
+            "notes": manifest.notes,
             "boundaries": manifest.boundaries,
             "phases": "relative" if extra_tokens(self.rows) else "absolute",
             "accuracy": self.accuracy,

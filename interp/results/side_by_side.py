@@ -43,7 +43,7 @@ class SideBySide(Result):
             for i, (name, profile) in enumerate(self.profiles.items())
         }
         summary = {"baseline": self._names[0], "metric": self.manifest.metric, "models": models}
-        return dict(plain(summary))
+        return dict(plain(summary | {"notes": self.manifest.notes}))
 
     def plot(self) -> "Figure":
         from interp.plots.profiles import Curve, panels_figure, profile_figure

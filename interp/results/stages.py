@@ -41,6 +41,7 @@ class Stages(Result):
         n = np.full(self.manifest.modulus, self.manifest.examples)
         summary = {
             "modulus": self.manifest.modulus,
+            "notes": self.manifest.notes,
             "accuracy": self._hits.mean(axis=0),
             "bars": dict(zip(("written", "read"), self._bars, strict=True)),
             "blame": self.blame,

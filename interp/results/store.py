@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from interp.errors import InterpError
-from interp.files import PathLike, differences, replacing, sole_writer
+from interp.files import PathLike, replacing, sole_writer
 from interp.progress import progress_bar
 from interp.results.manifest import FILE, Manifest
 
@@ -29,6 +29,24 @@ Spread = Callable[[Sequence[range]], Iterable[tuple[range, pd.DataFrame]]]
 
 def in_turn(compute: Compute) -> Spread:
     return lambda shards: ((shard, compute(shard)) for shard in shards)
+
+
+def in_runs(spread: Spread, shard_size: int, most: int) -> Spread:
+    """Compute up to ``most`` consecutive shards together, and hand them on one by one."""
+
+    def together(shards: Sequence[range]) -> Iterator[tuple[range, pd.DataFrame]]:
+        runs: list[range] = []
+        for shard in shards:
+            if runs and runs[-1].stop == shard.start and len(runs[-1]) < most * shard_size:
+                runs[-1] = range(runs[-1].start, shard.stop)
+            else:
+                runs.append(shard)
+        for run, rows in spread(runs):
+            for start in run[::shard_size]:
+                shard = range(start, min(start + shard_size, run.stop))
+                yield shard, rows[rows.example.isin(shard)].reset_index(drop=True)
+
+    return spread if most == 1 else together
 
 
 def collect(
@@ -52,12 +70,10 @@ def claimed(out: PathLike | None, manifest: Manifest) -> Iterator[Path | None]:
 
 
 def require_same_run(folder: Path, manifest: Manifest) -> None:
-    if (folder / FILE).exists():
-        there, here = (
-            m.identity.model_dump(mode="json") for m in (Manifest.read(folder), manifest)
-        )
-        if found := differences(there, here):
-            raise InterpError(f"{folder} holds another run ({found[0]}): choose another folder")
+    if not (folder / FILE).exists():
+        return
+    if found := Manifest.read(folder).identity.differences(manifest.identity):
+        raise InterpError(f"{folder} holds another run ({found[0]}): choose another folder")
 
 
 def fill(folder: Path | None, manifest: Manifest, spread: Spread, progress: bool) -> pd.DataFrame:

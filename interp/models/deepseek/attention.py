@@ -9,6 +9,7 @@ from interp.kernels.attention import ENTRY_SITES, Source, attend
 from interp.kernels.indexer import select
 from interp.kernels.tap import Tap
 from interp.models.deepseek.compressor import compress
+from interp.models.deepseek.linear import project
 from interp.models.deepseek.plan import LayerPlan
 from interp.models.deepseek.step import Step
 
@@ -21,10 +22,13 @@ def attention(plan: LayerPlan, h: Hidden, step: Step, tap: Tap) -> Hidden:
     def rotate(x: Tensor, positions: Tensor) -> Tensor:
         return step.rotate(x, positions, geometry.compressed)
 
-    low_rank = module.q_a_norm(module.q_a_proj(h))
-    q = tap("hook_q", module.q_b_proj(low_rank).unflatten(-1, (module.num_heads, -1)))
+    low_rank = module.q_a_norm(project(module.q_a_proj, h, step.fp8_block))
+    q = tap(
+        "hook_q",
+        project(module.q_b_proj, low_rank, step.fp8_block).unflatten(-1, (module.num_heads, -1)),
+    )
     q = tap("hook_rot_q", rotate(module.q_b_norm(q), positions))
-    k = module.kv_norm(tap("hook_k", module.kv_proj(h)[:, :, None]))
+    k = module.kv_norm(tap("hook_k", project(module.kv_proj, h, step.fp8_block)[:, :, None]))
     k = tap("hook_rot_k", rotate(k, positions))
     keys, values = step.past.extend_pair((module, "raw"), k, tap("hook_v", k), geometry.local)
     sources = [Source(keys, values, geometry.first_raw(positions), positions + 1)]
@@ -35,7 +39,7 @@ def attention(plan: LayerPlan, h: Hidden, step: Step, tap: Tap) -> Hidden:
         sink = module.sinks.to(h.device)
     z = tap("hook_z", rotate(attend(q, sources, module.scaling, tap, sink=sink), -positions))
     groups = z.reshape(*z.shape[:2], module.config.o_groups, -1)
-    return module.o_b_proj(module.o_a_proj(groups).flatten(2))
+    return project(module.o_b_proj, module.o_a_proj(groups).flatten(2), step.fp8_block)
 
 
 def _entries(plan: LayerPlan, h: Hidden, low_rank: Tensor, step: Step, tap: Tap) -> Source:
@@ -85,7 +89,8 @@ def _select(
         step.selection = None  # Nothing would be dropped.
         return
     weights = plan.indexer.scorer.weights_proj(h.detach())
-    q = plan.indexer.q_b_proj(low_rank.detach()).unflatten(-1, (weights.shape[-1], -1))
+    q = project(plan.indexer.q_b_proj, low_rank.detach(), step.fp8_block)
+    q = q.unflatten(-1, (weights.shape[-1], -1))
     q = tap("hook_index_q", step.rotate(q, step.positions))
     weights = tap("hook_index_weights", weights.float() * (q.shape[2] * q.shape[3]) ** -0.5)
     keys = step.inherit_track(step.index_keys, h)

@@ -11,6 +11,7 @@ from interp.kernels.compress import pool, windows
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
+from interp.models.deepseek.linear import project_precisely
 
 
 def compress(
@@ -20,11 +21,11 @@ def compress(
     projections = [
         getattr(module, name) for name in ("kv_proj", "gate_proj") if hasattr(module, name)
     ]
-    per_token = torch.stack([projection(h) for projection in projections], dim=2)
+    per_token = torch.stack([project_precisely(each, h) for each in projections], dim=2)
     tokens = past.extend((module, "open window"), per_token, keep=geometry.window - 1)
     closing = range(geometry.entries_after(past.position), geometry.entries_after(tokens.stop))
     slots, filled = windows(tokens, closing, geometry)
-    slots = own_channels(slots, geometry, dim=2).to(torch.promote_types(h.dtype, torch.float32))
+    slots = own_channels(slots, geometry, dim=2)
     payload, content = slots[:, :, :, :1], slots[:, :, :, 1:]
 
     if len(projections) == 1:  # V4.1 at ratio 1 has nothing to weigh.

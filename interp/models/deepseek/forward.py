@@ -9,13 +9,16 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.kernels.norm import rescaled
-from interp.kernels.past import Past, tile
+from interp.kernels.past import Past, Piece, tile
 from interp.kernels.streams import Streams, collapse, expand, hc_split_sinkhorn, mixing_logits
 from interp.kernels.tap import NO_TAP, Tap
 from interp.models.deepseek.attention import attention
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
+from interp.models.deepseek.experts import mixture
 from interp.models.deepseek.plan import LayerPlan
 from interp.models.deepseek.step import Step
+from interp.models.deepseek.storage import at_hand
+from interp.progress import progress_bar
 
 
 def run(
@@ -26,33 +29,91 @@ def run(
     tap: Tap = NO_TAP,
 ) -> Float[Tensor, "batch pos model"]:
     """The normalised final state of ``tokens``, which continue from ``past``."""
+    return run_by_layer(network, plans, [Piece(tokens, past, tap, keep=tokens.shape[1])])[0]
+
+
+def run_by_layer(
+    network: DeepSeekNetwork,
+    plans: Sequence[LayerPlan],
+    pieces: Sequence[Piece],
+    fp8_block: int = 0,
+    progress: bool = False,
+) -> list[Float[Tensor, "batch kept model"]]:
+    """The normalised final states of the tokens that each piece keeps.
+
+    All pieces go through a layer before any starts the next, so that each weight is fetched once.
+    """
     model: Any = network.model
-    step = Step(tokens, past, model.rotary_emb)
-    embedded = tap("hook_embed", model.embed_tokens(tokens))
-    streams = embedded[:, :, None].expand(-1, -1, network.config.hc_mult, -1)
     # In V4.1 a sublayer reads with the weights that the one before it made.
     lagged = isinstance(network, V41Network)
-    previous = torch.eye(streams.shape[2], device=streams.device)[0].expand(streams.shape[:3])
+    steps = [_embed(model, piece, fp8_block) for piece in pieces]
+    blocks, tokens = [plan.block for plan in plans], sum(piece.tokens.numel() for piece in pieces)
+    with progress_bar("layers", len(plans), "layers", progress, inner=True) as bar:
+        for number, plan in enumerate(plans):
+            scope = f"blocks.{number}"
+            with at_hand(blocks, number, device_of(plan.block.input_layernorm), tokens):
+                for step in steps:
+                    _attention_sublayer(plan, step, step.tap.at(scope), lagged)
+                _mlp_sublayer(plan.block, steps, scope, lagged)
+            bar.update()
+    finals = []
+    for piece, step in zip(pieces, steps, strict=True):
+        final = _final_state(model, step, lagged)
+        finals.append(final[:, final.shape[1] - piece.keep :].clone())
+    return finals
 
-    for number, plan in enumerate(plans):
-        at, block = tap.at(f"blocks.{number}"), plan.block
-        streams = at("hook_resid_pre", streams.to(device_of(block.input_layernorm)))
-        pre, post, comb = _mix(block.attn_hc, streams, at.at("attn_hc"))
-        read = step.inherit(previous, streams) if lagged else pre
-        h = at("ln1.hook_normalized", block.input_layernorm(collapse(streams, read)))
-        output = at("hook_attn_out", attention(plan, h, step, at.at("attn")))
-        streams = at("hook_resid_mid", expand(streams, output, post, comb))
 
-        previous, post, comb = _mix(block.ffn_hc, streams, at.at("mlp_hc"))
-        read = pre if lagged else previous
-        h = at("ln2.hook_normalized", block.post_attention_layernorm(collapse(streams, read)))
-        output = block.mlp(h.contiguous(), input_ids=tile(tokens, len(h)).to(h.device))
-        streams = at("hook_resid_post", expand(streams, at("hook_mlp_out", output), post, comb))
+def _embed(model: Any, piece: Piece, fp8_block: int) -> Step:
+    embedded = piece.tap("hook_embed", model.embed_tokens(piece.tokens))
+    streams = embedded[:, :, None].expand(-1, -1, model.config.hc_mult, -1)
+    first = torch.eye(streams.shape[2], device=streams.device)[0].expand(streams.shape[:3])
+    return Step(piece.tokens, piece.past, piece.tap, model.rotary_emb, fp8_block, streams, first)
 
+
+def _attention_sublayer(plan: LayerPlan, step: Step, tap: Tap, lagged: bool) -> None:
+    block = plan.block
+    step.streams = tap("hook_resid_pre", step.streams.to(device_of(block.input_layernorm)))
+    x, post, comb = _read(block.attn_hc, step, tap.at("attn_hc"), lagged)
+    h = tap("ln1.hook_normalized", block.input_layernorm(x))
+    output = tap("hook_attn_out", attention(plan, h, step, tap.at("attn")))
+    step.streams = tap("hook_resid_mid", expand(step.streams, output, post, comb))
+
+
+def _mlp_sublayer(block: Any, steps: Sequence[Step], scope: str, lagged: bool) -> None:
+    taps, inputs, mixes = [step.tap.at(scope) for step in steps], [], []
+    for step, tap in zip(steps, taps, strict=True):
+        x, *mix = _read(block.ffn_hc, step, tap.at("mlp_hc"), lagged)
+        inputs.append(tap("ln2.hook_normalized", block.post_attention_layernorm(x)))
+        mixes.append(mix)
+    outputs = _experts(block.mlp, inputs, steps)
+    for step, tap, output, mix in zip(steps, taps, outputs, mixes, strict=True):
+        streams = expand(step.streams, tap("hook_mlp_out", output), *mix)
+        step.streams = tap("hook_resid_post", streams)
+
+
+def _experts(mlp: Any, inputs: Sequence[Tensor], steps: Sequence[Step]) -> list[Tensor]:
+    """The pieces go through together, unless that would put a whole prompt into a graph."""
+    fp8_block = steps[0].fp8_block
+    tokens = [tile(step.tokens, len(h)).to(h.device) for step, h in zip(steps, inputs, strict=True)]
+    if len(inputs) == 1:
+        return [mixture(mlp, inputs[0].contiguous(), tokens[0], fp8_block)]
+    outputs = {}
+    for in_graph in (False, True):
+        if group := [i for i, h in enumerate(inputs) if h.requires_grad == in_graph]:
+            h, ids = (
+                torch.cat([x[i].flatten(0, 1) for i in group])[None] for x in (inputs, tokens)
+            )
+            parts = mixture(mlp, h, ids, fp8_block)[0].split([tokens[i].numel() for i in group])
+            outputs.update({i: y.view(inputs[i].shape) for i, y in zip(group, parts, strict=True)})
+    return [outputs[i] for i in range(len(inputs))]
+
+
+def _final_state(model: Any, step: Step, lagged: bool) -> Tensor:
+    streams, pre = step.streams, step.pre
     if not lagged:
         streams = streams.to(device_of(model.hc_head))
-        previous = tap("final_hc.hook_pre_mix", _final_mix(model.hc_head, streams))
-    x, tap = collapse(streams, previous), tap.at("ln_final")
+        pre = step.tap("final_hc.hook_pre_mix", _final_mix(model.hc_head, streams))
+    x, tap = collapse(streams, pre).to(device_of(model.norm)), step.tap.at("ln_final")
     return tap("hook_normalized", rescaled(model.norm, x, model.norm(x), tap))
 
 
@@ -62,11 +123,15 @@ def device_of(module: Any) -> torch.device:
     return torch.device(module._hf_hook.execution_device) if device.type == "meta" else device
 
 
-def _mix(mixer: Any, streams: Streams, tap: Tap) -> tuple[Tensor, Tensor, Tensor]:
+def _read(mixer: Any, step: Step, tap: Tap, lagged: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """A sublayer's input, and the weights that will mix its output into the streams."""
     with align_module_device(mixer):
-        logits = mixing_logits(streams, mixer.fn, mixer.input_norm.eps)
+        logits = mixing_logits(step.streams, mixer.fn, mixer.input_norm.eps)
         sizes = mixer.hc_mult, mixer.hc_sinkhorn_iters, mixer.hc_eps
-        return hc_split_sinkhorn(logits, mixer.scale, mixer.base, *sizes, tap)
+        pre, post, comb = hc_split_sinkhorn(logits, mixer.scale, mixer.base, *sizes, tap)
+    x = collapse(step.streams, step.inherit(step.pre, step.streams) if lagged else pre)
+    step.pre = pre
+    return x, post, comb
 
 
 def _final_mix(head: Any, streams: Streams) -> Tensor:

@@ -1,4 +1,4 @@
-"""What the layers of one forward pass share."""
+"""One piece of a pass on its way through the layers."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,15 +10,26 @@ from torch import Tensor
 from interp.kernels.indexer import Selection
 from interp.kernels.past import Past, Track, with_new_variants
 from interp.kernels.rope import rotate_pairs
+from interp.kernels.streams import Streams, Weights
+from interp.kernels.tap import Tap
 
 
 @dataclass
 class Step:
-    """The tokens being computed, and the latest of what V4.1's layers hand on to later ones."""
+    """The tokens being computed, and the latest of what V4.1's layers hand on to later ones.
+
+    Attributes:
+        fp8_block: The inputs of a linear layer that share an FP8 scale; 0 for no rounding.
+        pre: The weights with which the latest sublayer would read the streams.
+    """
 
     tokens: Int[Tensor, "prompt pos"]
     past: Past
+    tap: Tap
     rotary: Any
+    fp8_block: int
+    streams: Streams
+    pre: Weights
     entries: tuple[Track, Track] | None = None
     index_keys: Track | None = None
     selection: Selection | None = None

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from interp.checkpoints.locate import locate
-from interp.checkpoints.pretrained import load_pretrained
+from interp.checkpoints.pretrained import load_pretrained, load_tokenizer
 from interp.checkpoints.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
 from interp.errors import InterpError
 from interp.files import read_versioned, write_json
@@ -18,8 +18,9 @@ def new_retrofit(
     config: RetrofitConfig, device: torch.device, dtype: torch.dtype | None = None
 ) -> tuple[Retrofit, Any]:
     """The base model with untrained gates, and its tokenizer."""
-    base, tokenizer = load_pretrained(locate(config.retrofit), device, dtype, None, None)
-    return Retrofit(config, base.eval().requires_grad_(False)), tokenizer
+    source = locate(config.retrofit)
+    base = load_pretrained(source, device, dtype).eval().requires_grad_(False)
+    return Retrofit(config, base), load_tokenizer(source)
 
 
 def save_retrofit(network: Retrofit, folder: Path) -> None:

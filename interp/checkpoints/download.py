@@ -1,0 +1,55 @@
+"""Fetching a hub model's weights, once it is known that the disk has room for them."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub.errors import EntryNotFoundError
+
+from interp.checkpoints.weights import CONFIG, WEIGHTS, shard_names
+from interp.devices import free_disk
+from interp.errors import InterpError, format_bytes
+from interp.progress import announce, progress_bar
+
+
+def snapshot(source: Path | str) -> Path:
+    """The folder in which the model's files are or will be. It has the index of any shards."""
+    if isinstance(source, Path):
+        return source
+    folder = Path(hf_hub_download(source, CONFIG)).parent
+    with suppress(EntryNotFoundError):
+        hf_hub_download(source, f"{WEIGHTS}.index.json", revision=folder.name)
+    return folder
+
+
+def missing_files(source: Path | str, folder: Path) -> dict[str, int]:
+    """The sizes of the shards that are still to be downloaded into ``folder``."""
+    if isinstance(source, Path):
+        return {}
+    sizes = {}
+    for name in shard_names(folder):
+        if not (folder / name).exists():
+            # Such a file is named when the checkpoint is opened.
+            with suppress(EntryNotFoundError):
+                url = hf_hub_url(source, name, revision=folder.name)
+                sizes[name] = get_hf_file_metadata(url).size or 0
+    return sizes
+
+
+def download(source: Path | str) -> Path:
+    """The folder, with all its weights."""
+    folder = snapshot(source)
+    if not (sizes := missing_files(source, folder)):
+        return folder
+    needed, free = sum(sizes.values()), free_disk(folder)
+    if needed > free:
+        raise InterpError(
+            f"{source} is a download of {format_bytes(needed)}, and {folder.parents[2]} has "
+            f"{format_bytes(free)} free: make room, or point HF_HOME at a larger disk"
+        )
+    announce(f"Downloading {format_bytes(needed)} of {source}; {format_bytes(free)} is free.")
+    with progress_bar("download", len(sizes), "files", shown=len(sizes) > 1) as bar:
+        for name in sizes:
+            hf_hub_download(str(source), name, revision=folder.name)
+            bar.update()
+    return folder

@@ -1,0 +1,110 @@
+"""Where each tensor of a safetensors checkpoint lies on disk, and reading one at a time."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from interp.checkpoints.weights import WEIGHTS, shard_names
+from interp.errors import InterpError
+
+DTYPES = {
+    "F64": torch.float64,
+    "F32": torch.float32,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E8M0": torch.float8_e8m0fnu,
+    "I64": torch.int64,
+    "I32": torch.int32,
+    "I8": torch.int8,
+    "U8": torch.uint8,
+}
+# The bytes that a digest reads in all, and the fewest that it reads of one tensor.
+_HASHED, _HASHED_PER_TENSOR = 1 << 27, 1 << 10
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """One tensor. ``modified`` is its file's time stamp when the header was read."""
+
+    path: Path
+    modified: int
+    dtype: str
+    shape: tuple[int, ...]
+    start: int
+    nbytes: int
+
+    def read(self, pinned: bool = False) -> Tensor:
+        """A ``pinned`` tensor can be copied to a GPU while the host goes on."""
+        data = torch.empty(self.nbytes, dtype=torch.uint8, device="cpu", pin_memory=pinned)
+        self.read_into(data.numpy().data, 0)
+        return data.view(DTYPES[self.dtype]).view(self.shape)
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self.start + offset)
+                whole = file.readinto(buffer) == len(buffer)
+                unchanged = os.fstat(file.fileno()).st_mtime_ns == self.modified
+        except OSError as error:
+            raise InterpError(f"cannot read {self.path}: {error.strerror}") from error
+        if not whole or not unchanged:
+            raise InterpError(f"{self.path} has changed since the model was loaded: load it again")
+
+    def split(self, shape: tuple[int, ...]) -> list["OnDisk"]:
+        """The consecutive tensors of this shape that it consists of."""
+        size = math.prod(shape) * DTYPES[self.dtype].itemsize
+        starts = range(self.start, self.start + self.nbytes, size)
+        return [replace(self, shape=shape, start=start, nbytes=size) for start in starts]
+
+
+def has_weights(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (WEIGHTS, f"{WEIGHTS}.index.json"))
+
+
+def index_tensors(folder: Path) -> dict[str, OnDisk]:
+    """Every tensor, from the headers alone. Raises if a shard is missing, truncated or damaged."""
+    paths = [folder.absolute() / name for name in shard_names(folder)]
+    if missing := [path.name for path in paths if not path.is_file()]:
+        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise InterpError(f"{folder} is missing {missing[0]}{more}: fetch the whole checkpoint")
+    return {name: tensor for path in paths for name, tensor in _header(path).items()}
+
+
+def _header(path: Path) -> dict[str, OnDisk]:
+    try:
+        # This checks the header against the file's size.
+        with safe_open(path, framework="numpy"), path.open("rb") as file:
+            size = int.from_bytes(file.read(8), "little")
+            header, modified = json.loads(file.read(size)), path.stat().st_mtime_ns
+    except (SafetensorError, OSError) as error:
+        raise InterpError(f"{path} is truncated or damaged ({error}): fetch it again") from None
+    header.pop("__metadata__", None)
+    tensors = {}
+    for name, entry in header.items():
+        start, stop = entry["data_offsets"]
+        shape = tuple(entry["shape"])
+        tensors[name] = OnDisk(
+            path, modified, entry["dtype"], shape, 8 + size + start, stop - start
+        )
+    return tensors
+
+
+def digest_on_disk(tensors: Mapping[str, OnDisk], salt: str) -> str:
+    """A SHA-256 over each tensor's name, type and shape, and over its middle bytes or all."""
+    digest = hashlib.sha256(salt.encode())
+    most = max(_HASHED_PER_TENSOR, _HASHED // len(tensors))
+    for name, tensor in sorted(tensors.items()):
+        sample = memoryview(bytearray(min(most, tensor.nbytes)))
+        tensor.read_into(sample, (tensor.nbytes - len(sample)) // 2)
+        digest.update(f"{name}{tensor.shape}{tensor.dtype}".encode())
+        digest.update(sample)
+    return digest.hexdigest()

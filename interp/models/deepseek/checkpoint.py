@@ -1,0 +1,75 @@
+"""Opening a V4 checkpoint with its weights widened, packed or streamed."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import PreTrainedConfig
+
+from interp.checkpoints.download import download, missing_files, snapshot
+from interp.checkpoints.pretrained import load_pretrained, meta_network, reading
+from interp.checkpoints.shards import digest_on_disk, has_weights, index_tensors
+from interp.errors import InterpError
+from interp.files import PathLike
+from interp.models.deepseek.assemble import assemble, check_tensors
+from interp.models.deepseek.footprint import Footprint
+from interp.models.deepseek.layout import by_released_name, quantisation, released_layout
+from interp.options import Weights
+from interp.progress import announce
+
+_SPREADING = ("auto", "balanced", "balanced_low_0", "sequential")
+
+
+def is_v4(config: PreTrainedConfig) -> bool:
+    """Whether this is a V4 whose weights are plain, or quantised as DeepSeek releases them."""
+    method = quantisation(config).get("quant_method", "fp8")
+    return bool(config.model_type == "deepseek_v4" and method == "fp8")
+
+
+def load_v4(
+    source: Path | str,
+    config: PreTrainedConfig,
+    weights: Weights,
+    device: torch.device,
+    dtype: torch.dtype | None,
+    device_map: str | dict[str, Any] | None,
+    offload: PathLike | None,
+    estimate: bool,
+) -> Any:
+    """The network, with its ``storage``. For an ``estimate``, weights that do not fit, or are not
+    on this machine yet, are left on the meta device."""
+    if weights in ("auto", "widened") and (offload is not None or isinstance(device_map, dict)):
+        return load_pretrained(source, device, dtype, device_map, offload, estimate)
+    if offload is not None:
+        raise InterpError(f"offload is for widened weights; {weights} ones need no folder")
+    if isinstance(device_map, str) and device_map not in _SPREADING:
+        device, device_map = torch.device(device_map), None
+
+    network = meta_network(source, config, device, dtype)
+    with reading(source):
+        folder = snapshot(source)
+        is_here = has_weights(folder) and not missing_files(source, folder)
+    tensors = by_released_name(index_tensors(folder)) if is_here else {}
+    footprint = Footprint(network, tensors or released_layout(network), device, device_map)
+    mode = footprint.fastest() if weights == "auto" else weights
+    places = footprint.places(mode)
+    if estimate and (places is None or not is_here):
+        network.storage = footprint.storage(mode, digest="")
+        return network
+    if places is None:
+        raise footprint.refusal(source, mode)
+    if not is_here:
+        with reading(source):
+            tensors = by_released_name(index_tensors(download(source)))
+    check_tensors(source, network, tensors)
+
+    storage = footprint.storage(mode, digest_on_disk(tensors, str(network.dtype)))
+    if quantisation(config) or mode != "widened":
+        announce(f"{source}: {storage.describe()}")
+    # transformers' own forward pass needs accelerate's hooks to cross devices.
+    if mode == "widened" and (not quantisation(config) or len(set(places.values())) > 1):
+        network = load_pretrained(source, device, dtype, device_map)
+    else:
+        assemble(network, tensors, mode, places)
+    network.storage = storage
+    return network

@@ -1,0 +1,101 @@
+"""The memory that a V4's weights take in each mode, and which modes fit."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+import torch
+
+from interp.checkpoints.placement import Places, as_mapped, less_work, spread
+from interp.checkpoints.pretrained import too_large, type_name
+from interp.checkpoints.shards import OnDisk
+from interp.devices import free_memory, gpus
+from interp.errors import InterpError
+from interp.models.deepseek.layout import Stored, is_matrix, released_name
+from interp.models.deepseek.storage import Storage
+from interp.options import WeightMode
+
+_CPU = torch.device("cpu")
+
+
+def part_of(name: str) -> str:
+    """The module that is placed whole, and that a tensor with transformers' name belongs to."""
+    scopes = name.split(".")
+    return (
+        "lm_head"
+        if scopes[0] == "lm_head"
+        else ".".join(scopes[: 3 if scopes[1] == "layers" else 2])
+    )
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Of a network without weights, stored as ``tensors``, for ``device`` or a ``device_map``."""
+
+    network: Any
+    tensors: Mapping[str, OnDisk | Stored]
+    device: torch.device
+    device_map: str | dict[str, Any] | None
+
+    def fastest(self) -> WeightMode:
+        """The first mode that leaves room to work in. With GPUs, none may spill onto the CPU."""
+        free = self._free
+        room = less_work({d: n for d, n in free.items() if d.type != "cpu"} or free)
+        fitting = (mode for mode in get_args(WeightMode) if spread(self._sizes(mode), room))
+        return next(fitting, "streamed")
+
+    def places(self, mode: WeightMode) -> Places | None:
+        """Where each part goes; ``None`` if they do not fit."""
+        sizes = self._sizes(mode)
+        if isinstance(self.device_map, dict):
+            return as_mapped(sizes, self.device_map)
+        free = self._free
+        if mode == "streamed":  # One layer at a time keeps only one device busy.
+            roomiest = max(free, key=lambda device: (device.type != "cpu", free[device]))
+            free = {roomiest: free[roomiest]}
+        return spread(sizes, less_work(free)) or spread(sizes, free)
+
+    def storage(self, mode: WeightMode, digest: str) -> Storage:
+        held = sum(self._sizes(mode).values())
+        return Storage(mode, digest, self._shapes, held, self._matrix_bytes.total())
+
+    def refusal(self, source: Path | str, mode: WeightMode) -> InterpError:
+        advice = "use --weights auto, or --device auto for all GPUs"
+        if mode == "streamed":
+            advice = "use a larger machine"
+        needed, free = sum(self._sizes(mode).values()), sum(self._free.values())
+        described = f"as {type_name(self.network.dtype)}" if mode == "widened" else mode
+        return too_large(source, self.network, needed, described, free, advice)
+
+    def _sizes(self, mode: WeightMode) -> Counter[str]:
+        sizes: Counter[str] = Counter()
+        for name, shape in self._shapes.items():
+            if mode == "widened" or not is_matrix(released_name(name)):
+                sizes[part_of(name)] += shape.numel() * self.network.dtype.itemsize
+        if mode == "packed":
+            sizes.update(self._matrix_bytes)
+        if mode == "streamed":
+            sizes["model.layers.0"] += max(self._matrix_bytes.values())
+        return sizes
+
+    @cached_property
+    def _shapes(self) -> dict[str, torch.Size]:
+        return {name: weight.shape for name, weight in self.network.named_parameters()}
+
+    @cached_property
+    def _matrix_bytes(self) -> Counter[str]:
+        sizes: Counter[str] = Counter()
+        for name, tensor in self.tensors.items():
+            if is_matrix(name) and (layer := int(name.split(".")[1])) < len(
+                self.network.model.layers
+            ):
+                sizes[f"model.layers.{layer}"] += tensor.nbytes
+        return sizes
+
+    @cached_property
+    def _free(self) -> dict[torch.device, int]:
+        devices = [self.device] if self.device_map is None else [*gpus(), _CPU]
+        return {device: free_memory(device) for device in devices}

@@ -1,0 +1,75 @@
+"""How a V4 that was loaded from a checkpoint keeps its weights, and has them at hand in a pass."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from interp.errors import format_bytes
+from interp.models.deepseek.linear import StoredLinear
+from interp.options import WeightMode
+
+# From this many tokens for each expert on, nearly all are used, and reading need not wait for the
+# routing.
+_CROWDED = 4
+
+
+@dataclass(frozen=True)
+class Storage:
+    """The ``storage`` of such a network.
+
+    Attributes:
+        digest: Of the checkpoint's files and the type that they are widened to.
+        shapes: Of the parameters that the network would have if it were widened.
+        held_bytes: The memory that its weights take.
+        matrix_bytes: The stored size of the matrices that a pass may have to widen.
+    """
+
+    mode: WeightMode
+    digest: str
+    shapes: Mapping[str, torch.Size]
+    held_bytes: int
+    matrix_bytes: int
+
+    def describe(self) -> str:
+        held, matrices = format_bytes(self.held_bytes), format_bytes(self.matrix_bytes)
+        if self.mode == "streamed":
+            return f"weights streamed, {held} in memory; a pass reads up to {matrices} from disk."
+        return f"weights {self.mode}, {held} in memory."
+
+
+@contextmanager
+def at_hand(
+    blocks: Sequence[Any], number: int, device: torch.device, tokens: int
+) -> Iterator[None]:
+    """Hold a layer's linear layers while its ``tokens`` go through, and read on meanwhile."""
+    linears = _stored_linears(blocks[number])
+    if not linears:
+        yield
+        return
+    matrices, mlp = linears[0].matrices, blocks[number].mlp
+    following = [
+        each for block in blocks[number + 1 : number + 2] for each in _stored_linears(block)
+    ]
+    try:
+        matrices.expect(each.name for each in (*linears, *following))
+        for each in linears:
+            each.hold(matrices.take(each.name).to(device))
+        if tokens * mlp.gate.top_k >= _CROWDED * mlp.experts.num_experts:
+            mlp.experts.expect(range(mlp.experts.num_experts))
+        yield
+    except BaseException:
+        matrices.expect(())
+        mlp.experts.expect(())
+        raise
+    finally:
+        for each in linears:
+            each.hold(None)
+
+
+def _stored_linears(block: Any) -> list[StoredLinear]:
+    if not isinstance(block.self_attn.q_a_proj, StoredLinear):
+        return []
+    return [module for module in block.modules() if isinstance(module, StoredLinear)]

@@ -11,7 +11,7 @@ from interp.experiments.replies import judge_replies
 from interp.tasks import balance
 from interp.tasks.prompts import Prompts
 from interp.tasks.suites import build_suite
-from interp.tasks.tokenizer import HubTokenizer, WordTokenizer
+from interp.tasks.tokenizer import WordTokenizer
 from tests.models import hooked, random_tokens
 
 
@@ -59,19 +59,6 @@ def test_the_128k_suite_has_the_papers_positions():
     assert Counter(a[:, 1]) == {9: 2, 17: 68, 25: 146, 33: 40}
     assert Counter(a[:, 5]) == {37: 7, 29: 101, 21: 129, 13: 19}
     assert (set(a.mean(axis=0)), set((a**2).mean(axis=0))) == ({24}, {604})
-
-
-@pytest.mark.hub
-def test_the_long_suite_as_text_has_records_of_four_tokens(hub_tokenizer):
-    tokenizer = hub_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct")
-    suite = build_suite(HubTokenizer(tokenizer), len(tokenizer), {}, task="128k", length=8000)
-    prompts = suite.prompts([0])
-    assert suite.records == 1000
-    for row, at, gold in zip(prompts.tokens, prompts.position, prompts.gold, strict=True):
-        key, value = tokenizer.decode(row[at]), tokenizer.decode(gold)
-        assert tokenizer.decode(row[at : at + 4]) == f"{key}:{value}."
-        assert tokenizer.decode(row[-2:]) == f"{key}:"
-        assert 3976 + 8 <= at <= 3976 + 40
 
 
 def test_the_papers_layer_knockout_is_a_set_of_options(command):

@@ -43,6 +43,8 @@ SMALL = FLASH | {
     "compress_ratios": [0, 4, 128, 0],
 }
 
+UNQUANTISED = {k: v for k, v in SMALL.items() if k not in ("quantization_config", "expert_dtype")}
+
 RENAMES = [
     (r"^model\.", ""),
     ("embed_tokens", "embed"),

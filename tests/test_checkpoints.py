@@ -11,11 +11,9 @@ import interp
 from interp.kernels.geometry import Geometry
 from tests import official
 from tests.models import random_tokens
+from tests.official import UNQUANTISED
 
 TOKENS = random_tokens(1, 22)
-UNQUANTISED = {
-    k: v for k, v in official.SMALL.items() if k not in ("quantization_config", "expert_dtype")
-}
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from interp.checkpoints.locate import locate
 from interp.checkpoints.ranges import Checkpoint
 from tests import official
 from tests.models import hooked, randomised, v4_network
+from tests.official import UNQUANTISED, build
 from tests.planted import SUITE, V, flat_circuit, lab_circuit, v4_circuit
-from tests.test_checkpoints import UNQUANTISED, build
 
 
 def test_planted_gates_are_static_one_slot_apart_and_predict_the_knockouts(tmp_path):

@@ -179,4 +179,6 @@ def test_without_a_template_or_a_known_format_the_text_is_said_to_go_bare(defaul
     assert "sent bare" in str(chat)
     assert "sent bare" in chat.to_dict()["notes"][-1]
     assert "bare" not in str(interp.audit_documents(default, tmp_path / "items.csv"))
-    assert "sent bare" in str(interp.sweep_filler(default, chat=True))
+    assert "sent bare" in str(
+        interp.sweep_filler(default, "cat Bob\ncat", ("Bob", "Ian"), chat=True)
+    )

@@ -134,7 +134,8 @@ class WordedSuite(LongSuite):
         near = rng.integers(len(frame.prose.tokens), size=2)
 
         offsets = sorted(offsets, key=lambda offset: (self.before_key + offset) % self.modulus)
-        rows, masks = [], []
+        rows: list[np.ndarray] = []
+        masks = []
         for offset in offsets:
             before, gaps, after = self._layout(offset, rng)
             # The last token of the prose before the records is their mark, so that the first key

@@ -5,7 +5,7 @@ import platform
 
 import torch
 
-from benchmarks import gpu, jobs, long, overhead, scaling, sweep
+from benchmarks import flash, gpu, jobs, long, overhead, prompts, scaling, sweep
 from benchmarks.timing import print_table
 
 TABLES = {
@@ -15,9 +15,13 @@ TABLES = {
     "scaling": scaling.rows,
     "ray": scaling.ray_rows,
     "jobs": jobs.rows,
+    "prompts": prompts.rows,
+    "weights": flash.weights_rows,
+    "streamed": flash.streamed_rows,
+    "flash": flash.full_rows,
 }
 if torch.cuda.is_available():
-    TABLES["gpu"] = gpu.rows
+    TABLES |= {"gpu": gpu.rows, "flash-gpu": flash.gpu_rows}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

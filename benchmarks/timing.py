@@ -3,8 +3,9 @@
 import multiprocessing
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import psutil
@@ -28,17 +29,32 @@ def best_of(repeats: int, *jobs: Callable[[], object]) -> list[float]:
 
 def with_peak(job: Callable[[], object]) -> tuple[float, float]:
     """Seconds, and peak megabytes beyond those in use before."""
+    with _sampling() as samples:
+        taken = seconds(job)
+    return taken, (max(each.rss for each in samples) - samples[0].rss) / 1e6
+
+
+def with_anonymous_peak(job: Callable[[], Any]) -> tuple[Any, float]:
+    """The result, and the peak gigabytes of the process that no file backs. Linux only."""
+    with _sampling() as samples:
+        result = job()
+    return result, max(each.rss - each.shared for each in samples) / 1e9
+
+
+@contextmanager
+def _sampling() -> Iterator[list[Any]]:
     process, done = psutil.Process(), threading.Event()
-    samples = [process.memory_info().rss]
+    samples = [process.memory_info()]
 
     def watch() -> None:
-        while not done.wait(0.005):
-            samples.append(process.memory_info().rss)
+        while not done.wait(0.01):
+            samples.append(process.memory_info())
 
     threading.Thread(target=watch, daemon=True).start()
-    taken = seconds(job)
-    done.set()
-    return taken, (max(samples) - samples[0]) / 1e6
+    try:
+        yield samples
+    finally:
+        done.set()
 
 
 def alone(function: Callable[..., Any], *arguments: object) -> Any:

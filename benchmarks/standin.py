@@ -19,7 +19,7 @@ from tqdm import tqdm
 from transformers import DeepseekV4Config, DeepseekV4ForCausalLM
 
 from interp.checkpoints.shards import DTYPES
-from interp.devices import free_disk
+from interp.common.devices import free_disk
 from interp.errors import format_bytes
 from interp.models.deepseek.layout import Stored, released_layout
 

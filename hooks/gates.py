@@ -8,8 +8,8 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
+from interp.common.heads import Head, parse_heads
 from interp.errors import InterpError
-from interp.heads import Head, parse_heads
 from interp.hooks.interventions import Edit, Intervention
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import layer_of

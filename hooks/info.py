@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from interp.heads import Unit
+from interp.common.heads import Unit
 from interp.kernels.geometry import Geometry
 from interp.options import WeightMode
 

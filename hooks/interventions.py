@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.common.heads import Head, Reads, Unit
 from interp.errors import InterpError
-from interp.heads import Head, Reads, Unit
 from interp.hooks.info import digest_tensors
 from interp.hooks.sites import z_site
 from interp.kernels.past import tile

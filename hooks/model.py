@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from transformer_lens import ActivationCache
 from transformer_lens.hook_points import HookPoint
 
+from interp.common.heads import HeadLayout
 from interp.errors import InterpError, nearest
-from interp.heads import HeadLayout
 from interp.hooks.info import ModelInfo, digest_tensors
 from interp.hooks.interventions import Edit, Intervention, Remaining
 from interp.hooks.padding import Padding

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from interp.heads import Reads
+from interp.common.heads import Reads
 
 Axes = tuple[str, ...]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from interp.devices import free_memory
+from interp.common.devices import free_memory
 from interp.errors import InterpError, format_bytes
 from interp.hooks.sites import layer_of
 

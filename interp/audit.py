@@ -8,7 +8,7 @@ from typing import get_args
 from interp.cli.command import Command, Summary
 from interp.cli.shared import add_shared_options, gap_size, run_experiment
 from interp.errors import InterpError
-from interp.tasks.items import Shift
+from interp.readers.items import Shift
 from interp.tasks.matching import Match
 
 

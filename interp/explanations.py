@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from interp.heads import Unit
-from interp.schema import Schema
+from interp.common.heads import Unit
+from interp.common.schema import Schema
 
 Method = Literal["direct", "patch", "gradient", "stages"]
 Donor = Literal["value", "phase"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from interp.cli.command import Command, Summary
 from interp.cli.shared import add_shared_options, run_experiment
-from interp.tables import read_text
+from interp.readers.tables import read_text
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from interp.limits import MAX_EXAMPLES, MAX_SEED
-from interp.schema import Schema
+from interp.common.limits import MAX_EXAMPLES, MAX_SEED
+from interp.common.schema import Schema
 
 
 class Setting(Schema):

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
+from interp.common.heads import Head, HeadLayout, Reads, Unit, parse_heads
+from interp.common.limits import MAX_EXAMPLES
+from interp.common.schema import Schema
 from interp.errors import InterpError
-from interp.heads import Head, HeadLayout, Reads, Unit, parse_heads
-from interp.limits import MAX_EXAMPLES
-from interp.schema import Schema
 
 Mode = Literal["mean", "zero", "resample"]
 Selection = Literal["recomputed", "frozen"]

@@ -10,9 +10,9 @@ from torch import nn
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import DEFAULT, has_tokenizer, locate
 from interp.checkpoints.weights import CONFIG
-from interp.devices import resolve_device
+from interp.common.devices import resolve_device
+from interp.common.files import PathLike, read_json
 from interp.errors import InterpError
-from interp.files import PathLike, read_json
 from interp.hooks.adapters.lab import HookedLab
 from interp.hooks.model import HookedModel
 from interp.models.deepseek.config import V41_FORMAT

@@ -7,10 +7,10 @@ from typing import Any, Literal, Self, TypedDict, get_args
 
 from pydantic import Field, model_validator
 
+from interp.common.limits import MAX_EXAMPLES, MAX_LENGTH, MAX_MODULUS, MAX_SEED, MAX_WORKERS
+from interp.common.schema import Schema
 from interp.errors import InterpError
-from interp.limits import MAX_EXAMPLES, MAX_LENGTH, MAX_MODULUS, MAX_SEED, MAX_WORKERS
-from interp.schema import Schema
-from interp.tasks.items import Items, Shift, read_items
+from interp.readers.items import Items, Shift, read_items
 from interp.tasks.wording import Wording
 
 Api = Literal["completions", "chat"]

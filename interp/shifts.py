@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from interp.heads import parse_heads
-from interp.schema import Schema
+from interp.common.heads import parse_heads
+from interp.common.schema import Schema
 
 Branch = Literal["both", "keys", "values", "tied", "indexer"]
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import interp
-from interp.tasks.items import Item, read_items
+from interp.readers.items import Item, read_items
 from interp.tasks.matching import verdict
 from interp.tasks.queries import Reply
 from interp.tasks.shifting import Shifter

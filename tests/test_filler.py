@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import interp
+from interp.readers.items import Item
 from interp.stats.period import repeating_period
 from interp.tasks import examples
-from interp.tasks.items import Item
 from interp.tasks.shifting import Shifter
 from interp.tasks.tokenizer import HubTokenizer
 from tests.servers import Engine, serving

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from interp.common.units import ACCURACY
 from interp.results.findings import describe_effect
-from interp.results.units import ACCURACY
 from interp.stats import resampling
 from interp.stats.effects import holm, paired_effects
 from interp.stats.profile import paired_profile, wilson

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedModel
 
+from interp.common.limits import MAX_LENGTH
 from interp.errors import InterpError
 from interp.hooks.adapters.borrowed import evaluating, identity_of, read_out
 from interp.hooks.info import ModelInfo
@@ -24,7 +25,6 @@ from interp.kernels.geometry import Geometry
 from interp.kernels.norm import rescaled
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
-from interp.limits import MAX_LENGTH
 from interp.tasks.tokenizer import Tokenizer
 
 # From a layer's input, keys and values, to what its queries read.

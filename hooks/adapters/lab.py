@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from interp.common.limits import MAX_LENGTH
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, in_block
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
-from interp.limits import MAX_LENGTH
 from interp.models.lab.config import AttentionConfig
 from interp.models.lab.gate import gate_sites
 from interp.models.lab.network import LabNetwork

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from interp.files import read_versioned, write_json
-from interp.schema import Schema
+from interp.common.files import read_versioned, write_json
+from interp.common.schema import Schema
 from interp.tasks.tokenizer import WordTokenizer
 
 FORMAT = "phase-interp card"

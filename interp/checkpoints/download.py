@@ -7,9 +7,9 @@ from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 from huggingface_hub.errors import EntryNotFoundError
 
 from interp.checkpoints.weights import CONFIG, WEIGHTS, shard_names
-from interp.devices import free_disk
+from interp.common.devices import free_disk
+from interp.common.progress import announce, progress_bar
 from interp.errors import InterpError, format_bytes
-from interp.progress import announce, progress_bar
 
 
 def snapshot(source: Path | str) -> Path:

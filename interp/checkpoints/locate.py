@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import TypeGuard
 
+from interp.common.files import PathLike
 from interp.errors import InterpError, nearest
-from interp.files import PathLike
 
 DEFAULT = "default"
 

@@ -21,9 +21,9 @@ from transformers.utils.logging import set_tqdm_hook
 from interp.checkpoints.download import download
 from interp.checkpoints.locate import choices, has_tokenizer
 from interp.checkpoints.shards import has_weights, index_tensors
-from interp.devices import free_disk, free_memory, gpus
+from interp.common.devices import free_disk, free_memory, gpus
+from interp.common.files import PathLike
 from interp.errors import InterpError, format_bytes
-from interp.files import PathLike
 
 _WIDENED_UP_TO = 1_000_000_000
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.progress import progress_bar
 from interp.stats.resampling import Array
 
 # The most that is read at once: a header, an index or one tensor.

@@ -8,8 +8,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
+from interp.common.files import read_json, replacing
 from interp.errors import InterpError
-from interp.files import read_json, replacing
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"

@@ -3,8 +3,8 @@
 import argparse
 from typing import get_args
 
+from interp.common.heads import Reads, Unit
 from interp.errors import InterpError
-from interp.heads import Reads, Unit
 from interp.knockouts import Mode
 
 

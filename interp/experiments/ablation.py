@@ -10,18 +10,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from interp.common.heads import Head, Reads, Unit, name_of
+from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.experiments.job import Job, Model
 from interp.experiments.launch import Kind, launch
 from interp.experiments.run import Run
-from interp.heads import Head, Reads, Unit, name_of
 from interp.hooks.interventions import Intervention, PatchHead, PatchSite, ZeroHead
 from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of, z_site
 from interp.hooks.sweep import sweep_passes
 from interp.knockouts import KnockoutOptions, Mode, Positions, Selection
 from interp.options import Options
-from interp.progress import progress_bar
 from interp.results.base import CLEAN, Result
 from interp.results.comparison import Ablation
 from interp.results.specialization import Specialization

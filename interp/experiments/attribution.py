@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
+from interp.common.heads import Unit
 from interp.errors import InterpError
 from interp.experiments.direct import direct_contributions
 from interp.experiments.gradient import gradient_estimates
@@ -14,7 +15,6 @@ from interp.experiments.patching import patch_sites
 from interp.experiments.run import Run
 from interp.experiments.stages import trace_stages
 from interp.explanations import AttributionOptions, Donor, Method, Role
-from interp.heads import Unit
 from interp.options import Options
 from interp.results.base import Result
 

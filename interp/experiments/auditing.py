@@ -11,16 +11,16 @@ from typing import Unpack
 import pandas as pd
 from pydantic import Field
 
+from interp.common.files import PathLike
+from interp.common.limits import MAX_REPLY_TOKENS
+from interp.common.schema import Schema
 from interp.errors import InterpError
 from interp.experiments.job import Job, Model, Scorer
 from interp.experiments.launch import launch
-from interp.files import PathLike
-from interp.limits import MAX_REPLY_TOKENS
 from interp.options import Options, RunOptions
+from interp.readers.items import Item, Items, Shift, one_document, read_items, write_items
 from interp.results.audit import Audit
 from interp.results.base import CLEAN
-from interp.schema import Schema
-from interp.tasks.items import Item, Items, Shift, one_document, read_items, write_items
 from interp.tasks.matching import Match, tidy, verdict
 from interp.tasks.own import OwnTask
 from interp.tasks.queries import MOVED, Reply

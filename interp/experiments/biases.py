@@ -11,9 +11,9 @@ from scipy.special import entr, softmax
 
 from interp.checkpoints.locate import DEFAULT, locate
 from interp.checkpoints.ranges import Checkpoint
+from interp.common.files import PathLike
 from interp.errors import InterpError
 from interp.experiments.environment import library_versions
-from interp.files import PathLike
 from interp.models.lab.config import FORMAT, AttentionConfig, LabConfig, Pooling
 from interp.models.lab.kvc import is_kvc, kvc_config
 from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT

@@ -4,7 +4,7 @@ is settled beforehand, from the model's sizes."""
 from bisect import bisect_right
 from dataclasses import dataclass
 
-from interp.devices import free_memory
+from interp.common.devices import free_memory
 from interp.errors import InterpError, format_bytes
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import ELEMENTS

@@ -8,11 +8,11 @@ from typing import Any, Unpack
 import pandas as pd
 
 from interp.checkpoints.locate import is_server, locate
+from interp.common.files import differences
+from interp.common.limits import MAX_MODELS
 from interp.errors import InterpError
 from interp.experiments.job import Model
 from interp.experiments.measurement import measure_phases
-from interp.files import differences
-from interp.limits import MAX_MODELS
 from interp.options import PLACEMENT, ClusterOptions, Options, RunOptions, ServerOptions
 from interp.results.base import Result
 from interp.results.loading import load_result

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from transformer_lens.hook_points import HookPoint
 
+from interp.common.heads import Head, HeadLayout
 from interp.errors import InterpError
 from interp.experiments.job import Job
 from interp.experiments.run import Run
 from interp.experiments.scoring import by_head, component_rows, outcomes
-from interp.heads import Head, HeadLayout
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits
 from interp.hooks.sites import input_site, layer_of

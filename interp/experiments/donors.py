@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from interp.common.limits import MAX_EXAMPLES
 from interp.errors import InterpError
 from interp.experiments.run import Run
 from interp.explanations import AttributionOptions
-from interp.limits import MAX_EXAMPLES
 from interp.results.base import CLEAN
 from interp.tasks.prompts import Prompts, joined
 

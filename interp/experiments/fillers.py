@@ -15,10 +15,10 @@ from interp.errors import InterpError
 from interp.experiments.job import Job, Model, Scorer
 from interp.experiments.launch import launch
 from interp.options import Options, RunOptions
+from interp.readers.items import Item, Items, write_items
 from interp.results.base import CLEAN
 from interp.results.filler import FillerSweep
 from interp.tasks import examples
-from interp.tasks.items import Item, Items, write_items
 from interp.tasks.own import OwnTask
 from interp.tasks.tokenizer import WordTokenizer
 

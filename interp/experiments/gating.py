@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from transformer_lens.hook_points import HookPoint
 
+from interp.common.heads import Head
 from interp.errors import InterpError
 from interp.experiments.ablation import knockout_job
 from interp.experiments.job import Job, Model
 from interp.experiments.launch import launch
 from interp.experiments.run import Run
-from interp.heads import Head
 from interp.hooks.gates import Gate, gates_of
 from interp.knockouts import KnockoutOptions
 from interp.options import Options

@@ -8,12 +8,12 @@ from jaxtyping import Float
 from torch import Tensor
 from transformer_lens.hook_points import HookPoint
 
+from interp.common.heads import HeadLayout
 from interp.experiments.donors import Donors
 from interp.experiments.job import Job
 from interp.experiments.run import Run
 from interp.experiments.scoring import by_head, outcomes
 from interp.explanations import AttributionOptions
-from interp.heads import HeadLayout
 from interp.hooks.interventions import PatchHead
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits, last, observe

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from interp.common.files import PathLike
+from interp.common.limits import MAX_ROWS
 from interp.errors import InterpError
 from interp.experiments.cost import Cost
 from interp.experiments.environment import library_versions
-from interp.files import PathLike
-from interp.limits import MAX_ROWS
 from interp.options import RunOptions
 from interp.results.base import Result
 from interp.results.manifest import Identity, Manifest

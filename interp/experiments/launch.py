@@ -18,12 +18,12 @@ import pandas as pd
 
 from interp.checkpoints.locate import DEFAULT, is_server, locate
 from interp.cluster import Workers, workers
+from interp.common.files import pack, unpack
+from interp.common.limits import MAX_SHIPPED_BYTES
 from interp.errors import InterpError
 from interp.experiments.cost import Cost
 from interp.experiments.job import Job, Model, Scorer
 from interp.experiments.sample import with_answers
-from interp.files import pack, unpack
-from interp.limits import MAX_SHIPPED_BYTES
 from interp.options import Options, RunOptions
 from interp.results import store
 from interp.results.base import Result

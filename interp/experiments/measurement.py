@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Unpack
 
+from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
 from interp.experiments.job import Job, Model, Scorer
 from interp.experiments.launch import launch
-from interp.limits import MAX_MODULUS
 from interp.options import Options
 from interp.results.base import CLEAN
 from interp.results.measurement import Measurement

@@ -7,12 +7,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from interp.common.heads import Head, HeadLayout
 from interp.errors import InterpError, nearest
 from interp.experiments.donors import Donors, counterparts
 from interp.experiments.job import Job
 from interp.experiments.run import Run
 from interp.explanations import AttributionOptions, Role
-from interp.heads import Head, HeadLayout
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of

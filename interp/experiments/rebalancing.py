@@ -7,18 +7,18 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
+from interp.common.heads import parse_heads
+from interp.common.limits import MAX_EXAMPLES, MAX_SEED
+from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.experiments.ablation import knockout_job
 from interp.experiments.gating import gates_job
 from interp.experiments.job import Job, Model
 from interp.experiments.launch import launch
 from interp.experiments.run import Run
-from interp.heads import parse_heads
 from interp.hooks.gates import CycleGates, gates_of
 from interp.knockouts import KnockoutOptions
-from interp.limits import MAX_EXAMPLES, MAX_SEED
 from interp.options import Options
-from interp.progress import progress_bar
 from interp.results.base import CLEAN, Result
 from interp.results.comparison import Ablation
 from interp.results.gating import Gates

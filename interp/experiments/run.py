@@ -9,6 +9,7 @@ from functools import cached_property
 import pandas as pd
 import torch
 
+from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
 from interp.experiments.budget import Budget
 from interp.experiments.cost import Cost
@@ -20,7 +21,6 @@ from interp.experiments.scoring import averaged_rows, score
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import Variant
-from interp.limits import MAX_MODULUS
 from interp.loading import open_model
 from interp.options import Options, RunOptions, ServerOptions
 from interp.results.base import CLEAN

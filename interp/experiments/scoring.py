@@ -9,9 +9,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.common.heads import HeadLayout
 from interp.errors import InterpError
 from interp.experiments.replies import judge_replies
-from interp.heads import HeadLayout
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import ELEMENTS, Variant, sweep
 from interp.results.base import CLEAN

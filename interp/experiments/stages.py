@@ -7,10 +7,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.common.heads import Head
 from interp.experiments.job import Job
 from interp.experiments.run import Run
 from interp.experiments.scoring import component_rows
-from interp.heads import Head
 from interp.hooks.gates import Gate, gates_of
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observe

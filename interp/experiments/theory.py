@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 
 from interp.cluster import workers
+from interp.common.files import PathLike
 from interp.experiments.environment import library_versions
-from interp.files import PathLike
 from interp.ideal import Setting
 from interp.models.lab import idealised
 from interp.options import ClusterOptions

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from interp.common.files import PathLike
 from interp.errors import InterpError
 from interp.explorer.paths import source
-from interp.files import PathLike
 from interp.results.base import Result
 from interp.results.loading import load_result
 from interp.results.manifest import FILE, Manifest

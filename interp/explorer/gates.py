@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from interp.common.heads import Head, parse_heads
 from interp.explorer.scores import label, setting
-from interp.heads import Head, parse_heads
 from interp.results.gating import Gates
 from interp.results.manifest import Manifest
 

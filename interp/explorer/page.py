@@ -9,10 +9,10 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from interp.common.files import PathLike, replacing
 from interp.explorer.data import models
 from interp.explorer.finding import Found
 from interp.explorer.paths import destination
-from interp.files import PathLike, replacing
 from interp.results.base import Result
 
 # They share one scope, and each uses only those before it.

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from interp.common.files import PathLike
 from interp.errors import InterpError
-from interp.files import PathLike
 
 # How page.html starts, which tells an earlier page from any other file.
 _SIGNATURE = b'<meta name="generator" content="phase-interp report">'

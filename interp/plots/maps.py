@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from interp.common.units import Units
 from interp.plots.profiles import Curve, draw_levels
 from interp.plots.style import COLOURS, DIVERGING, literal, new_figure, phase_axis
-from interp.results.units import Units
 from interp.stats.resampling import Array
 
 _MOST_LABELS = 64

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from interp.common.units import ACCURACY, Units
 from interp.plots.style import COLOURS, MARKERS, legend_above, literal, new_figure, phase_axis
-from interp.results.units import ACCURACY, Units
 from interp.stats.resampling import Array
 
 # A small panel has room to label this many phases.

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from interp.common.units import ACCURACY
 from interp.reproduction.evidence import Evidence
 from interp.reproduction.family import CONTROL, MEMBERS, REFERENCE
 from interp.results.base import CLEAN
 from interp.results.measurement import Measurement
-from interp.results.units import ACCURACY
 from interp.stats.profile import paired_profile, wilson
 from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
 

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+from interp.common.files import PathLike
+from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.experiments.ablation import find_specialists
 from interp.experiments.cycling import cycle_gates
 from interp.experiments.gating import analyse_gates
 from interp.experiments.measurement import measure_phases
 from interp.experiments.theory import train_idealised
-from interp.files import PathLike
 from interp.options import ClusterOptions, Options, RunOptions
-from interp.progress import progress_bar
 from interp.reproduction.evidence import Evidence
 from interp.reproduction.family import CONTROL, FAMILY, MODULUS, REFERENCE
 from interp.reproduction.table import Reproduction

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from interp.files import PathLike, replacing, write_json
+from interp.common.files import PathLike, replacing, write_json
 from interp.reproduction.claims import Claim, judge
 from interp.reproduction.evidence import Evidence
 from interp.results.gallery import plot_profiles

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from interp.common.units import ACCURACY, Units
 from interp.results.base import Block, plain
 from interp.results.measurement import Measurement
-from interp.results.units import ACCURACY, Units
 from interp.stats.resampling import Array
 
 _LISTED = 20

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
+from interp.common.files import PathLike, replacing
+from interp.common.units import UNITS, Units
 from interp.errors import InterpError, printable
-from interp.files import PathLike, replacing
 from interp.results.manifest import Layout, Manifest
 from interp.results.replies import extra_tokens, unjudged_notes
 from interp.results.store import KEY, Compute, collect, in_turn
-from interp.results.units import UNITS, Units
 from interp.stats.profile import Profile, paired_profile
 from interp.stats.resampling import Array
 

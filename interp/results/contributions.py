@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from interp.common.units import Units
 from interp.results.base import CLEAN, Block, Result, plain
-from interp.results.units import Units
 from interp.stats.resampling import Array, bootstrap_means, interval
 
 if TYPE_CHECKING:

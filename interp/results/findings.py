@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from interp.results.units import Units
+from interp.common.units import Units
 from interp.stats.effects import Effects
 from interp.stats.resampling import ALPHA, Array, p_value, shuffled_means
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from interp.heads import Head
+from interp.common.heads import Head
+from interp.common.schema import Schema
 from interp.results.base import Block, Result, plain
 from interp.results.comparison import Ablation
-from interp.schema import Schema
 from interp.stats.fit import correlation
 from interp.stats.gates import GateSummary, coverage, key_to_value_offset
 from interp.stats.resampling import Array

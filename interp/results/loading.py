@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from interp.common.files import PathLike
 from interp.errors import InterpError
-from interp.files import PathLike
 from interp.results.audit import Audit
 from interp.results.base import Result
 from interp.results.comparison import Ablation, Patching

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
+from interp.common.files import differences, read_versioned, write_json
+from interp.common.limits import MAX_EXAMPLES
+from interp.common.schema import Schema
 from interp.errors import InterpError
-from interp.files import differences, read_versioned, write_json
-from interp.limits import MAX_EXAMPLES
 from interp.options import Metric
-from interp.schema import Schema
 
 FORMAT = "phase-interp result"
 FORMAT_VERSION = 1

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from interp.common.units import ACCURACY
 from interp.results.base import CLEAN, Block, Result, plain
 from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
 from interp.results.replies import extra_tokens, unjudged, unjudged_notes
-from interp.results.units import ACCURACY
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array, bootstrap_means, interval
 

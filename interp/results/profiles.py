@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from interp.results.units import Units
+from interp.common.units import Units
 from interp.stats.profile import Profile
 from interp.stats.resampling import ALPHA
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from interp.checkpoints.locate import ARTIFACTS
-from interp.results.units import ACCURACY
+from interp.common.units import ACCURACY
 from interp.stats.profile import wilson
 
 if TYPE_CHECKING:

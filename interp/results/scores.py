@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from interp.common.files import PathLike
+from interp.common.limits import MAX_ROWS
+from interp.common.units import ACCURACY
 from interp.errors import InterpError
-from interp.files import PathLike
-from interp.limits import MAX_ROWS
 from interp.options import RunOptions
-from interp.outcomes import read_outcomes
+from interp.readers.outcomes import read_outcomes
 from interp.results.base import Block, Result, plain
 from interp.results.manifest import Identity, Manifest
 from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
 from interp.results.store import digest_counts
-from interp.results.units import ACCURACY
 from interp.stats.profile import Profile, counted_profile
 
 if TYPE_CHECKING:

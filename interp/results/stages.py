@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from interp.common.units import ACCURACY
 from interp.results.base import CLEAN, Block, Result, plain
-from interp.results.units import ACCURACY
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array, bootstrap_means, interval
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from interp.common.files import PathLike, replacing, sole_writer
+from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.files import PathLike, replacing, sole_writer
-from interp.progress import progress_bar
 from interp.results.manifest import FILE, Manifest
 
 KEY = ["condition", "example", "phase"]

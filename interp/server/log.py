@@ -6,8 +6,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from interp.common.files import require_known_version
 from interp.errors import InterpError
-from interp.files import require_known_version
 
 FORMAT_VERSION = 1
 _START = b'{"format_version": '

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from interp.schema import Schema
+from interp.common.schema import Schema
 from interp.tasks.queries import Message
 from interp.tasks.tokenizer import NO_THINKING
 

@@ -4,8 +4,8 @@ import math
 
 from pydantic import Field
 
-from interp.limits import MAX_MODULUS
-from interp.schema import Schema
+from interp.common.limits import MAX_MODULUS
+from interp.common.schema import Schema
 from interp.stats.resampling import ALPHA
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import product
 
 from interp.errors import InterpError
-from interp.tasks.items import Family
+from interp.readers.items import Family
 from interp.tasks.tokenizer import Tokenizer
 
 _ROWS = {

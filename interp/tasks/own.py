@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from interp.errors import InterpError
-from interp.tasks.items import Item, Shift
+from interp.readers.items import Item, Shift
 from interp.tasks.prompts import Prompts, Split
 from interp.tasks.shifting import Shifted, Shifter
 from interp.tasks.tokenizer import Tokenizer

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.errors import InterpError
+from interp.readers.items import Item, Place, Shift
 from interp.tasks.fillers import family_filler
-from interp.tasks.items import Item, Place, Shift
 from interp.tasks.queries import Message, Query
 from interp.tasks.tokenizer import Tokenizer
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import field_validator
 
-from interp.schema import Schema
-from interp.settings import read_settings
+from interp.common.schema import Schema
+from interp.readers.settings import read_settings
 
 KEY, EXAMPLES = "{key}", "{examples}"
 

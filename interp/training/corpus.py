@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from interp.checkpoints.locate import locate
 from interp.checkpoints.pretrained import load_tokenizer
+from interp.common.limits import MAX_TEXT_BYTES
+from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.limits import MAX_TEXT_BYTES
 from interp.models.retrofit.config import RetrofitConfig
-from interp.progress import progress_bar
-from interp.settings import decode_text
+from interp.readers.settings import decode_text
 from interp.training.recipe import Recipe, Stage
 
 # Characters given to the tokenizer at a time, up to the next line break.

@@ -10,13 +10,13 @@ import torch
 from interp.checkpoints import card as cards
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import locate
-from interp.devices import resolve_device
+from interp.common.devices import resolve_device
+from interp.common.files import PathLike, differences, sole_writer
+from interp.common.limits import MAX_TRAINED_PARAMETERS
 from interp.errors import InterpError
 from interp.experiments.environment import library_versions
 from interp.experiments.measurement import measure_phases
-from interp.files import PathLike, differences, sole_writer
 from interp.hooks.model import HookedModel
-from interp.limits import MAX_TRAINED_PARAMETERS
 from interp.loading import load
 from interp.models.lab.initialise import seeded
 from interp.models.retrofit.config import RetrofitConfig

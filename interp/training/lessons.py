@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.hooks.model import HookedModel
 from interp.kernels.past import Past
-from interp.progress import progress_bar
 from interp.tasks.lexicon import Reader
 from interp.tasks.words import ANIMALS, NAMES, PROSE
 from interp.training.recipe import Recipe, Stage

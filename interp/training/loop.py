@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.progress import progress_bar
 from interp.training.recipe import Recipe, Stage
 from interp.training.state import restore_state, save_state
 from interp.training.trainee import Trainee

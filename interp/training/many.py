@@ -9,9 +9,9 @@ from typing import Any
 
 from interp.checkpoints import card
 from interp.cluster import workers
-from interp.files import pack, sole_writer, unpack
+from interp.common.files import pack, sole_writer, unpack
+from interp.common.progress import progress_bar
 from interp.options import ClusterOptions
-from interp.progress import progress_bar
 from interp.training.job import STATE, train_model
 
 Order = tuple[str, str | dict[str, Any], dict[str, bytes]]

@@ -14,16 +14,16 @@ from pydantic import (
     model_validator,
 )
 
+from interp.common.files import PathLike
+from interp.common.limits import MAX_LENGTH, MAX_SEED
+from interp.common.schema import Schema
 from interp.errors import InterpError
-from interp.files import PathLike
-from interp.limits import MAX_LENGTH, MAX_SEED
 from interp.models.deepseek.config import DeepSeekConfig
 from interp.models.lab.config import Initialisation, LabConfig
 from interp.models.lab.kvc import is_kvc, kvc_config
 from interp.models.retrofit.config import RetrofitConfig
 from interp.options import SuiteOptions
-from interp.schema import Schema
-from interp.settings import read_settings
+from interp.readers.settings import read_settings
 from interp.tasks.words import WORDS
 
 _PRESETS = Path(__file__).parent / "presets"

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from interp.checkpoints.weights import read_tensors, write_tensors
+from interp.common.files import require_known_version
 from interp.errors import InterpError
-from interp.files import require_known_version
 
 FORMAT_VERSION = 1
 

@@ -10,6 +10,7 @@ from torch import nn
 from interp.checkpoints.placement import Places
 from interp.checkpoints.pretrained import parameter_type
 from interp.checkpoints.shards import OnDisk
+from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.models.deepseek.experts import StoredExperts
 from interp.models.deepseek.footprint import part_of
@@ -26,7 +27,6 @@ from interp.models.deepseek.layout import (
 from interp.models.deepseek.linear import StoredLinear
 from interp.models.deepseek.matrices import InMemory, Matrices, MatrixOnDisk, Streamed
 from interp.options import WeightMode
-from interp.progress import progress_bar
 
 _FP4_TYPES, _SCALE_TYPES = ("I8", "U8"), ("F8_E8M0", "U8", "F32", "BF16")
 _PLAIN_TYPES = ("F64", "F32", "F16", "BF16")

@@ -8,7 +8,7 @@ from transformers import DeepseekV4Config, DeepseekV4ForCausalLM
 from transformers.models.deepseek_v4.modeling_deepseek_v4 import DeepseekV4RMSNorm
 
 from interp.checkpoints.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
-from interp.files import read_versioned, write_json
+from interp.common.files import read_versioned, write_json
 from interp.models.deepseek.config import (
     OVERLAPPING_RATE,
     V41_FORMAT,

@@ -9,13 +9,13 @@ from transformers import PreTrainedConfig
 from interp.checkpoints.download import download, missing_files, snapshot
 from interp.checkpoints.pretrained import load_pretrained, meta_network, reading
 from interp.checkpoints.shards import digest_on_disk, has_weights, index_tensors
+from interp.common.files import PathLike
+from interp.common.progress import announce
 from interp.errors import InterpError
-from interp.files import PathLike
 from interp.models.deepseek.assemble import assemble, check_tensors
 from interp.models.deepseek.footprint import Footprint
 from interp.models.deepseek.layout import by_released_name, quantisation, released_layout
 from interp.options import Weights
-from interp.progress import announce
 
 _SPREADING = ("auto", "balanced", "balanced_low_0", "sequential")
 

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from interp.schema import Schema
+from interp.common.schema import Schema
 
 V41_FORMAT = "phase-interp V4.1 model"
 V41_FORMAT_VERSION = 1

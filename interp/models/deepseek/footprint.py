@@ -12,7 +12,7 @@ import torch
 from interp.checkpoints.placement import Places, as_mapped, less_work, spread
 from interp.checkpoints.pretrained import too_large, type_name
 from interp.checkpoints.shards import OnDisk
-from interp.devices import free_memory, gpus
+from interp.common.devices import free_memory, gpus
 from interp.errors import InterpError
 from interp.models.deepseek.layout import Stored, is_matrix, released_name
 from interp.models.deepseek.storage import Storage

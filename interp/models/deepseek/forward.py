@@ -8,6 +8,7 @@ from accelerate.utils import align_module_device
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.common.progress import progress_bar
 from interp.kernels.norm import rescaled
 from interp.kernels.past import Past, Piece, tile
 from interp.kernels.streams import Streams, collapse, expand, hc_split_sinkhorn, mixing_logits
@@ -18,7 +19,6 @@ from interp.models.deepseek.experts import mixture
 from interp.models.deepseek.plan import LayerPlan
 from interp.models.deepseek.step import Step
 from interp.models.deepseek.storage import at_hand
-from interp.progress import progress_bar
 
 
 def run(

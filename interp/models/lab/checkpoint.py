@@ -14,7 +14,7 @@ from interp.checkpoints.weights import (
     read_tensors,
     write_tensors,
 )
-from interp.files import read_json, read_versioned, write_json
+from interp.common.files import read_json, read_versioned, write_json
 from interp.models.lab.config import FORMAT, FORMAT_VERSION, LabConfig
 from interp.models.lab.kvc import TENSOR_NAMES, kvc_config
 from interp.models.lab.network import LabNetwork

@@ -12,8 +12,8 @@ from pydantic import (
     model_validator,
 )
 
+from interp.common.schema import Schema
 from interp.kernels.geometry import Geometry
-from interp.schema import Schema
 
 FORMAT = "phase-interp lab model"
 FORMAT_VERSION = 1

@@ -8,8 +8,8 @@ import torch
 from interp.checkpoints.locate import locate
 from interp.checkpoints.pretrained import load_pretrained, load_tokenizer
 from interp.checkpoints.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
+from interp.common.files import read_versioned, write_json
 from interp.errors import InterpError
-from interp.files import read_versioned, write_json
 from interp.models.retrofit.config import FORMAT, FORMAT_VERSION, RetrofitConfig
 from interp.models.retrofit.network import Retrofit
 

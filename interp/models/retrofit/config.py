@@ -2,8 +2,8 @@
 
 from pydantic import field_validator
 
+from interp.common.schema import Schema
 from interp.models.lab.config import Pooling
-from interp.schema import Schema
 
 FORMAT = "phase-interp retrofit"
 FORMAT_VERSION = 1

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
+from interp.common.limits import MAX_CONFIG_BYTES
 from interp.errors import InterpError
-from interp.limits import MAX_CONFIG_BYTES
 
 # Settings whose value is one of a few words, in any case.
 _CHOICES = set(

@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from interp.common.files import PathLike, replacing
+from interp.common.limits import MAX_EXAMPLES, MAX_ITEM_CHARACTERS, MAX_LENGTH
+from interp.common.schema import Schema
 from interp.errors import InterpError
-from interp.files import PathLike, replacing
-from interp.limits import MAX_EXAMPLES, MAX_ITEM_CHARACTERS, MAX_LENGTH
-from interp.schema import Schema
-from interp.tables import is_blank, read_table, read_text
+from interp.readers.tables import is_blank, read_table, read_text
 from interp.tasks.matching import whole_words
 from interp.tasks.queries import Message
 

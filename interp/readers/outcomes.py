@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from interp.files import PathLike
-from interp.limits import MAX_COUNT, MAX_MODELS
-from interp.tables import Table, is_blank, read_table
+from interp.common.files import PathLike
+from interp.common.limits import MAX_COUNT, MAX_MODELS
+from interp.readers.tables import Table, is_blank, read_table
 
 ALL = "all"
 

@@ -10,10 +10,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from interp.common.files import PathLike
+from interp.common.limits import MAX_ITEM_CHARACTERS, MAX_TABLE_BYTES
 from interp.errors import InterpError
-from interp.files import PathLike
-from interp.limits import MAX_ITEM_CHARACTERS, MAX_TABLE_BYTES
-from interp.settings import decode_text
+from interp.readers.settings import decode_text
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50

@@ -1,0 +1,1 @@
+"""Reading users' text, tables and settings."""

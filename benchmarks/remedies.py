@@ -16,7 +16,7 @@ import pandas as pd
 import interp
 from interp.cli.shared import add_cluster_options
 from interp.common.files import read_json, write_json
-from interp.options import ClusterOptions
+from interp.options.shared import ClusterOptions
 from interp.training.many import train_many
 from interp.training.recipe import merged, read_recipe
 

@@ -14,7 +14,7 @@ from interp.hooks.interventions import Edit, Intervention
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import layer_of
 from interp.kernels.geometry import Geometry
-from interp.shifts import Branch
+from interp.options.cycle import Branch
 
 Change = Callable[[Tensor], Tensor]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interp.common.heads import Unit
 from interp.kernels.geometry import Geometry
-from interp.options import WeightMode
+from interp.options.shared import WeightMode
 
 # A tensor larger than this is sampled at an even step, so that a huge model hashes in seconds.
 _HASHED_PER_TENSOR = 1 << 18

@@ -9,7 +9,7 @@ from interp.cli.command import Command, Summary
 from interp.cli.knockouts import add_head_options, add_replacement_options, named_heads
 from interp.cli.shared import add_shared_options, run_experiment
 from interp.errors import InterpError
-from interp.knockouts import KnockoutOptions, Selection
+from interp.options.ablate import KnockoutOptions, Selection
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,7 +8,7 @@ from typing import get_args
 from interp.cli.command import Command, Summary
 from interp.cli.knockouts import add_unit_option
 from interp.cli.shared import add_shared_options, run_experiment
-from interp.explanations import AttributionOptions, Donor, Method, Role
+from interp.options.attribute import AttributionOptions, Donor, Method, Role
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from urllib.parse import urlsplit
 
 from interp.errors import InterpError
-from interp.options import ClusterOptions
+from interp.options.shared import ClusterOptions
 
 State = TypeVar("State", covariant=True)
 Input = TypeVar("Input")

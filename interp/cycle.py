@@ -8,7 +8,7 @@ from typing import get_args
 from interp.cli.command import Command, Summary
 from interp.cli.knockouts import add_head_options, named_heads
 from interp.cli.shared import add_shared_options, run_experiment
-from interp.shifts import Branch, ShiftOptions
+from interp.options.cycle import Branch, ShiftOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -23,7 +23,7 @@ from interp.models.lab.kvc import is_kvc, kvc_config
 from interp.models.lab.network import LabNetwork
 from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
 from interp.models.retrofit.network import Retrofit
-from interp.options import Weights
+from interp.options.shared import Weights
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
 
 

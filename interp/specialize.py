@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from interp.cli.command import Command, Summary
 from interp.cli.knockouts import add_head_options, add_replacement_options, named_heads
 from interp.cli.shared import add_shared_options, run_experiment
-from interp.knockouts import KnockoutOptions
+from interp.options.ablate import KnockoutOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import interp
 from interp.cli.command import Command, Summary
 from interp.cli.shared import add_cluster_options
-from interp.ideal import Setting
+from interp.options.theory import Setting
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,8 +9,8 @@ from unittest.mock import patch
 import interp
 from interp.__main__ import COMMANDS
 from interp.cli.command import Command
-from interp.ideal import Setting
-from interp.options import Options
+from interp.options.shared import Options
+from interp.options.theory import Setting
 from interp.results.base import Result
 from interp.results.loading import KINDS
 from interp.training.recipe import Recipe

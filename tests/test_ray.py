@@ -14,7 +14,7 @@ import pytest
 import interp
 from interp import cluster
 from interp.checkpoints.locate import bundled_models
-from interp.options import ClusterOptions
+from interp.options.shared import ClusterOptions
 from interp.training.many import train_many
 
 pytest.importorskip("ray")

@@ -6,8 +6,8 @@ import torch
 from torch.testing import assert_close
 
 import interp
-from interp.ideal import Setting
 from interp.models.lab import idealised
+from interp.options.theory import Setting
 from interp.results.theory import independent_coverage
 
 

@@ -5,7 +5,7 @@ from typing import get_args
 
 from interp.common.heads import Reads, Unit
 from interp.errors import InterpError
-from interp.knockouts import Mode
+from interp.options.ablate import Mode
 
 
 def add_head_options(group: argparse._ArgumentGroup, what: str = "head") -> None:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import interp
 from interp.checkpoints.locate import is_server, locate
 from interp.cli.command import Summary
-from interp.options import Api, Metric, Options, PaddingKind, RunOptions, Weights
+from interp.options.shared import Api, Metric, Options, PaddingKind, RunOptions, Weights
 
 _N: dict[str, Any] = {"type": int, "metavar": "N"}
 _TASK: dict[str, dict[str, Any]] = {

@@ -20,8 +20,8 @@ from interp.hooks.interventions import Intervention, PatchHead, PatchSite, ZeroH
 from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of, z_site
 from interp.hooks.sweep import sweep_passes
-from interp.knockouts import KnockoutOptions, Mode, Positions, Selection
-from interp.options import Options
+from interp.options.ablate import KnockoutOptions, Mode, Positions, Selection
+from interp.options.shared import Options
 from interp.results.base import CLEAN, Result
 from interp.results.comparison import Ablation
 from interp.results.specialization import Specialization

@@ -14,8 +14,8 @@ from interp.experiments.launch import launch
 from interp.experiments.patching import patch_sites
 from interp.experiments.run import Run
 from interp.experiments.stages import trace_stages
-from interp.explanations import AttributionOptions, Donor, Method, Role
-from interp.options import Options
+from interp.options.attribute import AttributionOptions, Donor, Method, Role
+from interp.options.shared import Options
 from interp.results.base import Result
 
 

@@ -17,7 +17,7 @@ from interp.common.schema import Schema
 from interp.errors import InterpError
 from interp.experiments.job import Job, Model, Scorer
 from interp.experiments.launch import launch
-from interp.options import Options, RunOptions
+from interp.options.shared import Options, RunOptions
 from interp.readers.items import Item, Items, Shift, one_document, read_items, write_items
 from interp.results.audit import Audit
 from interp.results.base import CLEAN

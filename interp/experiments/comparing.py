@@ -13,7 +13,7 @@ from interp.common.limits import MAX_MODELS
 from interp.errors import InterpError
 from interp.experiments.job import Model
 from interp.experiments.measurement import measure_phases
-from interp.options import PLACEMENT, ClusterOptions, Options, RunOptions, ServerOptions
+from interp.options.shared import PLACEMENT, ClusterOptions, Options, RunOptions, ServerOptions
 from interp.results.base import Result
 from interp.results.loading import load_result
 from interp.results.manifest import FILE, Identity, Manifest

@@ -10,10 +10,10 @@ from interp.experiments.job import Job, Model
 from interp.experiments.launch import launch
 from interp.experiments.run import Run
 from interp.hooks.gates import CycleGates, RollGateWeights, gates_of
-from interp.options import Options
+from interp.options.cycle import Branch, ShiftOptions
+from interp.options.shared import Options
 from interp.results.base import CLEAN
 from interp.results.cycling import Cycling, shift_name
-from interp.shifts import Branch, ShiftOptions
 
 _FARTHEST = 3
 

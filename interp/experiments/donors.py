@@ -9,7 +9,7 @@ import pandas as pd
 from interp.common.limits import MAX_EXAMPLES
 from interp.errors import InterpError
 from interp.experiments.run import Run
-from interp.explanations import AttributionOptions
+from interp.options.attribute import AttributionOptions
 from interp.results.base import CLEAN
 from interp.tasks.prompts import Prompts, joined
 

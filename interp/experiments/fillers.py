@@ -14,7 +14,7 @@ from interp.checkpoints.locate import bundled_models, is_server, locate
 from interp.errors import InterpError
 from interp.experiments.job import Job, Model, Scorer
 from interp.experiments.launch import launch
-from interp.options import Options, RunOptions
+from interp.options.shared import Options, RunOptions
 from interp.readers.items import Item, Items, write_items
 from interp.results.base import CLEAN
 from interp.results.filler import FillerSweep

@@ -13,13 +13,13 @@ from interp.experiments.donors import Donors
 from interp.experiments.job import Job
 from interp.experiments.run import Run
 from interp.experiments.scoring import by_head, outcomes
-from interp.explanations import AttributionOptions
 from interp.hooks.interventions import PatchHead
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits, last, observe
 from interp.hooks.sites import FINAL_SITES, z_site
 from interp.hooks.sweep import sweep_passes
-from interp.options import Metric
+from interp.options.attribute import AttributionOptions
+from interp.options.shared import Metric
 from interp.results.base import CLEAN
 from interp.results.estimates import Estimates
 from interp.tasks.prompts import Prompts

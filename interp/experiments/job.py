@@ -13,7 +13,7 @@ from interp.common.limits import MAX_ROWS
 from interp.errors import InterpError
 from interp.experiments.cost import Cost
 from interp.experiments.environment import library_versions
-from interp.options import RunOptions
+from interp.options.shared import RunOptions
 from interp.results.base import Result
 from interp.results.manifest import Identity, Manifest
 from interp.tasks import long

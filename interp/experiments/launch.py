@@ -24,7 +24,7 @@ from interp.errors import InterpError
 from interp.experiments.cost import Cost
 from interp.experiments.job import Job, Model, Scorer
 from interp.experiments.sample import with_answers
-from interp.options import Options, RunOptions
+from interp.options.shared import Options, RunOptions
 from interp.results import store
 from interp.results.base import Result
 from interp.results.manifest import Manifest, Sample

@@ -7,7 +7,7 @@ from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
 from interp.experiments.job import Job, Model, Scorer
 from interp.experiments.launch import launch
-from interp.options import Options
+from interp.options.shared import Options
 from interp.results.base import CLEAN
 from interp.results.measurement import Measurement
 

@@ -12,12 +12,12 @@ from interp.errors import InterpError, nearest
 from interp.experiments.donors import Donors, counterparts
 from interp.experiments.job import Job
 from interp.experiments.run import Run
-from interp.explanations import AttributionOptions, Role
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of
 from interp.hooks.sweep import sweep_passes
 from interp.hooks.transplant import Transplant
+from interp.options.attribute import AttributionOptions, Role
 from interp.results.base import CLEAN
 from interp.results.comparison import Patching
 from interp.tasks.prompts import Prompts, require_facts

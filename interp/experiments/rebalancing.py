@@ -17,8 +17,8 @@ from interp.experiments.job import Job, Model
 from interp.experiments.launch import launch
 from interp.experiments.run import Run
 from interp.hooks.gates import CycleGates, gates_of
-from interp.knockouts import KnockoutOptions
-from interp.options import Options
+from interp.options.ablate import KnockoutOptions
+from interp.options.shared import Options
 from interp.results.base import CLEAN, Result
 from interp.results.comparison import Ablation
 from interp.results.gating import Gates

@@ -22,7 +22,7 @@ from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import Variant
 from interp.loading import open_model
-from interp.options import Options, RunOptions, ServerOptions
+from interp.options.shared import Options, RunOptions, ServerOptions
 from interp.results.base import CLEAN
 from interp.results.manifest import FILE, LayerGeometry, Manifest
 from interp.tasks.needles import NeedleSuite

@@ -13,7 +13,7 @@ from interp.checkpoints.locate import locate
 from interp.errors import InterpError
 from interp.experiments.cost import Cost
 from interp.experiments.job import Job, Scorer
-from interp.options import PLACEMENT, ClusterOptions, RunOptions
+from interp.options.shared import PLACEMENT, ClusterOptions, RunOptions
 from interp.results.base import CLEAN
 from interp.results.manifest import Manifest
 from interp.results.store import REPLIES

@@ -10,9 +10,9 @@ import torch
 from interp.cluster import workers
 from interp.common.files import PathLike
 from interp.experiments.environment import library_versions
-from interp.ideal import Setting
 from interp.models.lab import idealised
-from interp.options import ClusterOptions
+from interp.options.shared import ClusterOptions
+from interp.options.theory import Setting
 from interp.results.manifest import Identity, Manifest
 from interp.results.store import collect
 from interp.results.theory import Descent, gate_names

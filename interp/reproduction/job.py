@@ -10,7 +10,7 @@ from interp.experiments.cycling import cycle_gates
 from interp.experiments.gating import analyse_gates
 from interp.experiments.measurement import measure_phases
 from interp.experiments.theory import train_idealised
-from interp.options import ClusterOptions, Options, RunOptions
+from interp.options.shared import ClusterOptions, Options, RunOptions
 from interp.reproduction.evidence import Evidence
 from interp.reproduction.family import CONTROL, FAMILY, MODULUS, REFERENCE
 from interp.reproduction.table import Reproduction

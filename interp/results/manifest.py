@@ -9,7 +9,7 @@ from interp.common.files import differences, read_versioned, write_json
 from interp.common.limits import MAX_EXAMPLES
 from interp.common.schema import Schema
 from interp.errors import InterpError
-from interp.options import Metric
+from interp.options.shared import Metric
 
 FORMAT = "phase-interp result"
 FORMAT_VERSION = 1

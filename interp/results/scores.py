@@ -12,7 +12,7 @@ from interp.common.files import PathLike
 from interp.common.limits import MAX_ROWS
 from interp.common.units import ACCURACY
 from interp.errors import InterpError
-from interp.options import RunOptions
+from interp.options.shared import RunOptions
 from interp.readers.outcomes import read_outcomes
 from interp.results.base import Block, Result, plain
 from interp.results.manifest import Identity, Manifest

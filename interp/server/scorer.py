@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.errors import InterpError
-from interp.options import ServerOptions
+from interp.options.shared import ServerOptions
 from interp.server.handshake import Handshake, Probe
 from interp.server.log import ReplyLog
 from interp.server.transport import Rejected, Transport

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import httpx
 
 from interp.errors import InterpError
-from interp.options import ServerOptions
+from interp.options.shared import ServerOptions
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, get_args
 import numpy as np
 
 from interp.errors import InterpError
-from interp.options import PaddingKind
+from interp.options.shared import PaddingKind
 from interp.tasks import balance
 from interp.tasks.lexicon import Lexicon
 from interp.tasks.prompts import Prompts, Split

@@ -26,7 +26,7 @@ from interp.models.deepseek.layout import (
 )
 from interp.models.deepseek.linear import StoredLinear
 from interp.models.deepseek.matrices import InMemory, Matrices, MatrixOnDisk, Streamed
-from interp.options import WeightMode
+from interp.options.shared import WeightMode
 
 _FP4_TYPES, _SCALE_TYPES = ("I8", "U8"), ("F8_E8M0", "U8", "F32", "BF16")
 _PLAIN_TYPES = ("F64", "F32", "F16", "BF16")

@@ -15,7 +15,7 @@ from interp.errors import InterpError
 from interp.models.deepseek.assemble import assemble, check_tensors
 from interp.models.deepseek.footprint import Footprint
 from interp.models.deepseek.layout import by_released_name, quantisation, released_layout
-from interp.options import Weights
+from interp.options.shared import Weights
 
 _SPREADING = ("auto", "balanced", "balanced_low_0", "sequential")
 

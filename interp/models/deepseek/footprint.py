@@ -16,7 +16,7 @@ from interp.common.devices import free_memory, gpus
 from interp.errors import InterpError
 from interp.models.deepseek.layout import Stored, is_matrix, released_name
 from interp.models.deepseek.storage import Storage
-from interp.options import WeightMode
+from interp.options.shared import WeightMode
 
 _CPU = torch.device("cpu")
 

@@ -9,7 +9,7 @@ import torch
 
 from interp.errors import format_bytes
 from interp.models.deepseek.linear import StoredLinear
-from interp.options import WeightMode
+from interp.options.shared import WeightMode
 
 # From this many tokens for each expert on, nearly all are used, and reading need not wait for the
 # routing.

@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 from interp.common.limits import MAX_EXAMPLES, MAX_LENGTH, MAX_MODULUS, MAX_SEED, MAX_WORKERS
 from interp.common.schema import Schema
 from interp.errors import InterpError
+from interp.options.wording import Wording
 from interp.readers.items import Items, Shift, read_items
-from interp.tasks.wording import Wording
 
 Api = Literal["completions", "chat"]
 Metric = Literal["accuracy", "logprob", "logit-diff"]

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from interp.experiments.cycling import cycle_gates
     from interp.experiments.fillers import sweep_filler
     from interp.experiments.gating import analyse_gates
-    from interp.experiments.launch import dry_run
     from interp.experiments.measurement import measure_phases
     from interp.experiments.rebalancing import rebalance_heads
     from interp.experiments.theory import train_idealised
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
     from interp.results.loading import load_result
     from interp.results.published import published_results
     from interp.results.scores import score_file
+    from interp.runner.launch import dry_run
     from interp.stats.power import plan_examples
     from interp.training.job import train_model
 
@@ -79,7 +79,7 @@ _HOMES = {
     "experiments.auditing": ["audit_documents"],
     "experiments.comparing": ["compare_models"],
     "experiments.fillers": ["sweep_filler"],
-    "experiments.launch": ["dry_run"],
+    "runner.launch": ["dry_run"],
     "experiments.rebalancing": ["rebalance_heads"],
     "results.scores": ["score_file"],
     "stats.power": ["plan_examples"],

@@ -4,7 +4,7 @@ import torch
 
 import interp
 from interp.experiments.donors import counterparts
-from interp.experiments.run import Run
+from interp.runner.local import Run
 from tests.models import hooked
 from tests.planted import SUITE, flat_circuit, lab_circuit, v4_circuit
 

@@ -11,8 +11,8 @@ from torch.profiler import profile
 from torch.utils.flop_counter import FlopCounterMode
 
 import interp
-from interp import cluster
-from interp.experiments import run
+from interp.runner import cluster
+from interp.runner import local as run
 from tests.models import hf_network, hooked
 
 SMALL = {"examples": 6, "records": 4, "progress": False}

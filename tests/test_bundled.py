@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 import interp
 from interp.checkpoints.locate import bundled_models
-from interp.experiments.run import Run
+from interp.runner.local import Run
 from interp.training.recipe import read_recipe
 
 FRESH = {"seed": 2027, "progress": False}

@@ -10,12 +10,12 @@ from torch.testing import assert_close
 from transformers.models.deepseek_v4 import modeling_deepseek_v4 as modeling
 
 import interp
-from interp.experiments.run import Run
 from interp.hooks.sweep import sweep
 from interp.kernels import attention, indexer
 from interp.kernels.hadamard import hadamard
 from interp.kernels.quantise import qdq4, qdq8
 from interp.models.deepseek.config import DeepSeekConfig
+from interp.runner.local import Run
 from tests import reference_v41
 from tests.models import hooked, random_tokens, randomised, v4_network, v41_network
 

@@ -4,7 +4,7 @@ import torch
 from scipy.special import log_softmax
 
 import interp
-from interp.experiments.run import Run
+from interp.runner.local import Run
 from tests.models import hooked, lab_network
 
 SMALL = {"examples": 3, "records": 4, "progress": False}

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import interp
-from interp.experiments.replies import judge_replies
+from interp.runner.replies import judge_replies
 from interp.tasks import balance
 from interp.tasks.prompts import Prompts
 from interp.tasks.suites import build_suite

@@ -11,13 +11,13 @@ from torch.testing import assert_close
 import interp
 from interp.checkpoints import download
 from interp.checkpoints.placement import spread
-from interp.experiments import budget
 from interp.kernels import attention, indexer
 from interp.kernels.past import Track
 from interp.kernels.quantise import E4M3
 from interp.kernels.widen import widen
 from interp.models.deepseek import footprint
 from interp.models.deepseek.layout import released_layout
+from interp.runner import budget
 from tests import official
 from tests.models import NETWORKS, hooked, random_tokens
 

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 import interp
-from interp import cluster
 from interp.checkpoints.locate import bundled_models
 from interp.options.shared import ClusterOptions
+from interp.runner import cluster
 from interp.training.many import train_many
 
 pytest.importorskip("ray")

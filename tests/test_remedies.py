@@ -8,11 +8,11 @@ import torch
 from scipy import stats
 
 import interp
-from interp.experiments.run import Run
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
 from interp.models.lab.config import LabConfig
 from interp.models.lab.network import LabNetwork
+from interp.runner.local import Run
 from interp.stats.contrast import contrasts
 from interp.training.data import successor_batch
 from interp.training.recipe import read_recipe

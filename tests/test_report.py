@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import interp
-from interp.experiments.run import Run
-from interp.experiments.sample import take_sample
+from interp.runner.local import Run
+from interp.runner.sample import take_sample
 from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import WordTokenizer
 from tests import models, planted

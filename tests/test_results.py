@@ -5,7 +5,7 @@ import pytest
 from filelock import FileLock
 
 import interp
-from interp.experiments import run
+from interp.runner import local as run
 from tests.models import hooked, lab_network
 
 SMALL = {"examples": 70, "records": 4, "progress": False}

@@ -13,9 +13,6 @@ from torch import Tensor
 from interp.common.heads import Head, Reads, Unit, name_of
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.experiments.job import Job, Model
-from interp.experiments.launch import Kind, launch
-from interp.experiments.run import Run
 from interp.hooks.interventions import Intervention, PatchHead, PatchSite, ZeroHead
 from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of, z_site
@@ -25,6 +22,9 @@ from interp.options.shared import Options
 from interp.results.base import CLEAN, Result
 from interp.results.comparison import Ablation
 from interp.results.specialization import Specialization
+from interp.runner.job import Job, Model
+from interp.runner.launch import Kind, launch
+from interp.runner.local import Run
 from interp.tasks.prompts import Prompts, Split
 
 # Site to its values at the edited positions, [batch or 1, pos, ...].

@@ -9,14 +9,14 @@ from interp.common.heads import Unit
 from interp.errors import InterpError
 from interp.experiments.direct import direct_contributions
 from interp.experiments.gradient import gradient_estimates
-from interp.experiments.job import Job, Model
-from interp.experiments.launch import launch
 from interp.experiments.patching import patch_sites
-from interp.experiments.run import Run
 from interp.experiments.stages import trace_stages
 from interp.options.attribute import AttributionOptions, Donor, Method, Role
 from interp.options.shared import Options
 from interp.results.base import Result
+from interp.runner.job import Job, Model
+from interp.runner.launch import launch
+from interp.runner.local import Run
 
 
 def attribute_phases(

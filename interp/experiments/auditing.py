@@ -15,12 +15,12 @@ from interp.common.files import PathLike
 from interp.common.limits import MAX_REPLY_TOKENS
 from interp.common.schema import Schema
 from interp.errors import InterpError
-from interp.experiments.job import Job, Model, Scorer
-from interp.experiments.launch import launch
 from interp.options.shared import Options, RunOptions
 from interp.readers.items import Item, Items, Shift, one_document, read_items, write_items
 from interp.results.audit import Audit
 from interp.results.base import CLEAN
+from interp.runner.job import Job, Model, Scorer
+from interp.runner.launch import launch
 from interp.tasks.matching import Match, tidy, verdict
 from interp.tasks.own import OwnTask
 from interp.tasks.queries import MOVED, Reply

@@ -11,7 +11,6 @@ from interp.checkpoints.locate import is_server, locate
 from interp.common.files import differences
 from interp.common.limits import MAX_MODELS
 from interp.errors import InterpError
-from interp.experiments.job import Model
 from interp.experiments.measurement import measure_phases
 from interp.options.shared import PLACEMENT, ClusterOptions, Options, RunOptions, ServerOptions
 from interp.results.base import Result
@@ -20,6 +19,7 @@ from interp.results.manifest import FILE, Identity, Manifest
 from interp.results.measurement import Measurement, Paired
 from interp.results.side_by_side import SideBySide
 from interp.results.store import MODELS
+from interp.runner.job import Model
 
 _LOCAL = (*PLACEMENT, "quantise", "memory", *ClusterOptions.model_fields)
 _SUITE = ("length", "modulus", "records", "padding", "seed")

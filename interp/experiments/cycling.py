@@ -6,14 +6,14 @@ from typing import Unpack
 
 import pandas as pd
 
-from interp.experiments.job import Job, Model
-from interp.experiments.launch import launch
-from interp.experiments.run import Run
 from interp.hooks.gates import CycleGates, RollGateWeights, gates_of
 from interp.options.cycle import Branch, ShiftOptions
 from interp.options.shared import Options
 from interp.results.base import CLEAN
 from interp.results.cycling import Cycling, shift_name
+from interp.runner.job import Job, Model
+from interp.runner.launch import launch
+from interp.runner.local import Run
 
 _FARTHEST = 3
 

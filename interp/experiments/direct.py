@@ -14,14 +14,14 @@ from transformer_lens.hook_points import HookPoint
 
 from interp.common.heads import Head, HeadLayout
 from interp.errors import InterpError
-from interp.experiments.job import Job
-from interp.experiments.run import Run
-from interp.experiments.scoring import by_head, component_rows, outcomes
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits
 from interp.hooks.sites import input_site, layer_of
 from interp.results.base import CLEAN
 from interp.results.contributions import EMBEDDING, READS, REMAINDER, Contributions
+from interp.runner.job import Job
+from interp.runner.local import Run
+from interp.runner.scoring import by_head, component_rows, outcomes
 from interp.tasks.prompts import Prompts
 
 _SOURCES = ("hook_pattern", "hook_entry_pattern", "hook_mlp_out")

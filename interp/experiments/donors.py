@@ -8,9 +8,9 @@ import pandas as pd
 
 from interp.common.limits import MAX_EXAMPLES
 from interp.errors import InterpError
-from interp.experiments.run import Run
 from interp.options.attribute import AttributionOptions
 from interp.results.base import CLEAN
+from interp.runner.local import Run
 from interp.tasks.prompts import Prompts, joined
 
 _EXAMPLES_TO_CHOOSE_A_PHASE = 16

@@ -12,12 +12,12 @@ import pandas as pd
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import bundled_models, is_server, locate
 from interp.errors import InterpError
-from interp.experiments.job import Job, Model, Scorer
-from interp.experiments.launch import launch
 from interp.options.shared import Options, RunOptions
 from interp.readers.items import Item, Items, write_items
 from interp.results.base import CLEAN
 from interp.results.filler import FillerSweep
+from interp.runner.job import Job, Model, Scorer
+from interp.runner.launch import launch
 from interp.tasks import examples
 from interp.tasks.own import OwnTask
 from interp.tasks.tokenizer import WordTokenizer

@@ -10,9 +10,6 @@ from transformer_lens.hook_points import HookPoint
 
 from interp.common.heads import HeadLayout
 from interp.experiments.donors import Donors
-from interp.experiments.job import Job
-from interp.experiments.run import Run
-from interp.experiments.scoring import by_head, outcomes
 from interp.hooks.interventions import PatchHead
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits, last, observe
@@ -22,6 +19,9 @@ from interp.options.attribute import AttributionOptions
 from interp.options.shared import Metric
 from interp.results.base import CLEAN
 from interp.results.estimates import Estimates
+from interp.runner.job import Job
+from interp.runner.local import Run
+from interp.runner.scoring import by_head, outcomes
 from interp.tasks.prompts import Prompts
 
 

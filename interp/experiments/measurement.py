@@ -5,11 +5,11 @@ from typing import Unpack
 
 from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
-from interp.experiments.job import Job, Model, Scorer
-from interp.experiments.launch import launch
 from interp.options.shared import Options
 from interp.results.base import CLEAN
 from interp.results.measurement import Measurement
+from interp.runner.job import Job, Model, Scorer
+from interp.runner.launch import launch
 
 
 def measure_phases(

@@ -10,8 +10,6 @@ from torch import Tensor
 from interp.common.heads import Head, HeadLayout
 from interp.errors import InterpError, nearest
 from interp.experiments.donors import Donors, counterparts
-from interp.experiments.job import Job
-from interp.experiments.run import Run
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of
@@ -20,6 +18,8 @@ from interp.hooks.transplant import Transplant
 from interp.options.attribute import AttributionOptions, Role
 from interp.results.base import CLEAN
 from interp.results.comparison import Patching
+from interp.runner.job import Job
+from interp.runner.local import Run
 from interp.tasks.prompts import Prompts, require_facts
 
 # A site, and for one head of it, the axis of heads and that head's part of it.

@@ -13,9 +13,6 @@ from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.experiments.ablation import knockout_job
 from interp.experiments.gating import gates_job
-from interp.experiments.job import Job, Model
-from interp.experiments.launch import launch
-from interp.experiments.run import Run
 from interp.hooks.gates import CycleGates, gates_of
 from interp.options.ablate import KnockoutOptions
 from interp.options.shared import Options
@@ -23,6 +20,9 @@ from interp.results.base import CLEAN, Result
 from interp.results.comparison import Ablation
 from interp.results.gating import Gates
 from interp.results.rebalancing import MOVED, Rebalancing
+from interp.runner.job import Job, Model
+from interp.runner.launch import launch
+from interp.runner.local import Run
 from interp.stats.resampling import Array
 
 _HEADS_TRIED = 4

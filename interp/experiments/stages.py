@@ -8,15 +8,15 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.common.heads import Head
-from interp.experiments.job import Job
-from interp.experiments.run import Run
-from interp.experiments.scoring import component_rows
 from interp.hooks.gates import Gate, gates_of
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observe
 from interp.kernels.geometry import Geometry
 from interp.results.base import CLEAN
 from interp.results.stages import Stages
+from interp.runner.job import Job
+from interp.runner.local import Run
+from interp.runner.scoring import component_rows
 from interp.tasks.prompts import Prompts, require_facts
 
 

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 import torch
 
-from interp.cluster import workers
 from interp.common.files import PathLike
-from interp.experiments.environment import library_versions
 from interp.models.lab import idealised
 from interp.options.shared import ClusterOptions
 from interp.options.theory import Setting
 from interp.results.manifest import Identity, Manifest
 from interp.results.store import collect
 from interp.results.theory import Descent, gate_names
+from interp.runner.cluster import workers
+from interp.runner.environment import library_versions
 
 _RUNS_PER_SHARD = 50
 _BATCH = 4

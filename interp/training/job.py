@@ -14,12 +14,12 @@ from interp.common.devices import resolve_device
 from interp.common.files import PathLike, differences, sole_writer
 from interp.common.limits import MAX_TRAINED_PARAMETERS
 from interp.errors import InterpError
-from interp.experiments.environment import library_versions
 from interp.experiments.measurement import measure_phases
 from interp.hooks.model import HookedModel
 from interp.loading import load
 from interp.models.lab.initialise import seeded
 from interp.models.retrofit.config import RetrofitConfig
+from interp.runner.environment import library_versions
 from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import HubTokenizer
 from interp.training.data import successor_batch

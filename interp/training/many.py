@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from interp.checkpoints import card
-from interp.cluster import workers
 from interp.common.files import pack, sole_writer, unpack
 from interp.common.progress import progress_bar
 from interp.options.shared import ClusterOptions
+from interp.runner.cluster import workers
 from interp.training.job import STATE, train_model
 
 Order = tuple[str, str | dict[str, Any], dict[str, bytes]]

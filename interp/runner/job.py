@@ -11,11 +11,11 @@ import pandas as pd
 from interp.common.files import PathLike
 from interp.common.limits import MAX_ROWS
 from interp.errors import InterpError
-from interp.experiments.cost import Cost
-from interp.experiments.environment import library_versions
 from interp.options.shared import RunOptions
 from interp.results.base import Result
 from interp.results.manifest import Identity, Manifest
+from interp.runner.cost import Cost
+from interp.runner.environment import library_versions
 from interp.tasks import long
 from interp.tasks.own import OwnTask
 from interp.tasks.prompts import Task

@@ -11,13 +11,6 @@ import torch
 
 from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
-from interp.experiments.budget import Budget
-from interp.experiments.cost import Cost
-from interp.experiments.forecast import forecast
-from interp.experiments.job import Job, Model, Scorer
-from interp.experiments.replies import reply_to
-from interp.experiments.sample import take_sample
-from interp.experiments.scoring import averaged_rows, score
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import Variant
@@ -25,6 +18,13 @@ from interp.loading import open_model
 from interp.options.shared import Options, RunOptions, ServerOptions
 from interp.results.base import CLEAN
 from interp.results.manifest import FILE, LayerGeometry, Manifest
+from interp.runner.budget import Budget
+from interp.runner.cost import Cost
+from interp.runner.forecast import forecast
+from interp.runner.job import Job, Model, Scorer
+from interp.runner.replies import reply_to
+from interp.runner.sample import take_sample
+from interp.runner.scoring import averaged_rows, score
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts, Split, joined
 from interp.tasks.queries import Query, Reply

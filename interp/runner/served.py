@@ -11,12 +11,12 @@ import pandas as pd
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import locate
 from interp.errors import InterpError
-from interp.experiments.cost import Cost
-from interp.experiments.job import Job, Scorer
 from interp.options.shared import PLACEMENT, ClusterOptions, RunOptions
 from interp.results.base import CLEAN
 from interp.results.manifest import Manifest
 from interp.results.store import REPLIES
+from interp.runner.cost import Cost
+from interp.runner.job import Job, Scorer
 from interp.server.scorer import Server
 from interp.tasks.matching import verdict
 from interp.tasks.needles import NeedleSuite

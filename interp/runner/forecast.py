@@ -6,10 +6,10 @@ from functools import partial
 
 import torch
 
-from interp.experiments.budget import Budget
-from interp.experiments.cost import Cost
-from interp.experiments.job import Job
 from interp.hooks.model import HookedModel
+from interp.runner.budget import Budget
+from interp.runner.cost import Cost
+from interp.runner.job import Job
 from interp.tasks.prompts import Task
 
 _PROBE_TOKENS = 512

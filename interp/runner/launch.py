@@ -17,17 +17,17 @@ from typing import Any, TypeVar, cast
 import pandas as pd
 
 from interp.checkpoints.locate import DEFAULT, is_server, locate
-from interp.cluster import Workers, workers
 from interp.common.files import pack, unpack
 from interp.common.limits import MAX_SHIPPED_BYTES
 from interp.errors import InterpError
-from interp.experiments.cost import Cost
-from interp.experiments.job import Job, Model, Scorer
-from interp.experiments.sample import with_answers
 from interp.options.shared import Options, RunOptions
 from interp.results import store
 from interp.results.base import Result
 from interp.results.manifest import Manifest, Sample
+from interp.runner.cluster import Workers, workers
+from interp.runner.cost import Cost
+from interp.runner.job import Job, Model, Scorer
+from interp.runner.sample import with_answers
 
 Kind = TypeVar("Kind", bound=Result)
 Plan = Callable[[Any], Job]
@@ -132,10 +132,10 @@ class _Bench:
 
 def _scorer(model: Model, options: RunOptions, dry: bool) -> Scorer:
     if is_server(model):
-        from interp.experiments.served import ServedRun
+        from interp.runner.served import ServedRun
 
         return ServedRun(model, options, dry)
-    from interp.experiments.run import Run
+    from interp.runner.local import Run
 
     return Run(model, options, estimate=dry)
 

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from interp.common.heads import HeadLayout
 from interp.errors import InterpError
-from interp.experiments.replies import judge_replies
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import ELEMENTS, Variant, sweep
 from interp.results.base import CLEAN
+from interp.runner.replies import judge_replies
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts, Task
 

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from interp.errors import InterpError
-    from interp.experiments.ablation import ablate_heads, find_specialists
-    from interp.experiments.attribution import attribute_phases
-    from interp.experiments.auditing import audit_documents
-    from interp.experiments.biases import read_gate_biases
-    from interp.experiments.comparing import compare_models
-    from interp.experiments.cycling import cycle_gates
-    from interp.experiments.fillers import sweep_filler
-    from interp.experiments.gating import analyse_gates
-    from interp.experiments.measurement import measure_phases
-    from interp.experiments.rebalancing import rebalance_heads
+    from interp.experiments.ablate import ablate_heads, find_specialists
+    from interp.experiments.attribute import attribute_phases
+    from interp.experiments.audit import audit_documents
+    from interp.experiments.compare import compare_models
+    from interp.experiments.cycle import cycle_gates
+    from interp.experiments.filler import sweep_filler
+    from interp.experiments.gate_biases import read_gate_biases
+    from interp.experiments.gates import analyse_gates
+    from interp.experiments.measure import measure_phases
+    from interp.experiments.rebalance import rebalance_heads
+    from interp.experiments.score import score_file
     from interp.experiments.theory import train_idealised
     from interp.explorer.page import build_report
     from interp.hooks.gates import CycleGates, PinGate, RollGateWeights, SharpenGate, UniformGate
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from interp.results.gallery import plot_profiles
     from interp.results.loading import load_result
     from interp.results.published import published_results
-    from interp.results.scores import score_file
     from interp.runner.launch import dry_run
     from interp.stats.power import plan_examples
     from interp.training.job import train_model
@@ -74,19 +74,19 @@ __all__ = [
 
 _HOMES = {
     "errors": ["InterpError"],
-    "experiments.ablation": ["ablate_heads", "find_specialists"],
-    "experiments.attribution": ["attribute_phases"],
-    "experiments.auditing": ["audit_documents"],
-    "experiments.comparing": ["compare_models"],
-    "experiments.fillers": ["sweep_filler"],
+    "experiments.ablate": ["ablate_heads", "find_specialists"],
+    "experiments.attribute": ["attribute_phases"],
+    "experiments.audit": ["audit_documents"],
+    "experiments.compare": ["compare_models"],
+    "experiments.filler": ["sweep_filler"],
     "runner.launch": ["dry_run"],
-    "experiments.rebalancing": ["rebalance_heads"],
-    "results.scores": ["score_file"],
+    "experiments.rebalance": ["rebalance_heads"],
+    "experiments.score": ["score_file"],
     "stats.power": ["plan_examples"],
-    "experiments.biases": ["read_gate_biases"],
-    "experiments.cycling": ["cycle_gates"],
-    "experiments.gating": ["analyse_gates"],
-    "experiments.measurement": ["measure_phases"],
+    "experiments.gate_biases": ["read_gate_biases"],
+    "experiments.cycle": ["cycle_gates"],
+    "experiments.gates": ["analyse_gates"],
+    "experiments.measure": ["measure_phases"],
     "experiments.theory": ["train_idealised"],
     "hooks.gates": ["CycleGates", "PinGate", "RollGateWeights", "SharpenGate", "UniformGate"],
     "hooks.interventions": ["Intervention", "PatchHead", "PatchSite", "Quantise", "ZeroHead"],

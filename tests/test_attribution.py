@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import interp
-from interp.experiments.donors import counterparts
+from interp.experiments.attribute.donors import counterparts
 from interp.runner.local import Run
 from tests.models import hooked
 from tests.planted import SUITE, flat_circuit, lab_circuit, v4_circuit

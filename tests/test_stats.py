@@ -7,7 +7,7 @@ from interp.results.findings import describe_effect
 from interp.stats import resampling
 from interp.stats.effects import holm, paired_effects
 from interp.stats.profile import paired_profile, wilson
-from interp.stats.specialization import judge_heads
+from interp.stats.specialize import judge_heads
 
 
 def simulate(accuracy, examples, seed=0, spread=1.0):

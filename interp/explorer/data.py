@@ -7,9 +7,9 @@ from typing import Any
 from interp.explorer.finding import SHOWN
 from interp.explorer.gates import gates, writers
 from interp.explorer.scores import scores
+from interp.results.ablate import Ablation
 from interp.results.base import Result, plain
-from interp.results.comparison import Ablation
-from interp.results.gating import Gates
+from interp.results.gates import Gates
 
 _HASH_SHOWN = 8
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from interp.common.heads import Head, parse_heads
 from interp.explorer.scores import label, setting
-from interp.results.gating import Gates
+from interp.results.gates import Gates
 from interp.results.manifest import Manifest
 
 _MOST_CHANNELS = 32

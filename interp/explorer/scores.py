@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from interp.common.units import UNITS
+from interp.results.ablate import Ablation
 from interp.results.base import CLEAN, Result
-from interp.results.comparison import Ablation
-from interp.results.cycling import Cycling, shift_name
+from interp.results.cycle import Cycling, shift_name
 from interp.results.manifest import Manifest
-from interp.results.measurement import Measurement
+from interp.results.measure import Measurement
 from interp.stats.profile import mean_intervals
 from interp.stats.resampling import ALPHA
 

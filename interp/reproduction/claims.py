@@ -9,7 +9,7 @@ from interp.common.units import ACCURACY
 from interp.reproduction.evidence import Evidence
 from interp.reproduction.family import CONTROL, MEMBERS, REFERENCE
 from interp.results.base import CLEAN
-from interp.results.measurement import Measurement
+from interp.results.measure import Measurement
 from interp.stats.profile import paired_profile, wilson
 from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from interp.results.cycling import Cycling
-from interp.results.gating import Gates
-from interp.results.measurement import Measurement
-from interp.results.specialization import Specialization
+from interp.results.cycle import Cycling
+from interp.results.gates import Gates
+from interp.results.measure import Measurement
+from interp.results.specialize import Specialization
 from interp.results.theory import Descent
 
 

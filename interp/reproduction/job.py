@@ -5,10 +5,10 @@ from pathlib import Path
 from interp.common.files import PathLike
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.experiments.ablation import find_specialists
-from interp.experiments.cycling import cycle_gates
-from interp.experiments.gating import analyse_gates
-from interp.experiments.measurement import measure_phases
+from interp.experiments.ablate import find_specialists
+from interp.experiments.cycle import cycle_gates
+from interp.experiments.gates import analyse_gates
+from interp.experiments.measure import measure_phases
 from interp.experiments.theory import train_idealised
 from interp.options.shared import ClusterOptions, Options, RunOptions
 from interp.reproduction.evidence import Evidence

@@ -8,7 +8,7 @@ import pandas as pd
 
 from interp.common.units import ACCURACY, Units
 from interp.results.base import Block, plain
-from interp.results.measurement import Measurement
+from interp.results.measure import Measurement
 from interp.stats.resampling import Array
 
 _LISTED = 20

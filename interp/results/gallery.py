@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from interp.errors import InterpError
-from interp.results.measurement import Measurement
+from interp.results.measure import Measurement
 from interp.results.profiles import period_words
 
 if TYPE_CHECKING:

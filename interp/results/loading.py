@@ -4,21 +4,22 @@ from pathlib import Path
 
 from interp.common.files import PathLike
 from interp.errors import InterpError
+from interp.results.ablate import Ablation
+from interp.results.attribute.direct import Contributions
+from interp.results.attribute.gradient import Estimates
+from interp.results.attribute.patch import Patching
+from interp.results.attribute.stages import Stages
 from interp.results.audit import Audit
 from interp.results.base import Result
-from interp.results.comparison import Ablation, Patching
-from interp.results.contributions import Contributions
-from interp.results.cycling import Cycling
-from interp.results.estimates import Estimates
+from interp.results.compare import SideBySide
+from interp.results.cycle import Cycling
 from interp.results.filler import FillerSweep
-from interp.results.gating import Gates
+from interp.results.gates import Gates
 from interp.results.manifest import Manifest
-from interp.results.measurement import Measurement
-from interp.results.rebalancing import Rebalancing
-from interp.results.scores import Scores
-from interp.results.side_by_side import SideBySide
-from interp.results.specialization import Specialization
-from interp.results.stages import Stages
+from interp.results.measure import Measurement
+from interp.results.rebalance import Rebalancing
+from interp.results.score import Scores
+from interp.results.specialize import Specialization
 from interp.results.store import read_rows
 from interp.results.theory import Descent
 

@@ -14,7 +14,7 @@ from interp.common.devices import resolve_device
 from interp.common.files import PathLike, differences, sole_writer
 from interp.common.limits import MAX_TRAINED_PARAMETERS
 from interp.errors import InterpError
-from interp.experiments.measurement import measure_phases
+from interp.experiments.measure import measure_phases
 from interp.hooks.model import HookedModel
 from interp.loading import load
 from interp.models.lab.initialise import seeded

@@ -10,7 +10,7 @@ from interp.hooks.gates import CycleGates, RollGateWeights, gates_of
 from interp.options.cycle import Branch, ShiftOptions
 from interp.options.shared import Options
 from interp.results.base import CLEAN
-from interp.results.cycling import Cycling, shift_name
+from interp.results.cycle import Cycling, shift_name
 from interp.runner.job import Job, Model
 from interp.runner.launch import launch
 from interp.runner.local import Run

@@ -11,8 +11,8 @@ from scipy.stats import binomtest
 
 from interp.common.heads import Head
 from interp.common.schema import Schema
+from interp.results.ablate import Ablation
 from interp.results.base import Block, Result, plain
-from interp.results.comparison import Ablation
 from interp.stats.fit import correlation
 from interp.stats.gates import GateSummary, coverage, key_to_value_offset
 from interp.stats.resampling import Array

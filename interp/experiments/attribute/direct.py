@@ -17,8 +17,8 @@ from interp.errors import InterpError
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits
 from interp.hooks.sites import input_site, layer_of
+from interp.results.attribute.direct import EMBEDDING, READS, REMAINDER, Contributions
 from interp.results.base import CLEAN
-from interp.results.contributions import EMBEDDING, READS, REMAINDER, Contributions
 from interp.runner.job import Job
 from interp.runner.local import Run
 from interp.runner.scoring import by_head, component_rows, outcomes

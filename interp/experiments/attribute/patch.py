@@ -9,15 +9,15 @@ from torch import Tensor
 
 from interp.common.heads import Head, HeadLayout
 from interp.errors import InterpError, nearest
-from interp.experiments.donors import Donors, counterparts
+from interp.experiments.attribute.donors import Donors, counterparts
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of
 from interp.hooks.sweep import sweep_passes
 from interp.hooks.transplant import Transplant
 from interp.options.attribute import AttributionOptions, Role
+from interp.results.attribute.patch import Patching
 from interp.results.base import CLEAN
-from interp.results.comparison import Patching
 from interp.runner.job import Job
 from interp.runner.local import Run
 from interp.tasks.prompts import Prompts, require_facts

@@ -11,13 +11,13 @@ from interp.checkpoints.locate import is_server, locate
 from interp.common.files import differences
 from interp.common.limits import MAX_MODELS
 from interp.errors import InterpError
-from interp.experiments.measurement import measure_phases
+from interp.experiments.measure import measure_phases
 from interp.options.shared import PLACEMENT, ClusterOptions, Options, RunOptions, ServerOptions
 from interp.results.base import Result
+from interp.results.compare import SideBySide
 from interp.results.loading import load_result
 from interp.results.manifest import FILE, Identity, Manifest
-from interp.results.measurement import Measurement, Paired
-from interp.results.side_by_side import SideBySide
+from interp.results.measure import Measurement, Paired
 from interp.results.store import MODELS
 from interp.runner.job import Model
 

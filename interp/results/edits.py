@@ -10,7 +10,7 @@ import pandas as pd
 
 from interp.results.base import CLEAN, Block, plain
 from interp.results.findings import describe_effect
-from interp.results.measurement import Paired
+from interp.results.measure import Paired
 from interp.stats.effects import Effects, paired_effects
 from interp.stats.profile import mean_intervals
 from interp.stats.resampling import Array
@@ -23,7 +23,7 @@ _SHOWN_SINGLY = 3
 _RANKED = 12
 
 
-class Comparison(Paired):
+class EditResult(Paired):
     """Clean and edited scores by phase, for many edits."""
 
     # What one edit is called, what --json calls them all, and how a sentence on one starts.
@@ -162,39 +162,3 @@ class Comparison(Paired):
         return describe_effect(
             f"{self._verb} {name}", self._effects, self.heads.index(name), differences, self._units
         )
-
-
-class Ablation(Comparison):
-    """Clean and ablated scores by phase, paired on the same prompts."""
-
-    experiment = "ablate"
-    _noun, _key, _verb = "knockout", "knockouts", "Knocking out"
-
-    def _method(self) -> str:
-        settings = self.manifest.identity.settings
-        last = settings["positions"]
-        where = {1: "the final position", None: "every position"}.get(
-            last, f"the last {last} positions"
-        )
-        reads = f" of {settings['reads']} reads" if "reads" in settings else ""
-        frozen = ", selection frozen" if "selection" in settings else ""
-        return f"{settings['mode']} ablation{reads} at {where}{frozen}"
-
-
-class Patching(Comparison):
-    """Clean scores, and those with activations taken from a donor prompt."""
-
-    experiment = "attribute patch"
-    _noun, _key, _verb = "patch", "patches", "Patching"
-
-    def _method(self) -> str:
-        settings = self.manifest.identity.settings
-        donor = (
-            "another value" if settings["donor"] == "value" else f"phase {settings['from_phase']}"
-        )
-        at = {"all": "every position", "final": "the final position"}.get(settings["at"])
-        sites = ", ".join(settings["sites"])
-        return f"patching {sites} at {at or 'the ' + settings['at']}, from {donor}"
-
-    def _edited(self, name: str) -> str:
-        return f"{name} patched"

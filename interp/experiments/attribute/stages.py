@@ -12,8 +12,8 @@ from interp.hooks.gates import Gate, gates_of
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observe
 from interp.kernels.geometry import Geometry
+from interp.results.attribute.stages import Stages
 from interp.results.base import CLEAN
-from interp.results.stages import Stages
 from interp.runner.job import Job
 from interp.runner.local import Run
 from interp.runner.scoring import component_rows

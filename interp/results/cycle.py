@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from interp.results.base import CLEAN, Block, plain
-from interp.results.measurement import Paired
+from interp.results.measure import Paired
 from interp.stats.fit import correlation
 from interp.stats.profile import mean_intervals
 from interp.stats.resampling import Array, bootstrap_means, interval

@@ -17,7 +17,7 @@ from interp.models.lab.config import FORMAT, AttentionConfig, LabConfig, Pooling
 from interp.models.lab.kvc import is_kvc, kvc_config
 from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
 from interp.models.retrofit.config import RetrofitConfig
-from interp.results.gating import WEIGHTS_ONLY, Gates, GateSpec, channel_rows
+from interp.results.gates import WEIGHTS_ONLY, Gates, GateSpec, channel_rows
 from interp.results.manifest import Identity, Manifest
 from interp.runner.environment import library_versions
 from interp.stats.resampling import Array

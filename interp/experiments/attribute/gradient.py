@@ -9,7 +9,7 @@ from torch import Tensor
 from transformer_lens.hook_points import HookPoint
 
 from interp.common.heads import HeadLayout
-from interp.experiments.donors import Donors
+from interp.experiments.attribute.donors import Donors
 from interp.hooks.interventions import PatchHead
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits, last, observe
@@ -17,8 +17,8 @@ from interp.hooks.sites import FINAL_SITES, z_site
 from interp.hooks.sweep import sweep_passes
 from interp.options.attribute import AttributionOptions
 from interp.options.shared import Metric
+from interp.results.attribute.gradient import Estimates
 from interp.results.base import CLEAN
-from interp.results.estimates import Estimates
 from interp.runner.job import Job
 from interp.runner.local import Run
 from interp.runner.scoring import by_head, outcomes

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from interp.results.ablate import Ablation
 from interp.results.base import CLEAN, Block, plain
-from interp.results.comparison import Ablation
-from interp.stats.specialization import Verdict, judge_heads
+from interp.stats.specialize import Verdict, judge_heads
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +32,7 @@ class Specialization(Ablation):
         return super().to_dict() | plain({"specialization": heads, "specialists": self.specialists})
 
     def plot(self) -> "Figure":
-        from interp.plots.specialists import specialists_figure
+        from interp.plots.specialize import specialists_figure
 
         title = f"{self.manifest.title}: phase specialization"
         return specialists_figure(self._shown or self._verdicts, self.manifest.boundaries, title)

@@ -12,12 +12,12 @@ from transformer_lens.hook_points import HookPoint
 
 from interp.common.heads import Head
 from interp.errors import InterpError
-from interp.experiments.ablation import knockout_job
+from interp.experiments.ablate import knockout_job
 from interp.hooks.gates import Gate, gates_of
 from interp.options.ablate import KnockoutOptions
 from interp.options.shared import Options
-from interp.results.comparison import Ablation
-from interp.results.gating import KNOCKOUTS, Gates, GateSpec, channel_rows
+from interp.results.ablate import Ablation
+from interp.results.gates import KNOCKOUTS, Gates, GateSpec, channel_rows
 from interp.runner.job import Job, Model
 from interp.runner.launch import launch
 from interp.runner.local import Run

@@ -7,10 +7,10 @@ from typing import Unpack
 
 from interp.common.heads import Unit
 from interp.errors import InterpError
-from interp.experiments.direct import direct_contributions
-from interp.experiments.gradient import gradient_estimates
-from interp.experiments.patching import patch_sites
-from interp.experiments.stages import trace_stages
+from interp.experiments.attribute.direct import direct_contributions
+from interp.experiments.attribute.gradient import gradient_estimates
+from interp.experiments.attribute.patch import patch_sites
+from interp.experiments.attribute.stages import trace_stages
 from interp.options.attribute import AttributionOptions, Donor, Method, Role
 from interp.options.shared import Options
 from interp.results.base import Result

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from interp.plots.maps import label_rows
 from interp.plots.style import COLOURS, SEQUENTIAL, legend_above, new_figure, phase_axis
-from interp.stats.specialization import Verdict
+from interp.stats.specialize import Verdict
 
 
 def specialists_figure(

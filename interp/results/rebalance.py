@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from interp.results.base import CLEAN, Block, plain
-from interp.results.measurement import Paired
+from interp.results.measure import Paired
 from interp.results.profiles import profile_summary
 from interp.stats.contrast import SUMMARIES, contrasts
 from interp.stats.profile import Profile, paired_profile

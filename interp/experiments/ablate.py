@@ -19,9 +19,9 @@ from interp.hooks.sites import layer_of, z_site
 from interp.hooks.sweep import sweep_passes
 from interp.options.ablate import KnockoutOptions, Mode, Positions, Selection
 from interp.options.shared import Options
+from interp.results.ablate import Ablation
 from interp.results.base import CLEAN, Result
-from interp.results.comparison import Ablation
-from interp.results.specialization import Specialization
+from interp.results.specialize import Specialization
 from interp.runner.job import Job, Model
 from interp.runner.launch import Kind, launch
 from interp.runner.local import Run

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from interp.results.attribute.patch import Patching
 from interp.results.base import CLEAN, Block, plain
-from interp.results.comparison import Patching
 from interp.stats.fit import correlation
 from interp.stats.resampling import Array, bootstrap_means, interval
 

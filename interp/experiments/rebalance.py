@@ -11,15 +11,15 @@ from interp.common.heads import parse_heads
 from interp.common.limits import MAX_EXAMPLES, MAX_SEED
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.experiments.ablation import knockout_job
-from interp.experiments.gating import gates_job
+from interp.experiments.ablate import knockout_job
+from interp.experiments.gates import gates_job
 from interp.hooks.gates import CycleGates, gates_of
 from interp.options.ablate import KnockoutOptions
 from interp.options.shared import Options
+from interp.results.ablate import Ablation
 from interp.results.base import CLEAN, Result
-from interp.results.comparison import Ablation
-from interp.results.gating import Gates
-from interp.results.rebalancing import MOVED, Rebalancing
+from interp.results.gates import Gates
+from interp.results.rebalance import MOVED, Rebalancing
 from interp.runner.job import Job, Model
 from interp.runner.launch import launch
 from interp.runner.local import Run

@@ -7,7 +7,7 @@ from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
 from interp.options.shared import Options
 from interp.results.base import CLEAN
-from interp.results.measurement import Measurement
+from interp.results.measure import Measurement
 from interp.runner.job import Job, Model, Scorer
 from interp.runner.launch import launch
 

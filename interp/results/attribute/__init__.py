@@ -1,0 +1,1 @@
+"""The result of each method of ``interp.attribute``."""

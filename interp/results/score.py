@@ -1,0 +1,78 @@
+"""The result of ``interp.score``: profiles of outcomes that were measured elsewhere."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from interp.common.units import ACCURACY
+from interp.results.base import Block, Result, plain
+from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
+from interp.stats.profile import Profile, counted_profile
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+class Scores(Result):
+    """A profile for each model of a file."""
+
+    experiment = "score"
+    layout = "counts"
+
+    @cached_property
+    def profiles(self) -> dict[str, Profile]:
+        """By model, each with ``value``, ``ci``, ``mean``, ``gap``, ``p_value`` and ``period``."""
+        found = {}
+        for number, name in enumerate(self.manifest.identity.model["names"]):
+            rows = self.rows[self.rows.condition == str(number)]
+            counts = np.zeros((2, rows.group.max() + 1, rows.phase.max() + 1))
+            counts[:, rows.group, rows.phase] = rows[["correct", "total"]].to_numpy().T
+            found[name] = counted_profile(*counts)
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        models = {
+            name: {
+                "accuracy": profile.value,
+                "ci": profile.ci,
+                **profile_summary(profile),
+                "warnings": cautions(profile),
+            }
+            for name, profile in self.profiles.items()
+        }
+        return dict(plain({"models": models}))
+
+    def to_xarray(self) -> "xr.Dataset":
+        """``correct`` and ``total``, over model and phase."""
+        names = self.manifest.identity.model["names"]
+        rows = self.rows.assign(model=np.take(names, self.rows.condition.astype(int)))
+        return rows.groupby(["model", "phase"])[["correct", "total"]].sum().to_xarray()
+
+    def plot(self) -> "Figure":
+        from interp.plots.profiles import Curve, panels_figure
+
+        panels = {
+            f"{name}\n{period_words(profile).lower()}": [
+                Curve("accuracy", profile.value, profile.ci)
+            ]
+            for name, profile in self.profiles.items()
+        }
+        return panels_figure(panels, ACCURACY, {}, self.manifest.model_name)
+
+    def _blocks(self) -> Sequence[Block]:
+        blocks: list[Block] = []
+        for name, profile in self.profiles.items():
+            table = {
+                "phase": range(len(profile.n)),
+                "n": profile.n,
+                "accuracy %": [*map(ACCURACY.number, profile.value)],
+                "95% interval": [*map(ACCURACY.span, profile.ci)],
+            }
+            lines = profile_lines(profile, ACCURACY) + cautions(profile)
+            heading = f"{name}: phase is the position mod {len(profile.n)}"
+            blocks += [heading, pd.DataFrame(table), "\n".join(lines)]
+        return blocks

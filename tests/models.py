@@ -8,7 +8,7 @@ from interp.kernels.past import Past
 from interp.models.deepseek.build import V41Network, build_network
 from interp.models.deepseek.config import DeepSeekConfig
 from interp.models.deepseek.forward import run
-from interp.models.deepseek.plan import plan_layers
+from interp.models.deepseek.layers import plan_layers
 from interp.models.lab.config import LabConfig
 from interp.models.lab.network import LabNetwork
 from interp.models.retrofit.config import RetrofitConfig

@@ -9,7 +9,7 @@ import interp
 from interp.models.retrofit.config import RetrofitConfig
 from interp.models.retrofit.network import Retrofit
 from interp.tasks.words import ANIMALS, NAMES
-from interp.training.lessons import Lessons, sample
+from interp.training.distillation import Lessons, sample
 from interp.training.recipe import read_recipe
 from tests.models import hf_network, hooked, random_tokens, retrofit_network
 

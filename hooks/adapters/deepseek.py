@@ -21,7 +21,7 @@ from interp.kernels.quantise import qdq4, qdq8
 from interp.kernels.tap import Handler, Tap
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
 from interp.models.deepseek.forward import run_by_layer
-from interp.models.deepseek.plan import LayerPlan, plan_layers
+from interp.models.deepseek.layers import LayerPlan, plan_layers
 from interp.models.deepseek.storage import Storage
 from interp.tasks.tokenizer import Tokenizer
 

@@ -13,8 +13,8 @@ from interp.hooks.sites import FINAL_SITES, in_block
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
+from interp.models.gate import gate_sites
 from interp.models.lab.config import AttentionConfig
-from interp.models.lab.gate import gate_sites
 from interp.models.lab.network import LabNetwork
 from interp.tasks.tokenizer import Tokenizer
 

@@ -12,7 +12,7 @@ from interp.hooks.model import HookedModel
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
-from interp.models.lab.gate import gate_sites
+from interp.models.gate import gate_sites
 from interp.models.retrofit.network import Retrofit
 from interp.tasks.tokenizer import Tokenizer
 

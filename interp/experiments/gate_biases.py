@@ -13,8 +13,9 @@ from interp.checkpoints.locate import DEFAULT, locate
 from interp.checkpoints.ranges import Checkpoint
 from interp.common.files import PathLike
 from interp.errors import InterpError
-from interp.models.lab.config import FORMAT, AttentionConfig, LabConfig, Pooling
+from interp.models.lab.config import FORMAT, AttentionConfig, LabConfig
 from interp.models.lab.kvc import is_kvc, kvc_config
+from interp.models.pooling import Pooling
 from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
 from interp.models.retrofit.config import RetrofitConfig
 from interp.results.gates import WEIGHTS_ONLY, Gates, GateSpec, channel_rows

@@ -14,7 +14,7 @@ from interp.kernels.tap import Handler, Tap
 from interp.models.deepseek.build import DeepSeekNetwork, build_network, save_network
 from interp.models.deepseek.config import DeepSeekConfig
 from interp.models.deepseek.forward import run
-from interp.models.deepseek.plan import plan_layers
+from interp.models.deepseek.layers import plan_layers
 from interp.models.lab.config import Initialisation
 from interp.training.recipe import Stage
 

@@ -23,7 +23,7 @@ from interp.runner.environment import library_versions
 from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import HubTokenizer
 from interp.training.data import successor_batch
-from interp.training.lessons import Lessons
+from interp.training.distillation import Lessons
 from interp.training.loop import Batches, optimise
 from interp.training.recipe import Recipe, read_recipe
 from interp.training.trainee import Trainee, new_trainee

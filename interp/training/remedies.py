@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from interp.errors import InterpError
 from interp.kernels.geometry import Geometry
 from interp.kernels.tap import Handler
-from interp.models.lab.gate import Gated
+from interp.models.gate import Gated
 
 # A phase held this weakly counts as not held, which bounds its pull on the gates.
 _FAINT = 1e-3

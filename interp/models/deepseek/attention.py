@@ -9,8 +9,8 @@ from interp.kernels.attention import ENTRY_SITES, Source, attend
 from interp.kernels.indexer import select
 from interp.kernels.tap import Tap
 from interp.models.deepseek.compressor import compress
+from interp.models.deepseek.layers import LayerPlan
 from interp.models.deepseek.linear import project
-from interp.models.deepseek.plan import LayerPlan
 from interp.models.deepseek.step import Step
 
 Hidden = Float[Tensor, "batch pos model"]

@@ -16,7 +16,7 @@ from interp.kernels.tap import NO_TAP, Tap
 from interp.models.deepseek.attention import attention
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
 from interp.models.deepseek.experts import mixture
-from interp.models.deepseek.plan import LayerPlan
+from interp.models.deepseek.layers import LayerPlan
 from interp.models.deepseek.step import Step
 from interp.models.deepseek.storage import at_hand
 

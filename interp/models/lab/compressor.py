@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
 from interp.kernels.tap import Tap
+from interp.models.gate import Gated, per_slot, zeros
 from interp.models.lab.config import AttentionConfig, LabConfig
-from interp.models.lab.gate import Gated, per_slot, zeros
 
 
 class Compressor(Gated):

@@ -3,7 +3,7 @@
 from pydantic import field_validator
 
 from interp.common.schema import Schema
-from interp.models.lab.config import Pooling
+from interp.models.pooling import Pooling
 
 FORMAT = "phase-interp retrofit"
 FORMAT_VERSION = 1

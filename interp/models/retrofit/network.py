@@ -11,8 +11,8 @@ from interp.kernels.attention import ENTRY_SITES, Source
 from interp.kernels.compress import windows
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
-from interp.models.lab.config import Pooling
-from interp.models.lab.gate import Gated
+from interp.models.gate import Gated
+from interp.models.pooling import Pooling
 from interp.models.retrofit.config import RetrofitConfig
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from interp.kernels.compress import pool
 from interp.kernels.tap import Tap
-from interp.models.lab.config import Pooling
+from interp.models.pooling import Pooling
 
 
 class Gated(nn.Module):

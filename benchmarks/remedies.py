@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.cli.shared import add_cluster_options
+from interp.cli.flags import add_flags, given_flags
 from interp.common.files import read_json, write_json
 from interp.options.shared import ClusterOptions
 from interp.training.many import train_many
@@ -127,10 +127,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/remedies"))
     parser.add_argument("--examples", type=int, default=3000)
-    add_cluster_options(parser)
+    add_flags(parser, ClusterOptions)
     arguments = parser.parse_args()
-    cluster = {name: getattr(arguments, name) for name in ClusterOptions.model_fields}
-    rows = study(arguments.out, arguments.examples, ClusterOptions.parse(cluster, ""))
+    cluster = ClusterOptions.of(**given_flags(parser, arguments, ClusterOptions))
+    rows = study(arguments.out, arguments.examples, cluster)
     write_json(arguments.out / "remedies.json", {"format_version": 1, "rows": rows})
     for load in LOADS:
         print(f"{load} load\n\n{table(rows, load)}\n")

@@ -41,7 +41,7 @@ class Gate:
 def gates_of(model: HookedModel) -> list[Gate]:
     """Every gate of the model. Raises if it has none."""
     gates = []
-    for site in model.hook_dict:
+    for site in model.site_axes:
         scope, _, leaf = site.rpartition(".")
         if leaf == "hook_gate":
             geometry = model.geometry[layer_of(site)]
@@ -50,7 +50,7 @@ def gates_of(model: HookedModel) -> list[Gate]:
             elif scope.endswith("compress_v"):
                 gates.append(Gate(scope, "values", geometry))
             else:
-                separate = site.replace("compress_k", "compress_v") in model.hook_dict
+                separate = site.replace("compress_k", "compress_v") in model.site_axes
                 gates.append(Gate(scope, "keys" if separate else "tied", geometry))
     if not gates:
         raise InterpError(
@@ -146,7 +146,7 @@ class CycleGates(_GateEdit):
             return by_slot.unflatten(0, (-1, ring)).roll(self.shift % ring, dims=1).flatten(0, 1)
 
         sites = [gate.site("gate_map"), gate.site("gate_bias")]
-        return {site: cycle for site in sites if ring and site in model.hook_dict}
+        return {site: cycle for site in sites if ring and site in model.site_axes}
 
     def _nothing(self) -> str:
         return (
@@ -166,7 +166,7 @@ class RollGateWeights(_GateEdit):
     shift: int
 
     def _changes(self, model: HookedModel, gate: Gate) -> dict[str, Change]:
-        if gate.site("gate_content") not in model.hook_dict:
+        if gate.site("gate_content") not in model.site_axes:
             return {}
         shift = self.shift % gate.geometry.window
         return {gate.site("gate_logits"): lambda logits: logits.roll(shift, dims=2)}

@@ -46,6 +46,8 @@ class ModelInfo:
     suite: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
     weights: WeightMode = "widened"
+    index_heads: int = 0
+    d_index: int = 0
 
     @property
     def layerwise(self) -> bool:

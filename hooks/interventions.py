@@ -74,7 +74,7 @@ class _HeadEdit(Intervention):
 
         if self.reads not in get_args(Reads):
             raise InterpError(f"reads {self.reads!r}: use one of {', '.join(get_args(Reads))}")
-        if (site := z_site(self.layer, self.reads)) not in model.hook_dict:
+        if (site := z_site(self.layer, self.reads)) not in model.site_axes:
             raise InterpError(f"layer {self.layer} reads no entries, so it has no compressed reads")
         return {site: edit}
 

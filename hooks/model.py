@@ -4,29 +4,31 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-from transformer_lens import ActivationCache
-from transformer_lens.hook_points import HookPoint
 
 from interp.common.heads import HeadLayout
 from interp.errors import InterpError, nearest
 from interp.hooks.info import ModelInfo, digest_tensors
 from interp.hooks.interventions import Edit, Intervention, Remaining
 from interp.hooks.padding import Padding
-from interp.hooks.sites import Axes, axes_of
+from interp.hooks.sites import Axes, standard_axes
 from interp.hooks.sizes import require_room
 from interp.hooks.watching import has_foreign_hook, is_watched
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past, Piece
 from interp.kernels.tap import LARGEST_BLOCK, Handler, Tap
 from interp.tasks.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from transformer_lens import ActivationCache
+    from transformer_lens.hook_points import HookPoint
 
 Names = str | Iterable[str] | Callable[[str], bool]
 Hook = Callable[..., Tensor | None]
@@ -45,16 +47,21 @@ class HookedModel(nn.Module, ABC):
         cfg: Sizes, under TransformerLens's names.
         geometry: Window, stride and local span of each layer.
         tokenizer: ``None`` if the model takes only token ids.
-        hook_dict: Every site by name, in the order of the forward pass.
+        site_axes: Every site's name, in the order of the forward pass, and its axes. An adapter
+            gives such a mapping; a standard site needs only its name, or ``None`` for its axes.
+        hook_dict: Every site's ``HookPoint``, by name.
         progress: Whether a pass of a packed or streamed model shows a bar for its layers.
     """
+
+    # TransformerLens takes seconds to import. With this, it waits until a hook needs it.
+    defers_hook_points = False
 
     def __init__(
         self,
         network: nn.Module,
         cfg: ModelInfo,
         geometry: Sequence[Geometry],
-        sites: Iterable[str],
+        sites: Iterable[str] | Mapping[str, Axes | None],
         tokenizer: Tokenizer | None,
     ) -> None:
         super().__init__()
@@ -68,7 +75,18 @@ class HookedModel(nn.Module, ABC):
         # From the digest of the weights as they were loaded, to that of their checkpoint's files.
         self.checkpoint_digests: dict[str, str] = {}
         self.blocks = nn.ModuleList(nn.Module() for _ in range(cfg.n_layers))
-        self.hook_dict = {name: self._add_site(name) for name in sites}
+        declared = sites if isinstance(sites, Mapping) else dict.fromkeys(sites)
+        self.site_axes = {name: axes or standard_axes(name) for name, axes in declared.items()}
+        if not self.defers_hook_points:
+            self.with_hook_points()
+
+    @cached_property
+    def hook_dict(self) -> "dict[str, HookPoint]":
+        return {name: self._add_site(name) for name in self.site_axes}
+
+    def with_hook_points(self) -> "HookedModel":
+        _ = self.hook_dict
+        return self
 
     # What an adapter provides
 
@@ -88,7 +106,13 @@ class HookedModel(nn.Module, ABC):
 
     def axes(self, site: str) -> Axes:
         """The names of a site's axes."""
-        return axes_of(site)
+        if (axes := self.site_axes.get(site) or standard_axes(site)) is None:
+            self.sites(site)
+            raise InterpError(
+                f"{type(self).__name__} does not declare the axes of {site}: give its sites as a "
+                f'mapping such as {{"{site}": ("batch", "pos", "model")}}'
+            )
+        return axes
 
     def quantisers(self) -> dict[str, Handler]:
         """The rounding that the model's reference implementation applies, by site."""
@@ -159,14 +183,16 @@ class HookedModel(nn.Module, ABC):
 
     def run_with_cache(
         self, tokens: Tokens, *, names_filter: Names | None = None, **options: Any
-    ) -> tuple[Float[Tensor, "batch pos vocab"], ActivationCache]:
+    ) -> tuple[Float[Tensor, "batch pos vocab"], "ActivationCache"]:
         """Logits, and a detached copy of the named sites (by default, all) after any edits."""
+        from transformer_lens import ActivationCache
+
         saved: dict[str, Tensor] = {}
 
-        def save(tensor: Tensor, hook: HookPoint) -> None:
+        def save(tensor: Tensor, hook: "HookPoint") -> None:
             saved[str(hook.name)] = tensor.detach().clone()
 
-        names = self.sites(self.hook_dict if names_filter is None else names_filter)
+        names = self.sites(self.site_axes if names_filter is None else names_filter)
         batch, length = self._prepare(tokens, options.get("attention_mask"))[0].shape
         require_room(self, names, batch, _span(options.get("positions"), length), 0, held=True)
         logits = self.run_with_hooks(tokens, fwd_hooks=[(names, save)], **options)
@@ -205,14 +231,14 @@ class HookedModel(nn.Module, ABC):
     def sites(self, names: Names) -> list[str]:
         """The sites that a name, several names or a predicate select. Unknown names raise."""
         if callable(names):
-            chosen = [name for name in self.hook_dict if names(name)]
+            chosen = [name for name in self.site_axes if names(name)]
             if not chosen:
                 raise InterpError("the filter matches no site; model.hook_dict lists them")
             return chosen
         chosen = [names] if isinstance(names, str) else list(names)
         for name in chosen:
-            if name not in self.hook_dict:
-                raise InterpError(f"no site {name!r}; nearest: {nearest(name, self.hook_dict)}")
+            if name not in self.site_axes:
+                raise InterpError(f"no site {name!r}; nearest: {nearest(name, self.site_axes)}")
         return chosen
 
     def to_tokens(self, text: str) -> Int[Tensor, "1 pos"]:
@@ -239,6 +265,10 @@ class HookedModel(nn.Module, ABC):
         """Of all its weights, whether they are in memory or not."""
         return {name: weight.shape for name, weight in self.network.named_parameters()}
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return max(self.network.parameters(), key=Tensor.numel).dtype
+
     def weight_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.network.parameters())
 
@@ -256,7 +286,7 @@ class HookedModel(nn.Module, ABC):
     @property
     def is_hooked(self) -> bool:
         """Whether someone's hook, on a site or on the network, expects whole sequences."""
-        return any(map(is_watched, self.hook_dict.values())) or has_foreign_hook(self.network)
+        return bool(self._watched()) or has_foreign_hook(self.network)
 
     def weights_digest(self) -> str:
         return digest_tensors(self.network.state_dict())
@@ -342,13 +372,15 @@ class HookedModel(nn.Module, ABC):
             memory += f", weights {cfg.weights}"
         return (
             f"{cfg.name}: {cfg.n_layers} layers, {cfg.n_heads} query heads, "
-            f"{cfg.n_kv_heads} KV heads, {memory}, {len(self.hook_dict)} sites"
+            f"{cfg.n_kv_heads} KV heads, {memory}, {len(self.site_axes)} sites"
         )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.extra_repr()})"
 
-    def _add_site(self, name: str) -> HookPoint:
+    def _add_site(self, name: str) -> "HookPoint":
+        from transformer_lens.hook_points import HookPoint
+
         *scopes, leaf = name.split(".")
         parent: nn.Module = self
         for scope in scopes:
@@ -374,8 +406,10 @@ class HookedModel(nn.Module, ABC):
                 )
             return result if padding is None else padding.to_computed(result, axes)
 
-        watched = (name for name, site in self.hook_dict.items() if is_watched(site))
-        return {name: partial(visit, name) for name in watched}
+        return {name: partial(visit, name) for name in self._watched()}
+
+    def _watched(self) -> list[str]:
+        return [name for name, site in vars(self).get("hook_dict", {}).items() if is_watched(site)]
 
     def _prepare(self, tokens: Tokens, mask: Tensor | None) -> tuple[Tensor, Padding | None]:
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from jaxtyping import Float
@@ -9,18 +10,30 @@ from torch import Tensor
 
 from interp.hooks.model import Hook, HookedModel, Names
 from interp.hooks.sites import layer_of
+from interp.hooks.sizes import require_room
+from interp.kernels.past import Past
 
 
 def observe(
     model: HookedModel, tokens: Tensor, sites: Sequence[str], positions: slice
 ) -> dict[str, Tensor]:
     """The sites at these positions. One with no position axis gives the entries that they close."""
-    if not model.is_hooked:
-        return dict(
-            model.run_with_cache(tokens, names_filter=sites, last=1, positions=positions)[1]
-        )
-    # Someone else's hooks must see the whole sequence, so the slice is taken afterwards.
     span, seen = range(tokens.shape[1])[positions], {}
+    if not model.is_hooked:
+        require_room(model, sites, len(tokens), span, 0, held=True)
+
+        def save(site: str, x: Tensor) -> Tensor:
+            seen[site] = x.detach().clone()
+            return x
+
+        remaining, past = torch.arange(tokens.shape[1]).flip(0)[None], Past()
+        pieces = model.cut(tokens[:, : span.start], past, remaining[:, : span.start], keep=0)
+        edits = model.edit_stage(model.interventions, remaining[:, positions])
+        stages: list[dict] = [edits, {site: partial(save, site) for site in sites}]
+        pieces.append(model.piece(tokens[:, positions], past.fork(), stages, keep=0))
+        list(model.compute_pieces(pieces))
+        return seen
+    # Someone else's hooks must see the whole sequence, so the slice is taken afterwards.
     for site, x in model.run_with_cache(tokens, names_filter=sites, last=1)[1].items():
         axes = model.axes(site)
         if "pos" in axes:

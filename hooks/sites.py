@@ -63,8 +63,8 @@ _AXES: dict[str, Axes] = {
 }
 
 
-def axes_of(site: str) -> Axes:
-    return _AXES[site.rpartition(".")[2]]
+def standard_axes(site: str) -> Axes | None:
+    return _AXES.get(site.rpartition(".")[2])
 
 
 def in_block(layer: int, names: Iterable[str]) -> list[str]:

@@ -44,7 +44,7 @@ def require_room(
     sizes = {site: site_bytes(model, site, batch, span) for site in sites}
     logits = 4 * batch * keep * model.cfg.d_vocab
     largest = max(sizes, key=sizes.__getitem__, default="")
-    needed = _COPIES * sizes.get(largest, 0) + held * sum(sizes.values())
+    needed = _COPIES * sizes.get(largest, 0) + (sum(sizes.values()) if held else 0)
     if max(needed, 2 * logits) < 1 << 26:
         return
     free = min(map(free_memory, model.devices))

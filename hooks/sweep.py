@@ -12,10 +12,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.hooks.interventions import Intervention, Remaining
+from interp.hooks.interventions import Edit, Intervention, Remaining
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import input_site, layer_of
-from interp.kernels.past import Past, with_new_variants
+from interp.kernels.past import Past, Piece, with_new_variants
 from interp.kernels.tap import Handler
 
 Variant = Sequence[Intervention]
@@ -43,8 +43,11 @@ def sweep(
     if any(reaches[i] for i in forked) and not model.is_hooked:
         reach = max(reaches[i] or 0 for i in forked)
         forked.sort(key=lambda i: _first_layer(model, variants[i]))
-        outputs = _fork(model, tokens, [variants[i] for i in forked], reach, elements)
-        results.update(zip(forked, torch.cat([read(logits) for logits in outputs]), strict=True))
+        outputs, prompts = [], len(tokens)
+        for pieces in _passes(model, tokens, [variants[i] for i in forked], reach, elements):
+            for logits in model.compute_pieces(pieces):
+                outputs.append(read(logits[prompts:, 0].unflatten(0, (-1, prompts))))
+        results.update(zip(forked, torch.cat(outputs), strict=True))
     for i, variant in enumerate(variants):
         if i not in results:
             with model.intervene(*variant):
@@ -75,10 +78,10 @@ def _first_layer(model: HookedModel, variant: Variant) -> int:
     return min(layers, default=model.cfg.n_layers - 1)
 
 
-def _fork(
+def _passes(
     model: HookedModel, tokens: Tensor, variants: Sequence[Variant], reach: int, elements: int
-) -> Iterator[Float[Tensor, "variant batch vocab"]]:
-    """The logits of the variants, which are in order of first layer, a group at a time."""
+) -> Iterator[list[Piece]]:
+    """The prefill, and a piece for each group of the variants, which are in order of layer."""
     prompts, length = tokens.shape
     remaining = torch.arange(length - 1, -1, -1)[None]
     past = Past()
@@ -96,8 +99,7 @@ def _fork(
         for group in groups[at : at + per_pass]:
             stages = _stages(model, group, prompts, remaining[:, -reach:])
             pieces.append(model.piece(tokens[:, -reach:], past.fork(), stages, keep=1))
-        for logits in model.compute_pieces(pieces):
-            yield logits[prompts:, 0].unflatten(0, (-1, prompts))
+        yield pieces
         pieces = []
 
 
@@ -110,12 +112,13 @@ def _stages(
         input_site(layer): partial(_add_copies, prompts, layers.count(layer))
         for layer in set(layers)
     }
-    edits: dict[str, list[tuple[slice, Handler]]] = {}
+    edits: dict[str, list[tuple[slice, Edit]]] = {}
     for number, variant in enumerate(group, start=1):
         rows = slice(number * prompts, (number + 1) * prompts)
-        for site, handler in model.edit_stage(variant, remaining).items():
-            edits.setdefault(site, []).append((rows, handler))
-    own: dict[str, Handler] = {site: partial(_edit_rows, e) for site, e in edits.items()}
+        for intervention in variant:
+            for site, edit in intervention.edits(model).items():
+                edits.setdefault(site, []).append((rows, edit))
+    own: dict[str, Handler] = {site: partial(_edit_rows, e, remaining) for site, e in edits.items()}
     return [joins, model.edit_stage(model.interventions, remaining), own]
 
 
@@ -123,8 +126,8 @@ def _add_copies(prompts: int, copies: int, resid: Tensor) -> Tensor:
     return with_new_variants(resid, len(resid) + copies * prompts, prompts)
 
 
-def _edit_rows(edits: Sequence[tuple[slice, Handler]], tensor: Tensor) -> Tensor:
-    edited = tensor.clone()
-    for rows, handler in edits:
-        edited[rows] = handler(tensor[rows])
+def _edit_rows(edits: Sequence[tuple[slice, Edit]], remaining: Remaining, x: Tensor) -> Tensor:
+    edited = x.clone()
+    for rows, edit in edits:
+        edited[rows] = edit(edited[rows].clone(), remaining)
     return edited

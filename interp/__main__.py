@@ -3,28 +3,20 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
-COMMANDS = (
-    "measure",
-    "audit",
-    "filler",
-    "score",
-    "plan",
-    "compare",
-    "ablate",
-    "specialize",
-    "gates",
-    "cycle",
-    "attribute",
-    "rebalance",
-    "theory",
-    "train",
-    "reproduce",
-    "report",
+from interp.cli.command import tune_process
+
+# Every other module in the package's root is a command.
+COMMANDS = sorted(
+    {path.stem for path in Path(__file__).parent.glob("[a-z]*.py")} - {"errors", "loading"}
 )
 
 
-def main(argv: Sequence[str]) -> int:
+def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        tune_process()
+        argv = sys.argv[1:]
     if argv and argv[0] in COMMANDS:
         return int(import_module(f"interp.{argv[0]}").main(argv[1:]))
     if argv and argv[0] not in ("-h", "--help"):
@@ -38,4 +30,4 @@ def main(argv: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -1,15 +1,15 @@
 """Knock out attention heads, and see what that costs at each phase."""
 
-import argparse
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
-from typing import get_args
+from typing import Any
 
-from interp.cli.command import Command, Summary
-from interp.cli.knockouts import add_head_options, add_replacement_options, named_heads
-from interp.cli.shared import add_shared_options, run_experiment
+import interp
+from interp.cli.command import Command
+from interp.cli.heads import add_head_flags, named_heads
 from interp.errors import InterpError
-from interp.options.ablate import KnockoutOptions, Selection
+from interp.options.ablate import AblateOptions
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,47 +19,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--head L12H2 --head L12H3 --together --mode zero",
         "--head L12H3 --model HuggingFaceTB/SmolLM2-135M-Instruct",
     ]
-    command = Command("ablate", __doc__, examples)
-    group = command.add_argument_group("what to knock out")
-    add_head_options(group)
-    add = group.add_argument
-    add("--together", action="store_true", help="knock these out at once, not one by one")
-    add("--all", action="store_true", help="every head in turn, ranked")
-    add("--all-layers", action="store_true", help="every layer in turn, ranked")
-    group = command.add_argument_group("how")
-    add_replacement_options(group)
-    add = group.add_argument
-    add(
-        "--positions",
-        default="final",
-        metavar="{final,K,all}",
-        help="the final position, the last K or all (default: final)",
-    )
-    add(
-        "--selection",
-        choices=get_args(Selection),
-        default="recomputed",
-        help="whether a DeepSeek's later indexers react to the knockout (default: recomputed)",
-    )
-    add("--calibration", type=int, default=16, metavar="N", help="examples for the mean (16)")
-    add_shared_options(command)
-    return command.run(argv, _ablate)
+    command = Command("ablate", __doc__, examples, AblateOptions)
+    add_head_flags(command)
+    command.add("--together", action="store_true", help="knock these out at once, not one by one")
+    command.add("--all", action="store_true", help="every head in turn, ranked")
+    command.add("--all-layers", action="store_true", help="every layer in turn, ranked")
+    return command.run(argv, lambda options: interp.ablate_heads(options), _heads)
 
 
-def _ablate(arguments: argparse.Namespace) -> Summary:
-    how = {k: v for k, v in vars(arguments).items() if k in KnockoutOptions.model_fields}
-    asked = KnockoutOptions.parse({"heads": _heads(arguments), **how}, "")
-    return run_experiment("ablate_heads", arguments, **dict(asked))
-
-
-def _heads(arguments: argparse.Namespace) -> list[str]:
-    named = named_heads(arguments)
-    sweeps = ["all"] * arguments.all + ["layers"] * arguments.all_layers
-    if sweeps and (named or arguments.together):
+def _heads(flags: Namespace) -> dict[str, Any]:
+    named = named_heads(flags)
+    sweeps = [name for name, on in (("all", flags.all), ("layers", flags.all_layers)) if on]
+    if sweeps and (named or flags.together):
         raise InterpError("--all and --all-layers do not go with --head, --layer or --together")
     if not sweeps and not named:
         raise InterpError("say what to knock out: --head L12H3, --layer 12 or --all")
-    return sweeps or (["+".join(named)] if arguments.together else named)
+    return {"heads": sweeps or (["+".join(named)] if flags.together else named)}
 
 
 if __name__ == "__main__":

@@ -1,33 +1,35 @@
 """Show which slots each gate prefers, and whether that predicts its head's phases."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 
 import interp
 from interp.cli.command import Command, Summary
-from interp.cli.shared import add_shared_options, run_experiment, shared_options
-from interp.errors import InterpError
+from interp.options.gates import GatesOptions
+
+
+class _Options(GatesOptions):
+    weights_only: bool = False
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     examples = ["", "--model v4-mini", "--weights-only --model deepseek-ai/DeepSeek-V4-Flash"]
-    command = Command("gates", __doc__, examples)
-    add = command.add_argument
-    add("--weights-only", action="store_true", help="read just the gate biases; run no prompt")
-    add("--no-knockouts", action="store_true", help="skip the comparison with the knockout map")
-    add_shared_options(command)
-    return command.run(argv, _gates)
+    command = Command("gates", __doc__, examples, _Options)
+    command.add("--weights-only", action="store_true", help="read just the gate biases")
+    command.add("--no-knockouts", action="store_true", help="skip the comparison with knockouts")
+    return command.run(
+        argv,
+        _gates,
+        lambda flags: {"weights_only": flags.weights_only, "knockouts": not flags.no_knockouts},
+    )
 
 
-def _gates(arguments: argparse.Namespace) -> Summary:
-    if not arguments.weights_only:
-        return run_experiment("analyse_gates", arguments, knockouts=not arguments.no_knockouts)
-    if unused := [
-        k for k in [*shared_options(arguments), *["dry-run"] * arguments.dry_run] if k != "out"
-    ]:
-        raise InterpError(f"--weights-only runs no prompt, so --{unused[0]} does not apply")
-    return interp.read_gate_biases(arguments.model, out=arguments.out)
+def _gates(options: _Options) -> Summary:
+    if not options.weights_only:
+        return interp.analyse_gates(options)
+    unused = options.model_fields_set - {"model", "out", "weights_only", "knockouts"}
+    options.refuse(sorted(unused), "does not apply, since --weights-only runs no prompt")
+    return interp.read_gate_biases(options.model, out=options.out)
 
 
 if __name__ == "__main__":

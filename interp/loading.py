@@ -51,7 +51,7 @@ def load(
             memory as they are stored, and widened as they are used; or ``"streamed"`` from disk in
             each pass. ``"auto"`` takes the first of these that fits.
     """
-    return open_model(model, device, dtype, device_map, offload, weights)
+    return open_model(model, device, dtype, device_map, offload, weights).with_hook_points()
 
 
 def open_model(
@@ -117,7 +117,7 @@ def wrap(model: nn.Module, tokenizer: Any = None) -> HookedModel:
     if isinstance(model, HookedModel):
         raise InterpError("this model is hooked already: use it as it is")
     name = getattr(model, "name_or_path", "") or type(model).__name__
-    return _hook(model, tokenizer, name, {})
+    return _hook(model, tokenizer, name, {}).with_hook_points()
 
 
 def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) -> HookedModel:

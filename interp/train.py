@@ -1,6 +1,5 @@
 """Train a small model from a preset or a recipe file."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,21 +9,17 @@ from typing import Any
 import interp
 from interp.checkpoints.card import Card
 from interp.cli.command import Command
+from interp.options.train import TrainOptions
 from interp.training.recipe import presets, read_recipe
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     examples = ["--preset quick --out runs/quick", "--config mine.toml --seed 1 --out runs/mine"]
-    command = Command("train", __doc__, examples)
+    command = Command("train", __doc__, examples, TrainOptions)
     source = command.add_mutually_exclusive_group(required=True)
     source.add_argument("--preset", choices=list(presets()), metavar="NAME", help="%(choices)s")
     source.add_argument("--config", metavar="FILE", help="a recipe in TOML, JSON or YAML")
-    add = command.add_argument
-    add("--out", required=True, metavar="DIR", help="the checkpoint folder; a rerun resumes")
-    add("--seed", type=int, metavar="N", help="replaces the recipe's seed")
-    add("--text", action="append", default=[], metavar="PATH", help="a file or folder to train on")
-    add("--device", help="cpu, cuda, cuda:1, mps (default: cuda if there is one)")
-    return command.run(argv, _train)
+    return command.run(argv, _train, lambda flags: {"recipe": flags.preset or flags.config})
 
 
 @dataclass(frozen=True)
@@ -46,15 +41,12 @@ class _Trained:
         )
 
 
-def _train(arguments: argparse.Namespace) -> _Trained:
-    recipe = arguments.preset or arguments.config
-    read_recipe(recipe, arguments.seed, arguments.text)
-    interp.train_model(
-        recipe, arguments.out, seed=arguments.seed, text=arguments.text, device=arguments.device
-    )
-    card = Card.read(Path(arguments.out).expanduser())
+def _train(options: TrainOptions) -> _Trained:
+    read_recipe(options.recipe, options.seed, options.text)  # A mistake need not wait for torch.
+    interp.train_model(options)
+    card = Card.read(Path(options.out).expanduser())
     assert card is not None
-    return _Trained(arguments.out, card)
+    return _Trained(str(options.out), card)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ from interp.kernels.sparse_attention import sparse_attn
 from interp.kernels.tap import NO_TAP, Tap
 
 QUERY_BLOCK = 256
+# With a short local window most of such a block is masked, so a large batch takes smaller ones.
+_NARROW_BLOCK = 32
 # An accelerator takes more, if they fit. A longer block would mostly score keys that are masked.
 _ACCELERATOR_QUERY_BLOCK = 1024
 # Gathered keys that a CPU holds at a time, in numbers.
@@ -149,7 +151,8 @@ def _blockwise(
 
 def _queries_per_block(q: Tensor, sources: Sequence[Source], tap: Tap) -> int:
     if q.device.type == "cpu":
-        return QUERY_BLOCK
+        narrow = sources[0].most_read <= _NARROW_BLOCK and len(q) >= _NARROW_BLOCK
+        return min(_NARROW_BLOCK, QUERY_BLOCK) if narrow else QUERY_BLOCK
     # A block sees a span of keys for its first query, and at most one more for each other.
     keys = sum(int((s.stop - s.first).max()) + _ACCELERATOR_QUERY_BLOCK for s in sources)
     fits = tap.block_elements // (len(q) * q.shape[2] * keys)

@@ -22,6 +22,7 @@ class Geometry:
         entries_from: The layer whose entries this one reads, if they are not its own.
         cycle: How many adjacent slots gate cycling rotates together; 0 if the gate has the same
             parameters at every slot.
+        topk: How many entries an indexer keeps for each query; 0 if all are read.
     """
 
     window: int = 0
@@ -31,6 +32,7 @@ class Geometry:
     open_tail: bool = False
     entries_from: int | None = None
     cycle: int = field(default=0, compare=False)
+    topk: int = field(default=0, compare=False)
 
     @property
     def compressed(self) -> bool:

@@ -1,4 +1,4 @@
-"""What earlier tokens left behind, so that a sequence can be continued or forked.
+"""The KV cache: raw keys and values, entries, and the open window. It can be forked.
 
 A continuation may hold several *variants* of each prompt, stacked variant by variant along the
 batch axis. They all read the one stored copy of the prompt's past.
@@ -47,11 +47,15 @@ class Track:
 
 @dataclass
 class Past:
-    """The tracks of every layer after ``position`` tokens. No stored tensor is ever changed."""
+    """The KV cache of every layer after ``position`` tokens. No stored tensor is ever changed."""
 
     position: int = 0
     tracks: dict[Hashable, Track] = field(default_factory=dict)
     remember: bool = True
+
+    def positions(self, count: int) -> Int[Tensor, " pos"]:
+        """Those of the next ``count`` tokens."""
+        return torch.arange(self.position, self.position + count)
 
     def fork(self) -> "Past":
         """A read-only view: a pass that continues from it leaves this past as it is."""

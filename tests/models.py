@@ -8,7 +8,7 @@ from interp.kernels.past import Past
 from interp.models.deepseek.build import V41Network, build_network
 from interp.models.deepseek.config import DeepSeekConfig
 from interp.models.deepseek.forward import run
-from interp.models.deepseek.layers import plan_layers
+from interp.models.deepseek.layers import layer_specs
 from interp.models.lab.config import LabConfig
 from interp.models.lab.network import LabNetwork
 from interp.models.retrofit.config import RetrofitConfig
@@ -122,7 +122,7 @@ def original_logits(network, tokens):
     if isinstance(network, Retrofit):
         return retrofit_logits(network, tokens)
     if isinstance(network, V41Network):
-        return network.lm_head(run(network, plan_layers(network), tokens, Past()))
+        return network.lm_head(run(network, layer_specs(network), tokens, Past()))
     return network(tokens, use_cache=False).logits
 
 

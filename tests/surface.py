@@ -9,10 +9,10 @@ from unittest.mock import patch
 import interp
 from interp.__main__ import COMMANDS
 from interp.cli.command import Command
-from interp.options.shared import Options
+from interp.options.shared import RunOptions
 from interp.options.theory import Setting
 from interp.results.base import Result
-from interp.results.loading import KINDS
+from interp.results.loading import result_kinds
 from interp.training.recipe import Recipe
 
 ROOT = Path(__file__).parents[1]
@@ -51,10 +51,10 @@ def current():
     for name in ("to_dict", "plot", "to_xarray", "save"):
         yield from arguments(f"result.{name}", getattr(Result, name))
     manual = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
-    for kind in KINDS:
+    for kind in result_kinds().values():
         own = (name for name in dir(kind) if name[0] != "_" and not hasattr(Result, name))
         yield from (f"result of {kind.experiment}: {name}" for name in own if f"`.{name}" in manual)
-    yield from (f"option {name}" for name in Options.__annotations__)
+    yield from (f"option {name}" for name in RunOptions.advertised().keys() - {"model", "dry_run"})
     yield from (f"train_idealised setting {name}" for name in Setting.model_fields)
     for table in Recipe.model_json_schema()["$defs"].values():
         yield from (f"recipe field {name}" for name in table.get("properties", ()))

@@ -11,8 +11,8 @@ from torch.profiler import profile
 from torch.utils.flop_counter import FlopCounterMode
 
 import interp
-from interp.runner import cluster
-from interp.runner import local as run
+from interp.runner.local import LocalScorer
+from interp.runner.ray_session import connected
 from tests.models import hf_network, hooked
 
 SMALL = {"examples": 6, "records": 4, "progress": False}
@@ -54,15 +54,15 @@ def test_a_prompt_that_cannot_fit_is_refused_before_it_runs():
 
 @pytest.mark.parametrize("most", [5, 0])
 def test_batches_shrink_when_an_accelerator_runs_out(monkeypatch, most):
-    model, score = hooked("lab"), run.score
+    model, score = hooked("lab"), LocalScorer.score
     whole = interp.ablate_heads(model, **SMALL)
 
-    def cramped(model, prompts, *rest):
+    def cramped(scorer, prompts, *rest):
         if len(prompts) > most:
             raise torch.OutOfMemoryError
-        return score(model, prompts, *rest)
+        return score(scorer, prompts, *rest)
 
-    monkeypatch.setattr(run, "score", cramped)
+    monkeypatch.setattr(LocalScorer, "score", cramped)
     if most:
         rows = interp.ablate_heads(model, **SMALL).rows
         pd.testing.assert_frame_equal(rows, whole.rows, atol=1e-4, rtol=0)
@@ -109,15 +109,39 @@ def test_a_dry_run_writes_nothing_and_counts_only_what_is_missing(command, tmp_p
     assert (prompts(40), prompts(32)) == (64, 0)
 
 
-@pytest.mark.parametrize("name", ["ablate --all", "specialize", "gates", "cycle", "attribute"])
+@pytest.mark.parametrize(
+    "name", ["ablate --all", "specialize", "gates", "cycle", "attribute", "rebalance"]
+)
 def test_every_experiment_has_a_dry_run(command, name):
     done = command(*name.split(), "--model", "reference", "--examples", 4, "--dry-run")
     assert (done.code, "32 prompts" in done.out, "Time: " in done.out) == (0, True, True)
+
+
+def test_the_idealised_model_has_a_dry_run(command, tmp_path):
+    done = command("theory", "--runs", 10, "--steps", 100_000, "--dry-run", "--out", tmp_path / "a")
+    assert ("4,000,000 prompts" in done.out, list(tmp_path.iterdir())) == (True, [])
+    with pytest.raises(interp.InterpError, match="function that runs a job"):
+        interp.dry_run(interp.compare_models, ["default", "reference"])
+
+
+@pytest.mark.parametrize("name", ["v4", "lab"])
+def test_a_dry_run_counts_attention_and_the_indexer(name):
+    model = hooked(name)
+
+    def per_token(length):
+        options = {"length": length, "records": 4, "examples": 1000}
+        cost = interp.dry_run(interp.measure_phases, model, **options)
+        return cost.operations / cost.prompt_tokens
+
+    # 2,048 more tokens before the middle: in V4, 512 entries for each of two indexers of 16 × 8,
+    # and 256 for 4 heads of 16; in the lab model, 512 entries in two layers, for 4 heads of 4.
+    expected = {"v4": 2 * 512 * 2 * 128 + 256 * 4 * 64, "lab": 2 * 512 * 4 * 16}
+    assert per_token(8192) - per_token(4096) == pytest.approx(expected[name])
 
 
 def test_a_cluster_that_is_not_there_is_refused_at_once():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         with pytest.raises(interp.InterpError, match=r"cannot use Ray at .* refused"):  # noqa: SIM117
-            with cluster.connected(f"127.0.0.1:{unheard.getsockname()[1]}"):
+            with connected(f"127.0.0.1:{unheard.getsockname()[1]}"):
                 pass

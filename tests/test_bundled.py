@@ -9,7 +9,8 @@ from transformers import AutoModelForCausalLM
 
 import interp
 from interp.checkpoints.locate import bundled_models
-from interp.runner.local import Run
+from interp.options.shared import RunOptions
+from interp.runner.local import LocalScorer
 from interp.training.recipe import read_recipe
 
 FRESH = {"seed": 2027, "progress": False}
@@ -54,7 +55,7 @@ def test_the_default_has_a_weak_boundary_and_uneven_phases(knockouts):
 
 @pytest.mark.parametrize("padding", ["prefix", pytest.param("in-sequence", marks=pytest.mark.slow)])
 def test_the_period_is_the_stride(default, padding):
-    options = {"modulus": 24, "examples": 30, "padding": padding}
+    options = {"modulus": 24, "examples": 60, "padding": padding}
     assert interp.measure_phases(default, **options, **FRESH).period == 8
 
 
@@ -88,7 +89,7 @@ def test_in_the_heads_that_specialize_the_value_gate_follows_the_key_gate(defaul
 
 
 def test_the_full_attention_twin_is_accurate_and_flat():
-    result = interp.measure_phases("default-control", modulus=24, examples=20, **FRESH)
+    result = interp.measure_phases("default-control", modulus=24, examples=40, **FRESH)
     assert result.accuracy.min() >= 0.9
     assert result.period is None
 
@@ -104,7 +105,7 @@ def test_the_miniatures_have_their_strides_as_periods(name, period):
 def test_plain_transformers_loads_v4_mini_and_its_indexer_drops_entries_but_keeps_needles():
     model = interp.load("v4-mini", device="cpu")
     theirs = AutoModelForCausalLM.from_pretrained(bundled_models()["v4-mini"])
-    tokens = torch.from_numpy(Run(model, FRESH).task.prompts([0]).tokens)
+    tokens = torch.from_numpy(LocalScorer(RunOptions.of(model, **FRESH)).task.prompts([0]).tokens)
     assert type(theirs).__name__ == "DeepseekV4ForCausalLM"
     torch.testing.assert_close(
         model(tokens)[:, -1], theirs(tokens).logits[:, -1], atol=1e-4, rtol=0

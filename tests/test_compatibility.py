@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 import interp
-from interp.results.loading import KINDS
+from interp.results.loading import result_kinds
 from tests import surface
 from tests.fixtures.make import SERVED, TOKENS
 from tests.servers import Engine, serving
@@ -48,7 +48,7 @@ def test_nothing_becomes_public_by_accident():
 
 def test_every_kind_of_result_has_a_fixture():
     kinds = {type(interp.load_result(p)) for folder in FOLDERS for p in folder.glob("results/*")}
-    assert kinds == set(KINDS)
+    assert kinds == set(result_kinds().values())
 
 
 @saved("results")

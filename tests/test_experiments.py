@@ -4,7 +4,8 @@ import torch
 from scipy.special import log_softmax
 
 import interp
-from interp.runner.local import Run
+from interp.options.shared import RunOptions
+from interp.runner.local import LocalScorer
 from tests.models import hooked, lab_network
 
 SMALL = {"examples": 3, "records": 4, "progress": False}
@@ -17,7 +18,7 @@ def model():
 
 def test_rows_are_what_the_model_gives_each_prompt_alone(model):
     rows = interp.measure_phases(model, **SMALL).rows
-    prompts = Run(model, SMALL).task.prompts(range(3))
+    prompts = LocalScorer(RunOptions.of(model, **SMALL)).task.prompts(range(3))
     assert len(rows) == 12
     for i, row in rows.iterrows():
         logits = model(prompts.tokens[i])[0, -1].numpy()
@@ -37,7 +38,7 @@ def test_ablation_equals_plain_hooks_prompt_by_prompt(model, mode, positions, wh
     result = interp.ablate_heads(
         model, groups, mode=mode, positions=positions, calibration=5, **SMALL
     )
-    task = Run(model, SMALL).task
+    task = LocalScorer(RunOptions.of(model, **SMALL)).task
     prompts = task.prompts(range(3))
     _, separate = model.run_with_cache(task.prompts(range(5), "calibration").tokens)
 

@@ -7,6 +7,8 @@ from torch.testing import assert_close
 
 import interp
 from interp.hooks import sweep as engine
+from interp.hooks.info import ModelInfo
+from interp.kernels.geometry import Geometry
 from tests.models import VOCAB, hf_network, hooked, random_tokens
 
 TOKENS = random_tokens(2, 14)
@@ -138,3 +140,23 @@ def test_architectures_that_we_would_get_wrong_are_refused():
     sinks = hf_network("gpt_oss", num_local_experts=2, num_experts_per_tok=1, sliding_window=4)
     with pytest.raises(interp.InterpError, match="does something that ours does not"):
         interp.wrap(sinks)
+
+
+class Spare(interp.HookedModel):
+    """An adapter with a site of its own."""
+
+    def __init__(self, sites):
+        cfg = ModelInfo("spare", 1, 1, 1, 8, 8, d_vocab=8, n_ctx=64, unit="query")
+        super().__init__(torch.nn.Embedding(8, 8), cfg, [Geometry()], sites, tokenizer=None)
+
+    def _compute(self, tokens, past, tap, keep):
+        return tap("blocks.0.hook_spare", self.network(tokens))[:, -keep:]
+
+
+def test_an_adapter_declares_the_axes_of_its_own_sites():
+    site = "blocks.0.hook_spare"
+    model = Spare({site: ("batch", "pos", "model")})
+    with model.intervene(interp.PatchSite(site, torch.ones(1, 1, 8), last=1)):
+        assert model.run_with_cache([1, 2])[1][site][0, -1].tolist() == [1] * 8
+    with pytest.raises(interp.InterpError, match=f"does not declare the axes of {site}"):
+        Spare([site]).run_with_cache([1, 2])

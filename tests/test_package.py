@@ -1,6 +1,8 @@
 """The layout's rules, and the package as a user installs it."""
 
 import ast
+import importlib
+import inspect
 import json
 import os
 import shutil
@@ -15,17 +17,11 @@ import interp
 from interp.__main__ import COMMANDS
 
 ROOT = Path(__file__).parents[1]
-# A module may import from its own level and from lower ones. Whatever is not listed is level 0.
-LEVELS = {
-    "models": 1,
-    "hooks": 2,
-    "loading": 3,
-    "experiments": 4,
-    "training": 5,
-    "reproduction": 6,
-    "cli": 6,
-}
-LEVELS |= dict.fromkeys([*COMMANDS, "__main__", "__init__"], 7)
+# A package may import only from those before it.
+ORDER = """
+    errors common kernels stats readers options tasks plots checkpoints results explorer server
+    models hooks loading runner experiments training reproduction cli
+""".split()
 SLOW = "{'torch', 'transformers', 'transformer_lens'}"
 
 
@@ -54,15 +50,50 @@ def imported(path):
 
 def test_imports_run_one_way():
     for parts, path in modules():
-        for name in imported(path):
-            if name[0] == "interp" and len(name) > 1:
-                assert LEVELS.get(name[1], 0) <= LEVELS.get(parts[0], 0), (path, name)
-                assert parts[0] != "kernels" or name[1] in ("kernels", "errors"), (path, name)
+        if parts[0] not in (*COMMANDS, "__main__", "__init__"):
+            inner = {name[1] for name in imported(path) if name[0] == "interp" and len(name) > 1}
+            allowed = ["errors"] if parts[0] == "kernels" else ORDER[: ORDER.index(parts[0])]
+            # A result may hand out an intervention, by its public name and only when asked.
+            assert inner <= {*allowed, parts[0], "CycleGates"}, path
+
+
+def test_the_root_holds_only_commands():
+    for name in COMMANDS:
+        assert callable(importlib.import_module(f"interp.{name}").main)
+        assert (ROOT / "interp" / "options" / f"{name}.py").is_file()
+
+
+def test_a_knockout_is_at_most_twenty_frames_deep(command, monkeypatch):
+    depths, replacement = [], interp.ZeroHead._replacement
+
+    def recorded(*arguments):
+        files = [Path(frame.filename) for frame in inspect.stack(0)]
+        depths.append(sum(file.is_relative_to(ROOT / "interp") for file in files))
+        return replacement(*arguments)
+
+    monkeypatch.setattr(interp.ZeroHead, "_replacement", recorded)
+    command("ablate", "--head", "L12H3", "--mode", "zero", "--examples", 1)
+    assert 10 < max(depths) <= 20
+
+
+def test_the_main_job_loads_only_what_it_needs_and_runs_without_symbolic_links(tmp_path):
+    for name in ("interp", "hooks", "kernels", "artifacts"):
+        shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)
+    for link in filter(Path.is_symlink, list((tmp_path / "interp").iterdir())):
+        target = os.readlink(link)
+        link.unlink()
+        link.write_text(target)  # As git does on Windows.
+    script = f"""import sys, interp.ablate
+assert interp.ablate.main("--head L12H3 --examples 2".split()) == 0
+assert sys.modules["interp.kernels.tap"].__file__.startswith({str(tmp_path)!r})
+slow = {{"transformers", "transformer_lens", "scipy.stats", "matplotlib", "ray"}}
+print(slow & set(sys.modules))"""
+    assert python(["-c", script], cwd=tmp_path).endswith("set()\n")
 
 
 def test_statistics_results_and_plots_work_without_torch(default, tmp_path):
     interp.ablate_heads(default, examples=2, out=tmp_path)
-    light = ("stats", "results", "plots", "tasks", "explorer")
+    light = ("options", "readers", "stats", "results", "plots", "tasks", "explorer")
     names = [".".join(("interp", *parts)) for parts, _ in modules() if parts[0] in light]
     script = f"""import sys, interp, {", ".join(names)}
 result = interp.load_result(sys.argv[1])
@@ -99,6 +130,7 @@ def test_the_wheel_holds_every_module_and_runs_offline_elsewhere(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
     assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["interp"]
+    assert "interp = interp.__main__:main" in next(site.glob("*/entry_points.txt")).read_text()
     for parts, _ in modules():
         assert site.joinpath("interp", *parts).with_suffix(".py").is_file(), parts
 

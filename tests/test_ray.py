@@ -5,7 +5,7 @@ import os
 import shutil
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pandas as pd
 import psutil
@@ -14,7 +14,8 @@ import pytest
 import interp
 from interp.checkpoints.locate import bundled_models
 from interp.options.shared import ClusterOptions
-from interp.runner import cluster
+from interp.runner.cluster import Pool
+from interp.runner.ray_session import connected
 from interp.training.many import train_many
 
 pytest.importorskip("ray")
@@ -30,7 +31,7 @@ def ray():
     """Started as ``--ray`` starts it, and kept for all of these tests."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_worker_niceness", "0")  # Or the other tests starve them.
-        with cluster.connected(True) as started:
+        with connected(True) as started:
             yield started
 
 
@@ -50,7 +51,8 @@ def test_it_listens_on_loopback_only_and_reports_no_usage(ray):
     from ray._common.usage.usage_lib import usage_stats_enabled
 
     hosts = set()
-    with cluster.workers(os.getpid, ClusterOptions(**TWO)) as pool:
+    with ExitStack() as stack:
+        pool = Pool(stack, os.getpid, ClusterOptions(**TWO))
         assert len(dict(pool.map(max, [0, 1]))) == 2
         for process in [psutil.Process(), *family()]:
             with suppress(psutil.Error):
@@ -71,7 +73,7 @@ def test_workers_need_no_shared_files_and_one_may_be_killed(tmp_path):
             time.sleep(0.01)
         # The worker that replaces the dead one cannot read the model from disk.
         shutil.rmtree(folder)
-        while not (list(tmp_path.glob("out/rows/*.csv")) and (found := running("_Remote.run"))):
+        while not (list(tmp_path.glob("out/rows/*.csv")) and (found := running("_Actor.run"))):
             time.sleep(0.001)
         found[0].kill()
         killed.append(found[0])
@@ -90,7 +92,8 @@ def test_each_worker_sets_up_once_and_its_errors_come_back_plain():
         time.sleep(0.02)
         return state
 
-    with cluster.workers(lambda: (os.getpid(), time.time()), ClusterOptions(**TWO)) as pool:
+    with ExitStack() as stack:
+        pool = Pool(stack, lambda: (os.getpid(), time.time()), ClusterOptions(**TWO))
         done = dict(pool.map(task, range(20)))
         with pytest.raises(interp.InterpError, match=r"^the cause$"):
             list(pool.map(task, [-1]))

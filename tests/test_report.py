@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 import interp
-from interp.runner.local import Run
+from interp.options.shared import RunOptions
+from interp.runner.local import LocalScorer
 from interp.runner.sample import take_sample
 from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import WordTokenizer
@@ -145,7 +146,7 @@ def test_the_slider_moves_the_real_prompt_across_windows_that_hold_still(
 ):
     page, places = visit(whole), []
     page.select_option("#example", "1")
-    prompts, summary = Run(default, {}).task.prompts([1]), lab.measure.to_dict()
+    prompts, summary = LocalScorer(RunOptions.of(default)).task.prompts([1]), lab.measure.to_dict()
     for phase in range(8):
         page.fill("#phase", str(phase))
         row = row_of(lab.measure, "clean", 1, phase)

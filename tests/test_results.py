@@ -5,7 +5,7 @@ import pytest
 from filelock import FileLock
 
 import interp
-from interp.runner import local as run
+from interp.runner.local import LocalScorer
 from tests.models import hooked, lab_network
 
 SMALL = {"examples": 70, "records": 4, "progress": False}
@@ -23,7 +23,7 @@ def scored(monkeypatch):
     class Seen(list):
         fail_at = None
 
-    seen, score = Seen(), run.score
+    seen, score = Seen(), LocalScorer.score
 
     def spy(model, prompts, *rest):
         if seen.fail_at in prompts.example.tolist():
@@ -31,7 +31,7 @@ def scored(monkeypatch):
         seen.extend(sorted(set(prompts.example.tolist())))
         return score(model, prompts, *rest)
 
-    monkeypatch.setattr(run, "score", spy)
+    monkeypatch.setattr(LocalScorer, "score", spy)
     return seen
 
 

@@ -9,7 +9,7 @@ import interp
 from interp.models.retrofit.config import RetrofitConfig
 from interp.models.retrofit.network import Retrofit
 from interp.tasks.words import ANIMALS, NAMES
-from interp.training.distillation import Lessons, sample
+from interp.training.distillation import DistillationData, sample
 from interp.training.recipe import read_recipe
 from tests.models import hf_network, hooked, random_tokens, retrofit_network
 
@@ -92,7 +92,7 @@ def test_the_bundled_retrofit_recalls_by_phase_and_was_taught_on_other_words():
     assert result.accuracy[1] >= 0.6 >= result.accuracy[2:].mean()
 
     recipe = read_recipe("smollm2-retrofit")
-    lessons = Lessons(model.base, recipe, progress=False)
+    lessons = DistillationData(model.base, recipe, progress=False)
     taught = {model.to_string([word]).strip() for word in np.concatenate(lessons.words)}
     assert len(taught) > 5000
     assert not taught & {*ANIMALS, *NAMES}

@@ -14,7 +14,7 @@ SWEEP = ["--all", "--model", "reference", "--device", "cpu", *SUITE]
 # A child forks from a server that has done the slow imports, so it starts at once.
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["interp.experiments.ablation", "interp.training.job", "interp.plots.maps", "tests.victims"]
+    ["interp.experiments.ablate", "interp.training.job", "interp.plots.maps", "tests.victims"]
 )
 
 

@@ -44,7 +44,7 @@ def identity_of(network: Any) -> dict[str, Any]:
     settings = network.config.to_diff_dict()
     volatile = ["transformers_version", "_name_or_path"]
     identity = {key: value for key, value in settings.items() if key not in volatile}
-    if any(parameter.is_meta for parameter in network.parameters()):
+    if hasattr(network, "hf_device_map") and any(p.is_meta for p in network.parameters()):
         # Offloaded weights are not hashed, so their source has to tell such models apart.
         identity["source"] = [network.name_or_path, getattr(network.config, "_commit_hash", None)]
     return identity

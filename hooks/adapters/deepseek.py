@@ -13,7 +13,7 @@ from interp.hooks.adapters.borrowed import identity_of, read_out
 from interp.hooks.info import ModelInfo
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import FINAL_SITES, Axes, in_block
+from interp.hooks.sites import FINAL_SITES, in_block
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES
 from interp.kernels.hadamard import hadamard
 from interp.kernels.past import Past, Piece
@@ -21,15 +21,17 @@ from interp.kernels.quantise import qdq4, qdq8
 from interp.kernels.tap import Handler, Tap
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
 from interp.models.deepseek.forward import run_by_layer
-from interp.models.deepseek.layers import LayerPlan, plan_layers
+from interp.models.deepseek.layers import LayerSpec, layer_specs
 from interp.models.deepseek.storage import Storage
 from interp.tasks.tokenizer import Tokenizer
 
 _MIXER_SITES = ("hook_pre_mix", "hook_post_mix", "hook_comb")
+_STREAMS = ("batch", "pos", "stream", "model")
 
 
 class HookedDeepSeek(HookedModel):
     network: DeepSeekNetwork
+    defers_hook_points = True
 
     def __init__(
         self,
@@ -38,7 +40,7 @@ class HookedDeepSeek(HookedModel):
         name: str,
         suite: Mapping[str, Any],
     ) -> None:
-        config, plans = network.config, plan_layers(network)
+        config, layers = network.config, layer_specs(network)
         spec = network.spec if isinstance(network, V41Network) else None
         storage: Storage | None = getattr(network, "storage", None)
         settings = identity_of(network) if spec is None else spec.model_dump(mode="json")
@@ -46,7 +48,7 @@ class HookedDeepSeek(HookedModel):
             settings["in_fp32"] = ["compressors", "routing"]
         cfg = ModelInfo(
             name=name,
-            n_layers=len(plans),
+            n_layers=len(layers),
             n_heads=config.num_attention_heads,
             n_kv_heads=1,
             d_model=config.hidden_size,
@@ -55,21 +57,25 @@ class HookedDeepSeek(HookedModel):
             n_ctx=config.max_position_embeddings,
             unit="query",
             cache_per_token=sum(
-                plan.geometry.kept_per_token
-                * (config.head_dim + config.index_head_dim * (plan.indexer is not None))
-                for plan in plans
+                layer.geometry.kept_per_token
+                * (config.head_dim + (config.index_head_dim if layer.indexer else 0))
+                for layer in layers
             ),
+            index_heads=config.index_n_heads,
+            d_index=config.index_head_dim,
             n_streams=config.hc_mult,
             suite=suite,
             settings=settings,
             weights="widened" if storage is None else storage.mode,
         )
         sites = ["hook_embed"]
-        for layer, plan in enumerate(plans):
-            sites += in_block(layer, _block_sites(plan))
-        sites += ["final_hc.hook_pre_mix"] * (spec is None) + [*FINAL_SITES]
-        super().__init__(network, cfg, [plan.geometry for plan in plans], sites, tokenizer)
-        self._plans, self.storage = plans, storage
+        for number, layer in enumerate(layers):
+            sites += in_block(number, _block_sites(layer))
+        if spec is None:
+            sites.append("final_hc.hook_pre_mix")
+        axes = {site: _STREAMS if "hook_resid" in site else None for site in [*sites, *FINAL_SITES]}
+        super().__init__(network, cfg, [layer.geometry for layer in layers], axes, tokenizer)
+        self._layers, self.storage = layers, storage
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         (final,) = self._run([Piece(tokens, past, tap, keep)])
@@ -88,7 +94,7 @@ class HookedDeepSeek(HookedModel):
         if any(isinstance(each, Quantise) and each.linears for each in self.interventions):
             fp8_block = 32 if isinstance(self.network, V41Network) else 128
         progress = self.progress and self.cfg.layerwise
-        return run_by_layer(self.network, self._plans, pieces, fp8_block, progress)
+        return run_by_layer(self.network, self._layers, pieces, fp8_block, progress)
 
     def parameter_shapes(self) -> Mapping[str, torch.Size]:
         return super().parameter_shapes() if self.storage is None else self.storage.shapes
@@ -103,9 +109,6 @@ class HookedDeepSeek(HookedModel):
         if self.storage is None or not self.cfg.layerwise:
             return in_memory
         return hashlib.sha256(f"{in_memory}{self.storage.digest}".encode()).hexdigest()
-
-    def axes(self, site: str) -> Axes:
-        return ("batch", "pos", "stream", "model") if "hook_resid" in site else super().axes(site)
 
     def quantisers(self) -> dict[str, Handler]:
         """A small model uses the largest blocks that divide its widths."""
@@ -125,7 +128,7 @@ class HookedDeepSeek(HookedModel):
             "hook_index_k": index,
             "hook_index_q": index,
         }
-        found = {site: by_name.get(site.rpartition(".")[2]) for site in self.hook_dict}
+        found = {site: by_name.get(site.rpartition(".")[2]) for site in self.site_axes}
         return {site: quantiser for site, quantiser in found.items() if quantiser is not None}
 
 
@@ -139,34 +142,31 @@ def _after_hadamard(quantise: Handler, x: Tensor) -> Tensor:
     return quantise(hadamard(x))
 
 
-def _block_sites(plan: LayerPlan) -> Iterator[str]:
+def _block_sites(layer: LayerSpec) -> Iterator[str]:
     yield "hook_resid_pre"
     yield from (f"attn_hc.{name}" for name in _MIXER_SITES)
     yield "ln1.hook_normalized"
-    yield from (f"attn.{name}" for name in _attention_sites(plan))
+    yield from (f"attn.{name}" for name in _attention_sites(layer))
     yield from ("hook_attn_out", "hook_resid_mid")
     yield from (f"mlp_hc.{name}" for name in _MIXER_SITES)
     yield from ("ln2.hook_normalized", "hook_mlp_out", "hook_resid_post")
 
 
-def _attention_sites(plan: LayerPlan) -> Iterator[str]:
+def _attention_sites(layer: LayerSpec) -> Iterator[str]:
     yield from ("hook_q", "hook_rot_q", "hook_k", "hook_rot_k", "hook_v")
-    if plan.compressor is not None:
-        yield from _compressor_sites("compress_k", plan.compressor)
+    if layer.compressor is not None:
+        yield from _compressor_sites("compress_k", layer.compressor)
         yield from ("hook_entry_k", "hook_entry_v")
-        if plan.indexer is not None:
-            if hasattr(plan.indexer, "kv_proj"):
-                yield from _compressor_sites("indexer.compress", plan.indexer)
+        if layer.indexer is not None:
+            if not layer.index_keys_from_entries:
+                yield from _compressor_sites("indexer.compress", layer.indexer)
             yield "indexer.hook_index_k"
-    if plan.indexer is not None:
-        names = [
-            "index_q",
-            "index_weights",
-            "index_scores",
-            *["candidates"] * plan.picks_candidates,
-        ]
-        yield from (f"indexer.hook_{name}" for name in [*names, "selection"])
-    reads = [RAW_SITES, *[ENTRY_SITES] * plan.geometry.compressed]
+    if layer.indexer is not None:
+        yield from (f"indexer.hook_index_{name}" for name in ("q", "weights", "scores"))
+        if layer.picks_candidates:
+            yield "indexer.hook_candidates"
+        yield "indexer.hook_selection"
+    reads = [RAW_SITES, ENTRY_SITES] if layer.geometry.compressed else [RAW_SITES]
     yield from (sites[0] for sites in reads)
     yield from SINK_SITES
     yield from (sites[stage] for stage in (1, 2) for sites in reads)
@@ -176,6 +176,6 @@ def _attention_sites(plan: LayerPlan) -> Iterator[str]:
 def _compressor_sites(scope: str, module: Any) -> Iterator[str]:
     names = ["payload", "pooled"]
     if hasattr(module, "gate_proj"):
-        bias = ["gate_bias"] * hasattr(module, "position_bias")
+        bias = ["gate_bias"] if hasattr(module, "position_bias") else []
         names = ["gate_content", *bias, "gate_logits", "gate", *names]
     return (f"{scope}.hook_{name}" for name in names)

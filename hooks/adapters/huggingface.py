@@ -21,6 +21,7 @@ from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, in_block
 from interp.kernels.attention import RAW_SITES, Source, attend
+from interp.kernels.cache import raw_source
 from interp.kernels.geometry import Geometry
 from interp.kernels.norm import rescaled
 from interp.kernels.past import Past
@@ -68,7 +69,8 @@ class HookedCausalLM(HookedModel):
             mlp = ["hook_mlp_out"] if hasattr(block, "mlp") else []
             names = ["hook_resid_pre", *attention, "hook_attn_out", *mlp, "hook_resid_post"]
             sites += in_block(layer, names)
-        sites += FINAL_SITES[_final_norm(network) is None :]
+        has_final_norm = _final_norm(network) is not None
+        sites += FINAL_SITES if has_final_norm else ["ln_final.hook_normalized"]
         super().__init__(network, cfg, [Geometry()] * len(blocks), sites, tokenizer)
         self._blocks = tuple(blocks)
         self._layer_of = {_attention_of(block): i for i, block in enumerate(blocks)}
@@ -86,7 +88,7 @@ class HookedCausalLM(HookedModel):
         self, tokens: Tensor, past: Past, tap: Tap, keep: int, memories: Sequence[Memory] = ()
     ) -> Tensor:
         """As ``_compute``. With ``memories``, those say what each layer's queries read."""
-        positions = torch.arange(past.position, past.position + tokens.shape[1])
+        positions = past.positions(tokens.shape[1])
 
         def attention(module: nn.Module, *tensors: Tensor, **options: Any) -> Tensor:
             layer = self._layer_of[module]
@@ -97,8 +99,7 @@ class HookedCausalLM(HookedModel):
             if memories:
                 sources = memories[layer](inputs.pop(), k, v, past, at)
             else:
-                first = Geometry(local=span).first_raw(positions)
-                sources = [Source(*past.extend_pair(layer, k, v, span), first, positions + 1)]
+                sources = [raw_source(past, layer, k, v, Geometry(local=span))]
             scale = options.get("scaling") or q.shape[-1] ** -0.5
             return at("hook_z", attend(q, sources, scale, at, options.get("softcap"))).contiguous()
 

@@ -21,6 +21,7 @@ from interp.tasks.tokenizer import Tokenizer
 
 class HookedLab(HookedModel):
     network: LabNetwork
+    defers_hook_points = True
 
     def __init__(
         self,
@@ -32,7 +33,8 @@ class HookedLab(HookedModel):
         config = network.config
         geometry = [attention.geometry(config.n_kv_heads) for attention in config.layers]
         kept = (
-            g.kept_per_token * (2 - a.tied) for g, a in zip(geometry, config.layers, strict=True)
+            g.kept_per_token * (1 if a.tied else 2)
+            for g, a in zip(geometry, config.layers, strict=True)
         )
         cfg = ModelInfo(
             name=name,

@@ -41,7 +41,7 @@ class HookedRetrofit(HookedModel):
             raw: [entry] for raw, entry in zip(RAW_SITES, ENTRY_SITES, strict=True)
         }
         sites = []
-        for site in base.hook_dict:
+        for site in base.site_axes:
             scope, _, leaf = site.rpartition(".")
             sites += [site, *(f"{scope}.{new}" for new in follows.get(leaf, ()))]
         cfg = replace(

@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib import import_module
 from pathlib import Path
 from typing import TypeGuard
 
@@ -10,7 +11,7 @@ from interp.errors import InterpError, nearest
 
 DEFAULT = "default"
 
-ARTIFACTS = Path(__file__).parents[1] / "artifacts"
+ARTIFACTS = Path(import_module("interp.artifacts").__path__[0])
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 

@@ -1,25 +1,49 @@
 """Running a command: its exit codes, its one-line errors and its output."""
 
 import argparse
+import atexit
+import ctypes
+import gc
 import io
 import json
 import os
+import platform
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from typing import Any, NoReturn, Protocol
 
+from interp.checkpoints.locate import is_server, locate
+from interp.cli.flags import add_flags, given_flags
+from interp.common.progress import announce
 from interp.errors import InterpError, printable
+from interp.options.base import Options
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Summary(Protocol):
     def to_dict(self) -> dict[str, Any]: ...
 
 
+def tune_process() -> None:
+    """Settings that suit a process which does nothing but run one command."""
+    # Imports make many objects and no garbage, and walking them all takes a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # glibc would hand freed tensors back to the system, and getting them again is slow.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
 class Command(argparse.ArgumentParser):
     """A parser whose mistakes are one line, like all others."""
 
-    def __init__(self, name: str, description: str | None, examples: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, description: str | None, examples: Sequence[str], schema: type[Options]
+    ) -> None:
         prog = f"python -m interp.{name}"
         super().__init__(
             prog=prog,
@@ -32,20 +56,33 @@ class Command(argparse.ArgumentParser):
             allow_abbrev=False,
         )
         self.add_argument("--json", action="store_true", help="print one JSON object instead")
+        # For the flags that are no option of the function.
+        self.add, self.schema = self.add_argument_group(name).add_argument, schema
+        add_flags(self, schema)
 
     def error(self, message: str) -> NoReturn:
         raise InterpError(f"{message}; see --help")
 
-    def run(self, argv: Sequence[str] | None, job: Callable[[argparse.Namespace], Summary]) -> int:
-        """Print what ``job`` returns. A failed check gives 1, a mistake 2, and Ctrl-C 130."""
+    def run(
+        self,
+        argv: Sequence[str] | None,
+        function: Callable[[Any], Summary],
+        more: Callable[[argparse.Namespace], dict[str, Any]] = lambda flags: {},
+    ) -> int:
+        """Print what ``function`` makes of the options, of which ``more`` gives any that have no
+        flag of their own. A failed check gives 1, a mistake 2, and Ctrl-C 130."""
+        if argv is None:
+            tune_process()
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
         try:
-            arguments = self.parse_args(argv)
-            with redirect_stdout(sys.stderr):  # Ray, for one, reports its troubles on stdout.
-                result = job(arguments)
-            print(json.dumps(result.to_dict()) if arguments.json else result, flush=True)
+            flags = self.parse_args(argv)
+            # Ray, for one, reports its troubles on stdout.
+            with redirect_stdout(sys.stderr), warnings.catch_warnings():
+                warnings.showwarning = lambda text, *_, **__: announce(f"warning: {text}")
+                result = function(self._options(flags, more(flags)))
+            print(json.dumps(result.to_dict()) if flags.json else result, flush=True)
             return 0 if getattr(result, "passed", True) else 1
         except InterpError as error:
             print("error:", printable(" ".join(str(error).split())), file=sys.stderr)
@@ -57,3 +94,10 @@ class Command(argparse.ArgumentParser):
             # The reader has left, as `head` does. Python would fail again flushing at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+    def _options(self, flags: argparse.Namespace, more: dict[str, Any]) -> Options:
+        """Validated, and with a model that can be found, before anything slow is imported."""
+        given = given_flags(self, flags, self.schema) | more
+        if not (self.schema.servers and is_server(given.get("model"))):
+            locate(given.get("model"))
+        return self.schema.of(**given)

@@ -1,9 +1,9 @@
 """Models side by side, on the same examples."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import pandas as pd
 
@@ -12,42 +12,41 @@ from interp.common.files import differences
 from interp.common.limits import MAX_MODELS
 from interp.errors import InterpError
 from interp.experiments.measure import measure_phases
-from interp.options.shared import PLACEMENT, ClusterOptions, Options, RunOptions, ServerOptions
+from interp.options.base import takes
+from interp.options.compare import CompareOptions
+from interp.options.shared import LOCAL, ServerOptions
 from interp.results.base import Result
 from interp.results.compare import SideBySide
 from interp.results.loading import load_result
 from interp.results.manifest import FILE, Identity, Manifest
 from interp.results.measure import Measurement, Paired
 from interp.results.store import MODELS
-from interp.runner.job import Model
 
-_LOCAL = (*PLACEMENT, "quantise", "memory", *ClusterOptions.model_fields)
 _SUITE = ("length", "modulus", "records", "padding", "seed")
 
 
-def compare_models(entries: Iterable["Model | Result"], **options: Unpack[Options]) -> SideBySide:
-    """Each entry's mean, worst phase and gap, and their paired differences from the first's.
-
-    Args:
-        entries: Models as for ``measure_phases``, results, or folders of saved results. Models are
-            asked what the first result was, or else the first model's default suite.
-        **options: As for ``measure_phases``.
-    """
+@takes(CompareOptions)
+def compare_models(options: CompareOptions) -> SideBySide:
+    """Each entry's mean, worst phase and gap, and their paired differences from the first's."""
+    entries = options.entries
     given = [entries] if isinstance(entries, str | os.PathLike) else list(entries)
     if not 2 <= len(given) <= MAX_MODELS:
         raise InterpError(f"give 2 to {MAX_MODELS} models or results to compare, not {len(given)}")
-    settled, found = RunOptions.of(options), [_as_result(entry) for entry in given]
+    options.refuse(options.unused, "does not go with compare")
+    found = [_as_result(entry) for entry in given]
     if all(found):
-        settled.refuse(
-            settled.model_fields_set - {"out", "metric", "progress", "examples"},
+        options.refuse(
+            options.model_fields_set - {"entries", "out", "metric", "progress", "examples"},
             "does not apply to saved results",
         )
     for number, entry in enumerate(given):
         if found[number] is None:
             first = next(filter(None, found), None)
-            out = settled.folder and settled.folder / MODELS / str(number)
-            found[number] = _measure(entry, first, {**options, "out": out}, given)
-    return _side_by_side(list(filter(None, found)), settled)
+            out = options.folder and options.folder / MODELS / str(number)
+            found[number] = _measure(
+                entry, first, options.given() | {"entries": None, "out": out}, given
+            )
+    return _side_by_side(list(filter(None, found)), options)
 
 
 def _as_result(entry: Any) -> Measurement | None:
@@ -68,7 +67,7 @@ def _measure(
 ) -> Measurement:
     """In a mixed list, a server's options go to servers and the others to local models."""
     mixed = len({is_server(entry) for entry in every}) > 1
-    others = (_LOCAL if is_server(model) else ServerOptions.model_fields) if mixed else ()
+    others = (LOCAL if is_server(model) else ServerOptions.model_fields) if mixed else ()
     chosen = {k: v for k, v in options.items() if k not in others and v is not None}
     if like is not None:
         task = like.manifest.identity.task
@@ -79,7 +78,7 @@ def _measure(
     return measure_phases(model, **chosen)
 
 
-def _side_by_side(results: list[Measurement], options: RunOptions) -> SideBySide:
+def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBySide:
     first = results[0].manifest
     names: list[str] = []
     for result in results:

@@ -1,64 +1,41 @@
 """The gate-shift experiment."""
 
-from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import Unpack
+from collections.abc import Iterator
 
 import pandas as pd
 
 from interp.hooks.gates import CycleGates, RollGateWeights, gates_of
-from interp.options.cycle import Branch, ShiftOptions
-from interp.options.shared import Options
+from interp.options.cycle import CycleOptions
 from interp.results.base import CLEAN
 from interp.results.cycle import Cycling, shift_name
-from interp.runner.job import Job, Model
-from interp.runner.launch import launch
-from interp.runner.local import Run
+from interp.runner.job import Job
+from interp.runner.launch import Experiment, experiment
+from interp.runner.local import LocalScorer
 
 _FARTHEST = 3
 
 
-def cycle_gates(
-    model: Model = None,
-    shifts: int | Iterable[int] | None = None,
-    *,
-    where: str | Iterable[str] = "all",
-    branch: Branch = "both",
-    roll_weights: bool = False,
-    **options: Unpack[Options],
-) -> Cycling:
-    """Move the gates' slot preferences, and see whether the profile moves with them.
-
-    Args:
-        model: A hooked model, or anything that ``interp.load`` takes.
-        shifts: Slots to move by. By default ±1, ±2 and ±3, as far as they differ at the stride.
-        where: ``"all"``, or layers and KV heads such as ``["L4", "L12H3"]``.
-        branch: Which gates there; see ``interp.CycleGates``.
-        roll_weights: Apply ``interp.RollGateWeights`` in place of cycling.
-        **options: As for ``measure_phases``.
-    """
-    given = {
-        "shifts": (shifts,) if isinstance(shifts, int) else shifts,
-        "where": (where,) if isinstance(where, str) else where,
-    }
-    asked = ShiftOptions.parse({**given, "branch": branch, "roll_weights": roll_weights}, "")
-    return launch(Cycling, model, options, partial(_plan, asked))
+@experiment(CycleOptions)
+def cycle_gates(options: CycleOptions) -> Experiment[Cycling]:
+    """Move the gates' slot preferences, and see whether the profile moves with them."""
+    return Experiment(options, _job)
 
 
-def _plan(asked: ShiftOptions, run: Run) -> Job:
-    stride = min(gate.geometry.stride for gate in gates_of(run.model))
+def _job(options: CycleOptions, scorer: LocalScorer) -> Job:
+    stride = min(gate.geometry.stride for gate in gates_of(scorer.model))
     usual = [s for s in range(-_FARTHEST, _FARTHEST + 1) if s and -stride < 2 * s <= stride] or [1]
-    kind = RollGateWeights if asked.roll_weights else CycleGates
-    place = "all" if asked.where == ("all",) else asked.where
+    kind = RollGateWeights if options.roll_weights else CycleGates
+    place = "all" if options.where == ("all",) else options.where
     edits = {
-        shift_name(s): [kind(s, where=place, branch=asked.branch)] for s in asked.shifts or usual
+        shift_name(s): [kind(s, where=place, branch=options.branch)]
+        for s in options.shifts or usual
     }
     for (edit,) in edits.values():
-        edit.edits(run.model)  # Refuse now, before anything is written.
+        edit.edits(scorer.model)  # Refuse now, before anything is written.
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in run.batches(examples):
-            yield run.score(prompts, {CLEAN: (), **edits})
+        for prompts in scorer.batches(examples):
+            yield scorer.score(prompts, {CLEAN: (), **edits})
 
-    settings = asked.model_dump(mode="json", exclude={"shifts"})
+    settings = options.model_dump(mode="json", include={"where", "branch", "roll_weights"})
     return Job(Cycling, [CLEAN, *edits], rows, settings, 1 + len(edits))

@@ -11,13 +11,14 @@ from scipy.special import entr, softmax
 
 from interp.checkpoints.locate import DEFAULT, locate
 from interp.checkpoints.ranges import Checkpoint
-from interp.common.files import PathLike
 from interp.errors import InterpError
 from interp.models.lab.config import FORMAT, AttentionConfig, LabConfig
 from interp.models.lab.kvc import is_kvc, kvc_config
 from interp.models.pooling import Pooling
 from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
 from interp.models.retrofit.config import RetrofitConfig
+from interp.options.base import takes
+from interp.options.gates import GateBiasOptions
 from interp.results.gates import WEIGHTS_ONLY, Gates, GateSpec, channel_rows
 from interp.results.manifest import Identity, Manifest
 from interp.runner.environment import library_versions
@@ -28,16 +29,10 @@ _DEEPSEEK = re.compile(_LAYER + r"(.*compressor.*)\.(?:ape|position_bias)")
 _LAB = re.compile(_LAYER + r"(?:compress_([kv])\.gate_bias|compressor\.z_([kv])\w+\.bias)")
 
 
-def read_gate_biases(
-    model: PathLike | None = None, *, out: PathLike | None = None, progress: bool = True
-) -> Gates:
-    """Each gate as it would be with no content, from a few kilobytes of a checkpoint of any size.
-
-    Args:
-        model: A bundled model's name, a checkpoint folder or a Hugging Face id.
-        out: A folder for the rows and the figure.
-        progress: Show a progress bar on stderr.
-    """
+@takes(GateBiasOptions)
+def read_gate_biases(options: GateBiasOptions) -> Gates:
+    """Each gate as it would be with no content, from a few kilobytes of any checkpoint."""
+    model, progress = options.model, options.progress
     name, checkpoint = str(model or DEFAULT), Checkpoint(locate(model))
     config = checkpoint.config()
     deepseek = str(config.get("model_type")).startswith("deepseek_v4")
@@ -54,12 +49,8 @@ def read_gate_biases(
     for match in matches:
         biases |= read(match, tensors[match[0]], config)
     specs = sorted(biases, key=lambda spec: (spec.layer, spec.head, spec.branch))
-
-    def rows(_: range) -> pd.DataFrame:
-        gates = ((spec, softmax(biases[spec], axis=0)) for spec in specs)
-        tables = [channel_rows(s, 0, 1, np.exp(entr(gate).sum(axis=0)), gate) for s, gate in gates]
-        return pd.concat(tables, ignore_index=True)
-
+    gates = ((spec, softmax(biases[spec], axis=0)) for spec in specs)
+    tables = [channel_rows(s, 0, 1, np.exp(entr(gate).sum(axis=0)), gate) for s, gate in gates]
     digest = hashlib.sha256(b"".join(biases[spec].tobytes() for spec in specs)).hexdigest()
     identity = Identity(
         experiment=Gates.experiment,
@@ -73,7 +64,10 @@ def read_gate_biases(
     manifest = Manifest(
         identity=identity, examples=1, model_name=name, environment=library_versions()
     )
-    return Gates.compute(manifest, rows, out, progress=False)
+    result = Gates(manifest, pd.concat(tables, ignore_index=True))
+    if options.folder is not None:
+        result.save(options.folder)
+    return result
 
 
 def _deepseek(match: re.Match[str], ape: Array, config: dict[str, Any]) -> dict[GateSpec, Array]:

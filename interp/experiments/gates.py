@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,58 +14,51 @@ from interp.common.heads import Head
 from interp.errors import InterpError
 from interp.experiments.ablate import knockout_job
 from interp.hooks.gates import Gate, gates_of
-from interp.options.ablate import KnockoutOptions
-from interp.options.shared import Options
-from interp.results.ablate import Ablation
+from interp.options.ablate import AblateOptions
+from interp.options.gates import GatesOptions
 from interp.results.gates import KNOCKOUTS, Gates, GateSpec, channel_rows
-from interp.runner.job import Job, Model
-from interp.runner.launch import launch
-from interp.runner.local import Run
+from interp.runner.job import Job
+from interp.runner.launch import Experiment, experiment
+from interp.runner.local import LocalScorer
 from interp.tasks.prompts import Prompts
 
 
-def analyse_gates(
-    model: Model = None, *, knockouts: bool = True, **options: Unpack[Options]
-) -> Gates:
-    """Each gate's slot preferences, and whether they are fixed or follow the content.
-
-    Args:
-        model: A hooked model, or anything that ``interp.load`` takes.
-        knockouts: Also knock out each KV head, to see how well its gates predict the phases hurt.
-        **options: As for ``measure_phases``.
-    """
-    parts = {KNOCKOUTS: _knockout_plan} if knockouts else {}
-    return launch(Gates, model, options, gates_job, parts)
+@experiment(GatesOptions)
+def analyse_gates(options: GatesOptions) -> Experiment[Gates]:
+    """Each gate's slot preferences, and whether they are fixed or follow the content."""
+    return Experiment(options, _job, {KNOCKOUTS: _knockout_job} if options.knockouts else {})
 
 
-def _filling(run: Run) -> list[Gate]:
+def _filling(scorer: LocalScorer) -> list[Gate]:
     """A window that never fills in these prompts shows no preference."""
-    gates = [g for g in gates_of(run.model) if _full_windows(g, run.task.length)]
+    gates = [g for g in gates_of(scorer.model) if _full_windows(g, scorer.task.length)]
     if not gates:
-        raise InterpError(f"no window fills in {run.task.length} tokens: raise --length")
+        raise InterpError(f"no window fills in {scorer.task.length} tokens: raise --length")
     return gates
 
 
-def _knockout_plan(run: Run) -> Job:
-    layers = dict.fromkeys(gate.layer for gate in _filling(run))
-    heads = (str(Head(layer, head)) for layer in layers for head in range(run.model.cfg.n_kv_heads))
-    return knockout_job(Ablation, KnockoutOptions(heads=tuple(heads), unit="kv"), run)
+def _knockout_job(options: GatesOptions, scorer: LocalScorer) -> Job:
+    layers = dict.fromkeys(gate.layer for gate in _filling(scorer))
+    heads = (
+        str(Head(layer, head)) for layer in layers for head in range(scorer.model.cfg.n_kv_heads)
+    )
+    return knockout_job(AblateOptions(heads=tuple(heads), unit="kv"), scorer)
 
 
-def gates_job(run: Run) -> Job:
-    gates = _filling(run)
+def _job(options: GatesOptions, scorer: LocalScorer) -> Job:
+    gates = _filling(scorer)
     specs = {
         gate: [
             GateSpec(layer=gate.layer, head=head, branch=gate.branch, **_shape(gate))
-            for head in range(run.model.cfg.n_kv_heads)
+            for head in range(scorer.model.cfg.n_kv_heads)
         ]
         for gate in gates
     }
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         shards: dict[int, list[dict[Gate, tuple]]] = {}
-        for prompts in run.batches(examples, watched=True):
-            for start, sums in _sums(run, gates, prompts).items():
+        for prompts in scorer.batches(examples, watched=True):
+            for start, sums in _sums(scorer, gates, prompts).items():
                 shards.setdefault(start, []).append(sums)
         for start, gate in product(shards, gates):
             totals: list[Any] = [
@@ -90,12 +83,12 @@ def _full_windows(gate: Gate, length: int) -> range:
     return range(geometry.entries_after(geometry.window - 1), geometry.entries_after(length))
 
 
-def _sums(run: Run, gates: list[Gate], prompts: Prompts) -> dict[int, dict[Gate, tuple]]:
+def _sums(scorer: LocalScorer, gates: list[Gate], prompts: Prompts) -> dict[int, dict[Gate, tuple]]:
     """For each shard's first example, over the full windows that hold more than filler: their
     number, and the sums of their effective slots [head, channel] and of their weights
     [slot, head, channel]."""
     by_site = {gate.site("gate"): gate for gate in gates}
-    starts = torch.from_numpy(prompts.example // run.shard_size * run.shard_size)
+    starts = torch.from_numpy(prompts.example // scorer.shard_size * scorer.shard_size)
     sums: dict[int, dict[Gate, tuple]] = {start: {} for start in starts.tolist()}
     content = torch.from_numpy(np.pad(~prompts.filler, [(0, 0), (1, 0)]).cumsum(axis=1))
 
@@ -112,5 +105,5 @@ def _sums(run: Run, gates: list[Gate], prompts: Prompts) -> dict[int, dict[Gate,
             totals = (x.sum(dim=0).cpu().double().numpy() for x in (effective, kept))
             of_shard[gate] = len(kept), *totals
 
-    run.model.run_with_hooks(prompts.tokens, fwd_hooks=[(by_site, add_up)], last=1)
+    scorer.model.run_with_hooks(prompts.tokens, fwd_hooks=[(by_site, add_up)], last=1)
     return sums

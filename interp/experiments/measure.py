@@ -1,35 +1,24 @@
 """Accuracy by phase."""
 
 from functools import partial
-from typing import Unpack
 
-from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
-from interp.options.shared import Options
+from interp.options.measure import MeasureOptions
 from interp.results.base import CLEAN
 from interp.results.measure import Measurement
-from interp.runner.job import Job, Model, Scorer
-from interp.runner.launch import launch
+from interp.runner.job import Job
+from interp.runner.launch import Experiment, experiment
+from interp.runner.task_scorer import TaskScorer
 
 
-def measure_phases(
-    model: Model = None, *, average: int = 1, **options: Unpack[Options]
-) -> Measurement:
-    """Ask each example at every phase, and test whether the phase matters.
-
-    Args:
-        model: A hooked model, anything that ``interp.load`` takes, or a server's URL.
-        average: Average the next token's probabilities over this many copies of each prompt, each
-            shifted by one more token. Each copy costs a pass.
-        **options: The commands' shared options, with ``_`` for ``-``, such as ``task``,
-            ``examples``, ``modulus``, ``seed``, ``device`` and ``out``; and ``progress``.
-    """
-    if not isinstance(average, int) or not 1 <= average <= MAX_MODULUS:
-        raise InterpError(f"average is {average!r}: give a number of copies, 1-{MAX_MODULUS}")
-    return launch(Measurement, model, options, partial(_plan, average), hooks=False)
+@experiment(MeasureOptions)
+def measure_phases(options: MeasureOptions) -> Experiment[Measurement]:
+    """Ask each example at every phase, and test whether the phase matters."""
+    return Experiment(options, _job)
 
 
-def _plan(copies: int, scorer: Scorer) -> Job:
+def _job(options: MeasureOptions, scorer: TaskScorer) -> Job:
+    copies = options.average
     if copies > 1 and scorer.task.size is not None:
         raise InterpError("average is for needle suites; interp.audit gives a file's every shift")
     settings = {"average": copies} if copies > 1 else {}

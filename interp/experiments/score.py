@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from interp.common.files import PathLike
 from interp.common.limits import MAX_ROWS
 from interp.errors import InterpError
-from interp.options.shared import RunOptions
+from interp.options.base import takes
+from interp.options.score import ScoreOptions
 from interp.readers.outcomes import read_outcomes
 from interp.results.manifest import Identity, Manifest
 from interp.results.score import Scores
@@ -16,19 +16,10 @@ from interp.results.store import digest_counts
 _MOST_GROUPS = 128
 
 
-def score_file(
-    path: PathLike, *, modulus: int | None = None, out: PathLike | None = None
-) -> Scores:
-    """The statistics and plot of ``measure_phases``, for results made elsewhere.
-
-    Args:
-        path: CSV, TSV or JSONL with ``position`` and ``correct``, and optionally ``total``,
-            ``example`` and ``model``.
-        modulus: Fold the positions by this. Without it they must be the groups themselves, from 0
-            to at most 127.
-        out: A folder for the rows and the figure.
-    """
-    RunOptions.of({"modulus": modulus})
+@takes(ScoreOptions)
+def score_file(options: ScoreOptions) -> Scores:
+    """The statistics and plot of ``measure_phases``, for results made elsewhere."""
+    path, modulus = options.path, options.modulus
     outcomes = read_outcomes(path)
     names = list(outcomes.model.cat.categories)
     folded = [
@@ -47,7 +38,10 @@ def score_file(
         layout=Scores.layout,
     )
     manifest = Manifest(identity=identity, examples=1, model_name=Path(path).name)
-    return Scores.compute(manifest, lambda _: rows, out, progress=False)
+    result = Scores(manifest, rows)
+    if options.folder is not None:
+        result.save(options.folder)
+    return result
 
 
 def _fold(source: str, rows: pd.DataFrame, modulus: int | None) -> pd.DataFrame:

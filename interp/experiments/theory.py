@@ -1,63 +1,72 @@
 """Gradient descent on the idealised model, from many random starts."""
 
 import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
 
-from interp.common.files import PathLike
 from interp.models.lab import idealised
-from interp.options.shared import ClusterOptions
-from interp.options.theory import Setting
+from interp.options.theory import Setting, TheoryOptions
 from interp.results.manifest import Identity, Manifest
-from interp.results.store import collect
 from interp.results.theory import Descent, gate_names
-from interp.runner.cluster import workers
+from interp.runner.cost import Cost, seconds
 from interp.runner.environment import library_versions
+from interp.runner.job import Job, Scorer
+from interp.runner.launch import Experiment, experiment
 
+_NAME = "idealised model"
+_PROBE_STEPS = 10
 _RUNS_PER_SHARD = 50
 _BATCH = 4
 _START_SCALE = 0.01
 _SNAPSHOTS = 30
 
 
-def train_idealised(
-    *,
-    out: PathLike | None = None,
-    progress: bool = True,
-    ray: str | bool = False,
-    ray_workers: int | None = None,
-    **setting: float,
-) -> Descent:
-    """Train the paper's idealised model many times, and see which phases its heads take.
+@experiment(TheoryOptions)
+def train_idealised(options: TheoryOptions) -> Experiment[Descent]:
+    """Train the paper's idealised model many times, and see which phases its heads take."""
+    return Experiment(options, _job, scorer=_IdealisedScorer)
 
-    Args:
-        out: A folder for the rows and the figure. A rerun does only what is missing.
-        progress: Show a progress bar on stderr.
-        ray: Run on Ray, with ``ray_workers``, as for ``measure_phases``.
-        **setting: ``slots``, ``heads``, ``chunks``, ``vocabulary``, ``kappa``, ``gamma``, ``beta``,
-            ``steps``, ``rate``, ``runs`` and ``seed``, as for ``python -m interp.theory``.
-    """
-    chosen = Setting.parse(setting, "")
-    identity = Identity(
-        experiment=Descent.experiment,
-        model=chosen.model_dump(exclude={"runs", "seed"}),
-        task={"name": "successor", "modulus": chosen.slots, "seed": chosen.seed},
-        conditions=gate_names(chosen.heads),
-        shard_size=max(1, min(_RUNS_PER_SHARD, (1 << 20) // (chosen.slots**2 * chosen.vocabulary))),
-    )
-    manifest = Manifest(
-        identity=identity,
-        examples=chosen.runs,
-        model_name="idealised model",
-        environment=library_versions(),
-    )
-    cluster = {"ray": ray, "ray_workers": ray_workers, "ray_gpus": 0 if ray else None}
-    with workers(chosen.model_copy, ClusterOptions.parse(cluster, "")) as pool:
-        rows = collect(manifest, partial(pool.map, _descend), out, progress)
-    return Descent.gathered(manifest, rows, out)
+
+def _job(setting: Setting, scorer: Scorer) -> Job:
+    def rows(runs: range) -> Iterator[pd.DataFrame]:
+        yield _descend(setting, runs)
+
+    return Job(Descent, gate_names(setting.heads), rows)
+
+
+@dataclass
+class _IdealisedScorer(Scorer):
+    setting: Setting
+
+    def manifest(self, job: Job) -> Manifest:
+        setting = self.setting
+        fitting = (1 << 20) // (setting.slots**2 * setting.vocabulary)
+        identity = Identity(
+            experiment=Descent.experiment,
+            model=setting.model_dump(include=Setting.model_fields.keys() - {"runs", "seed"}),
+            task={"name": "successor", "modulus": setting.slots, "seed": setting.seed},
+            conditions=tuple(job.conditions),
+            shard_size=max(1, min(_RUNS_PER_SHARD, fitting)),
+        )
+        return Manifest(
+            identity=identity,
+            examples=setting.runs,
+            model_name=_NAME,
+            environment=library_versions(),
+        )
+
+    def cost(self, job: Job, shards: Sequence[range]) -> Cost:
+        setting, runs = self.setting, sum(map(len, shards))
+        probe = setting.model_copy(update={"steps": _PROBE_STEPS})
+        times = [seconds(partial(_descend, probe, shard)) / len(shard) for shard in shards[:2]]
+        prompts = runs * setting.steps * _BATCH
+        taken = min(times, default=0) * runs * setting.steps / _PROBE_STEPS
+        return Cost(_NAME, prompts, prompts * setting.chunks * setting.slots, seconds=taken)
 
 
 @torch.enable_grad()

@@ -36,7 +36,7 @@ def models(results: Iterable[Result]) -> list[dict[str, Any]]:
 
 def _name(result: Result) -> str:
     manifest = result.manifest
-    return manifest.model_name + " (gate biases)" * ("weights" not in manifest.identity.model)
+    return manifest.model_name + ("" if "weights" in manifest.identity.model else " (gate biases)")
 
 
 def _run(result: Result) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from interp.common.files import PathLike, replacing
 from interp.explorer.data import models
 from interp.explorer.finding import Found
 from interp.explorer.paths import destination
-from interp.results.base import Result
+from interp.options.base import takes
+from interp.options.report import ReportOptions
 
 # They share one scope, and each uses only those before it.
 _SCRIPTS = ("draw.js", "profile.js", "prompt.js", "map.js", "gates.js", "page.js")
@@ -72,15 +73,10 @@ class Report:
         )
 
 
-def build_report(
-    results: Result | PathLike | Iterable[Result | PathLike], out: PathLike | None = None
-) -> Report:
-    """A page for exploring results of measure, ablate, specialize, gates and cycle.
-
-    Args:
-        results: Results, saved results' folders, or folders with saved results below them.
-        out: A file to save the page to.
-    """
+@takes(ReportOptions)
+def build_report(options: ReportOptions) -> Report:
+    """A page for exploring results of measure, ablate, specialize, gates and cycle."""
+    results, out = options.results, options.out
     one = isinstance(results, str | os.PathLike) or not isinstance(results, Iterable)
     sources: Any = [results] if one else results
     report = Report(Found(sources))

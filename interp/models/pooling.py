@@ -47,8 +47,8 @@ class Pooling(Schema):
 
     def first_slots(self, kv_heads: int) -> tuple[int, ...]:
         """Where each KV head's window starts, in the one that spans those of all heads."""
-        staggered = self.stagger == "heads"
-        return tuple(staggered * head * self.stride // kv_heads for head in range(kv_heads))
+        spread = self.stride if self.stagger == "heads" else 0
+        return tuple(head * spread // kv_heads for head in range(kv_heads))
 
     def geometry(self, kv_heads: int) -> Geometry:
         if self.memory == "full":

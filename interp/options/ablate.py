@@ -1,27 +1,50 @@
-"""Which heads to knock out, and how. Checked before anything slow is loaded."""
+"""The options of ``interp.ablate``."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import PositiveInt, field_validator
 
 from interp.common.heads import Head, HeadLayout, Reads, Unit, parse_heads
 from interp.common.limits import MAX_EXAMPLES
-from interp.common.schema import Schema
 from interp.errors import InterpError
-
-Mode = Literal["mean", "zero", "resample"]
-Selection = Literal["recomputed", "frozen"]
-Positions = Literal["final", "all"] | int
+from interp.options.base import OneOrMany, Options, option
+from interp.options.shared import RunOptions
 
 
-class KnockoutOptions(Schema):
-    heads: tuple[str, ...]
-    mode: Mode = "mean"
-    positions: Literal["final", "all"] | PositiveInt = "final"
-    unit: Unit | None = None
-    reads: Reads = "all"
-    selection: Selection = "recomputed"
-    calibration: int = Field(default=16, ge=1, le=MAX_EXAMPLES)
+class UnitOptions(Options):
+    unit: Unit | None = option(
+        None,
+        "whether head numbers count kv or query heads",
+        usual="kv on a lab model with several, else query",
+    )
+
+
+class AblateOptions(UnitOptions, RunOptions):
+    positional = ("model", "heads")
+
+    heads: Annotated[tuple[str, ...], OneOrMany] = option(
+        "all",
+        'one knockout or several, each "L12H3", a whole layer "L12", or heads that go together, '
+        '"L3H0+L12H3"; "all" is each head in turn and "layers" each layer',
+        None,
+    )
+    mode: Literal["mean", "zero", "resample"] = option(
+        "mean",
+        "what replaces a head's output: its mean over separate examples, zero, or (resample) its "
+        "output on a separate example at the same phase",
+    )
+    positions: Literal["final", "all"] | PositiveInt = option(
+        "final", "the final position, this many last ones, or all", {"metavar": "{final,K,all}"}
+    )
+    reads: Reads = option(
+        "all", "knock out all of a head's output, or only its local or its compressed reads"
+    )
+    selection: Literal["recomputed", "frozen"] = option(
+        "recomputed", "whether later indexers are recomputed, or frozen to their clean choice"
+    )
+    calibration: int = option(
+        16, "examples behind the mean, each at every phase", ge=1, le=MAX_EXAMPLES
+    )
 
     @field_validator("heads")
     @classmethod
@@ -39,6 +62,10 @@ class KnockoutOptions(Schema):
         if value not in ("final", "all") and not (str(value).isdecimal() and int(value) > 0):
             raise ValueError(f"{value!r} is not final, all, or a number of last positions")
         return value
+
+    def without_effect(self) -> dict[str, str]:
+        idle = {} if self.mode == "mean" else {"calibration": f"on {self.mode} ablation"}
+        return super().without_effect() | idle
 
     def last(self, length: int) -> int | None:
         """How many final positions are edited; ``None`` for all."""

@@ -1,14 +1,13 @@
-"""The options of attribution. Checked before anything slow is loaded."""
+"""The options of ``interp.attribute``."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import model_validator
 
-from interp.common.heads import Unit
-from interp.common.schema import Schema
+from interp.options.ablate import UnitOptions
+from interp.options.base import OneOrMany, option
+from interp.options.shared import RunOptions
 
-Method = Literal["direct", "patch", "gradient", "stages"]
-Donor = Literal["value", "phase"]
 Role = Literal["final", "key", "value", "needle", "all"]
 
 _USED_BY = {
@@ -20,13 +19,35 @@ _USED_BY = {
 }
 
 
-class AttributionOptions(Schema):
-    method: Method = "direct"
-    sites: tuple[str, ...] | None = Field(default=None, min_length=1)
-    donor: Donor | None = None
-    from_phase: NonNegativeInt | None = None
-    at: Role | None = None
-    unit: Unit | None = None
+_METRICS = {"direct": ["logit-diff"], "gradient": ["logit-diff", "logprob"], "stages": ["accuracy"]}
+
+
+class AttributeOptions(UnitOptions, RunOptions):
+    positional = ("model", "method")
+
+    method: Literal["direct", "patch", "gradient", "stages"] = option(
+        "direct",
+        "direct: each head's and MLP's share of the answer's logit; patch: activation patching; "
+        "gradient: its linear estimate, beside the true values; stages: whether a miss happened in "
+        "writing, selecting or reading",
+    )
+    sites: Annotated[tuple[str, ...], OneOrMany] | None = option(
+        None,
+        "what to patch: a site, or the end of a name for every layer",
+        {"name": "--site", "action": "append", "metavar": "NAME"},
+        usual="attn.hook_z",
+        min_length=1,
+    )
+    donor: Literal["value", "phase"] | None = option(
+        None, "patch from the prompt with another value, or at a strong phase", usual="value"
+    )
+    from_phase: int | None = option(None, "that phase", usual="the best on other examples", ge=0)
+    at: Role | None = option(
+        None,
+        "patch the final token, the key, the value, both (needle) or all; for a site of entries, "
+        "those that hold them",
+        usual="final, or for entries needle",
+    )
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:
@@ -37,4 +58,7 @@ class AttributionOptions(Schema):
                 )
         if self.from_phase is not None and self.donor != "phase":
             raise ValueError("from_phase goes with donor phase")
+        allowed = _METRICS.get(self.method, [self.metric])
+        if self.has("metric") and self.metric not in allowed:
+            raise ValueError(f"method {self.method} takes metric {' or '.join(allowed)}, or none")
         return self

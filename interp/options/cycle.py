@@ -1,20 +1,34 @@
-"""Which gates to shift, and by how much. Checked before anything slow is loaded."""
+"""The options of ``interp.cycle``."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
 from interp.common.heads import parse_heads
-from interp.common.schema import Schema
+from interp.options.base import OneOrMany, option
+from interp.options.shared import RunOptions
 
 Branch = Literal["both", "keys", "values", "tied", "indexer"]
 
 
-class ShiftOptions(Schema):
-    shifts: tuple[int, ...] | None = Field(min_length=1, max_length=1024)
-    where: tuple[str, ...] = Field(min_length=1)
-    branch: Branch
-    roll_weights: bool
+class CycleOptions(RunOptions):
+    positional = ("model", "shifts")
+
+    shifts: Annotated[tuple[int, ...], OneOrMany] | None = option(
+        None,
+        "slots to move by; there may be several",
+        {"name": "--shift", "action": "append", "type": int, "metavar": "N"},
+        usual="1 to 3 in each direction, as far as they differ at the stride",
+        min_length=1,
+        max_length=1024,
+    )
+    where: Annotated[tuple[str, ...], OneOrMany] = option(
+        "all", 'layers and KV heads such as ["L4", "L12H3"]', None, min_length=1
+    )
+    branch: Branch = option("both", "which gates: both, keys, values, tied or indexer")
+    roll_weights: bool = option(
+        False, "move the weights that the gates computed, not their parameters"
+    )
 
     @field_validator("where")
     @classmethod

@@ -1,27 +1,31 @@
-"""The settings of the idealised model. Checked before anything slow is loaded."""
+"""The options of ``interp.theory``."""
 
+from functools import partial
 from typing import Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import model_validator
 
 from interp.common.limits import MAX_EXAMPLES, MAX_SEED
-from interp.common.schema import Schema
+from interp.options.base import UNSET, Options, option
+from interp.options.shared import JobOptions
+
+_setting = partial(option, flag=UNSET)
 
 
-class Setting(Schema):
-    """Each field's description is also its flag's help."""
+class Setting(Options):
+    """The idealised model and its training."""
 
-    slots: int = Field(default=4, ge=3, le=32, description="tokens in a chunk, S")
-    heads: int = Field(default=3, ge=1, description="heads, fewer than the slots")
-    chunks: int = Field(default=4, ge=4, le=32, description="chunks in a prompt, L")
-    vocabulary: int = Field(default=256, le=16_384, description="distinct tokens, N")
-    kappa: PositiveFloat = Field(default=1.0, description="the product that all embeddings share")
-    gamma: float = Field(default=1.0, gt=0, le=1, description="scale of attention scores")
-    beta: PositiveFloat = Field(default=4.0, description="scale of the logits")
-    steps: int = Field(default=300, ge=1, le=1_000_000, description="steps of gradient descent")
-    rate: PositiveFloat = Field(default=5.0, description="the step size")
-    runs: int = Field(default=200, ge=1, le=MAX_EXAMPLES, description="independent random starts")
-    seed: int = Field(default=0, ge=0, le=MAX_SEED, description="decides the starts and prompts")
+    slots: int = _setting(4, "tokens in a chunk, S", ge=3, le=32)
+    heads: int = _setting(3, "heads, fewer than the slots", ge=1)
+    chunks: int = _setting(4, "chunks in a prompt, L", ge=4, le=32)
+    vocabulary: int = _setting(256, "distinct tokens, N", le=16_384)
+    kappa: float = _setting(1.0, "the product that all embeddings share", gt=0)
+    gamma: float = _setting(1.0, "the scale of attention scores", gt=0, le=1)
+    beta: float = _setting(4.0, "the scale of the logits", gt=0)
+    steps: int = _setting(300, "steps of gradient descent", ge=1, le=1_000_000)
+    rate: float = _setting(5.0, "the step size", gt=0)
+    runs: int = _setting(200, "independent random starts", ge=1, le=MAX_EXAMPLES)
+    seed: int = _setting(0, "decides the starts and prompts", ge=0, le=MAX_SEED)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -32,3 +36,9 @@ class Setting(Schema):
                 f"the vocabulary must exceed the {self.chunks * self.slots} prompt tokens"
             )
         return self
+
+
+class TheoryOptions(Setting, JobOptions):
+    rest = "setting"
+
+    ray_gpus: float | None = 0

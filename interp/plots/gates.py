@@ -41,6 +41,6 @@ def gates_figure(panels: Mapping[str, Mapping[str, Array]], title: str) -> Figur
         axes.set_title(name, fontsize=10)
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
         label_rows(axes, list(heads))
-    row[0].set_ylabel("KV head" + ", channels sorted by favourite slot" * per_channel)
+    row[0].set_ylabel("KV head, channels sorted by favourite slot" if per_channel else "KV head")
     figure.colorbar(image, ax=row, label="mean gate weight", aspect=30)
     return figure

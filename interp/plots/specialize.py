@@ -27,7 +27,7 @@ def specialists_figure(
     for confirmed, marker, label in ((True, "o", "confirmed"), (False, "x", "not")):
         chosen = [i for i in rows if verdicts[i].confirmed == confirmed]
         indices = [verdicts[i].index for i in chosen]
-        right.plot(indices, chosen, marker, color=COLOURS[not confirmed], label=label)
+        right.plot(indices, chosen, marker, color=COLOURS[0 if confirmed else 1], label=label)
     right.set(xlim=(0, 1.05), xlabel="specialization index")
     right.spines[["top", "right"]].set_visible(False)
     legend_above(right)

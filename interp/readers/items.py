@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -13,9 +14,8 @@ from interp.common.limits import MAX_EXAMPLES, MAX_ITEM_CHARACTERS, MAX_LENGTH
 from interp.common.schema import Schema
 from interp.errors import InterpError
 from interp.readers.tables import is_blank, read_table, read_text
-from interp.tasks.matching import whole_words
-from interp.tasks.queries import Message
 
+Message = Mapping[str, str]
 Shift = Literal["fact", "all", "question"]
 Family = Literal["A", "B", "C", "D", "plain"]
 
@@ -103,10 +103,8 @@ class Item(Schema):
     def turns(self) -> list[Message]:
         """The prompt as messages. Plain text is one."""
         if self.messages:
-            return [
-                *self.messages,
-                *[{"role": "user", "content": self.question}] * bool(self.question),
-            ]
+            asking = [{"role": "user", "content": self.question}] if self.question else []
+            return [*self.messages, *asking]
         parts = [self.document.rstrip(), self.question] if self.question else [self.document]
         return [{"role": "user", "content": "\n\n".join(filter(None, parts))}]
 
@@ -138,6 +136,13 @@ class Item(Schema):
                 if found := re.search(whole_words(wanted.strip()), text, re.IGNORECASE):
                     return Place(number, found.start())
         return None
+
+
+def whole_words(text: str) -> str:
+    """A pattern for the text, though not inside a longer word or number."""
+    before = r"(?<![a-zA-Z0-9])" if re.match(r"[a-zA-Z0-9]", text) else ""
+    after = r"(?![a-zA-Z0-9])" if re.search(r"[a-zA-Z0-9]$", text) else ""
+    return before + r"\s+".join(map(re.escape, text.split())) + after
 
 
 def _text(content: Any) -> str:

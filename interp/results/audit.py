@@ -63,7 +63,9 @@ class Audit(Measurement):
         count = f"{len(flips)} of {self.manifest.examples} item(s)"
         if answered:
             never = int((self.rows.groupby("example").correct.max() == 0).sum())
-            lead = f"The answer flips for {count}" + f", and {never} are never right" * bool(never)
+            lead = f"The answer flips for {count}"
+            if never:
+                lead += f", and {never} are never right"
         else:
             lead = f"No answers were given. The reply changes with the phase for {count}"
         blocks = [
@@ -83,8 +85,9 @@ class Audit(Measurement):
             )
             for flip in flips[:_LISTED]
         ]
-        blocks += [pd.DataFrame(table, columns=["item", *names])] * bool(flips)
-        return blocks + [self._check()] * (self.limit is not None)
+        if flips:
+            blocks.append(pd.DataFrame(table, columns=["item", *names]))
+        return blocks if self.limit is None else [*blocks, self._check()]
 
     def _check(self) -> str:
         gap, limit = ACCURACY.number(self.gap), ACCURACY.number(self.limit or 0)

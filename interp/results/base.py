@@ -5,10 +5,10 @@ import html
 import io
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from interp.common.units import UNITS, Units
 from interp.errors import InterpError, printable
 from interp.results.manifest import Layout, Manifest
 from interp.results.replies import extra_tokens, unjudged_notes
-from interp.results.store import KEY, Compute, collect, in_turn
+from interp.results.store import KEY, writing
 from interp.stats.profile import Profile, paired_profile
 from interp.stats.resampling import Array
 
@@ -51,28 +51,6 @@ class Result(ABC):
         self.rows = rows
         self.parts: dict[str, Result] = {}
 
-    @classmethod
-    def compute(
-        cls, manifest: Manifest, compute: Compute, out: PathLike | None, progress: bool
-    ) -> Self:
-        """Run the shards that ``out`` does not have yet, and leave the figure there."""
-        return cls.gathered(manifest, collect(manifest, in_turn(compute), out, progress), out)
-
-    @classmethod
-    def gathered(
-        cls,
-        manifest: Manifest,
-        rows: pd.DataFrame,
-        out: PathLike | None,
-        parts: "Mapping[str, Result] | None" = None,
-    ) -> Self:
-        """The result of rows that ``out`` already has, with its figure left there."""
-        result = cls(manifest, rows)
-        result.parts = dict(parts or {})
-        if out is not None:
-            result._save_figure(out)
-        return result
-
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """The summary that ``--json`` prints."""
@@ -92,16 +70,16 @@ class Result(ABC):
     def save(self, folder: PathLike) -> Path:
         """Write the rows, the manifest and the figure, for ``interp.load_result``."""
         path = Path(folder).expanduser()
-        size = self.manifest.identity.shard_size
-        shards = dict(iter(self.rows.groupby(self.rows.example // size)))
-        collect(self.manifest, in_turn(lambda shard: shards[shard.start // size]), path)
+        with writing(path, self.manifest) as shards:
+            for examples in shards.runs(len(shards.missing)):
+                shards.add(examples, self.rows)
         for name, part in self.parts.items():
             part.save(path / name)
-        self._save_figure(path)
+        self.save_figure(path)
         return path
 
-    def _save_figure(self, folder: PathLike) -> None:
-        with replacing(Path(folder).expanduser() / FIGURE) as scratch:
+    def save_figure(self, folder: Path) -> None:
+        with replacing(folder / FIGURE) as scratch:
             self.plot().savefig(scratch)
 
     def __str__(self) -> str:

@@ -88,9 +88,8 @@ class Cycling(Paired):
         settings = self.manifest.identity.settings
         verb = "Rolling gate weights" if settings["roll_weights"] else "Cycling gates"
         where = "every layer" if settings["where"] == ["all"] else ", ".join(settings["where"])
-        return f"{verb} in {where}" + f" ({settings['branch']} only)" * (
-            settings["branch"] != "both"
-        )
+        only = "" if settings["branch"] == "both" else f" ({settings['branch']} only)"
+        return f"{verb} in {where}{only}"
 
     def _blocks(self) -> Sequence[Block]:
         units, boundary = self._units, bool(self.manifest.boundaries)

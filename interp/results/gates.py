@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
+from scipy.special import bdtrc
 
 from interp.common.heads import Head
 from interp.common.schema import Schema
@@ -108,7 +108,7 @@ class Gates(Result):
             "gates": gates,
             "key_to_value_offset": self._offsets,
             "prediction": self._prediction,
-            "warnings": [_NO_CONTENT] * self._weights_only,
+            "warnings": [_NO_CONTENT] if self._weights_only else [],
         }
         return dict(plain(summary))
 
@@ -169,12 +169,11 @@ class Gates(Result):
                 lost += [*loss]
                 chance.append(1 / spec.stride)
         hits = sum(bool(peak["gate"] == peak["knockout"]) for peak in peaks.values())
-        test = binomtest(hits, len(peaks), max(chance), alternative="greater") if peaks else None
         return {
             "peak_phases": peaks,
             "hits": hits,
             "expected_by_chance": sum(chance),
-            "p_value": test and test.pvalue,
+            "p_value": bdtrc(hits - 1, len(peaks), max(chance)) if peaks else None,
             "correlation": correlation(np.array(predicted), np.array(lost)),
         }
 

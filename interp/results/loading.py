@@ -1,57 +1,35 @@
 """Opening a saved result."""
 
+import inspect
+import pkgutil
+from importlib import import_module
 from pathlib import Path
 
+from interp import results
 from interp.common.files import PathLike
 from interp.errors import InterpError
-from interp.results.ablate import Ablation
-from interp.results.attribute.direct import Contributions
-from interp.results.attribute.gradient import Estimates
-from interp.results.attribute.patch import Patching
-from interp.results.attribute.stages import Stages
-from interp.results.audit import Audit
 from interp.results.base import Result
-from interp.results.compare import SideBySide
-from interp.results.cycle import Cycling
-from interp.results.filler import FillerSweep
-from interp.results.gates import Gates
 from interp.results.manifest import Manifest
-from interp.results.measure import Measurement
-from interp.results.rebalance import Rebalancing
-from interp.results.score import Scores
-from interp.results.specialize import Specialization
 from interp.results.store import read_rows
-from interp.results.theory import Descent
 
-KINDS: tuple[type[Result], ...] = (
-    Measurement,
-    Ablation,
-    Specialization,
-    Gates,
-    Cycling,
-    Contributions,
-    Patching,
-    Estimates,
-    Stages,
-    Descent,
-    Audit,
-    FillerSweep,
-    Scores,
-    SideBySide,
-    Rebalancing,
-)
+
+def result_kinds() -> dict[str, type[Result]]:
+    """Every class in ``interp.results`` that names an ``experiment``, by that name."""
+    found = pkgutil.walk_packages(results.__path__, f"{results.__name__}.")
+    members = (inspect.getmembers(import_module(each.name), inspect.isclass) for each in found)
+    classes = {kind for each in members for _, kind in each if issubclass(kind, Result)}
+    return {kind.experiment: kind for kind in classes if "experiment" in vars(kind)}
 
 
 def load_result(folder: PathLike) -> Result:
     """Open a folder written by ``--out`` or ``.save()``. This does not import torch."""
     path = Path(folder).expanduser()
     manifest = Manifest.read(path)
-    for kind in KINDS:
-        if kind.experiment == manifest.identity.experiment:
-            result = kind(manifest, read_rows(path, manifest))
-            result.parts = {name: load_result(path / name) for name in manifest.parts}
-            return result
-    raise InterpError(
-        f"{path} holds a {manifest.identity.experiment!r} result, which this release does not "
-        "know: upgrade phase-interp"
-    )
+    if (kind := result_kinds().get(manifest.identity.experiment)) is None:
+        raise InterpError(
+            f"{path} holds a {manifest.identity.experiment!r} result, which this release does not "
+            "know: upgrade phase-interp"
+        )
+    result = kind(manifest, read_rows(path, manifest))
+    result.parts = {name: load_result(path / name) for name in manifest.parts}
+    return result

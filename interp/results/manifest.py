@@ -95,8 +95,8 @@ class Manifest(Schema):
     def title(self) -> str:
         """The model's name, marked if it was not measured as it stands."""
         copies = self.identity.settings.get("average")
-        edited = ", edited" * bool(self.identity.interventions)
-        return self.model_name + f", {copies} shifts" * bool(copies) + edited
+        edited = ", edited" if self.identity.interventions else ""
+        return self.model_name + (f", {copies} shifts" if copies else "") + edited
 
     @property
     def notes(self) -> list[str]:

@@ -75,7 +75,8 @@ class Measurement(Result):
 
         curve = Curve(CLEAN, self._clean.value, self._clean.ci)
         title = f"{self.manifest.title}: {period_words(self._clean).lower()}"
-        title += " (relative phases)" * bool(extra_tokens(self.rows))
+        if extra_tokens(self.rows):
+            title += " (relative phases)"
         return profile_figure([curve], self._units, self.manifest.boundaries, title)
 
     def _blocks(self) -> Sequence[Block]:

@@ -29,7 +29,8 @@ def profile_lines(profile: Profile, units: Units) -> list[str]:
     if profile.period is None:
         bound = f"{units.number(profile.gap_bound)} {units.difference}"
         period += f" A gap of up to {bound} cannot be ruled out."
-        period += " The phases may differ: add examples." * (profile.p_value <= ALPHA)
+        if profile.p_value <= ALPHA:
+            period += " The phases may differ: add examples."
     return [
         f"Mean {units.amount(profile.mean)}; worst phase {profile.worst} "
         f"at {units.amount(profile.value[profile.worst])}.",
@@ -48,9 +49,9 @@ def cautions(profile: Profile, proportion: bool = True, suite: bool = False) -> 
             f"With {fewest} example(s) per phase, only a very large difference can show: {advice}."
         )
     if proportion and profile.value.max() < _NEAR_LIMIT:
-        advice = ": try fewer --records, or logprob" * suite
+        advice = ": try fewer --records, or logprob" if suite else ""
         found.append(f"Accuracy is too near 0% to show much{advice}.")
     if proportion and profile.value.min() > 1 - _NEAR_LIMIT:
-        advice = ": try more --records, or logprob" * suite
+        advice = ": try more --records, or logprob" if suite else ""
         found.append(f"Accuracy is too near 100% to show a gap{advice}.")
     return found

@@ -3,14 +3,13 @@
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pandas as pd
 
-from interp.common.files import PathLike, replacing, sole_writer
-from interp.common.progress import progress_bar
+from interp.common.files import replacing, sole_writer
 from interp.errors import InterpError
 from interp.results.manifest import FILE, Manifest
 
@@ -21,52 +20,51 @@ REPLIES, MODELS = "replies.jsonl", "models"
 _QUOTED = "reply"
 _WORDS = {"condition": str, "ending": str, _QUOTED: str}
 
-# The rows of some examples, under every condition. It must depend on nothing else.
-Compute = Callable[[range], pd.DataFrame]
-# The rows of these shards, in any order.
-Spread = Callable[[Sequence[range]], Iterable[tuple[range, pd.DataFrame]]]
 
+class Shards:
+    """The rows of a run so far. In a ``folder``, shards are saved as they come and never redone."""
 
-def in_turn(compute: Compute) -> Spread:
-    return lambda shards: ((shard, compute(shard)) for shard in shards)
+    def __init__(self, folder: Path | None, manifest: Manifest) -> None:
+        self.folder, self.manifest, self.missing = (
+            folder,
+            manifest,
+            missing_shards(folder, manifest),
+        )
+        saved = set(manifest.shards) - set(self.missing)
+        self.done = {shard: _read_shard(folder, shard, manifest) for shard in saved if folder}
 
-
-def in_runs(spread: Spread, shard_size: int, most: int) -> Spread:
-    """Compute up to ``most`` consecutive shards together, and hand them on one by one."""
-
-    def together(shards: Sequence[range]) -> Iterator[tuple[range, pd.DataFrame]]:
+    def runs(self, most: int) -> list[range]:
+        """The examples that are missing, in runs of up to ``most`` consecutive shards."""
         runs: list[range] = []
-        for shard in shards:
-            if runs and runs[-1].stop == shard.start and len(runs[-1]) < most * shard_size:
+        longest = most * self.manifest.identity.shard_size
+        for shard in self.missing:
+            if runs and runs[-1].stop == shard.start and len(runs[-1]) < longest:
                 runs[-1] = range(runs[-1].start, shard.stop)
             else:
                 runs.append(shard)
-        for run, rows in spread(runs):
-            for start in run[::shard_size]:
-                shard = range(start, min(start + shard_size, run.stop))
-                yield shard, rows[rows.example.isin(shard)].reset_index(drop=True)
+        return runs
 
-    return spread if most == 1 else together
+    def add(self, examples: range, rows: pd.DataFrame) -> None:
+        size = self.manifest.identity.shard_size
+        for start in examples[::size]:
+            shard = range(start, min(start + size, examples.stop))
+            self.done[shard] = rows[rows.example.between(start, shard.stop - 1)]
+            if self.folder is not None:
+                _write_shard(_path(self.folder, shard), self.done[shard])
 
-
-def collect(
-    manifest: Manifest, spread: Spread, out: PathLike | None = None, progress: bool = False
-) -> pd.DataFrame:
-    """All the rows of a run, with ``out`` held against other writers meanwhile."""
-    with claimed(out, manifest) as folder:
-        return fill(folder, manifest, spread, progress)
+    def rows(self) -> pd.DataFrame:
+        return pd.concat([self.done[shard] for shard in self.manifest.shards], ignore_index=True)
 
 
 @contextmanager
-def claimed(out: PathLike | None, manifest: Manifest) -> Iterator[Path | None]:
+def writing(folder: Path | None, manifest: Manifest) -> Iterator[Shards]:
     """Hold a folder that is new or has this very run, with its manifest written."""
-    folder = None if out is None else Path(out).expanduser()
     with ExitStack() as stack:
         if folder is not None:
             stack.enter_context(sole_writer(folder, FILE, "result", beside=(REPLIES, MODELS)))
             require_same_run(folder, manifest)
             manifest.write(folder)
-        yield folder
+        yield Shards(folder, manifest)
 
 
 def require_same_run(folder: Path, manifest: Manifest) -> None:
@@ -74,21 +72,6 @@ def require_same_run(folder: Path, manifest: Manifest) -> None:
         return
     if found := Manifest.read(folder).identity.differences(manifest.identity):
         raise InterpError(f"{folder} holds another run ({found[0]}): choose another folder")
-
-
-def fill(folder: Path | None, manifest: Manifest, spread: Spread, progress: bool) -> pd.DataFrame:
-    """In a ``folder``, shards are saved as they finish and never redone."""
-    missing = missing_shards(folder, manifest)
-    saved = set(manifest.shards) - set(missing)
-    shards = {shard: _read_shard(folder, shard, manifest) for shard in saved if folder}
-    label, done = manifest.identity.experiment, sum(map(len, shards))
-    with progress_bar(label, manifest.examples, "examples", progress, done) as bar:
-        for shard, rows in spread(missing):
-            shards[shard] = rows
-            if folder is not None:
-                _write_shard(_path(folder, shard), rows)
-            bar.update(len(shard))
-    return pd.concat([shards[shard] for shard in manifest.shards], ignore_index=True)
 
 
 def missing_shards(folder: Path | None, manifest: Manifest) -> list[range]:
@@ -101,7 +84,7 @@ def read_rows(folder: Path, manifest: Manifest) -> pd.DataFrame:
             f"{folder} lacks {sum(map(len, missing))} of its {manifest.examples} examples: "
             "run the same command again to finish it"
         )
-    return fill(folder, manifest, lambda _: (), progress=False)
+    return Shards(folder, manifest).rows()
 
 
 def _path(folder: Path, shard: range) -> Path:

@@ -12,7 +12,7 @@ from interp.kernels.attention import QUERY_BLOCK
 from interp.kernels.tap import LARGEST_BLOCK
 
 # Tokens times model width. A larger batch is no faster.
-_FASTEST = {"cpu": 1 << 19}
+_FASTEST = {"cpu": 1 << 20}
 _FASTEST_ELSEWHERE = 1 << 23
 # A batch is saved only once it is done, so even a layerwise model takes no more tokens than this.
 _MOST_TOKENS = 1 << 20
@@ -37,8 +37,9 @@ class Budget:
         if gigabytes is not None:
             return cls(model, int(gigabytes * 1e9))
         free = min(map(free_memory, model.devices))
+        loaded = sum(p.nbytes for p in model.network.parameters() if not p.is_meta)
         if model.cfg.weights == "streamed":
-            free -= model.weight_bytes() - sum(p.nbytes for p in model.network.parameters())
+            free -= model.weight_bytes() - loaded
         return cls(model, max(0, int(_SHARE_OF_FREE * free)))
 
     def needs(self, batch: int, length: int, watched: bool) -> int:

@@ -1,5 +1,7 @@
 """What a run would take, as a dry run estimates it."""
 
+import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -15,7 +17,7 @@ class Cost:
         reply_tokens: The most that a server can generate.
         passes: The work for each prompt, in clean passes.
         batch_bytes: What a batch of ``batch`` prompts takes, beside ``weight_bytes``.
-        operations: Floating-point operations in the weights' products.
+        operations: Floating-point operations in the weights' products, attention and the indexer.
         seconds: For one worker on this machine, not counting the model's load.
     """
 
@@ -50,15 +52,24 @@ class Cost:
                 f"{self.requests:,} requests to send, with {self.prompt_tokens:,} prompt tokens "
                 f"and at most {self.reply_tokens:,} reply tokens."
             )
+        elif self.passes is None:
+            lines.append(f"Work: {self.prompts:,} prompts, {self.prompt_tokens:,} tokens.")
         else:
             lines += [
                 f"Work: {self.prompts:,} prompts, {self.prompt_tokens:,} tokens, "
                 f"{self.passes:,.2f} clean passes over each, {self.operations:.1e} operations.",
                 f"Memory: {format_bytes(self.weight_bytes or 0)} of weights, and up to "
                 f"{format_bytes(self.batch_bytes or 0)} for a batch of {self.batch}.",
-                f"Time: {_duration(self.seconds or 0)} for one worker on this machine.",
             ]
+        if self.seconds is not None:
+            lines.append(f"Time: {_duration(self.seconds)} for one worker on this machine.")
         return "\n".join([*lines, *self.notes])
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
 
 
 def _duration(seconds: float) -> str:

@@ -1,6 +1,6 @@
 """Estimating a local run from the model's sizes and a short probe."""
 
-import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,12 +8,13 @@ import torch
 
 from interp.hooks.model import HookedModel
 from interp.runner.budget import Budget
-from interp.runner.cost import Cost
+from interp.runner.cost import Cost, seconds
 from interp.runner.job import Job
+from interp.runner.rates import Attention, fetch_seconds, product_rate
 from interp.tasks.prompts import Task
 
 _PROBE_TOKENS = 512
-_PROBE_SECONDS = 10
+_PROBE_SECONDS = 6
 
 
 def forecast(
@@ -24,26 +25,35 @@ def forecast(
     compute: Callable[[Job, range], object],
 ) -> Cost:
     model, examples = budget.model, sum(map(len, shards))
-    weights = list(model.network.parameters())
-    tokens = task.modulus * task.length
-    work = (examples * job.passes + job.setup * bool(examples)) * tokens
-    operations = 2 * _active_weights(model) * work
-    hollow = any(w.is_meta for w in weights) and not hasattr(model.network, "hf_device_map")
-    if hollow or model.cfg.layerwise:
-        seconds = operations / _product_rate()
-        how = (
-            "No pass was run. The time is a floor: the model's operations, attention's left out, "
-            "at this machine's rate of matrix products."
-        )
+    tokens, batch = task.modulus * task.length, budget.batch(task.length)
+    setup = job.setup if examples else 0
+    work = (examples * job.passes + setup) * tokens
+    layers = Counter(Attention.of(model, layer) for layer in range(model.cfg.n_layers))
+    # The middle of a prompt stands for all of it, since a query's cost is linear in its position.
+    middle = max(1, task.length // 2)
+    products = 2 * _active_weights(model)
+    attention = sum(count * layer.operations(model, middle) for layer, count in layers.items())
+
+    def attention_seconds(position: int) -> float:
+        return sum(count * layer.seconds(model, position) for layer, count in layers.items())
+
+    on_meta = any(weight.is_meta for weight in model.network.parameters())
+    if model.cfg.layerwise or (on_meta and not hasattr(model.network, "hf_device_map")):
+        batches = [-(-count * task.modulus // batch) for count in (examples, setup)]
+        taken = work * (products / product_rate(model) + attention_seconds(middle))
+        taken += (batches[0] * int(job.passes) + batches[1]) * fetch_seconds(model)
+        how = "No pass was run. The time adds up products, attention, and fetching the weights."
     else:
-        per_token = _clean_seconds(model, task.length, budget) if examples else 0
-        seconds, how = work * per_token, "The time is scaled from a short clean pass."
-        setup, each = job.setup * tokens * per_token, job.passes * tokens * per_token
-        if examples and setup + 2 * each < _PROBE_SECONDS:
+        per_token = _clean_seconds(model, task.length, budget)
+        if task.length > _PROBE_TOKENS:
+            per_token += max(0, attention_seconds(middle) - attention_seconds(_PROBE_TOKENS // 2))
+        taken, how = work * per_token, "The time is scaled from a short pass and from attention."
+        each = job.passes * tokens * per_token
+        if examples and setup * tokens * per_token + 2 * each < _PROBE_SECONDS:
             some = shards[0][: max(1, int(_PROBE_SECONDS / 4 / each))]
-            first = _timed(partial(compute, job, some[:1]))
-            each = _timed(partial(compute, job, some)) / len(some)
-            seconds = max(0, first - each) + each * examples
+            first = seconds(partial(compute, job, some[:1]))
+            each = seconds(partial(compute, job, some)) / len(some)
+            taken = max(0, first - each) + each * examples
             how = f"The time is scaled from a real run of {len(some)} example(s)."
     return Cost(
         model=model.cfg.name,
@@ -51,10 +61,10 @@ def forecast(
         prompt_tokens=examples * tokens,
         passes=job.passes,
         weight_bytes=model.weight_bytes(),
-        batch=budget.batch(task.length),
+        batch=batch,
         batch_bytes=budget.batch_bytes(task.length),
-        operations=operations,
-        seconds=seconds,
+        operations=work * (products + attention),
+        seconds=taken,
         notes=(how,),
     )
 
@@ -79,17 +89,4 @@ def _clean_seconds(model: HookedModel, length: int, budget: Budget) -> float:
     )
     tokens = torch.arange(batch * length).view(batch, length) % model.cfg.d_vocab
     model(tokens[:1, :8], last=1)
-    return _timed(lambda: model(tokens, last=1).cpu()) / tokens.numel()
-
-
-def _product_rate() -> float:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    side, dtype = (1024, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
-    x = torch.randn(side, side, device=device, dtype=dtype)
-    return 2 * side**3 / min(_timed(lambda: (x @ x)[0, 0].item()) for _ in range(3))
-
-
-def _timed(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+    return seconds(lambda: model(tokens, last=1).cpu()) / tokens.numel()

@@ -1,36 +1,17 @@
-"""What an experiment is made of, whether its model is local or served. This imports no torch."""
+"""A job, and the scorer that carries it out. This imports no torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from interp.common.files import PathLike
-from interp.common.limits import MAX_ROWS
-from interp.errors import InterpError
-from interp.options.shared import RunOptions
 from interp.results.base import Result
-from interp.results.manifest import Identity, Manifest
+from interp.results.manifest import Manifest
 from interp.runner.cost import Cost
-from interp.runner.environment import library_versions
-from interp.tasks import long
-from interp.tasks.own import OwnTask
-from interp.tasks.prompts import Task
-from interp.tasks.queries import Query, Reply
-from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from interp.hooks.model import HookedModel
-
-Model: TypeAlias = "HookedModel | PathLike | None"
-
-_LARGEST_SHARD = 32
-# Tokens times model width.
-_SHARD_ELEMENTS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -51,106 +32,34 @@ class Job:
     passes: float = 1
     setup: int = 0
 
+    def table(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        """These rows in an order that does not depend on the batches."""
+        rows = pd.concat(parts, ignore_index=True)
+        if self.kind.layout != "prompts":
+            return rows
+        place = rows.condition.map({name: i for i, name in enumerate(self.conditions)})
+        return rows.iloc[np.lexsort((rows.phase, rows.example, place))].reset_index(drop=True)
+
 
 class Scorer(ABC):
-    """A model, a task and the shared options, with every default filled in."""
+    """A model and its task, as the runner sees them."""
 
-    def __init__(
-        self,
-        options: RunOptions,
-        name: str,
-        tokenizer: Tokenizer | None,
-        vocabulary: int,
-        card: Mapping[str, Any],
-        usual_examples: int,
-    ) -> None:
-        self.options, self.name = options, name
-        # Prompts of raw ids are not text, even if the model has a tokenizer.
-        self.tokenizer = None if options.task == "ids" else tokenizer
-        self.task: Task
-        if options.own is None:
-            self.task = build_suite(tokenizer, vocabulary, card, options.wording, **options.suite())
-        elif tokenizer is None:
-            raise InterpError(f"{options.own.name} is text, and {name} has no tokenizer")
-        else:
-            modulus = {"modulus": options.modulus, **card, **options.suite()}["modulus"]
-            items = options.own.items[: options.examples]
-            self.task = OwnTask(
-                items, tokenizer, modulus, options.shift, options.chat, options.seed
-            )
-        usual = long.EXAMPLES if options.task == "128k" else usual_examples
-        self.examples = self.task.size or options.examples or usual
+    tokenizer: Tokenizer | None = None
+    # How many shards it pays to compute together.
+    shards_at_once = 1
 
     @abstractmethod
-    def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
-        """The greedy reply to each query."""
-
-    @abstractmethod
-    def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
-        """Clean rows, from probabilities averaged over this many shifted copies of each prompt."""
+    def manifest(self, job: Job) -> Manifest: ...
 
     @abstractmethod
     def cost(self, job: Job, shards: Sequence[range]) -> Cost:
         """What these shards would take."""
 
-    @abstractmethod
-    def manifest(self, job: Job) -> Manifest: ...
-
-    @property
-    def chats(self) -> bool:
-        """Whether replies are turns of a chat."""
-        return isinstance(self.task, OwnTask) and self.task.is_chat
-
     def compute(self, job: Job, examples: range) -> pd.DataFrame:
-        """In an order that does not depend on the batches."""
-        rows = pd.concat(job.rows(examples), ignore_index=True)
-        if job.kind.layout != "prompts":
-            return rows
-        place = rows.condition.map({name: i for i, name in enumerate(job.conditions)})
-        return rows.iloc[np.lexsort((rows.phase, rows.example, place))].reset_index(drop=True)
-
-    def shards_at_once(self) -> int:
-        """How many shards it pays to compute together."""
-        return 1
+        return job.table(job.rows(examples))
 
     def connect(self) -> None:  # noqa: B027
         """Do what must come before the first row, and must not in a dry run."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of what is held."""
-
-    def _is_sent_bare(self) -> bool:
-        """Whether chat messages reach the model as plain text."""
-        task = self.task
-        return isinstance(task, OwnTask) and task.is_chat and not task.tokenizer.has_template
-
-    def _shard_size(self, width: int) -> int:
-        example = width * self.task.length * self.task.modulus
-        return max(1, min(_LARGEST_SHARD, _SHARD_ELEMENTS // example))
-
-    def _manifest(self, job: Job, identity: Mapping[str, Any], **more: Any) -> Manifest:
-        if (count := len(job.conditions) * self.examples * self.task.modulus) > MAX_ROWS:
-            raise InterpError(
-                f"this run would make {count:,} rows, and the limit is {MAX_ROWS:,}: "
-                "lower --examples, or split it"
-            )
-        own, task = self.options.own, dict(self.task.describe())
-        if self._is_sent_bare():
-            task["notes"] = [*task["notes"], "The text was sent bare, with no chat markers"]
-        return Manifest(
-            identity=Identity(
-                experiment=job.kind.experiment,
-                layout=job.kind.layout,
-                task=task,
-                conditions=tuple(job.conditions),
-                settings=dict(job.settings),
-                **identity,
-            ),
-            examples=self.examples,
-            metric=self.options.metric,
-            model_name=self.name,
-            task_name="" if own is None else own.name,
-            item_names=() if own is None else tuple(i.id for i in own.items[: self.examples]),
-            environment=more.pop("environment") | library_versions(),
-            **more,
-        )

@@ -4,7 +4,7 @@ import json
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 import pandas as pd
 import torch
@@ -13,18 +13,19 @@ from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
-from interp.hooks.sweep import Variant
+from interp.hooks.sweep import Variant, sweep
 from interp.loading import open_model
-from interp.options.shared import Options, RunOptions, ServerOptions
+from interp.options.shared import RunOptions, ServerOptions
 from interp.results.base import CLEAN
 from interp.results.manifest import FILE, LayerGeometry, Manifest
 from interp.runner.budget import Budget
 from interp.runner.cost import Cost
 from interp.runner.forecast import forecast
-from interp.runner.job import Job, Model, Scorer
+from interp.runner.job import Job
 from interp.runner.replies import reply_to
 from interp.runner.sample import take_sample
-from interp.runner.scoring import averaged_rows, score
+from interp.runner.scoring import averaged_rows, judged_rows, outcomes
+from interp.runner.task_scorer import TaskScorer
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts, Split, joined
 from interp.tasks.queries import Query, Reply
@@ -32,13 +33,13 @@ from interp.tasks.queries import Query, Reply
 _SMALL_MODEL = 10_000_000
 
 
-class Run(Scorer):
-    def __init__(self, model: Model, given: Options | RunOptions, estimate: bool = False) -> None:
-        options = RunOptions.of(given)
+class LocalScorer(TaskScorer):
+    def __init__(self, options: RunOptions) -> None:
+        model = options.model
         options.refuse(ServerOptions.model_fields, "goes with a --model that is a server's URL")
         placement = options.placement()
         if not isinstance(model, HookedModel):
-            model = open_model(model, **placement, estimate=estimate)
+            model = open_model(model, **placement, estimate=options.dry_run)
         elif placement:
             raise InterpError(f"{' and '.join(placement)}: only for a model given by name")
         self.model, cfg = model, model.cfg
@@ -54,6 +55,10 @@ class Run(Scorer):
                 f"{cfg.name} takes at most {cfg.n_ctx}"
             )
         self.budget = Budget.of(model, options.memory)
+        self.shard_size = self._shard_size(cfg.d_model)
+        if cfg.layerwise:
+            prompts = self.shard_size * self.task.modulus
+            self.shards_at_once = max(1, self.budget.batch(self.task.length) // prompts)
 
     def batches(
         self, examples: range, split: Split = "evaluation", watched: bool = False
@@ -62,7 +67,7 @@ class Run(Scorer):
 
         ``watched`` says that hooks will see whole prompts, and not only a few positions.
         """
-        step = self.shard_size * self.shards_at_once()
+        step = self.shard_size * self.shards_at_once
         for at in range(examples.start, examples.stop, step):
             groups = self.task.groups(range(at, min(at + step, examples.stop)), split)
             for prompts in joined(groups) if self.model.cfg.layerwise else groups:
@@ -70,23 +75,12 @@ class Run(Scorer):
                 for i in range(count):
                     yield prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
 
-    @property
-    def shard_size(self) -> int:
-        return self._shard_size(self.model.cfg.d_model)
-
-    def shards_at_once(self) -> int:
-        if not self.model.cfg.layerwise:
-            return 1
-        # Settled once: jobs pair the batches of two splits, whatever hooks are on in between.
-        return self._shards_in_a_batch
-
-    @cached_property
-    def _shards_in_a_batch(self) -> int:
-        return max(1, self.budget.batch(self.task.length) // (self.shard_size * self.task.modulus))
-
     def score(self, prompts: Prompts, conditions: Mapping[str, Variant]) -> pd.DataFrame:
         """A row for each prompt under each condition."""
-        return score(self.model, prompts, self.task, conditions, self.budget.variant_elements)
+        tokens, variants = torch.from_numpy(prompts.tokens), list(conditions.values())
+        elements = self.budget.variant_elements
+        read = sweep(self.model, tokens, variants, partial(outcomes, prompts), elements)
+        return judged_rows(self.model, prompts, self.task, conditions, read)
 
     def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
         for prompts in self.batches(examples):
@@ -106,8 +100,8 @@ class Run(Scorer):
         """An accelerator that runs out of memory says so, and gets smaller batches."""
         while True:
             try:
-                with self.in_force():
-                    return super().compute(job, examples)
+                with self.inference_context():
+                    return job.table(list(job.rows(examples)))
             except torch.OutOfMemoryError:
                 if not self.budget.halve(self.task.length):
                     raise InterpError(
@@ -120,20 +114,21 @@ class Run(Scorer):
         return forecast(job, shards, self.task, self.budget, self.compute)
 
     @contextmanager
-    def in_force(self) -> Iterator[None]:
-        """What every pass of the run is under."""
+    def inference_context(self) -> Iterator[None]:
+        """Disable gradients, apply the budget and, if asked, quantise the KV cache."""
         model = self.model
         before = model.progress, model.block_elements
         model.progress, model.block_elements = self.options.progress, self.budget.block_elements
+        quantise = [Quantise()] if self.options.quantise else []
         try:
-            with torch.no_grad(), model.intervene(*[Quantise()] * self.options.quantise):
+            with torch.no_grad(), model.intervene(*quantise):
                 yield
         finally:
             model.progress, model.block_elements = before
 
     def manifest(self, job: Job) -> Manifest:
         model = self.model
-        with self.in_force():
+        with self.inference_context():
             interventions = [intervention.describe() for intervention in model.interventions]
         if model.is_hooked:
             # Nothing says what a plain hook does, so such a run is never taken for another.

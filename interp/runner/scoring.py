@@ -1,7 +1,7 @@
 """From prompts and variants of a model to per-prompt rows."""
 
 from collections.abc import Mapping
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -12,23 +12,22 @@ from torch import Tensor
 from interp.common.heads import HeadLayout
 from interp.errors import InterpError
 from interp.hooks.model import HookedModel
-from interp.hooks.sweep import ELEMENTS, Variant, sweep
+from interp.hooks.sweep import Variant
 from interp.results.base import CLEAN
 from interp.runner.replies import judge_replies
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts, Task
 
 
-def score(
+def judged_rows(
     model: HookedModel,
     prompts: Prompts,
     task: Task,
     conditions: Mapping[str, Variant],
-    elements: int = ELEMENTS,
+    read: Tensor,
 ) -> pd.DataFrame:
-    """A row for each prompt under each condition."""
-    tokens, variants = torch.from_numpy(prompts.tokens), list(conditions.values())
-    read = sweep(model, tokens, variants, partial(outcomes, prompts), elements)
+    """A row for each prompt under each condition, from the ``outcomes`` of a sweep."""
+    variants = list(conditions.values())
     rows = _rows(model, prompts, task, list(conditions), read)
     if task.reply_tokens > 1 and model.tokenizer is not None:
         pairs = zip(variants, rows.predicted.to_numpy().reshape(len(variants), -1), strict=True)

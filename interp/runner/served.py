@@ -11,12 +11,13 @@ import pandas as pd
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import locate
 from interp.errors import InterpError
-from interp.options.shared import PLACEMENT, ClusterOptions, RunOptions
+from interp.options.shared import LOCAL, RunOptions
 from interp.results.base import CLEAN
 from interp.results.manifest import Manifest
 from interp.results.store import REPLIES
 from interp.runner.cost import Cost
-from interp.runner.job import Job, Scorer
+from interp.runner.job import Job
+from interp.runner.task_scorer import TaskScorer
 from interp.server.scorer import Server
 from interp.tasks.matching import verdict
 from interp.tasks.needles import NeedleSuite
@@ -32,12 +33,11 @@ _INSTRUCTION = "Reply with only the word that comes next in this list.\n\n"
 _WIDTH = 64
 
 
-class ServedRun(Scorer):
-    def __init__(self, url: str, options: RunOptions, dry: bool) -> None:
-        local = [*PLACEMENT, "quantise", "memory", *ClusterOptions.model_fields]
-        options.refuse(local, "is for a local model, not a server")
-        self.server = Server(url, options, options.folder and options.folder / REPLIES)
-        if not dry and not (options.folder and (options.folder / REPLIES).exists()):
+class ServerScorer(TaskScorer):
+    def __init__(self, options: RunOptions) -> None:
+        options.refuse(LOCAL, "is for a local model, not a server")
+        self.server = Server(options.model, options, options.folder and options.folder / REPLIES)
+        if not options.dry_run and not (options.folder and (options.folder / REPLIES).exists()):
             _ = self.server.handshake.models  # A dead server or a wrong key, before anything slow.
         tokenizer, card = _tokenizer(options, self.server.model)
         size = len(tokenizer.vocabulary())
@@ -85,21 +85,23 @@ class ServedRun(Scorer):
         counted = self._counted = []
         for shard in shards:
             self.compute(job, shard)
-        opening = "A few one-token requests come first, to learn how the server wants to be asked."
+        notes = ["Nothing was sent to the model."]
+        if not self.server.connected:
+            notes.append("A few one-token requests come first, to learn how to ask the server.")
         return Cost(
             model=f"{self.name} at {self.server.transport.url}",
             prompts=sum(map(len, shards)) * self.task.modulus,
             requests=len(counted),
             prompt_tokens=sum(prompt for prompt, _ in counted),
             reply_tokens=sum(reply for _, reply in counted),
-            notes=("Nothing was sent to the model.", *[opening] * (not self.server.connected)),
+            notes=tuple(notes),
         )
 
     def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
         groups = list(self.task.groups(examples))
         queries = [query for prompts in groups for query in self._queries(prompts, copies)]
         chat = self.server.form.carrier == "chat"
-        limit = max(self.task.reply_tokens, _CHAT_TOKENS * chat) if copies == 1 else 1
+        limit = max(self.task.reply_tokens, _CHAT_TOKENS if chat else 1) if copies == 1 else 1
         replies = iter(self.ask(queries, limit))
         yield pd.DataFrame(
             {

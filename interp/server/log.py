@@ -50,7 +50,7 @@ class ReplyLog:
             with self._lock, self.path.open("ab+") as file:
                 file.seek(max(0, file.tell() - 1))
                 torn = file.read(1) not in (b"", b"\n")
-                file.write(b"\n" * torn + json.dumps(entry).encode() + b"\n")
+                file.write((b"\n" if torn else b"") + json.dumps(entry).encode() + b"\n")
         except OSError as error:
             raise InterpError(f"cannot write {self.path}: {error.strerror}") from None
         self._saved[digest] = reply

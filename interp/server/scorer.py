@@ -131,7 +131,7 @@ class Server:
         ]
         counts: dict[int, Counter[float]] = {}
         for query, extra in zip(queries, extras, strict=True):
-            counts.setdefault(query.group, Counter()).update([extra] * math.isfinite(extra))
+            counts.setdefault(query.group, Counter()).update(filter(math.isfinite, [extra]))
         replies = []
         for query, answer, extra in zip(queries, answers, extras, strict=True):
             moved = math.isfinite(extra) and not self._as_expected(

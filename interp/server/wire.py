@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from interp.common.schema import Schema
-from interp.tasks.queries import Message
+from interp.readers.items import Message
 from interp.tasks.tokenizer import NO_THINKING
 
 # How a prompt travels: as ids or text to the completions route, or as messages to the chat route.
@@ -44,7 +44,7 @@ class Form(Schema):
     def body(self, prompt: Prompt, max_tokens: int, logprobs: bool) -> dict[str, Any]:
         body = {"model": self.model, "temperature": 0, self.limit: max_tokens}
         body |= _EXTRAS.get(self.engine, {})
-        top = self.top * logprobs
+        top = self.top if logprobs else 0
         if self.carrier != "chat":
             return body | {"prompt": prompt} | ({"logprobs": top} if top else {})
         if self.engine in _EXTRAS:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy.special import bdtr, stdtr
 
 from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
 
@@ -70,7 +70,7 @@ def holm(p_values: Array) -> Array:
 def _sign_test(differences: Array) -> Array:
     """Exact and two-sided; on paired hits and misses this is McNemar's test."""
     gains, losses = (differences > 0).sum(axis=0), (differences < 0).sum(axis=0)
-    return np.minimum(1.0, 2 * stats.binom.cdf(np.minimum(gains, losses), gains + losses, 0.5))
+    return np.minimum(1.0, 2 * bdtr(np.minimum(gains, losses), gains + losses, 0.5))
 
 
 def _t_test(differences: Array) -> Array:
@@ -79,4 +79,4 @@ def _t_test(differences: Array) -> Array:
         return np.ones(differences.shape[1:])
     error = differences.std(axis=0, ddof=1) / n**0.5
     # The floor keeps float rounding from counting as an effect.
-    return 2 * stats.t.sf(np.abs(differences.mean(axis=0)) / np.maximum(error, 1e-4), n - 1)
+    return 2 * stdtr(n - 1, -np.abs(differences.mean(axis=0)) / np.maximum(error, 1e-4))

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import stats
+from scipy.special import fdtrc
 
 from interp.stats.resampling import ALPHA, Array, p_value
 
@@ -44,7 +44,7 @@ def repeating_period(series: Array) -> int | None:
     found = [
         d
         for d in divisors
-        if stats.f.sf(power[repeats == d].mean() / noise, (repeats == d).sum(), noisy.sum())
+        if fdtrc((repeats == d).sum(), noisy.sum(), power[repeats == d].mean() / noise)
         <= ALPHA / len(divisors)
     ]
     return math.lcm(*found) if found else None

@@ -5,7 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import norm
+from scipy.special import ndtri
 
 from interp.stats.period import detect_period
 from interp.stats.resampling import (
@@ -123,7 +123,7 @@ def _gap_bound(value: Array, draws: Array, trials: Array | None) -> float:
     own = covariance.diagonal() + (0 if trials is None else 1.7 / trials**2)
     error = np.sqrt((own[:, None] + own - 2 * covariance).clip(min=0))
     np.fill_diagonal(error, 0)
-    bound = float((value[:, None] - value + norm.ppf(1 - ALPHA) * error).max())
+    bound = float((value[:, None] - value + ndtri(1 - ALPHA) * error).max())
     return bound if trials is None else min(1.0, bound)
 
 
@@ -136,7 +136,7 @@ def mean_intervals(table: Array, proportion: bool) -> Array:
 
 def wilson(hits: np.ndarray, totals: np.ndarray) -> Array:
     """[group, 2]: Wilson's 95% interval for each count."""
-    hits, totals, z = np.asarray(hits), np.asarray(totals), norm.ppf(1 - ALPHA / 2)
+    hits, totals, z = np.asarray(hits), np.asarray(totals), ndtri(1 - ALPHA / 2)
     half = z * np.sqrt(hits * (totals - hits) / totals + z**2 / 4)
     ends = np.stack([hits + z**2 / 2 - half, hits + z**2 / 2 + half], axis=1)
     return np.asarray((ends / (totals + z**2)[:, None]).round(15).clip(0, 1))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from interp.errors import InterpError
-from interp.tasks.queries import Message
+from interp.readers.items import Message
 
 START, END = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
 USER, ASSISTANT, NO_THOUGHT = "<｜User｜>", "<｜Assistant｜>", "</think>"

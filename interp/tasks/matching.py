@@ -3,11 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Literal
 
+from interp.options.audit import Match
+from interp.readers.items import whole_words
 from interp.tasks.queries import Reply
-
-Match = Literal["prefix", "exact", "substring", "regex"]
 
 _LEAD = r"""[*_`"'“‘(]*"""
 
@@ -31,13 +30,6 @@ def verdict(reply: Reply, answers: Sequence[str], match: Match) -> float:
 
 def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-def whole_words(text: str) -> str:
-    """A pattern for the text, though not inside a longer word or number."""
-    before = r"(?<![a-zA-Z0-9])" if re.match(r"[a-zA-Z0-9]", text) else ""
-    after = r"(?![a-zA-Z0-9])" if re.search(r"[a-zA-Z0-9]$", text) else ""
-    return before + r"\s+".join(map(re.escape, text.split())) + after
 
 
 def _gives(text: str, answer: str, match: Match) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-Message = Mapping[str, str]
+from interp.readers.items import Message
 
 # How a reply ended. ``moved`` says that the model did not see the prompt as it was meant.
 Ending = Literal["stop", "length", "refused", "moved"]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from interp.errors import InterpError
-from interp.readers.items import Item, Place, Shift
+from interp.readers.items import Item, Message, Place, Shift
 from interp.tasks.fillers import family_filler
-from interp.tasks.queries import Message, Query
+from interp.tasks.queries import Query
 from interp.tasks.tokenizer import Tokenizer
 
 # Pieces of filler, the first of which that is one token wherever it is repeated is used.
@@ -59,7 +59,7 @@ class Shifter:
         lead = self.tokenizer.encode(ending, special=False)
         spaced = spaced and not ending[-1:].isspace() and not answer[:1].isspace()
         try:
-            ids = self.tokenizer.encode(ending + " " * spaced + answer, special=False)
+            ids = self.tokenizer.encode(ending + (" " if spaced else "") + answer, special=False)
         except InterpError:
             ids = self.tokenizer.encode(f"{ending} {answer}", special=False)
         merged = ids[: len(lead)] != lead

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from interp.errors import InterpError, nearest
+from interp.readers.items import Message
 from interp.tasks.chat import MARKERS, v4_chat
-from interp.tasks.queries import Message
 
 # Chat templates know one name or the other.
 NO_THINKING = {"thinking": False, "enable_thinking": False}

@@ -14,11 +14,11 @@ from interp.kernels.tap import Handler, Tap
 from interp.models.deepseek.build import DeepSeekNetwork, build_network, save_network
 from interp.models.deepseek.config import DeepSeekConfig
 from interp.models.deepseek.forward import run
-from interp.models.deepseek.layers import plan_layers
+from interp.models.deepseek.layers import layer_specs
 from interp.models.lab.config import Initialisation
 from interp.training.recipe import Stage
 
-_LESSON = ("hook_rot_q", "hook_entry_k", "hook_attn_scores", "hook_sink_scores")
+_TARGET_SITES = ("hook_rot_q", "hook_entry_k", "hook_attn_scores", "hook_sink_scores")
 _SCORES = "indexer.hook_index_scores"
 
 
@@ -33,21 +33,26 @@ class DeepSeekTrainee:
 
     def predict(self, tokens: Tensor, queries: int, stage: Stage) -> tuple[Tensor, Tensor | float]:
         """Logits at the last ``queries`` positions, and the indexers' loss."""
-        plans = plan_layers(self.network)
+        specs = layer_specs(self.network)
         if stage.dense:
-            plans = tuple(replace(plan, topk=tokens.shape[1]) for plan in plans)
-        indexed = [layer for layer, plan in enumerate(plans) if plan.indexer is not None]
+            specs = tuple(
+                replace(spec, geometry=replace(spec.geometry, topk=tokens.shape[1]))
+                for spec in specs
+            )
+        indexed = [layer for layer, spec in enumerate(specs) if spec.indexer is not None]
         seen: dict[str, Tensor] = {}
 
         def keep(site: str, tensor: Tensor) -> Tensor:
             return seen.setdefault(site, tensor)
 
-        sites = [f"blocks.{layer}.attn.{name}" for layer in indexed for name in (*_LESSON, _SCORES)]
+        sites = [
+            f"blocks.{layer}.attn.{name}" for layer in indexed for name in (*_TARGET_SITES, _SCORES)
+        ]
         handlers: dict[str, Handler] = {site: partial(keep, site) for site in sites}
-        final = run(self.network, plans, tokens, Past(remember=False), Tap(handlers))
+        final = run(self.network, specs, tokens, Past(remember=False), Tap(handlers))
         last = slice(-queries, None)
         losses = [
-            _indexer_loss(seen, layer, plans[layer].geometry.entries_from, last)
+            _indexer_loss(seen, layer, specs[layer].geometry.entries_from, last)
             for layer in indexed
         ]
         return self.network.lm_head(final[:, last]), sum(losses)

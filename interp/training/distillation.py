@@ -28,7 +28,7 @@ _MOST_SAMPLES = 192
 _SAMPLED_AT_ONCE = 64
 
 
-class Lessons:
+class DistillationData:
     """Rows of the two kinds in turn."""
 
     def __init__(self, base: HookedModel, recipe: Recipe, progress: bool) -> None:

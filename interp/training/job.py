@@ -1,6 +1,5 @@
 """From a recipe to a checkpoint with its card."""
 
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from interp.checkpoints import card as cards
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import locate
 from interp.common.devices import resolve_device
-from interp.common.files import PathLike, differences, sole_writer
+from interp.common.files import differences, sole_writer
 from interp.common.limits import MAX_TRAINED_PARAMETERS
 from interp.errors import InterpError
 from interp.experiments.measure import measure_phases
@@ -19,11 +18,13 @@ from interp.hooks.model import HookedModel
 from interp.loading import load
 from interp.models.lab.initialise import seeded
 from interp.models.retrofit.config import RetrofitConfig
+from interp.options.base import takes
+from interp.options.train import TrainOptions
 from interp.runner.environment import library_versions
 from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import HubTokenizer
 from interp.training.data import successor_batch
-from interp.training.distillation import Lessons
+from interp.training.distillation import DistillationData
 from interp.training.loop import Batches, optimise
 from interp.training.recipe import Recipe, read_recipe
 from interp.training.trainee import Trainee, new_trainee
@@ -36,34 +37,20 @@ STATE = "training-state.safetensors"
 _NOT_TRAINING = {"notes", "suite", "save_every"}
 
 
-def train_model(
-    recipe: PathLike | dict[str, Any],
-    out: PathLike,
-    *,
-    seed: int | None = None,
-    text: Sequence[PathLike] = (),
-    device: str | None = None,
-    progress: bool = True,
-) -> HookedModel:
+@takes(TrainOptions)
+def train_model(options: TrainOptions) -> HookedModel:
     """Train a model into the folder ``out``, and return it loaded.
 
     The same call goes on where an interrupted one stopped, and does nothing after a finished one.
-
-    Args:
-        recipe: A preset's name, a TOML, JSON or YAML file, or the same settings as a dictionary.
-        out: The checkpoint folder.
-        seed: Replaces the recipe's.
-        text: Files or folders, in place of the recipe's ``text.files``.
-        device: By default CUDA if there is one, else the CPU.
-        progress: Show a progress bar on stderr.
     """
-    plan, where = read_recipe(recipe, seed, text), resolve_device(device)
-    folder, corpus = Path(out).expanduser(), None
-    if plan.text is not None:
+    recipe = read_recipe(options.recipe, options.seed, options.text)
+    where, progress = resolve_device(options.device), options.progress
+    folder, corpus = Path(options.out).expanduser(), None
+    if recipe.text is not None:
         from interp.training.corpus import Corpus
 
-        corpus = Corpus(plan, progress)
-    card = _blank_card(plan, corpus)
+        corpus = Corpus(recipe, progress)
+    card = _blank_card(recipe, corpus)
     with sole_writer(folder, cards.FILE, "training run"):
         saved = Card.read(folder) or card
         if found := differences(_what_decides_the_weights(saved), _what_decides_the_weights(card)):
@@ -71,7 +58,7 @@ def train_model(
         training = saved.training
         if training is None:
             card.write(folder)
-            training = _train(plan, corpus, card, folder, where, progress)
+            training = _train(recipe, corpus, card, folder, where, progress)
         if saved.profile is None or saved.recipe != card.recipe:
             card = card.model_copy(update={"training": training})
             card.write(folder)
@@ -154,7 +141,7 @@ def _trainee_and_batches(
         from interp.training.retrofit import RetrofitTrainee
 
         student = RetrofitTrainee(recipe.model, recipe, device)
-        return student, Lessons(student.model.base, recipe, progress).batch
+        return student, DistillationData(student.model.base, recipe, progress).batch
     with seeded(recipe.seed):
         trainee = new_trainee(recipe)
     trainee.network.to(device)

@@ -11,7 +11,7 @@ from interp.checkpoints import card
 from interp.common.files import pack, sole_writer, unpack
 from interp.common.progress import progress_bar
 from interp.options.shared import ClusterOptions
-from interp.runner.cluster import workers
+from interp.runner.cluster import Pool
 from interp.training.job import STATE, train_model
 
 Order = tuple[str, str | dict[str, Any], dict[str, bytes]]
@@ -33,7 +33,7 @@ def train_many(
     with ExitStack() as stack:
         for folder in recipes:
             stack.enter_context(sole_writer(folder, card.FILE, "training run"))
-        pool = stack.enter_context(workers(partial(_same, device), cluster))
+        pool = Pool(stack, partial(_same, device), cluster)
         bar = stack.enter_context(progress_bar("train", len(recipes), "models", progress))
         orders = ((str(folder), recipe, pack(folder)) for folder, recipe in recipes.items())
         for (name, _, _), files in pool.map(_train_elsewhere, orders):

@@ -20,7 +20,7 @@ from interp.hooks.sites import input_site, layer_of
 from interp.results.attribute.direct import EMBEDDING, READS, REMAINDER, Contributions
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.local import Run
+from interp.runner.local import LocalScorer
 from interp.runner.scoring import by_head, component_rows, outcomes
 from interp.tasks.prompts import Prompts
 
@@ -28,20 +28,20 @@ _SOURCES = ("hook_pattern", "hook_entry_pattern", "hook_mlp_out")
 _FIXED = ("hook_v", "hook_entry_v", "hook_pre_mix", "hook_post_mix", "hook_comb", "hook_scale")
 
 
-def direct_contributions(run: Run, layout: HeadLayout) -> Job:
-    model, against_rival = run.model, run.options.metric == "logit-diff"
+def direct_contributions(scorer: LocalScorer, layout: HeadLayout) -> Job:
+    model, against_rival = scorer.model, scorer.options.metric == "logit-diff"
     if not model.cfg.additive:
         raise InterpError(
             f"{model.cfg.name} rescales its sublayers' outputs or its logits, so they do not add "
             "up: use method patch or gradient"
         )
-    mlps = [_mlp_name(site) for site in model.hook_dict if site.endswith("hook_mlp_out")]
+    mlps = [_mlp_name(site) for site in model.site_axes if site.endswith("hook_mlp_out")]
     conditions = [CLEAN, EMBEDDING, *map(str, layout.all()), *mlps, REMAINDER]
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in run.batches(examples):
+        for prompts in scorer.batches(examples):
             parts = _decompose(model, layout, prompts, against_rival)
-            yield component_rows(prompts, run.task, {name: parts[name] for name in conditions})
+            yield component_rows(prompts, scorer.task, {name: parts[name] for name in conditions})
 
     settings = {"unit": layout.unit, "target": "logit difference" if against_rival else "logit"}
     return Job(Contributions, conditions, rows, settings)

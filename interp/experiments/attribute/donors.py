@@ -8,33 +8,35 @@ import pandas as pd
 
 from interp.common.limits import MAX_EXAMPLES
 from interp.errors import InterpError
-from interp.options.attribute import AttributionOptions
+from interp.options.attribute import AttributeOptions
 from interp.results.base import CLEAN
-from interp.runner.local import Run
+from interp.runner.local import LocalScorer
 from interp.tasks.prompts import Prompts, joined
 
 _EXAMPLES_TO_CHOOSE_A_PHASE = 16
 
 
 class Donors:
-    def __init__(self, run: Run, asked: AttributionOptions) -> None:
-        self.run, self.asked = run, asked
-        if (asked.from_phase or 0) >= run.task.modulus:
-            raise InterpError(f"from_phase {asked.from_phase}: phases are 0-{run.task.modulus - 1}")
+    def __init__(self, scorer: LocalScorer, options: AttributeOptions) -> None:
+        self.scorer, self.options = scorer, options
+        if (options.from_phase or 0) >= scorer.task.modulus:
+            raise InterpError(
+                f"from_phase {options.from_phase}: phases are 0-{scorer.task.modulus - 1}"
+            )
 
     def describe(self) -> dict[str, object]:
-        if self.asked.donor == "phase":
+        if self.options.donor == "phase":
             return {"donor": "phase", "from_phase": self.phase}
         return {"donor": "value"}
 
     def of(self, prompts: Prompts) -> Prompts:
         """A donor for each prompt."""
-        if self.asked.donor == "phase":
+        if self.options.donor == "phase":
             examples, rows = np.unique(prompts.example, return_inverse=True)
-            every, *others = joined(self.run.task.groups(examples.tolist()))
+            every, *others = joined(self.scorer.task.groups(examples.tolist()))
             if others:
                 raise InterpError("these prompts change length with the phase: use donor value")
-            return every[rows * self.run.task.modulus + self.phase]
+            return every[rows * self.scorer.task.modulus + self.phase]
         if not prompts.rivals.size or not (prompts.tokens == prompts.gold[:, None]).any(1).all():
             raise InterpError(
                 "donor value swaps the answer in the prompt for its rival, so each item needs "
@@ -48,14 +50,14 @@ class Donors:
     @cached_property
     def phase(self) -> int:
         """The phase asked for, or else the one with the best log-probability."""
-        if self.asked.from_phase is not None:
-            return self.asked.from_phase
-        run = self.run
-        with run.in_force():
+        if self.options.from_phase is not None:
+            return self.options.from_phase
+        scorer = self.scorer
+        with scorer.inference_context():
             # A user's items have no others beside them.
-            examples = range(min(_EXAMPLES_TO_CHOOSE_A_PHASE, run.task.size or MAX_EXAMPLES))
-            batches = run.batches(examples, "evaluation" if run.task.size else "calibration")
-            rows = pd.concat(run.score(prompts, {CLEAN: ()}) for prompts in batches)
+            examples = range(min(_EXAMPLES_TO_CHOOSE_A_PHASE, scorer.task.size or MAX_EXAMPLES))
+            batches = scorer.batches(examples, "evaluation" if scorer.task.size else "calibration")
+            rows = pd.concat(scorer.score(prompts, {CLEAN: ()}) for prompts in batches)
         return int(rows.groupby("phase").logprob.mean().idxmax())
 
 

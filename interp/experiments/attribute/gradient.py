@@ -15,37 +15,37 @@ from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits, last, observe
 from interp.hooks.sites import FINAL_SITES, z_site
 from interp.hooks.sweep import sweep_passes
-from interp.options.attribute import AttributionOptions
+from interp.options.attribute import AttributeOptions
 from interp.options.shared import Metric
 from interp.results.attribute.gradient import Estimates
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.local import Run
+from interp.runner.local import LocalScorer
 from interp.runner.scoring import by_head, outcomes
 from interp.tasks.prompts import Prompts
 
 
-def gradient_estimates(run: Run, layout: HeadLayout, asked: AttributionOptions) -> Job:
+def gradient_estimates(scorer: LocalScorer, layout: HeadLayout, options: AttributeOptions) -> Job:
     """True patching goes beside the estimates: through the sweep engine it costs about one pass."""
-    model, donors = run.model, Donors(run, asked)
+    model, donors = scorer.model, Donors(scorer, options)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in run.batches(examples):
+        for prompts in scorer.batches(examples):
             donated = donor_outputs(model, donors.of(prompts))
-            estimates = by_head(estimate(model, prompts, donated, run.options.metric), layout)
+            estimates = by_head(estimate(model, prompts, donated, scorer.options.metric), layout)
             variants = {
                 str(head): [
                     PatchHead(*head, z=donated[z_site(head.layer)], last=1, unit=layout.unit)
                 ]
                 for head in layout.all()
             }
-            table = run.score(prompts, {CLEAN: (), **variants})
+            table = scorer.score(prompts, {CLEAN: (), **variants})
             with_clean = torch.cat([torch.zeros(len(prompts)), estimates.flatten(1).T.flatten()])
             yield table.assign(estimate=with_clean.double().numpy().round(6))
 
     settings = {"sites": ["attn.hook_z"], "at": "final", "unit": layout.unit, **donors.describe()}
-    settings["estimated"] = run.options.metric
-    passes = 2 + sweep_passes(model, [head.layer for head in layout.all()], 1, run.task.length)
+    settings["estimated"] = scorer.options.metric
+    passes = 2 + sweep_passes(model, [head.layer for head in layout.all()], 1, scorer.task.length)
     return Job(Estimates, [CLEAN, *map(str, layout.all())], rows, settings, passes)
 
 
@@ -68,7 +68,7 @@ def estimate(
     def mark(z: Tensor, hook: HookPoint) -> Tensor:
         return own.setdefault(str(hook.name), z if z.requires_grad else z.requires_grad_())
 
-    scale = [site for site in model.hook_dict if site == FINAL_SITES[0]]
+    scale = [site for site in model.site_axes if site == FINAL_SITES[0]]
     hooks = [(list(donated), mark), (scale, lambda x, hook: x.detach())]
     logits = final_logits(model, torch.from_numpy(prompts.tokens), hooks)
     value = outcomes(prompts, logits[None])[0, :, 1 if metric == "logprob" else 2]

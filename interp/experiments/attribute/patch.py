@@ -15,32 +15,32 @@ from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of
 from interp.hooks.sweep import sweep_passes
 from interp.hooks.transplant import Transplant
-from interp.options.attribute import AttributionOptions, Role
+from interp.options.attribute import AttributeOptions, Role
 from interp.results.attribute.patch import Patching
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.local import Run
+from interp.runner.local import LocalScorer
 from interp.tasks.prompts import Prompts, require_facts
 
 # A site, and for one head of it, the axis of heads and that head's part of it.
 Target = tuple[str, tuple[int, slice] | None]
 
 
-def patch_sites(run: Run, layout: HeadLayout, asked: AttributionOptions) -> Job:
-    model, donors, names = run.model, Donors(run, asked), asked.sites or ("attn.hook_z",)
+def patch_sites(scorer: LocalScorer, layout: HeadLayout, options: AttributeOptions) -> Job:
+    model, donors, names = scorer.model, Donors(scorer, options), options.sites or ("attn.hook_z",)
     sites = _resolve(model, names)
     per_token = all("pos" in model.axes(site) for site in sites)
-    at = asked.at or ("final" if per_token else "needle")
+    at = options.at or ("final" if per_token else "needle")
     if at == "final" and not per_token:
         raise InterpError("a site of entries has no final position: patch it at needle or all")
     if at not in ("final", "all"):
-        require_facts(run.task)
+        require_facts(scorer.task)
     targets, reach = _targets(model, layout, sites), 1 if at == "final" else None
 
     watched = at != "final" or any("key" in model.axes(site) for site in sites)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in run.batches(examples, watched=watched):
+        for prompts in scorer.batches(examples, watched=watched):
             values = aligned_values(model, sites, prompts, donors.of(prompts), at == "final")
             masks = {site: _chosen(model, site, values[site], prompts, at) for site in sites}
             variants = {}
@@ -48,11 +48,11 @@ def patch_sites(run: Run, layout: HeadLayout, asked: AttributionOptions) -> Job:
                 mask = masks[site] if head is None else masks[site] & _one_head(values[site], *head)
                 length = prompts.tokens.shape[1]
                 variants[name] = [Transplant(site, values[site], mask, length, reach)]
-            yield run.score(prompts, {CLEAN: (), **variants})
+            yield scorer.score(prompts, {CLEAN: (), **variants})
 
     settings = {"sites": list(names), "at": at, "unit": layout.unit, **donors.describe()}
     layers = [layer_of(site) if site.startswith("blocks.") else 0 for site, _ in targets.values()]
-    passes = 1 + sweep_passes(model, layers, reach, run.task.length)
+    passes = 1 + sweep_passes(model, layers, reach, scorer.task.length)
     return Job(Patching, [CLEAN, *targets], rows, settings, passes)
 
 
@@ -89,10 +89,10 @@ def aligned_values(
 def _resolve(model: HookedModel, names: Sequence[str]) -> list[str]:
     sites: list[str] = []
     for name in names:
-        found = [site for site in model.hook_dict if f".{site}".endswith(f".{name}")]
+        found = [site for site in model.site_axes if f".{site}".endswith(f".{name}")]
         if not found:
             raise InterpError(
-                f"no site is or ends in {name!r}; nearest: {nearest(name, model.hook_dict)}"
+                f"no site is or ends in {name!r}; nearest: {nearest(name, model.site_axes)}"
             )
         if "batch" not in model.axes(found[0]):
             raise InterpError(f"{name} is a parameter, the same for every prompt: nothing to patch")

@@ -15,14 +15,14 @@ from interp.kernels.geometry import Geometry
 from interp.results.attribute.stages import Stages
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.local import Run
+from interp.runner.local import LocalScorer
 from interp.runner.scoring import component_rows
 from interp.tasks.prompts import Prompts, require_facts
 
 
-def trace_stages(run: Run) -> Job:
-    require_facts(run.task)
-    model = run.model
+def trace_stages(scorer: LocalScorer) -> Job:
+    require_facts(scorer.task)
+    model = scorer.model
     gates = [gate for gate in gates_of(model) if gate.branch != "indexer"]
     # For each layer that reads entries, the gates that wrote them: keys first, values last.
     writers = {
@@ -33,15 +33,15 @@ def trace_stages(run: Run) -> Job:
     heads = [Head(layer, head) for layer in writers for head in range(model.cfg.n_kv_heads)]
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in run.batches(examples, watched=True):
-            correct = run.score(prompts, {CLEAN: ()}).correct.to_numpy()
+        for prompts in scorer.batches(examples, watched=True):
+            correct = scorer.score(prompts, {CLEAN: ()}).correct.to_numpy()
             traced = _trace(model, writers, prompts)
             parts = {
                 str(head): {name: x[:, head.head] for name, x in traced[head.layer].items()}
                 for head in heads
             }
             yield component_rows(
-                prompts, run.task, {CLEAN: {"correct": torch.tensor(correct)}, **parts}
+                prompts, scorer.task, {CLEAN: {"correct": torch.tensor(correct)}, **parts}
             )
 
     return Job(Stages, [CLEAN, *map(str, heads)], rows, passes=3)
@@ -60,7 +60,7 @@ def _trace(
     written = observe(
         model, tokens, [*{g.site("gate") for gs in writers.values() for g in gs}], near
     )
-    selections = [site for site in model.hook_dict if site.endswith("hook_selection")]
+    selections = [site for site in model.site_axes if site.endswith("hook_selection")]
     patterns = {layer: f"blocks.{layer}.attn.hook_entry_pattern" for layer in writers}
     final = observe(model, tokens, [*patterns.values(), *selections], last(1))
 

@@ -36,8 +36,8 @@ def load_v4(
     offload: PathLike | None,
     estimate: bool,
 ) -> Any:
-    """The network, with its ``storage``. For an ``estimate``, weights that do not fit, or are not
-    on this machine yet, are left on the meta device."""
+    """The network, with its ``storage``. For an ``estimate``, the weights are left on the meta
+    device, unless they are on this machine and fit widened."""
     if weights in ("auto", "widened") and (offload is not None or isinstance(device_map, dict)):
         return load_pretrained(source, device, dtype, device_map, offload, estimate)
     if offload is not None:
@@ -53,8 +53,10 @@ def load_v4(
     footprint = Footprint(network, tensors or released_layout(network), device, device_map)
     mode = footprint.fastest() if weights == "auto" else weights
     places = footprint.places(mode)
-    if estimate and (places is None or not is_here):
-        network.storage = footprint.storage(mode, digest="")
+    if estimate and (places is None or not is_here or mode != "widened"):
+        digest = digest_on_disk(tensors, str(network.dtype)) if is_here else ""
+        network.storage = footprint.storage(mode, digest)
+        vars(network.config).pop("quantization_config", None)
         return network
     if places is None:
         raise footprint.refusal(source, mode)

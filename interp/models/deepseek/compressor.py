@@ -7,7 +7,8 @@ from accelerate.utils import align_module_device
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.kernels.compress import pool, windows
+from interp.kernels.cache import closing_windows
+from interp.kernels.compress import pool
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
@@ -22,9 +23,7 @@ def compress(
         getattr(module, name) for name in ("kv_proj", "gate_proj") if hasattr(module, name)
     ]
     per_token = torch.stack([project_precisely(each, h) for each in projections], dim=2)
-    tokens = past.extend((module, "open window"), per_token, keep=geometry.window - 1)
-    closing = range(geometry.entries_after(past.position), geometry.entries_after(tokens.stop))
-    slots, filled = windows(tokens, closing, geometry)
+    slots, filled, starts = closing_windows(past, (module, "open window"), per_token, geometry)
     slots = own_channels(slots, geometry, dim=2)
     payload, content = slots[:, :, :, :1], slots[:, :, :, 1:]
 
@@ -37,7 +36,6 @@ def compress(
                 bias = slot_bias(module.position_bias, geometry)
             logits = logits + tap("hook_gate_bias", bias.to(logits))
         pooled = pool(payload, logits, filled, tap)
-    starts = geometry.block_start(torch.arange(closing.start, closing.stop))
     return module.kv_norm(pooled.to(h.dtype)), starts
 
 

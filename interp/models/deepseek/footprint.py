@@ -19,6 +19,7 @@ from interp.models.deepseek.storage import Storage
 from interp.options.shared import WeightMode
 
 _CPU = torch.device("cpu")
+_SAMPLED = 48
 
 
 def part_of(name: str) -> str:
@@ -60,7 +61,9 @@ class Footprint:
 
     def storage(self, mode: WeightMode, digest: str) -> Storage:
         held = sum(self._sizes(mode).values())
-        return Storage(mode, digest, self._shapes, held, self._matrix_bytes.total())
+        experts = [x for k, x in self.tensors.items() if ".experts." in k and isinstance(x, OnDisk)]
+        sample = experts[-_SAMPLED:]
+        return Storage(mode, digest, self._shapes, held, self._matrix_bytes.total(), sample)
 
     def refusal(self, source: Path | str, mode: WeightMode) -> InterpError:
         advice = "use --weights auto, or --device auto for all GPUs"

@@ -16,25 +16,25 @@ from interp.kernels.tap import NO_TAP, Tap
 from interp.models.deepseek.attention import attention
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
 from interp.models.deepseek.experts import mixture
-from interp.models.deepseek.layers import LayerPlan
+from interp.models.deepseek.layers import LayerSpec
 from interp.models.deepseek.step import Step
 from interp.models.deepseek.storage import at_hand
 
 
 def run(
     network: DeepSeekNetwork,
-    plans: Sequence[LayerPlan],
+    layers: Sequence[LayerSpec],
     tokens: Int[Tensor, "batch pos"],
     past: Past,
     tap: Tap = NO_TAP,
 ) -> Float[Tensor, "batch pos model"]:
     """The normalised final state of ``tokens``, which continue from ``past``."""
-    return run_by_layer(network, plans, [Piece(tokens, past, tap, keep=tokens.shape[1])])[0]
+    return run_by_layer(network, layers, [Piece(tokens, past, tap, keep=tokens.shape[1])])[0]
 
 
 def run_by_layer(
     network: DeepSeekNetwork,
-    plans: Sequence[LayerPlan],
+    layers: Sequence[LayerSpec],
     pieces: Sequence[Piece],
     fp8_block: int = 0,
     progress: bool = False,
@@ -47,14 +47,17 @@ def run_by_layer(
     # In V4.1 a sublayer reads with the weights that the one before it made.
     lagged = isinstance(network, V41Network)
     steps = [_embed(model, piece, fp8_block) for piece in pieces]
-    blocks, tokens = [plan.block for plan in plans], sum(piece.tokens.numel() for piece in pieces)
-    with progress_bar("layers", len(plans), "layers", progress, inner=True) as bar:
-        for number, plan in enumerate(plans):
+    blocks, tokens = (
+        [layer.block for layer in layers],
+        sum(piece.tokens.numel() for piece in pieces),
+    )
+    with progress_bar("layers", len(layers), "layers", progress, inner=True) as bar:
+        for number, layer in enumerate(layers):
             scope = f"blocks.{number}"
-            with at_hand(blocks, number, device_of(plan.block.input_layernorm), tokens):
+            with at_hand(blocks, number, device_of(layer.block.input_layernorm), tokens):
                 for step in steps:
-                    _attention_sublayer(plan, step, step.tap.at(scope), lagged)
-                _mlp_sublayer(plan.block, steps, scope, lagged)
+                    _attention_sublayer(layer, step, step.tap.at(scope), lagged)
+                _mlp_sublayer(layer.block, steps, scope, lagged)
             bar.update()
     finals = []
     for piece, step in zip(pieces, steps, strict=True):
@@ -70,12 +73,12 @@ def _embed(model: Any, piece: Piece, fp8_block: int) -> Step:
     return Step(piece.tokens, piece.past, piece.tap, model.rotary_emb, fp8_block, streams, first)
 
 
-def _attention_sublayer(plan: LayerPlan, step: Step, tap: Tap, lagged: bool) -> None:
-    block = plan.block
+def _attention_sublayer(layer: LayerSpec, step: Step, tap: Tap, lagged: bool) -> None:
+    block = layer.block
     step.streams = tap("hook_resid_pre", step.streams.to(device_of(block.input_layernorm)))
     x, post, comb = _read(block.attn_hc, step, tap.at("attn_hc"), lagged)
     h = tap("ln1.hook_normalized", block.input_layernorm(x))
-    output = tap("hook_attn_out", attention(plan, h, step, tap.at("attn")))
+    output = tap("hook_attn_out", attention(layer, h, step, tap.at("attn")))
     step.streams = tap("hook_resid_mid", expand(step.streams, output, post, comb))
 
 

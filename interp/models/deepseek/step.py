@@ -37,7 +37,7 @@ class Step:
     positions: Int[Tensor, " pos"] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.positions = self.past.position + torch.arange(self.tokens.shape[1])
+        self.positions = self.past.positions(self.tokens.shape[1])
 
     def rotate(
         self, x: Float[Tensor, "batch pos head dim"], positions: Tensor, compressed: bool = True

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from interp.checkpoints.shards import OnDisk
 from interp.errors import format_bytes
 from interp.models.deepseek.linear import StoredLinear
 from interp.options.shared import WeightMode
@@ -25,6 +26,7 @@ class Storage:
         shapes: Of the parameters that the network would have if it were widened.
         held_bytes: The memory that its weights take.
         matrix_bytes: The stored size of the matrices that a pass may have to widen.
+        sample: A few of those, to time the disk by; none if they are not on this machine.
     """
 
     mode: WeightMode
@@ -32,6 +34,7 @@ class Storage:
     shapes: Mapping[str, torch.Size]
     held_bytes: int
     matrix_bytes: int
+    sample: Sequence[OnDisk]
 
     def describe(self) -> str:
         held, matrices = format_bytes(self.held_bytes), format_bytes(self.matrix_bytes)

@@ -1,11 +1,10 @@
 """Attention over a few raw tokens and the compressed entries of everything before them."""
 
-import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from interp.kernels.attention import ENTRY_SITES, Source, attend
-from interp.kernels.compress import windows
+from interp.kernels.attention import Source, attend
+from interp.kernels.cache import closing_windows, entry_source, raw_source
 from interp.kernels.past import Past
 from interp.kernels.rope import rotate
 from interp.kernels.tap import Tap
@@ -38,7 +37,7 @@ class Attention(nn.Module):
     def forward(
         self, h: Float[Tensor, "batch pos model"], past: Past, tap: Tap
     ) -> Float[Tensor, "batch pos model"]:
-        positions = torch.arange(past.position, past.position + h.shape[1])
+        positions = past.positions(h.shape[1])
         q = self.q_norm(tap("hook_q", self._heads(self.q_proj(h))))
         q = tap("hook_rot_q", rotate(q, positions, *self.rope))
         sources = [self._raw(h, positions, past, tap)]
@@ -56,20 +55,14 @@ class Attention(nn.Module):
         k = self.k_norm(tap("hook_k", self._heads(self.k_proj(h))))
         k = tap("hook_rot_k", rotate(k, positions, *self.rope))
         v = tap("hook_v", k if self.v_proj is None else self._heads(self.v_proj(h)))
-        keys, values = past.extend_pair((self, "raw"), k, v, self.geometry.raw_reach)
-        return Source(keys, values, self.geometry.first_raw(positions), positions + 1)
+        return raw_source(past, (self, "raw"), k, v, self.geometry)
 
     def _entries(self, h: Tensor, positions: Int[Tensor, " pos"], past: Past, tap: Tap) -> Source:
         assert self.compress_k is not None
-        geometry = self.geometry
-        inputs = past.extend((self, "inputs"), h, keep=geometry.window - 1)
-        closing = range(geometry.entries_after(past.position), geometry.entries_after(inputs.stop))
-        slots, filled = windows(inputs, closing, geometry)
+        slots, filled, starts = closing_windows(past, (self, "inputs"), h, self.geometry)
 
         k = self.k_norm(self.compress_k(slots, filled, tap.at("compress_k")))
-        starts = geometry.block_start(torch.arange(closing.start, closing.stop))
         k = tap("hook_entry_k", rotate(k, starts, *self.rope))
         v = k if self.compress_v is None else self.compress_v(slots, filled, tap.at("compress_v"))
         keys, values = past.extend_pair((self, "entries"), k, tap("hook_entry_v", v))
-        closed = geometry.entries_after(positions + 1)
-        return Source(keys, values, torch.zeros_like(closed), closed, ENTRY_SITES)
+        return entry_source(keys, values, positions, self.geometry)

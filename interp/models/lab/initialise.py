@@ -38,7 +38,8 @@ def random_network(
 
     for name, weight in network.named_parameters():
         if name.endswith(("o_proj.weight", "down_proj.weight")):
-            weight.mul_(scales.output_scale * (not active or int(name.split(".")[1]) in active))
+            is_active = not active or int(name.split(".")[1]) in active
+            weight.mul_(scales.output_scale if is_active else 0)
     # Keys that resemble their queries shorten the plateau before matching is learned.
     for attention in (module for module in network.modules() if isinstance(module, Attention)):
         queries = attention.q_proj.weight.view(config.n_kv_heads, -1, config.d_head, config.d_model)

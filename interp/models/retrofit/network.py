@@ -7,8 +7,8 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
-from interp.kernels.attention import ENTRY_SITES, Source
-from interp.kernels.compress import windows
+from interp.kernels.attention import Source
+from interp.kernels.cache import closing_windows, entry_source, raw_source
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
 from interp.models.gate import Gated
@@ -58,12 +58,8 @@ class Memory(nn.Module):
         past: Past,
         tap: Tap,
     ) -> list[Source]:
-        geometry, positions = self.geometry, past.position + torch.arange(h.shape[1])
-        closed = geometry.entries_after(positions + 1)
-        closing = range(geometry.entries_after(past.position), int(closed[-1]))
-
         def cut(name: str, x: Tensor) -> tuple[Tensor, Tensor]:
-            return windows(past.extend((self, name), x, geometry.window - 1), closing, geometry)
+            return closing_windows(past, (self, name), x, self.geometry)[:2]
 
         # The scale of h differs by orders of magnitude between layers.
         inputs, filled = cut(
@@ -73,14 +69,13 @@ class Memory(nn.Module):
         entry_k = tap("hook_entry_k", entry_k)
         entry_v = self.compress_v(inputs, cut("v", v)[0], filled, tap.at("compress_v"))
         entries = past.extend_pair((self, "entries"), entry_k, tap("hook_entry_v", entry_v))
-        raw = past.extend_pair((self, "raw"), k, v, geometry.raw_reach)
         return [
-            Source(*raw, geometry.first_raw(positions), positions + 1),
-            Source(*entries, torch.zeros_like(closed), closed, ENTRY_SITES),
+            raw_source(past, (self, "raw"), k, v, self.geometry),
+            entry_source(*entries, past.positions(h.shape[1]), self.geometry),
         ]
 
 
-class Added(nn.Module):
+class RetrofitWeights(nn.Module):
     """All that a retrofit saves. ``base_mark`` is a few of the base's weights, to know it by."""
 
     base_mark: Tensor
@@ -103,4 +98,4 @@ class Retrofit(nn.Module):
     def __init__(self, config: RetrofitConfig, base: "PreTrainedModel") -> None:
         super().__init__()
         self.config, self.base = config, base
-        self.added = Added(config, base).to(base.device)
+        self.added = RetrofitWeights(config, base).to(base.device)

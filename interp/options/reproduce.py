@@ -1,0 +1,34 @@
+"""The options of ``interp.reproduce``."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from interp.common.files import PathLike
+from interp.common.limits import MAX_EXAMPLES, MAX_SEED
+from interp.options.base import option
+from interp.options.shared import DIR, ClusterOptions, DeviceOptions, OutputOptions
+
+
+class ReproduceOptions(OutputOptions, DeviceOptions, ClusterOptions):
+    positional = ("out",)
+
+    out: PathLike | None = option(
+        None,
+        "a folder for every result and the table, for the command runs/reproduce; a rerun does "
+        "only what is missing",
+        DIR | {"default": "runs/reproduce"},
+    )
+    retrain: bool = option(False, "train the family anew, and use that in place of the bundled one")
+    examples: int = option(
+        200, "examples per phase, and runs of the idealised model", ge=1, le=MAX_EXAMPLES
+    )
+    seed: int = option(0, "decides the examples, not the models", ge=0, le=MAX_SEED)
+
+    @model_validator(mode="after")
+    def _training_fits(self) -> Self:
+        if self.ray and not self.retrain:
+            raise ValueError("ray shares out the family's training, so it goes with retrain")
+        if self.retrain and self.out is None:
+            raise ValueError("retrain needs a folder for the models: give out")
+        return self

@@ -1,0 +1,109 @@
+"""How fast this machine does the parts of a pass, from timing each for a moment."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from interp.common.devices import resolve_device
+from interp.hooks.model import HookedModel
+from interp.kernels.attention import QUERY_BLOCK, Source, attend
+from interp.kernels.geometry import Geometry
+from interp.kernels.indexer import select
+from interp.kernels.past import Track
+from interp.kernels.widen import widen
+from interp.runner.cost import seconds
+
+# Bytes a second, for a checkpoint that is not on this machine yet.
+_USUAL_DISK = 2e9
+
+
+@dataclass(frozen=True)
+class Attention:
+    """What decides the cost of a layer's attention."""
+
+    geometry: Geometry
+    has_indexer: bool
+    has_sink: bool
+
+    @classmethod
+    def of(cls, model: HookedModel, layer: int) -> "Attention":
+        sites = (f"blocks.{layer}.attn.{x}" for x in ("indexer.hook_selection", "hook_sink_scores"))
+        return cls(model.geometry[layer], *(site in model.site_axes for site in sites))
+
+    def keys(self, position: int) -> tuple[int, int]:
+        """The raw tokens and the entries that a query at this position can read."""
+        raw = min(position + 1, self.geometry.raw_reach or position + 1)
+        return raw, self.geometry.most_keys(position + 1) - raw
+
+    def operations(self, model: HookedModel, position: int) -> float:
+        cfg, (raw, entries) = model.cfg, self.keys(position)
+        scoring = 2 * cfg.index_heads * cfg.d_index * entries if self.has_indexer else 0
+        return (
+            4 * cfg.n_heads * cfg.d_head * (raw + min(entries, self.geometry.topk or entries))
+            + scoring
+        )
+
+    def seconds(self, model: HookedModel, position: int) -> float:
+        """For one query, from running the kernels on a block of random ones."""
+        cfg, geometry = model.cfg, self.geometry
+        queries = min(QUERY_BLOCK, position, max(8, int(2e9 / self.operations(model, position))))
+        at = torch.arange(position - queries, position)
+
+        def random(*shape: int) -> torch.Tensor:
+            return torch.randn(1, *shape, device=_device(model), dtype=model.dtype)
+
+        first = geometry.first_raw(at)
+        raw = Track((random(position - int(first[0]), cfg.n_kv_heads, cfg.d_head),), int(first[0]))
+        q, closed = random(queries, cfg.n_heads, cfg.d_head), self.keys(position)[1]
+        entries = Track((random(closed, cfg.n_kv_heads, cfg.d_head),))
+        index = (
+            random(queries, cfg.index_heads, cfg.d_index),
+            Track((random(closed, 1, cfg.d_index),)),
+        )
+        weights, sink = random(queries, cfg.index_heads), random(cfg.n_heads)[0]
+
+        def layer() -> torch.Tensor:
+            sources, stop = [Source(raw, raw, first, at + 1)], torch.full_like(at, closed)
+            if closed:
+                chosen = None
+                if 0 < geometry.topk < closed:
+                    chosen = torch.randint(closed, (1, queries, geometry.topk), device=q.device)
+                if chosen is not None and self.has_indexer:
+                    chosen, _ = select(*index, weights, stop, geometry.topk)
+                sources.append(Source(entries, entries, 0 * at, stop, selection=chosen))
+            return attend(q, sources, 1.0, sink=sink if self.has_sink else None)
+
+        return _best(layer) / queries
+
+
+def product_rate(model: HookedModel) -> float:
+    """Operations a second, in the model's type."""
+    side = 1024 if _device(model).type == "cpu" else 8192
+    x = torch.randn(side, side, device=_device(model), dtype=model.dtype)
+    return 2 * side**3 / _best(lambda: torch.nn.functional.linear(x, x))
+
+
+def fetch_seconds(model: HookedModel) -> float:
+    """What a pass of a packed or streamed model spends on widening and reading its weights."""
+    storage = getattr(model, "storage", None)
+    if storage is None or not model.cfg.layerwise:
+        return 0
+    codes = torch.randint(256, (2048, 2048), dtype=torch.uint8, device=_device(model))
+    per_byte = _best(lambda: widen(codes, codes[:, :128] // 2, model.dtype)) / codes.numel()
+    if storage.mode == "streamed" and storage.sample:
+        taken = seconds(lambda: [len(tensor.read()) for tensor in storage.sample])
+        per_byte += taken / sum(tensor.nbytes for tensor in storage.sample)
+    elif storage.mode == "streamed":
+        per_byte += 1 / _USUAL_DISK
+    return float(per_byte * storage.matrix_bytes)
+
+
+def _device(model: HookedModel) -> torch.device:
+    """Where it runs, or would if it were loaded."""
+    return resolve_device(None) if next(model.parameters()).is_meta else model.device
+
+
+def _best(work: Callable[[], torch.Tensor]) -> float:
+    """Reading a value waits for an accelerator."""
+    return min(seconds(lambda: work().flatten()[0].item()) for _ in range(3))

@@ -1,0 +1,103 @@
+"""What a local model and a served one have in common. This imports no torch."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from interp.common.limits import MAX_ROWS
+from interp.errors import InterpError
+from interp.options.shared import RunOptions
+from interp.results.manifest import Identity, Manifest
+from interp.runner.environment import library_versions
+from interp.runner.job import Job, Scorer
+from interp.tasks import long
+from interp.tasks.own import OwnTask
+from interp.tasks.prompts import Task
+from interp.tasks.queries import Query, Reply
+from interp.tasks.suites import build_suite
+from interp.tasks.tokenizer import Tokenizer
+
+_LARGEST_SHARD = 32
+# Tokens times model width.
+_SHARD_ELEMENTS = 1 << 22
+
+
+class TaskScorer(Scorer):
+    """A model, a task and the shared options, with every default filled in."""
+
+    def __init__(
+        self,
+        options: RunOptions,
+        name: str,
+        tokenizer: Tokenizer | None,
+        vocabulary: int,
+        card: Mapping[str, Any],
+        usual_examples: int,
+    ) -> None:
+        self.options, self.name = options, name
+        # Prompts of raw ids are not text, even if the model has a tokenizer.
+        self.tokenizer = None if options.task == "ids" else tokenizer
+        self.task: Task
+        if options.own is None:
+            self.task = build_suite(tokenizer, vocabulary, card, options.wording, **options.suite())
+        elif tokenizer is None:
+            raise InterpError(f"{options.own.name} is text, and {name} has no tokenizer")
+        else:
+            modulus = {"modulus": options.modulus, **card, **options.suite()}["modulus"]
+            items = options.own.items[: options.examples]
+            self.task = OwnTask(
+                items, tokenizer, modulus, options.shift, options.chat, options.seed
+            )
+        usual = long.EXAMPLES if options.task == "128k" else usual_examples
+        self.examples = self.task.size or options.examples or usual
+
+    @abstractmethod
+    def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
+        """The greedy reply to each query."""
+
+    @abstractmethod
+    def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
+        """Clean rows, from probabilities averaged over this many shifted copies of each prompt."""
+
+    @property
+    def chats(self) -> bool:
+        """Whether replies are turns of a chat."""
+        return isinstance(self.task, OwnTask) and self.task.is_chat
+
+    def _is_sent_bare(self) -> bool:
+        """Whether chat messages reach the model as plain text."""
+        task = self.task
+        return isinstance(task, OwnTask) and task.is_chat and not task.tokenizer.has_template
+
+    def _shard_size(self, width: int) -> int:
+        example = width * self.task.length * self.task.modulus
+        return max(1, min(_LARGEST_SHARD, _SHARD_ELEMENTS // example))
+
+    def _manifest(self, job: Job, identity: Mapping[str, Any], **more: Any) -> Manifest:
+        if (count := len(job.conditions) * self.examples * self.task.modulus) > MAX_ROWS:
+            raise InterpError(
+                f"this run would make {count:,} rows, and the limit is {MAX_ROWS:,}: "
+                "lower --examples, or split it"
+            )
+        own, task = self.options.own, dict(self.task.describe())
+        if self._is_sent_bare():
+            task["notes"] = [*task["notes"], "The text was sent bare, with no chat markers"]
+        return Manifest(
+            identity=Identity(
+                experiment=job.kind.experiment,
+                layout=job.kind.layout,
+                task=task,
+                conditions=tuple(job.conditions),
+                settings=dict(job.settings),
+                **identity,
+            ),
+            examples=self.examples,
+            metric=self.options.metric,
+            model_name=self.name,
+            task_name="" if own is None else own.name,
+            item_names=() if own is None else tuple(i.id for i in own.items[: self.examples]),
+            environment=more.pop("environment") | library_versions(),
+            **more,
+        )

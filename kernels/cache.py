@@ -1,0 +1,45 @@
+"""A layer's use of the KV cache: the windows that new tokens close, and what its queries read."""
+
+from collections.abc import Hashable
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from interp.kernels.attention import ENTRY_SITES, Source
+from interp.kernels.compress import windows
+from interp.kernels.geometry import Geometry
+from interp.kernels.indexer import Selection
+from interp.kernels.past import Past, Track
+
+
+def closing_windows(
+    past: Past, name: Hashable, x: Float[Tensor, "batch pos ..."], geometry: Geometry
+) -> tuple[
+    Float[Tensor, "batch entry slot ..."], Bool[Tensor, "entry slot"], Int[Tensor, " entry"]
+]:
+    """Append ``x`` to the open window. For each window that closes: its slots, which of them hold
+    a token, and the position at which its entry is rotated."""
+    tokens = past.extend(name, x, keep=geometry.window - 1)
+    closing = range(geometry.entries_after(past.position), geometry.entries_after(tokens.stop))
+    starts = geometry.block_start(torch.arange(closing.start, closing.stop))
+    return *windows(tokens, closing, geometry), starts
+
+
+def raw_source(past: Past, name: Hashable, k: Tensor, v: Tensor, geometry: Geometry) -> Source:
+    """Cache the new keys and values, and give the raw tokens that their queries read."""
+    positions = past.positions(k.shape[1])
+    tracks = past.extend_pair(name, k, v, geometry.raw_reach)
+    return Source(*tracks, geometry.first_raw(positions), positions + 1)
+
+
+def entry_source(
+    keys: Track,
+    values: Track,
+    positions: Int[Tensor, " pos"],
+    geometry: Geometry,
+    selection: Selection | None = None,
+) -> Source:
+    """The entries that have closed by each of these positions."""
+    closed = geometry.entries_after(positions + 1)
+    return Source(keys, values, torch.zeros_like(closed), closed, ENTRY_SITES, selection)

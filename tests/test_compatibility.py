@@ -13,7 +13,7 @@ import interp
 from interp.results.loading import result_kinds
 from tests import surface
 from tests.fixtures.make import SERVED, TOKENS
-from tests.servers import Engine, serving
+from tests.helpers.servers import Engine, serving
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("fixtures/*/expected.json"))
 EXPECTED = {folder: json.loads((folder / "expected.json").read_text()) for folder in FOLDERS}

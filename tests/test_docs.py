@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks import remedies
 from interp.training.recipe import read_recipe
-from tests.models import NETWORKS, hooked
+from tests.helpers.models import NETWORKS, hooked
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -1,0 +1,272 @@
+"""A user's own items: reading them, shifting them, judging replies, and explaining failures."""
+
+import csv
+import json
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import interp
+from interp.readers.items import Item, read_items
+from interp.tasks.matching import verdict
+from interp.tasks.queries import Reply
+from interp.tasks.shifting import Shifter
+from interp.tasks.tokenizer import HubTokenizer
+from interp.tasks.words import ANIMALS, NAMES
+from tests.helpers.servers import Engine, serving
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUIET = {"progress": False}
+
+
+def lab_items(count, **more):
+    """Sixteen records, as the default model was taught them."""
+    rng = np.random.default_rng(0)
+    for number in range(count):
+        keys, values = (rng.choice(words, 16, replace=False).tolist() for words in (ANIMALS, NAMES))
+        records = " ".join(f"{key} {value}" for key, value in zip(keys, values, strict=True))
+        asked = 3 + number % 8
+        document = f"{'. ' * (number % 3)}{records}{' .' * (24 - number % 3)}"
+        yield {
+            "document": document,
+            "question": keys[asked],
+            "answer": values[asked],
+        } | dict.fromkeys(more, values[asked + 1])
+
+
+def jsonl(folder, items):
+    (path := folder / "items.jsonl").write_text("".join(json.dumps(x) + "\n" for x in items))
+    return path
+
+
+def test_an_audit_finds_the_boundary_and_lists_the_flips(default, tmp_path):
+    items = list(lab_items(12))
+    result = interp.audit_documents(default, jsonl(tmp_path, items), out=tmp_path / "run", **QUIET)
+    summary = result.to_dict()
+    assert (summary["worst_phase"], summary["n"], summary["modulus"]) == (7, [12] * 8, 8)
+    assert summary["accuracy"][7] < 0.3 < 0.9 < summary["accuracy"][0]
+    assert len(result.flips) >= 9
+    for flip in result.flips:
+        answer = items[flip["example"]]["answer"]
+        said = [reply.split()[0] for reply in flip["replies"]]
+        assert flip["right"] == [phase for phase in range(8) if said[phase] == answer]
+    assert interp.load_result(tmp_path / "run").to_dict() == summary
+
+
+def test_a_server_gives_the_same_audit(default, tmp_path):
+    path, how = jsonl(tmp_path, lab_items(2)), {"max_tokens": 2, **QUIET}
+    with serving(Engine(default)) as url:
+        served = interp.audit_documents(url, path, tokenizer="default", **how)
+    assert served.flips == interp.audit_documents(default, path, **how).flips != []
+
+
+@pytest.mark.parametrize(("limit", "code"), [("10", 1), ("0.1", 1), ("0.5%", 1), ("100", 0)])
+def test_fail_above_sets_the_exit_code(command, tmp_path, limit, code):
+    run = command("audit", jsonl(tmp_path, lab_items(2)), "--fail-above", limit, "--max-tokens", 1)
+    assert run.code == code
+    assert ("FAILED" in run.out) == bool(code)
+
+
+def test_one_text_is_audited_and_left_as_a_task(command, tmp_path):
+    (item,) = lab_items(1)
+    (tmp_path / "notes.txt").write_text(item["document"], encoding="utf-16")
+    asked = ["--question", item["question"], "--answer", item["answer"], "--out", tmp_path / "run"]
+    audit = json.loads(command("audit", tmp_path / "notes.txt", *asked, "--json").out)
+    measured = json.loads(command("measure", "--task", tmp_path / "run/task.jsonl", "--json").out)
+    assert audit["accuracy"] == measured["accuracy"]
+    assert "add --question" in command("audit", tmp_path / "notes.txt").err
+
+
+def test_without_answers_a_change_of_reply_is_reported_and_stays_text(default, tmp_path):
+    def declines_once(ids, reply):
+        formula = "=cmd|<script>\x1b[2J\n"
+        declined = ids.index(default.tokenizer.encode("cat")[0]) == 5 and len(ids) > 8
+        reply["choices"][0] |= {"text": formula if declined else "Sure.", "finish_reason": "stop"}
+
+    path = jsonl(tmp_path, [{"id": "<b>", "question": "cat dog fox owl bear wolf"}])
+    with serving(Engine(default, edit=declines_once)) as url:
+        result = interp.audit_documents(
+            url, path, tokenizer="default", out=tmp_path / "run", max_tokens=1
+        )
+    assert result.accuracy.sum() == 7
+    assert "The reply changes with the phase for 1 of 1" in str(result)
+    assert "\x1b" not in str(result)
+    assert "<script>" not in result._repr_html_()
+    assert "<b>" not in result._repr_html_()
+    (shard,) = (tmp_path / "run/rows").iterdir()
+    assert not any(cell.startswith("=") for row in csv.reader(shard.open()) for cell in row)
+    assert interp.load_result(tmp_path / "run").rows.reply.tolist() == result.rows.reply.tolist()
+
+
+def test_a_check_that_could_not_judge_has_not_passed(default, tmp_path):
+    items = list(lab_items(2))
+
+    def refuses_one(ids, reply):
+        if ids[-1:] == default.tokenizer.encode(items[0]["question"]):
+            reply["choices"][0]["finish_reason"] = "content_filter"
+
+    how = {"tokenizer": "default", "max_tokens": 1, "fail_above": 1}
+    with serving(Engine(default, edit=refuses_one)) as url:
+        result = interp.audit_documents(url, jsonl(tmp_path, items), **how)
+    assert not result.passed
+    assert "only 50% of the replies" in str(result)
+
+
+@pytest.mark.slow
+def test_experiments_with_hooks_explain_a_users_failure(default, tmp_path):
+    own = {"task": jsonl(tmp_path, lab_items(8, rival=True)), **QUIET}
+    for mode in ("mean", "zero", "resample"):
+        change = interp.ablate_heads(default, "L12H3", mode=mode, **own).change["L12H3"]
+        assert change.argmin() == 0
+        assert change[0] < -0.6
+    assert interp.cycle_gates(default, 1, **own).to_dict()["shifts"]["1"]["r2"] > 0.6
+    own["examples"] = 2
+    for method in ("direct", "stages", "patch", "gradient"):
+        assert "items.jsonl" in str(interp.attribute_phases(default, method, **own))
+    stages = interp.attribute_phases(default, "stages", **own).to_dict()["heads"]["L12H3"]
+    assert np.argmax(stages["key"]) == 0
+    patched = interp.attribute_phases(default, "patch", donor="phase", from_phase=0, **own)
+    assert patched.change["L12H3"][7] == 1
+    assert "L12H3 keys" in interp.analyse_gates(default, knockouts=False, **own).gates
+
+
+PROSE = st.text(" \n.,-=:'éa1Z", max_size=12)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", [SMOL, "distilgpt2", "google-t5/t5-small"])
+@pytest.mark.parametrize("shift", ["fact", "all", "question"])
+@given(before=PROSE, after=PROSE, asked=PROSE, chat=st.booleans())
+def test_every_shift_is_exact(hub_tokenizer, name, shift, before, after, asked, chat):
+    theirs = hub_tokenizer(name)
+    item = Item(
+        id="x", document=f"{before} the code is{after}", question=f"{asked}What?", fact="code"
+    )
+    shifted = Shifter(item, 0, HubTokenizer(theirs), chat).at_every_phase(5, shift)
+    assert [each.position % 5 for each in shifted] == [0, 1, 2, 3, 4]
+    shifted.sort(key=lambda each: each.shift)
+    first, (code,) = shifted[0], theirs.encode(" code", add_special_tokens=False)[-1:]
+    for k, each in enumerate(shifted):
+        query = each.query
+        if chat and theirs.chat_template:
+            ids = theirs.apply_chat_template(query.messages, add_generation_prompt=True)[
+                "input_ids"
+            ]
+        else:
+            ids = theirs.encode(query.text or query.messages[0]["content"])
+        assert ids == query.tokens
+        assert len(ids) == len(first.query.tokens) + k * (shift != "fact")
+        assert ids.index(code) == first.query.tokens.index(code) + k * (shift != "question")
+        assert each.position == (len(ids) - 1 if shift == "question" else ids.index(code))
+        assert (
+            np.delete(ids, each.filler).tolist()
+            == np.delete(first.query.tokens, first.filler).tolist()
+        )
+
+
+@pytest.mark.hub
+def test_in_a_conversation_only_the_turn_with_the_fact_moves(hub_tokenizer):
+    turns = [
+        ("system", "Be brief."),
+        ("user", "My pin is 4721."),
+        ("assistant", "Noted."),
+        ("user", "My pin?"),
+    ]
+    item = Item(id="x", messages=[{"role": r, "content": c} for r, c in turns], answer=4721)
+    words = HubTokenizer(hub_tokenizer(SMOL))
+    shifted = Shifter(item, 0, words, chat=False).at_every_phase(4, "fact")
+    assert len({len(each.query.tokens) for each in shifted}) == 1
+    for each in shifted:
+        assert [each.query.messages[i]["content"] for i in (0, 2)] == ["Be brief.", "Noted."]
+        assert words.decode(each.query.tokens[each.position + 1 :]).strip().startswith("4721")
+
+
+@pytest.mark.parametrize(
+    ("text", "ending", "chat", "match", "expected"),
+    [
+        (" new  YORK city", "length", False, "prefix", 1),
+        ("**New York**", "stop", True, "prefix", 1),
+        ("New Yorker", "stop", False, "prefix", 0),
+        ("In New York", "length", False, "prefix", 0),
+        (" New", "length", False, "prefix", math.nan),
+        (" New", "stop", False, "prefix", 0),
+        ("", "length", True, "prefix", math.nan),
+        ("New York", "refused", True, "prefix", math.nan),
+        ("New York", "moved", True, "prefix", math.nan),
+        (" New York\nQ:", "length", False, "exact", 1),
+        ("New York.", "stop", True, "exact", 0),
+        ("It is in New York.", "stop", True, "substring", 1),
+        ("Let me think about", "length", True, "substring", math.nan),
+        ("Boston and Paris", "length", False, "substring", 0),
+        ("Boston and New", "length", False, "substring", math.nan),
+        ("in new york!", "stop", True, "regex", 1),
+        ("Boston", "stop", True, "regex", 0),
+    ],
+)
+def test_verdicts(text, ending, chat, match, expected):
+    found = verdict(Reply(text, ending, chat=chat), ["Gotham", "New York"], match)
+    assert found == pytest.approx(expected, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("a.csv", 'document,question,answer\n"Zoë, 7\nx",Who?,007\n', "utf-8"),
+        (
+            "a.csv",
+            "My items\r\n\r\n Document ;QUESTION;Expected Answer;note\r\n"
+            '"Zoë, 7\r\nx";Who?;007;\r\n;;;\r\n',
+            "cp1252",
+        ),
+        ("a.txt", 'answer\tquestion\tcontext\n007\tWho?\t"Zoë, 7\nx"', "utf-16"),
+        (
+            "a.jsonl",
+            '\n{"Document": "Zoë, 7\\nx", "question": "Who?", "answer": ["007"]}\n\n',
+            "utf-8-sig",
+        ),
+        ("a.json", '[\n {"text": "Zoë, 7\\nx",\n "question": "Who?", "answer": "007"}\n]', "utf-8"),
+    ],
+)
+def test_ordinary_files_read_like_clean_ones(tmp_path, name, text, encoding):
+    (tmp_path / name).write_bytes(text.encode(encoding))
+    expected = Item(id="item 1", document="Zoë, 7\nx", question="Who?", answer=("007",))
+    assert read_items(tmp_path / name).items == (expected,)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "cause"),
+    [
+        ('{"question": "cat", "answer": "Bob"}\n{"question": "dog"}', [], "line 2: no answer"),
+        ('{"question": "cat"}\n\n{"question": ', [], "line 3: not valid JSON"),
+        ('{"question": "cat", "anwser": "Bob"}', [], "meant to be 'answer'"),
+        ('{"messages": "hello"}', [], "line 1: messages: expected a JSON list"),
+        ('{"document": "cat", "question": "dog", "fact": "fox"}', [], "does not stand before"),
+        ('{"question": "cat", "answer": "("}', ["--match", "regex"], "no regular expression"),
+        ('{"question": "cat"}', ["--match", "exact"], "has none"),
+        ('{"id": "q7", "question": "hello"}', [], "q7: 'hello' is not one of"),
+        ("document,answer\ncat, dog,Bob\n", [], "line 2: 3 cells under 2 headings"),
+        ('document,answer\n"cat,Bob\ndog,Sam\n', [], "line 2: a quote is never closed"),
+        ("", [], "is empty"),
+    ],
+)
+def test_bad_files_are_named_by_line(command, tmp_path, text, flags, cause):
+    (path := tmp_path / ("items.jsonl" if text.startswith("{") else "items.csv")).write_text(text)
+    run = command("audit", path, *flags)
+    assert run.code == 2
+    assert cause in run.err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("document,question\ncat Bob,cat\n,dog\n", "line 3: the document is missing"),
+        ('{"messages": [{"role": "usr", "content": "cat"}]}', "line 1: .*role 'usr'"),
+    ],
+)
+def test_an_item_that_would_lose_its_text_is_named(text, message, tmp_path):
+    (tmp_path / "items").write_text(text)
+    with pytest.raises(interp.InterpError, match=message):
+        interp.audit_documents("reference", tmp_path / "items")

@@ -1,0 +1,130 @@
+"""Tiny random models of every architecture that can be hooked."""
+
+import torch
+import transformers
+
+import interp
+from interp.kernels.past import Past
+from interp.models.deepseek.build import V41Network, build_network
+from interp.models.deepseek.config import DeepSeekConfig
+from interp.models.deepseek.forward import run
+from interp.models.deepseek.layers import layer_specs
+from interp.models.lab.config import LabConfig
+from interp.models.lab.network import LabNetwork
+from interp.models.retrofit.config import RetrofitConfig
+from interp.models.retrofit.network import Retrofit
+from tests.helpers.reference_retrofit import retrofit_logits
+
+VOCAB = 61
+
+
+def randomised(network, seed=0):
+    """Random values everywhere: a zero bias or a unit gain would hide an indexing error."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, p in network.named_parameters():
+            noise = torch.randn(p.shape, generator=generator)
+            is_gain = "gain" in name or (name.endswith("weight") and p.ndim == 1)
+            p.copy_(1 + 0.2 * noise if is_gain else 0.25 * noise)
+    return network.eval()
+
+
+def lab_network(attention=None, **changes):
+    sizes = {"n_layers": 2, "d_model": 16, "n_heads": 4, "n_kv_heads": 2, "d_head": 4, "d_mlp": 8}
+    attention = attention or {"window": 4, "stride": 4, "local": 3}
+    return randomised(
+        LabNetwork(LabConfig(vocab_size=VOCAB, attention=attention, **sizes | changes))
+    )
+
+
+def hf_network(model_type, **changes):
+    sizes = {"num_hidden_layers": 3, "hidden_size": 32, "num_attention_heads": 4}
+    if model_type != "gpt2":
+        sizes["intermediate_size"] = 24
+    if model_type not in ("gpt2", "gpt_neox"):
+        sizes |= {"num_key_value_heads": 2, "head_dim": 8}
+    no_specials = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
+    config = transformers.AutoConfig.for_model(
+        model_type, vocab_size=VOCAB, **no_specials, **sizes | changes
+    )
+    build = transformers.AutoModelForCausalLM.from_config
+    return randomised(build(config, attn_implementation="eager"))
+
+
+def deepseek_spec(model_type, **changes):
+    """With few indexer heads, many scores are exactly zero and top-k ties."""
+    sizes = {"hidden_size": 32, "head_dim": 16, "q_lora_rank": 16, "o_lora_rank": 8}
+    sizes |= {"index_n_heads": 16, "index_head_dim": 8, "index_topk": 3, "sliding_window": 5}
+    sizes |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "tie_word_embeddings": False}
+    return DeepSeekConfig(model_type=model_type, vocab_size=VOCAB, **sizes | changes)
+
+
+def v4_network(**changes):
+    layout = {"compress_ratios": (0, 4, 8, 4), "num_hash_layers": 1}
+    network = randomised(build_network(deepseek_spec("deepseek_v4", **layout | changes)))
+    for name, table in network.named_buffers():
+        if name.endswith("tid2eid"):
+            table.copy_((torch.arange(VOCAB)[:, None] + torch.arange(2)) % 4)
+    return network
+
+
+def v41_network(**changes):
+    layout = {
+        "compress_ratios": (0, 2, 2, 2, 1, 1, 1),
+        "kv_source_layer_ids": (1, 4),
+        "index_source_layer_ids": (1, 3, 4, 5),
+        "candidate_source_layer_id": 4,
+        "candidate_block_size": 3,
+        "candidate_topk_blocks": 2,
+    }
+    return randomised(build_network(deepseek_spec("deepseek_v41", **layout | changes)))
+
+
+def retrofit_network(base="llama", **attention):
+    pooling = {"window": 4, "stride": 4, "local": 3} | attention
+    return randomised(Retrofit(RetrofitConfig(retrofit=base, attention=pooling), hf_network(base)))
+
+
+NETWORKS = {
+    "v4": v4_network,
+    "v41": v41_network,
+    "lab": lab_network,
+    "lab-mixed": lambda: lab_network(
+        [
+            {"window": 6, "stride": 4, "local": 5, "gate": "vector", "tied": True, "offset": 1},
+            {"memory": "full", "rope_dims": 2},
+            {"memory": "tail", "window": 3, "stride": 3, "gate": "mean"},
+        ],
+        n_layers=3,
+        n_kv_heads=1,
+    ),
+    "lab-staggered": lambda: lab_network(
+        {"window": 5, "stride": 4, "local": 3, "stagger": "heads"}
+    ),
+    "retrofit": lambda: retrofit_network(stagger="layers"),
+    "llama": lambda: hf_network("llama"),
+    "gpt2": lambda: hf_network("gpt2"),
+    "qwen3": lambda: hf_network("qwen3"),
+    "mistral": lambda: hf_network("mistral", sliding_window=5),
+    "gemma2": lambda: hf_network("gemma2", sliding_window=5, attn_logit_softcapping=2.0),
+    "gpt_neox": lambda: hf_network("gpt_neox"),
+}
+
+
+def hooked(name):
+    return interp.wrap(NETWORKS[name]().requires_grad_(False))
+
+
+def original_logits(network, tokens):
+    """What the network gives without any of our hooks."""
+    if isinstance(network, LabNetwork):
+        return network(tokens) @ network.unembedding.T
+    if isinstance(network, Retrofit):
+        return retrofit_logits(network, tokens)
+    if isinstance(network, V41Network):
+        return network.lm_head(run(network, layer_specs(network), tokens, Past()))
+    return network(tokens, use_cache=False).logits
+
+
+def random_tokens(batch, length, seed=0):
+    return torch.randint(VOCAB, (batch, length), generator=torch.Generator().manual_seed(seed))

@@ -1,0 +1,98 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import interp
+from interp.checkpoints.locate import ARTIFACTS
+from interp.reproduction.claims import Claim, judge
+from interp.reproduction.family import CONTROL, FAMILY, MEMBERS, REFERENCE
+from interp.reproduction.table import markdown
+from interp.training.recipe import read_recipe
+
+QUIET = {"progress": False}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("reproduce")
+
+
+@pytest.fixture(scope="module")
+def reproduction(folder):
+    return interp.reproduce_paper(folder, **QUIET)
+
+
+@pytest.fixture(scope="module")
+def committed():
+    saved = json.loads((ARTIFACTS / "results" / "claims.json").read_text())
+    return [Claim(**claim) for claim in saved["claims"]]
+
+
+def test_the_family_differs_only_in_compression_or_seed():
+    def rest(name):
+        recipe = read_recipe(name).model_dump(exclude={"seed", "notes", "snapshots"})
+        if name == "w12s12":  # Its card says why its first stage is larger.
+            recipe["stages"][0].update(context=24, queries=20)
+        return recipe | {"model": recipe["model"] | {"attention": None, "n_kv_heads": None}}
+
+    assert all(rest(name) == rest(REFERENCE) for name in FAMILY)
+    assert all(read_recipe(name).model.layers[0].stride == m.stride for name, m in MEMBERS.items())
+    assert sum(path.stat().st_size for path in ARTIFACTS.rglob("*") if path.is_file()) < 30e6
+
+
+@pytest.mark.slow
+def test_a_new_run_gives_the_committed_verdicts(reproduction, committed):
+    assert [(c.claim, c.holds) for c in reproduction.claims] == [
+        (c.claim, c.holds) for c in committed
+    ]
+
+
+def test_the_manual_shows_the_committed_table(committed):
+    page = Path(__file__).parents[2] / "docs" / "reproduction.md"
+    assert markdown(committed) in page.read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_a_rerun_scores_nothing_and_writes_the_same_table(reproduction, folder, monkeypatch):
+    monkeypatch.delattr(interp.HookedModel, "advance")
+    assert interp.reproduce_paper(folder, **QUIET).claims == reproduction.claims
+    assert (folder / "claims.md").read_text(encoding="utf-8") == markdown(reproduction.claims)
+
+
+@pytest.mark.slow
+def test_claims_fail_on_evidence_that_does_not_bear_them_out(reproduction):
+    evidence, options = reproduction.evidence, {"examples": 8, "progress": False}
+    control, reference = evidence.profiles[CONTROL], evidence.profiles[REFERENCE]
+    contrary = replace(
+        evidence,
+        profiles=dict.fromkeys(FAMILY, control) | {CONTROL: reference},
+        in_sequence=control,
+        specialization=dict.fromkeys(FAMILY, evidence.specialization[REFERENCE]),
+        gates=evidence.gates_at_start,
+        cycling=interp.cycle_gates(f"{REFERENCE}/step-0", **options),
+        theory=interp.train_idealised(runs=4, steps=2, progress=False),
+    )
+    assert [claim.claim for claim in judge(contrary) if claim.holds] == []
+
+
+@pytest.mark.slow
+def test_retraining_measures_the_new_models(tmp_path, monkeypatch):
+    def briefly(name, out, **options):
+        stages = [{"steps": 2, "context": 8, "batch": 2}]
+        changes = {"stages": stages, "snapshots": [0], "suite": {"records": 4, "length": 60}}
+        interp.train_model({"base": name, **changes}, out, **options)
+
+    monkeypatch.setattr("interp.training.many.train_model", briefly)
+    result = interp.reproduce_paper(tmp_path, retrain=True, examples=2, progress=False)
+    assert sorted(path.name for path in (tmp_path / "models").iterdir()) == sorted(FAMILY)
+    assert max(profile.mean for profile in result.evidence.profiles.values()) < 0.3
+    assert "**no**" in (tmp_path / "claims.md").read_text(encoding="utf-8")
+
+
+def test_the_published_counts_give_the_published_gaps():
+    published = interp.published_results()
+    assert published.table().gap.tolist() == [40.23, 19.14, 34.77, 14.84, 6.09]
+    assert "not measured here" in published._repr_html_()
+    assert len(published.plot().axes) == 5

@@ -1,0 +1,79 @@
+"""SmolLM2 in llama.cpp's server, against the same weights in this process."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import interp
+from tests.helpers.llama_cpp import llama_server, write_gguf
+
+NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROGRAM = shutil.which("llama-server")
+QUIET = {"progress": False}
+pytestmark = [
+    pytest.mark.hub,
+    pytest.mark.skipif(not PROGRAM and not os.environ.get("CI"), reason="needs llama-server"),
+]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return interp.load(NAME, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def url(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("llama") / "model.gguf"
+    write_gguf(model.network, model.tokenizer.original, path)
+    with llama_server(PROGRAM, path, NAME, "the-right-key") as url:
+        yield url
+    path.unlink()
+
+
+@pytest.fixture(autouse=True)
+def _key(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "the-right-key")
+
+
+def test_needle_outcomes_agree(model, url):
+    suite = {"examples": 3, "modulus": 4, "records": 6, **QUIET}
+    ours, theirs = (interp.measure_phases(each, **suite) for each in (model, url))
+    assert theirs.to_dict()["phases"] == "absolute"
+    assert theirs.rows.predicted.tolist() == ours.rows.predicted.tolist()
+    assert theirs.rows.correct.tolist() == ours.rows.correct.tolist()
+    listed = theirs.rows.logprob.notna()
+    assert listed.sum() > 6
+    # llama.cpp keeps its cache in FP16.
+    assert np.allclose(theirs.rows.logprob[listed], ours.rows.logprob[listed], atol=0.05)
+
+
+def test_chat_replies_agree_by_both_routes(model, url, tmp_path):
+    item = {"document": "The key is under the blue vase.", "question": "Where is the key?"}
+    (path := tmp_path / "items.jsonl").write_text(json.dumps(item | {"answer": "vase"}))
+    how = {"chat": True, "modulus": 2, "max_tokens": 12, **QUIET}
+    ours = interp.audit_documents(model, path, **how).rows
+    assert ours.correct.tolist() == [1, 1]
+    for api in (None, "chat"):
+        theirs = interp.audit_documents(url, path, api=api, **how)
+        assert theirs.rows.reply.tolist() == ours.reply.tolist()
+        assert theirs.to_dict()["phases"] == "absolute"
+
+
+def test_filler_probabilities_agree(model, url):
+    asked = {"prompt": "BITS = 4\nassert BITS == ", "candidates": ("4", "8"), "families": "B"}
+    ours, theirs = (interp.sweep_filler(each, **asked, modulus=2, **QUIET) for each in (model, url))
+    assert theirs.difference["B"] == pytest.approx(ours.difference["B"], abs=0.02)
+
+
+def test_its_refusals_are_explained(url, command, monkeypatch):
+    def cause(*flags):
+        return command("measure", "--model", url, "--examples", 1, *flags).err
+
+    assert "too long for the server" in cause("--length", 600)
+    assert "has no model 'other'" in cause("--served-model", "other", "--tokenizer", NAME)
+    assert "give the tokenizer of" in cause("--tokenizer", "distilgpt2")
+    monkeypatch.setenv("OPENAI_API_KEY", "the-wrong-key")
+    assert "refused the key" in cause()

@@ -1,1 +1,5 @@
-"""Figures, drawn from numbers alone. Nothing here imports torch or touches pyplot's state."""
+"""Figures, drawn from numbers alone, with no pyplot. matplotlib is imported on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

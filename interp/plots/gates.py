@@ -1,6 +1,7 @@
 """Gate weights by slot."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -26,15 +27,8 @@ def gates_figure(panels: Mapping[str, Mapping[str, Array]], title: str) -> Figur
         for at, weights in enumerate(heads.values()):
             ordered = weights[np.lexsort([-weights.max(axis=1), weights.argmax(axis=1)])]
             extent = (-0.5, weights.shape[1] - 0.5, at + 0.5, at - 0.5)
-            image = axes.imshow(
-                ordered,
-                SEQUENTIAL,
-                vmin=0,
-                vmax=top,
-                extent=extent,
-                aspect="auto",
-                interpolation="nearest",
-            )
+            look: Any = {"aspect": "auto", "interpolation": "nearest"}
+            image = axes.imshow(ordered, SEQUENTIAL, vmin=0, vmax=top, extent=extent, **look)
             if at and per_channel:
                 axes.axhline(at - 0.5, color="black", linewidth=0.8)
         axes.set(ylim=(len(heads) - 0.5, -0.5), xlabel="slot in the window")

@@ -91,12 +91,7 @@ def stages_figure(
     for (stage, share), grey, hatch in zip(
         lost.items(), (".2", ".5", ".75", "1"), ("", "//", "", ".."), strict=True
     ):
-        look: dict[str, Any] = {
-            "color": grey,
-            "hatch": hatch,
-            "edgecolor": "black",
-            "linewidth": 0.5,
-        }
+        look: Any = {"color": grey, "hatch": hatch, "edgecolor": "black", "linewidth": 0.5}
         bottom.bar(range(len(below)), 100 * share, bottom=below, label=stage, **look)
         below = below + 100 * share
     bottom.set(ylabel="prompts lost there (%)", ylim=(0, 104))
@@ -143,14 +138,8 @@ def _draw(axes: Axes, curves: Sequence[Curve], units: Units, first_style: int = 
         style = (first_style + i) % len(COLOURS)
         colour, marker = COLOURS[style], MARKERS[style]
         look: dict[str, Any] = {"color": colour, "linewidth": 1.2}
-        axes.plot(
-            phases,
-            curve.value * units.scale,
-            marker=marker,
-            ms=4,
-            label=literal(curve.label),
-            **look,
-        )
+        value, label = curve.value * units.scale, literal(curve.label)
+        axes.plot(phases, value, marker=marker, ms=4, label=label, **look)
         axes.vlines(phases, *(curve.ci.T * units.scale), **look)
     axes.grid(axis="y", color="0.92")
     axes.set_axisbelow(True)

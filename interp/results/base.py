@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.common.files import PathLike, replacing
 from interp.common.units import UNITS, Units
 from interp.errors import InterpError, printable
@@ -24,7 +25,6 @@ from interp.stats.resampling import Array
 
 if TYPE_CHECKING:
     import xarray as xr
-    from matplotlib.figure import Figure
 
 CLEAN = "clean"
 FIGURE = "figure.png"
@@ -56,7 +56,7 @@ class Result(ABC):
         """The summary that ``--json`` prints."""
 
     @abstractmethod
-    def plot(self) -> "Figure":
+    def plot(self) -> "plots.Figure":
         """A new matplotlib figure, which pyplot does not manage."""
 
     @abstractmethod

@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.errors import InterpError
 from interp.results.base import Block, Result, plain
 from interp.results.profiles import profile_summary
 from interp.stats.contrast import SUMMARIES, contrasts
 from interp.stats.profile import Profile, paired_profile
 from interp.stats.resampling import Array
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class SideBySide(Result):
@@ -45,16 +43,13 @@ class SideBySide(Result):
         summary = {"baseline": self._names[0], "metric": self.manifest.metric, "models": models}
         return dict(plain(summary | {"notes": self.manifest.notes}))
 
-    def plot(self) -> "Figure":
-        from interp.plots.profiles import Curve, panels_figure, profile_figure
-        from interp.plots.style import COLOURS
-
-        curves = [Curve(name, each.value, each.ci) for name, each in self.profiles.items()]
+    def plot(self) -> "plots.Figure":
+        curves = [plots.Curve(name, each.value, each.ci) for name, each in self.profiles.items()]
         title = f"The same {self.manifest.examples} examples at each phase"
-        if len(curves) <= len(COLOURS):
-            return profile_figure(curves, self._units, (), title)
+        if len(curves) <= len(plots.COLOURS):
+            return plots.profile_figure(curves, self._units, (), title)
         panels = {curve.label: [curve._replace(label="measured")] for curve in curves}
-        return panels_figure(panels, self._units, {}, title)
+        return plots.panels_figure(panels, self._units, {}, title)
 
     def _blocks(self) -> Sequence[Block]:
         units, models = self._units, self.to_dict()["models"]

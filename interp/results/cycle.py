@@ -1,19 +1,17 @@
 """The result of ``interp.cycle``: the profile under each gate shift, beside the prediction."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.results.base import CLEAN, Block, plain
 from interp.results.measure import Paired
 from interp.stats.fit import correlation
 from interp.stats.profile import mean_intervals
 from interp.stats.resampling import Array, bootstrap_means, interval
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def shift_name(shift: int) -> str:
@@ -49,17 +47,20 @@ class Cycling(Paired):
         }
         return dict(plain(summary))
 
-    def plot(self) -> "Figure":
-        from interp.plots.profiles import Curve, panels_figure
-
+    def plot(self) -> "plots.Figure":
         clean, panels = self._clean, {}
         for shift in self.shifts:
             summary = self._summary(shift)
             title = f"{shift_name(shift)}, R² {_fit(summary['r2'])}"
-            predicted = Curve("predicted", summary["predicted"], np.roll(clean.ci, shift, axis=0))
-            panels[title] = [predicted, Curve("observed", summary["value"], summary["value_ci"])]
+            predicted = plots.Curve(
+                "predicted", summary["predicted"], np.roll(clean.ci, shift, axis=0)
+            )
+            panels[title] = [
+                predicted,
+                plots.Curve("observed", summary["value"], summary["value_ci"]),
+            ]
         title = f"{self.manifest.title}: {self._method().lower()}"
-        return panels_figure(
+        return plots.panels_figure(
             panels, self._units, dict.fromkeys(panels, self.manifest.boundaries), title
         )
 

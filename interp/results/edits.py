@@ -3,20 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.results.base import CLEAN, Block, plain
 from interp.results.findings import describe_effect
 from interp.results.measure import Paired
 from interp.stats.effects import Effects, paired_effects
 from interp.stats.profile import mean_intervals
 from interp.stats.resampling import Array
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 # More edits than this are ranked and mapped, not shown one by one.
 _SHOWN_SINGLY = 3
@@ -76,25 +74,22 @@ class EditResult(Paired):
         }
         return dict(plain(summary))
 
-    def plot(self) -> "Figure":
-        from interp.plots.maps import head_map_figure
-        from interp.plots.profiles import Curve, change_figure
-
+    def plot(self) -> "plots.Figure":
         units, effects, manifest = self._units, self._effects, self.manifest
         title = f"{manifest.title}: {self._method()}"
-        clean = Curve(CLEAN, self._clean.value, self._clean.ci)
+        clean = plots.Curve(CLEAN, self._clean.value, self._clean.ci)
         if len(self.heads) > _SHOWN_SINGLY:
             label = f"change in {units.name} ({units.difference})"
-            return head_map_figure(
+            return plots.head_map_figure(
                 [clean], self.change, units, manifest.boundaries, title, label, effects.significant
             )
         levels, changes = [clean], []
         for i, name in enumerate(self.heads):
             table = self._table(name)
             spans = mean_intervals(table, units.proportion)
-            levels.append(Curve(self._edited(name), table.mean(axis=0), spans))
-            changes.append(Curve(name, effects.change[i], effects.change_ci[i]))
-        return change_figure(levels, changes, units, manifest.boundaries, title)
+            levels.append(plots.Curve(self._edited(name), table.mean(axis=0), spans))
+            changes.append(plots.Curve(name, effects.change[i], effects.change_ci[i]))
+        return plots.change_figure(levels, changes, units, manifest.boundaries, title)
 
     @cached_property
     def _effects(self) -> Effects:

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.results.base import Block, Result, plain
 from interp.results.replies import extra_tokens
 from interp.stats.period import repeating_period
 from interp.stats.resampling import Array
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class FillerSweep(Result):
@@ -60,11 +58,9 @@ class FillerSweep(Result):
         }
         return dict(plain(summary))
 
-    def plot(self) -> "Figure":
-        from interp.plots.profiles import filler_figure
-
+    def plot(self) -> "plots.Figure":
         title = f"{self.manifest.title}: {self._period_words().lower()}"
-        return filler_figure(self.lengths, self.difference, self._formula(), title)
+        return plots.filler_figure(self.lengths, self.difference, self._formula(), title)
 
     def _blocks(self) -> Sequence[Block]:
         table = {

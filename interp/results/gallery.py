@@ -1,20 +1,15 @@
 """Several models' profiles in one figure."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from interp import plots
 from interp.errors import InterpError
 from interp.results.measure import Measurement
 from interp.results.profiles import period_words
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
-
-def plot_profiles(results: Iterable[Measurement], title: str = "Recall by phase") -> "Figure":
+def plot_profiles(results: Iterable[Measurement], title: str = "Recall by phase") -> "plots.Figure":
     """A panel for each result of ``measure_phases``, on shared axes."""
-    from interp.plots.profiles import Curve, panels_figure
-
     results = list(results)
     if not results or not all(isinstance(result, Measurement) for result in results):
         raise InterpError("give one or more results of measure_phases, or another result's .clean")
@@ -25,6 +20,6 @@ def plot_profiles(results: Iterable[Measurement], title: str = "Recall by phase"
         name = f"{result.manifest.title}: {period_words(result._clean).lower()}"
         while name in panels:
             name += " "
-        panels[name] = [Curve("measured", result._clean.value, result._clean.ci)]
+        panels[name] = [plots.Curve("measured", result._clean.value, result._clean.ci)]
         boundaries[name] = result.manifest.boundaries
-    return panels_figure(panels, results[0]._units, boundaries, title)
+    return plots.panels_figure(panels, results[0]._units, boundaries, title)

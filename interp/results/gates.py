@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
+from interp import plots
 from interp.common.heads import Head
 from interp.common.schema import Schema
 from interp.results.ablate import Ablation
@@ -19,7 +20,6 @@ from interp.stats.resampling import Array
 
 if TYPE_CHECKING:
     import xarray as xr
-    from matplotlib.figure import Figure
 
 KNOCKOUTS = "knockouts"
 WEIGHTS_ONLY = "weights only"
@@ -126,15 +126,13 @@ class Gates(Result):
             name="weight"
         )
 
-    def plot(self) -> "Figure":
-        from interp.plots.gates import gates_figure
-
+    def plot(self) -> "plots.Figure":
         panels: dict[str, dict[str, Array]] = {}
         for spec in self._specs:
             panel = panels.setdefault(f"{spec.branch}, window {spec.window}", {})
             panel[spec.head_name] = self.gates[spec.name].weights
         what = "gate biases alone (content ignored)" if self._weights_only else "mean gates"
-        return gates_figure(panels, f"{self.manifest.title}: {what}")
+        return plots.gates_figure(panels, f"{self.manifest.title}: {what}")
 
     @cached_property
     def _specs(self) -> list[GateSpec]:
@@ -190,19 +188,12 @@ class Gates(Result):
         shown = shown[:_SHOWN]
         table = pd.DataFrame([self._row(spec, peaks) for spec in shown]).fillna("")
         kinds = Counter(gate.kind for gate in self.gates.values())
-        lines = [
-            f"{len(self.gates)} gates: "
-            + ", ".join(f"{n} {kind}" for kind, n in kinds.items())
-            + "."
-        ]
+        counts = ", ".join(f"{n} {kind}" for kind, n in kinds.items())
+        lines = [f"{len(self.gates)} gates: {counts}."]
         if len(shown) < len(self._specs):
             lines[0] += f" {len(shown)} are shown; --json has all."
         if (prediction := self._prediction) is not None and peaks:
-            r = (
-                "undefined"
-                if prediction["correlation"] is None
-                else f"{prediction['correlation']:.2f}"
-            )
+            r = "undefined" if (x := prediction["correlation"]) is None else f"{x:.2f}"
             lines.append(
                 f"The gates predict the phase most hurt for {prediction['hits']} of the "
                 f"{len(peaks)} heads that matter ({prediction['expected_by_chance']:.1f} by "

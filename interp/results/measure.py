@@ -2,20 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.common.units import ACCURACY
 from interp.results.base import CLEAN, Block, Result, plain
 from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
 from interp.results.replies import extra_tokens, unjudged, unjudged_notes
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array, bootstrap_means, interval
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Measurement(Result):
@@ -70,14 +68,12 @@ class Measurement(Result):
         found = cautions(self._clean, self._units.proportion, suite)
         return found + unjudged_notes(self.rows)
 
-    def plot(self) -> "Figure":
-        from interp.plots.profiles import Curve, profile_figure
-
-        curve = Curve(CLEAN, self._clean.value, self._clean.ci)
+    def plot(self) -> "plots.Figure":
+        curve = plots.Curve(CLEAN, self._clean.value, self._clean.ci)
         title = f"{self.manifest.title}: {period_words(self._clean).lower()}"
         if extra_tokens(self.rows):
             title += " (relative phases)"
-        return profile_figure([curve], self._units, self.manifest.boundaries, title)
+        return plots.profile_figure([curve], self._units, self.manifest.boundaries, title)
 
     def _blocks(self) -> Sequence[Block]:
         units, profile, summary = self._units, self._clean, self.to_dict()

@@ -1,17 +1,14 @@
 """The paper's results on the real DeepSeek-V4 models. We did not measure these."""
 
 import html
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.checkpoints.locate import ARTIFACTS
 from interp.common.units import ACCURACY
 from interp.stats.profile import wilson
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 CREDIT = "Published by Zhu et al., arXiv:2609.36322v1, Table 7 (CC BY 4.0); not measured here"
 
@@ -32,16 +29,16 @@ class Published:
         table = shares.pivot_table("accuracy", "model", "position", sort=False)
         return table.assign(gap=np.ptp(table.to_numpy(), axis=1)).round(2)
 
-    def plot(self) -> "Figure":
-        from interp.plots.profiles import Curve, panels_figure
-
+    def plot(self) -> "plots.Figure":
         panels = {
             str(model): [
-                Curve("published", (x.correct / x.total).to_numpy(), wilson(x.correct, x.total))
+                plots.Curve(
+                    "published", (x.correct / x.total).to_numpy(), wilson(x.correct, x.total)
+                )
             ]
             for model, x in self.counts.groupby("model", sort=False)
         }
-        return panels_figure(panels, ACCURACY, {}, CREDIT)
+        return plots.panels_figure(panels, ACCURACY, {}, CREDIT)
 
     def __repr__(self) -> str:
         return f"{CREDIT}\n{self.table()}"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.results.base import CLEAN, Block, plain
 from interp.results.measure import Paired
 from interp.results.profiles import profile_summary
@@ -14,8 +15,6 @@ from interp.stats.contrast import SUMMARIES, contrasts
 from interp.stats.profile import Profile, paired_profile
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from interp import CycleGates
 
 MOVED = "moved"
@@ -51,12 +50,12 @@ class Rebalancing(Paired):
         }
         return dict(plain(summary))
 
-    def plot(self) -> "Figure":
-        from interp.plots.profiles import Curve, profile_figure
-
+    def plot(self) -> "plots.Figure":
         both = {CLEAN: self._clean, f"{len(self.moves)} head(s) moved": self._moved}
-        curves = [Curve(name, each.value, each.ci) for name, each in both.items()]
-        return profile_figure(curves, self._units, self.manifest.boundaries, self.manifest.title)
+        curves = [plots.Curve(name, each.value, each.ci) for name, each in both.items()]
+        return plots.profile_figure(
+            curves, self._units, self.manifest.boundaries, self.manifest.title
+        )
 
     def _blocks(self) -> Sequence[Block]:
         units, summary = self._units, self.to_dict()

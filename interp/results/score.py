@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.common.units import ACCURACY
 from interp.results.base import Block, Result, plain
 from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
@@ -14,7 +15,6 @@ from interp.stats.profile import Profile, counted_profile
 
 if TYPE_CHECKING:
     import xarray as xr
-    from matplotlib.figure import Figure
 
 
 class Scores(Result):
@@ -52,16 +52,14 @@ class Scores(Result):
         rows = self.rows.assign(model=np.take(names, self.rows.condition.astype(int)))
         return rows.groupby(["model", "phase"])[["correct", "total"]].sum().to_xarray()
 
-    def plot(self) -> "Figure":
-        from interp.plots.profiles import Curve, panels_figure
-
+    def plot(self) -> "plots.Figure":
         panels = {
             f"{name}\n{period_words(profile).lower()}": [
-                Curve("accuracy", profile.value, profile.ci)
+                plots.Curve("accuracy", profile.value, profile.ci)
             ]
             for name, profile in self.profiles.items()
         }
-        return panels_figure(panels, ACCURACY, {}, self.manifest.model_name)
+        return plots.panels_figure(panels, ACCURACY, {}, self.manifest.model_name)
 
     def _blocks(self) -> Sequence[Block]:
         blocks: list[Block] = []

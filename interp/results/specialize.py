@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.results.ablate import Ablation
 from interp.results.base import CLEAN, Block, plain
 from interp.stats.specialize import Verdict, judge_heads
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SHOWN = 16
 
@@ -31,11 +29,11 @@ class Specialization(Ablation):
         heads = {name: vars(v) | {"confirmed": v.confirmed} for name, v in self._verdicts.items()}
         return super().to_dict() | plain({"specialization": heads, "specialists": self.specialists})
 
-    def plot(self) -> "Figure":
-        from interp.plots.specialize import specialists_figure
-
+    def plot(self) -> "plots.Figure":
         title = f"{self.manifest.title}: phase specialization"
-        return specialists_figure(self._shown or self._verdicts, self.manifest.boundaries, title)
+        return plots.specialists_figure(
+            self._shown or self._verdicts, self.manifest.boundaries, title
+        )
 
     @cached_property
     def _verdicts(self) -> dict[str, Verdict]:

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.common.units import ACCURACY
 from interp.results.base import Block, Result, plain
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _ONE_HOT = 0.9
 
@@ -76,12 +74,10 @@ class Descent(Result):
         }
         return dict(plain(summary))
 
-    def plot(self) -> "Figure":
-        from interp.plots.theory import theory_figure
-
+    def plot(self) -> "plots.Figure":
         summary = self.to_dict()
         names = ("phases_covered", "phases_covered_ci", "phases_covered_independent")
-        return theory_figure(
+        return plots.theory_figure(
             self.steps, self.trajectories[0], *(np.array(summary[n]) for n in names)
         )
 

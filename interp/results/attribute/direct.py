@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.common.units import Units
 from interp.results.base import CLEAN, Block, Result, plain
 from interp.stats.resampling import Array, bootstrap_means, interval
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 EMBEDDING = "embedding"
 # What no part explains: biases, in a model that has them, and rounding.
@@ -47,16 +45,13 @@ class Contributions(Result):
         }
         return dict(plain(summary))
 
-    def plot(self) -> "Figure":
-        from interp.plots.maps import head_map_figure
-        from interp.plots.profiles import Curve
-
+    def plot(self) -> "plots.Figure":
         tables = {"total": self._table(CLEAN), **self._groups}
         del tables[REMAINDER]
-        curves = [Curve(name, *_estimate(table).values()) for name, table in tables.items()]
+        curves = [plots.Curve(name, *_estimate(table).values()) for name, table in tables.items()]
         title = f"{self.manifest.title}: direct contributions to the answer's {self._units.name}"
         label = "contribution (logits)"
-        return head_map_figure(
+        return plots.head_map_figure(
             curves, self.components, self._units, self.manifest.boundaries, title, label
         )
 

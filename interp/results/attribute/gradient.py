@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from interp import plots
 from interp.results.attribute.patch import Patching
 from interp.results.base import CLEAN, Block, plain
 from interp.stats.fit import correlation
 from interp.stats.resampling import Array, bootstrap_means, interval
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Estimates(Patching):
@@ -42,11 +40,9 @@ class Estimates(Patching):
             summary[self._key][name] |= plain({"estimate": estimate, "estimate_ci": span})
         return summary | {"agreement": self.agreement}
 
-    def plot(self) -> "Figure":
-        from interp.plots.maps import agreement_figure
-
+    def plot(self) -> "plots.Figure":
         title = f"{self.manifest.title}: gradient estimates of {self._method()}"
-        return agreement_figure(self.estimate, self.change, self._units, title)
+        return plots.agreement_figure(self.estimate, self.change, self._units, title)
 
     @cached_property
     def _estimated(self) -> Array:

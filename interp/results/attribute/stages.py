@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from interp import plots
 from interp.common.units import ACCURACY
 from interp.results.base import CLEAN, Block, Result, plain
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array, bootstrap_means, interval
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 STAGES = ("writing", "selecting", "reading", "downstream")
 MEASURES = {
@@ -57,13 +55,13 @@ class Stages(Result):
         }
         return dict(plain(summary))
 
-    def plot(self) -> "Figure":
-        from interp.plots.profiles import Curve, stages_figure
-
+    def plot(self) -> "plots.Figure":
         best = self.to_dict()["best_head"]
-        curves = [Curve(MEASURES[name], *map(np.array, x.values())) for name, x in best.items()]
+        curves = [
+            plots.Curve(MEASURES[name], *map(np.array, x.values())) for name, x in best.items()
+        ]
         title = f"{self.manifest.title}: where the misses happen"
-        return stages_figure(curves, self.blame, self.manifest.boundaries, title)
+        return plots.stages_figure(curves, self.blame, self.manifest.boundaries, title)
 
     @cached_property
     def _hits(self) -> np.ndarray:
@@ -112,16 +110,13 @@ class Stages(Result):
         table = {name: [*map(percent, values)] for name, values in columns.items()}
         misses = sum(share.sum() for share in blame.values())
         shares = [f"{100 * x.sum() / misses:.0f}% {stage}" for stage, x in blame.items() if x.any()]
+        lost = ", ".join(shares)
+        found = f"Where the misses were lost: {lost}." if shares else "There are no misses."
         written, read = map(percent, self._bars)
         return [
             f"{self._heading()}\nIn the head that got furthest: gate weight on the key and on its "
             "value, entry kept, attention to it; all in %",
             pd.DataFrame({"phase": self._phase_labels(), **table}),
-            (
-                f"Where the misses were lost: {', '.join(shares)}."
-                if shares
-                else "There are no misses."
-            )
-            + f"\nWritten means at least {written}% of both key and value, and read at least "
+            f"{found}\nWritten means at least {written}% of both key and value, and read at least "
             f"{read}% of a head's attention.",
         ]

@@ -2,11 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import (
-    NonNegativeInt,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from interp.common.schema import Schema
 from interp.kernels.geometry import Geometry

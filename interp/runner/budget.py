@@ -37,9 +37,10 @@ class Budget:
         if gigabytes is not None:
             return cls(model, int(gigabytes * 1e9))
         free = min(map(free_memory, model.devices))
-        loaded = sum(p.nbytes for p in model.network.parameters() if not p.is_meta)
         if model.cfg.weights == "streamed":
-            free -= model.weight_bytes() - loaded
+            free -= model.weight_bytes() - sum(
+                p.nbytes for p in model.parameters() if not p.is_meta
+            )
         return cls(model, max(0, int(_SHARE_OF_FREE * free)))
 
     def needs(self, batch: int, length: int, watched: bool) -> int:

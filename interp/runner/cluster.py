@@ -32,12 +32,9 @@ class Pool(Generic[State]):
                 f"{cpus} CPUs and {gpus:g} GPUs: lower --ray-workers or --ray-gpus"
             )
         # A worker's threads follow its CPUs, which must fit on the smallest machine.
-        nodes = [
-            n["Resources"]["CPU"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")
-        ]
-        threads = max(
-            t for t in range(1, int(max(nodes)) + 1) if sum(n // t for n in nodes) >= count
-        )
+        nodes = [n["Resources"].get("CPU", 0) for n in ray.nodes() if n["Alive"]]
+        sizes = range(1, int(max(nodes)) + 1)
+        threads = max(t for t in sizes if sum(n // t for n in nodes) >= count)
         actor = ray.remote(_Actor).options(
             num_cpus=threads, num_gpus=each, max_restarts=_RESTARTS, max_task_retries=_RESTARTS
         )

@@ -18,7 +18,7 @@ class Cost:
         passes: The work for each prompt, in clean passes.
         batch_bytes: What a batch of ``batch`` prompts takes, beside ``weight_bytes``.
         operations: Floating-point operations in the weights' products, attention and the indexer.
-        seconds: For one worker on this machine, not counting the model's load.
+        seconds: For one worker on this machine, with as much loading as the dry run did.
     """
 
     model: str

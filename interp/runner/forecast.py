@@ -10,7 +10,7 @@ from interp.hooks.model import HookedModel
 from interp.runner.budget import Budget
 from interp.runner.cost import Cost, seconds
 from interp.runner.job import Job
-from interp.runner.rates import Attention, fetch_seconds, product_rate
+from interp.runner.rates import Attention, fetch_seconds, token_seconds
 from interp.tasks.prompts import Task
 
 _PROBE_TOKENS = 512
@@ -40,7 +40,7 @@ def forecast(
     on_meta = any(weight.is_meta for weight in model.network.parameters())
     if model.cfg.layerwise or (on_meta and not hasattr(model.network, "hf_device_map")):
         batches = [-(-count * task.modulus // batch) for count in (examples, setup)]
-        taken = work * (products / product_rate(model) + attention_seconds(middle))
+        taken = work * (token_seconds(model, products) + attention_seconds(middle))
         taken += (batches[0] * int(job.passes) + batches[1]) * fetch_seconds(model)
         how = "No pass was run. The time adds up products, attention, and fetching the weights."
     else:

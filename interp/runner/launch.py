@@ -1,26 +1,45 @@
 """The one way in which an experiment runs: in this process, on Ray, or only as an estimate."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import reduce, wraps
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce, wraps
 from typing import Any, Generic, TypeVar
 
-from interp.checkpoints.locate import is_server
+import pandas as pd
+
+from interp.checkpoints.locate import is_server, locate
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.options.base import documented
-from interp.options.shared import JobOptions
+from interp.options.shared import JobOptions, RunOptions
 from interp.results import store
 from interp.results.base import Result
-from interp.results.manifest import Manifest
+from interp.results.manifest import Manifest, Sample
 from interp.runner.cost import Cost
-from interp.runner.worker import MakeJob, MakeScorer, Worker, model_scorer
+from interp.runner.job import Job, Scorer
+from interp.runner.sample import with_answers
 
 Kind = TypeVar("Kind", bound=Result)
 Given = TypeVar("Given", bound=JobOptions)
 
 _MAIN = ""
+# From an experiment's options and its scorer.
+MakeJob = Callable[[Any, Any], Job]
+
+
+def model_scorer(options: RunOptions) -> Scorer:
+    """A wrong name is refused before torch is imported."""
+    if options.servers and is_server(options.model):
+        from interp.runner.served import ServerScorer
+
+        return ServerScorer(options)
+    if options.is_named:
+        locate(options.model)
+    from interp.runner.local import LocalScorer
+
+    return LocalScorer(options)
 
 
 @dataclass(frozen=True)
@@ -35,14 +54,20 @@ class Experiment(Generic[Kind]):
     options: JobOptions
     job: MakeJob
     parts: Mapping[str, MakeJob] = field(default_factory=dict)
-    scorer: MakeScorer = model_scorer
+    scorer: Callable[[Any], Scorer] = model_scorer
     finish: Callable[[Kind], None] = lambda result: None
 
     def run(self) -> Kind:
         out = self.options.folder
         results: dict[str, Any] = {}
         with ExitStack() as stack:
-            worker = self._worker(stack)
+            worker: Any
+            if self.options.ray and not is_server(getattr(self.options, "model", None)):
+                from interp.runner.remote import RayWorkers
+
+                worker = RayWorkers(stack, self)
+            else:
+                worker = Worker(stack, self)
             for name in (_MAIN, *self.parts):
                 kind, manifest, at_once = worker.describe(name)
                 if name == _MAIN:
@@ -66,21 +91,39 @@ class Experiment(Generic[Kind]):
         """Of the shards that the folder does not have yet."""
         out, costs = self.options.folder, []
         with ExitStack() as stack:
-            worker = Worker(stack, self.options, self.scorer, {_MAIN: self.job, **self.parts})
+            started, worker = time.perf_counter(), Worker(stack, self)
+            loading = time.perf_counter() - started
             for name, job in worker.jobs.items():
                 if out is not None:
                     store.require_same_run(out / name, worker.manifests[name])
                 missing = store.missing_shards(out and out / name, worker.manifests[name])
                 costs.append(worker.scorer.cost(job, missing))
-        return reduce(Cost.then, costs)
+        cost = reduce(Cost.then, costs)
+        return cost if cost.seconds is None else replace(cost, seconds=cost.seconds + loading)
 
-    def _worker(self, stack: ExitStack) -> Any:
-        arguments = stack, self.options, self.scorer, {_MAIN: self.job, **self.parts}
-        if not self.options.ray or is_server(getattr(self.options, "model", None)):
-            return Worker(*arguments)
-        from interp.runner.remote import RayWorkers
 
-        return RayWorkers(*arguments)
+class Worker:
+    """A scorer, and an experiment's jobs by name."""
+
+    def __init__(self, stack: ExitStack, experiment: Experiment) -> None:
+        options, jobs = experiment.options, {_MAIN: experiment.job, **experiment.parts}
+        self.stack, self.scorer = stack, experiment.scorer(options)
+        stack.callback(self.scorer.close)
+        self.jobs = {name: job(options, self.scorer) for name, job in jobs.items()}
+        if not options.dry_run:
+            self.scorer.connect()
+        self.manifests = {name: self.scorer.manifest(job) for name, job in self.jobs.items()}
+
+    def describe(self, name: str) -> tuple[type[Result], Manifest, int]:
+        return self.jobs[name].kind, self.manifests[name], self.scorer.shards_at_once
+
+    def compute(
+        self, name: str, manifest: Manifest, runs: Sequence[range]
+    ) -> Iterator[tuple[range, pd.DataFrame]]:
+        return zip(runs, map(partial(self.scorer.compute, self.jobs[name]), runs), strict=True)
+
+    def name_answers(self, rows: pd.DataFrame, sample: Sample) -> Sample:
+        return with_answers(sample, rows, self.scorer.tokenizer)
 
 
 def _with_answers(worker: Worker, shards: store.Shards) -> Manifest:

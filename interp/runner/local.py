@@ -82,13 +82,13 @@ class LocalScorer(TaskScorer):
         read = sweep(self.model, tokens, variants, partial(outcomes, prompts), elements)
         return judged_rows(self.model, prompts, self.task, conditions, read)
 
+    def rows(self, conditions: Mapping[str, Variant], examples: range) -> Iterator[pd.DataFrame]:
+        return (self.score(prompts, conditions) for prompts in self.batches(examples))
+
     def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
-        for prompts in self.batches(examples):
-            if copies == 1:
-                yield self.score(prompts, {CLEAN: ()})
-            else:
-                assert isinstance(self.task, NeedleSuite)
-                yield averaged_rows(self.model, prompts, self.task, copies)
+        if copies == 1 or not isinstance(task := self.task, NeedleSuite):
+            return self.rows({CLEAN: ()}, examples)
+        return (averaged_rows(self.model, each, task, copies) for each in self.batches(examples))
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
         return reply_to(self.model, queries, max_tokens, self.budget.batch)
@@ -174,6 +174,5 @@ class LocalScorer(TaskScorer):
         if len(finest) != 1 or self.task.modulus % stride:
             return ()
         window, offset = finest.pop()
-        return (
-            () if window > stride else tuple(range(stride - 1 - offset, self.task.modulus, stride))
-        )
+        last = range(stride - 1 - offset, self.task.modulus, stride)
+        return () if window > stride else tuple(last)

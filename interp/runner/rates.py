@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median
 
 import torch
 
@@ -12,10 +13,13 @@ from interp.kernels.geometry import Geometry
 from interp.kernels.indexer import select
 from interp.kernels.past import Track
 from interp.kernels.widen import widen
+from interp.models.deepseek.matrices import READERS
 from interp.runner.cost import seconds
 
 # Bytes a second, for a checkpoint that is not on this machine yet.
 _USUAL_DISK = 2e9
+# About how often a layer writes a new copy of its queries, and each sublayer of the streams.
+_WRITES = 16
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,8 @@ class Attention:
     def operations(self, model: HookedModel, position: int) -> float:
         cfg, (raw, entries) = model.cfg, self.keys(position)
         scoring = 2 * cfg.index_heads * cfg.d_index * entries if self.has_indexer else 0
-        return (
-            4 * cfg.n_heads * cfg.d_head * (raw + min(entries, self.geometry.topk or entries))
-            + scoring
-        )
+        read = raw + min(entries, self.geometry.topk or entries)
+        return 4 * cfg.n_heads * cfg.d_head * read + scoring
 
     def seconds(self, model: HookedModel, position: int) -> float:
         """For one query, from running the kernels on a block of random ones."""
@@ -57,10 +59,8 @@ class Attention:
         raw = Track((random(position - int(first[0]), cfg.n_kv_heads, cfg.d_head),), int(first[0]))
         q, closed = random(queries, cfg.n_heads, cfg.d_head), self.keys(position)[1]
         entries = Track((random(closed, cfg.n_kv_heads, cfg.d_head),))
-        index = (
-            random(queries, cfg.index_heads, cfg.d_index),
-            Track((random(closed, 1, cfg.d_index),)),
-        )
+        index_q = random(queries, cfg.index_heads, cfg.d_index)
+        index_keys = Track((random(closed, 1, cfg.d_index),))
         weights, sink = random(queries, cfg.index_heads), random(cfg.n_heads)[0]
 
         def layer() -> torch.Tensor:
@@ -70,18 +70,21 @@ class Attention:
                 if 0 < geometry.topk < closed:
                     chosen = torch.randint(closed, (1, queries, geometry.topk), device=q.device)
                 if chosen is not None and self.has_indexer:
-                    chosen, _ = select(*index, weights, stop, geometry.topk)
+                    chosen, _ = select(index_q, index_keys, weights, stop, geometry.topk)
                 sources.append(Source(entries, entries, 0 * at, stop, selection=chosen))
             return attend(q, sources, 1.0, sink=sink if self.has_sink else None)
 
         return _best(layer) / queries
 
 
-def product_rate(model: HookedModel) -> float:
-    """Operations a second, in the model's type."""
-    side = 1024 if _device(model).type == "cpu" else 8192
+def token_seconds(model: HookedModel, operations: float) -> float:
+    """For a token's matrix products, and for the norms, rotations and mixing between them."""
+    cfg, side = model.cfg, 1024 if _device(model).type == "cpu" else 8192
     x = torch.randn(side, side, device=_device(model), dtype=model.dtype)
-    return 2 * side**3 / _best(lambda: torch.nn.functional.linear(x, x))
+    large = torch.ones(1 << 24, device=x.device)
+    written = cfg.n_layers * _WRITES * (2 * cfg.n_streams * cfg.d_model + cfg.n_heads * cfg.d_head)
+    products = operations / (2 * side**3) * _best(lambda: torch.nn.functional.linear(x, x))
+    return products + written / len(large) * _best(lambda: 2 * large)
 
 
 def fetch_seconds(model: HookedModel) -> float:
@@ -92,8 +95,7 @@ def fetch_seconds(model: HookedModel) -> float:
     codes = torch.randint(256, (2048, 2048), dtype=torch.uint8, device=_device(model))
     per_byte = _best(lambda: widen(codes, codes[:, :128] // 2, model.dtype)) / codes.numel()
     if storage.mode == "streamed" and storage.sample:
-        taken = seconds(lambda: [len(tensor.read()) for tensor in storage.sample])
-        per_byte += taken / sum(tensor.nbytes for tensor in storage.sample)
+        per_byte += median(seconds(x.read) / x.nbytes for x in storage.sample) / READERS
     elif storage.mode == "streamed":
         per_byte += 1 / _USUAL_DISK
     return float(per_byte * storage.matrix_bytes)

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -15,20 +15,18 @@ from interp.checkpoints.locate import DEFAULT, locate
 from interp.common.files import pack, unpack
 from interp.common.limits import MAX_SHIPPED_BYTES
 from interp.errors import InterpError
-from interp.options.shared import JobOptions, RunOptions
+from interp.options.shared import RunOptions
 from interp.results.base import Result
 from interp.results.manifest import Identity, Manifest, Sample
 from interp.runner.cluster import Pool
-from interp.runner.worker import MakeJob, MakeScorer, Worker
+from interp.runner.launch import Experiment, Worker
 
 
 class RayWorkers:
-    def __init__(
-        self, stack: ExitStack, options: JobOptions, scorer: MakeScorer, jobs: Mapping[str, MakeJob]
-    ) -> None:
+    def __init__(self, stack: ExitStack, experiment: Experiment) -> None:
+        options = experiment.options.model_copy(update={"progress": False})
         files = _shipped(options) if isinstance(options, RunOptions) else {}
-        quiet = options.model_copy(update={"progress": False})
-        self.pool = Pool(stack, partial(_set_up, files, quiet, scorer, jobs), options)
+        self.pool = Pool(stack, partial(_set_up, files, options, experiment), options)
 
     def describe(self, name: str) -> tuple[type[Result], Manifest, int]:
         return next(self.pool.map(Worker.describe, [name]))[1]
@@ -60,9 +58,7 @@ def _shipped(options: RunOptions) -> dict[str, bytes]:
     return pack(source, lambda path: path.parent == source)
 
 
-def _set_up(
-    files: dict[str, bytes], options: Any, scorer: MakeScorer, jobs: Mapping[str, MakeJob]
-) -> Worker:
+def _set_up(files: dict[str, bytes], options: Any, experiment: Experiment) -> Worker:
     stack = ExitStack()  # Streamed weights are read from the folder for as long as the worker runs.
     if files:
         from interp.loading import open_model
@@ -74,4 +70,4 @@ def _set_up(
             stack.close()
         model.cfg = replace(model.cfg, name=os.fspath(options.model or DEFAULT))
         options = options.with_loaded(model)
-    return Worker(stack, options, scorer, jobs)
+    return Worker(stack, replace(experiment, options=options))

@@ -62,11 +62,8 @@ def _replies(model: HookedModel, queries: Sequence[Query], max_tokens: int) -> l
     tokens = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="left")
     logprobs: list[dict[int, float]] = [{} for _ in queries]
     if max_tokens == 1:
-        steps = (
-            model(tokens, tokens >= 0 if tokens.min() < 0 else None, last=1)
-            .log_softmax(dim=2)
-            .cpu()
-        )
+        mask = tokens >= 0 if tokens.min() < 0 else None
+        steps = model(tokens, mask, last=1).log_softmax(dim=2).cpu()
         for found, query, step in zip(logprobs, queries, steps[:, 0], strict=True):
             found.update({token: float(step[token]) for token in query.candidates})
         generated = steps.argmax(dim=2)

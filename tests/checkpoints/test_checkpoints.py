@@ -163,4 +163,7 @@ def test_a_sweep_of_flash_is_estimated_from_its_configuration_alone(tmp_path):
     assert (cost.prompts, round(cost.weight_bytes / 1e9)) == (2048, 569)
     assert 1.005 < cost.passes < 1.02
     # DeepSeek gives 13 billion active parameters, of which the embeddings are one.
-    assert cost.operations / (2 * cost.prompt_tokens) == pytest.approx(13e9, rel=0.1)
+    # In the middle of a prompt, 41 layers read about 640 keys, and 21 indexers score 16,000.
+    attention = 41 * 4 * 64 * 512 * 640 + 21 * 2 * 64 * 128 * 16_000
+    per_token = cost.operations / (cost.prompt_tokens * (cost.passes + 16 / 256))
+    assert (per_token - attention) / 2 == pytest.approx(13e9, rel=0.1)

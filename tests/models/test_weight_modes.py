@@ -153,6 +153,14 @@ def test_a_run_goes_on_in_another_mode(folder, tmp_path):
     assert first.stat().st_mtime_ns == written
 
 
+def test_a_dry_run_reads_no_model_and_knows_a_saved_run(folder, reads, tmp_path):
+    options = FEW | {"weights": "packed", "out": tmp_path}
+    assert interp.dry_run(interp.measure_phases, folder, **options).prompts == 8
+    assert not reads
+    interp.measure_phases(folder, **options)
+    assert interp.dry_run(interp.measure_phases, folder, **options).prompts == 0
+
+
 def test_a_run_does_not_go_on_with_other_experts(folder, tmp_path):
     other = shutil.copytree(folder, tmp_path / "other")
     expert = index_tensors(other)["layers.2.ffn.experts.1.w2.weight"]

@@ -38,7 +38,7 @@ GRADIENT = partial(interp.attribute_phases, method="gradient")
 )
 def test_a_small_budget_is_kept_and_changes_no_row(name, gigabytes, experiment):
     model, results = hooked(name), []
-    options = SMALL | {"length": 200, "examples": 2 if name == "v4" else 8, "modulus": 4}
+    options = SMALL | {"length": 200, "examples": 2 if name == "v4" else 12, "modulus": 4}
 
     def peak(**budget):
         return peak_bytes(lambda: results.append(experiment(model, **options, **budget)))

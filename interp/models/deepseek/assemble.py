@@ -12,20 +12,11 @@ from interp.checkpoints.pretrained import parameter_type
 from interp.checkpoints.shards import OnDisk
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
+from interp.models.deepseek import layout
 from interp.models.deepseek.experts import StoredExperts
 from interp.models.deepseek.footprint import part_of
-from interp.models.deepseek.layout import (
-    EXPERT_MATRICES,
-    FP4_BLOCK,
-    is_matrix,
-    released_name,
-    scale_name,
-    tile_size,
-    tiles,
-    wanted_shapes,
-)
 from interp.models.deepseek.linear import StoredLinear
-from interp.models.deepseek.matrices import InMemory, Matrices, MatrixOnDisk, Streamed
+from interp.models.deepseek.matrices import Matrices, MatrixOnDisk, Streamed
 from interp.options.shared import WeightMode
 
 _FP4_TYPES, _SCALE_TYPES = ("I8", "U8"), ("F8_E8M0", "U8", "F32", "BF16")
@@ -36,20 +27,20 @@ _EXPERTS_AHEAD_ON_CPU = 8
 
 def check_tensors(source: Path | str, network: Any, tensors: Mapping[str, OnDisk]) -> None:
     """Raise unless every tensor that the network needs is there, with its shape and its scales."""
-    shapes, tile = wanted_shapes(network), tile_size(network.config)
+    shapes, tile = layout.wanted_shapes(network), layout.tile_size(network.config)
     needed: dict[str, tuple[tuple[int, ...], tuple[str, ...]]] = {}
     for name, shape in shapes.items():
-        dtype = tensors[name].dtype if name in tensors and is_matrix(name) else ""
+        dtype = tensors[name].dtype if name in tensors and layout.is_matrix(name) else ""
         if dtype in _FP4_TYPES:
             needed[name] = (shape[0], shape[1] // 2), _FP4_TYPES
-            needed[scale_name(name)] = (shape[0], shape[1] // FP4_BLOCK), _SCALE_TYPES
+            needed[layout.scale_name(name)] = (shape[0], shape[1] // layout.FP4_BLOCK), _SCALE_TYPES
         elif dtype == "F8_E4M3":
             needed[name] = shape, (dtype,)
-            needed[scale_name(name)] = tiles(shape, tile), _SCALE_TYPES
+            needed[layout.scale_name(name)] = layout.tiles(shape, tile), _SCALE_TYPES
         else:
             needed[name] = shape, ("I64", "I32") if name.endswith("tid2eid") else _PLAIN_TYPES
     if missing := [name for name in needed if name not in tensors]:
-        theirs = {released_name(name): name for name in network.state_dict()}
+        theirs = {layout.released_name(name): name for name in network.state_dict()}
         alias = f" (transformers' {theirs[missing[0]]})" if missing[0] in theirs else ""
         raise InterpError(
             f"{source} lacks {len(missing)} of its weights, such as {missing[0]}{alias}"
@@ -66,7 +57,9 @@ def assemble(network: Any, tensors: Mapping[str, OnDisk], mode: WeightMode, plac
     """Packed weights that spill onto the CPU are copied to the last GPU as they are used."""
     config, dtype = network.config, network.dtype
     matrices = {
-        name: _matrix(name, tensors, config) for name in wanted_shapes(network) if is_matrix(name)
+        name: _matrix(name, tensors, config)
+        for name in layout.wanted_shapes(network)
+        if layout.is_matrix(name)
     }
     gpus = [device for device in places.values() if device.type != "cpu"]
     computing = {part: gpus[-1] if gpus and d.type == "cpu" else d for part, d in places.items()}
@@ -74,7 +67,7 @@ def assemble(network: Any, tensors: Mapping[str, OnDisk], mode: WeightMode, plac
         _store_matrices(network, matrices, mode, places)
 
     def read(name: str, like: torch.Tensor, device: torch.device) -> torch.Tensor:
-        released = released_name(name)
+        released = layout.released_name(name)
         if released in matrices:
             return matrices[released].read().to(device).widened(dtype)
         if released in tensors:
@@ -83,7 +76,7 @@ def assemble(network: Any, tensors: Mapping[str, OnDisk], mode: WeightMode, plac
             )
             return tensors[released].read().to(device, wanted)
         stack = torch.empty_like(like, device=device)
-        kinds = EXPERT_MATRICES[:2] if "gate_up" in name else EXPERT_MATRICES[2:]
+        kinds = layout.EXPERT_MATRICES[:2] if "gate_up" in name else layout.EXPERT_MATRICES[2:]
         for number, expert in enumerate(stack):
             for kind, rows in zip(kinds, expert.chunk(len(kinds)), strict=True):
                 matrix = matrices[f"{released.rpartition('.')[0]}.{number}.{kind}.weight"]
@@ -113,33 +106,33 @@ def _matrix(name: str, tensors: Mapping[str, OnDisk], config: Any) -> MatrixOnDi
     codes = tensors[name]
     if codes.dtype in _PLAIN_TYPES:
         return MatrixOnDisk(codes, None, 1)
-    tile_rows = 1 if codes.dtype in _FP4_TYPES else tile_size(config)[0]
-    return MatrixOnDisk(codes, tensors[scale_name(name)], tile_rows)
+    tile_rows = 1 if codes.dtype in _FP4_TYPES else layout.tile_size(config)[0]
+    return MatrixOnDisk(codes, tensors[layout.scale_name(name)], tile_rows)
 
 
 def _store_matrices(
     network: Any, matrices: Mapping[str, MatrixOnDisk], mode: WeightMode, places: Places
 ) -> None:
     """Replace the layers' linear layers and experts by modules that widen them as they are used."""
-    for_linears: Matrices
-    for_experts: Matrices
     if mode == "packed":
         held = {}
         with progress_bar("load", len(matrices), "matrices", shown=True) as bar:
             for name, matrix in matrices.items():
                 held[name] = matrix.read().to(places[f"model.layers.{name.split('.')[1]}"])
                 bar.update()
-        for_linears = for_experts = InMemory(held)
+        for_linears = for_experts = Matrices(held)
     else:
         pinned = any(device.type == "cuda" for device in places.values())
         experts = network.config.n_routed_experts if pinned else _EXPERTS_AHEAD_ON_CPU
         # Two queues, since the next layer's linear layers are read while this one's experts are.
         for_linears = Streamed(matrices, len(matrices), pinned)
-        for_experts = Streamed(matrices, len(EXPERT_MATRICES) * experts, pinned)
+        for_experts = Streamed(matrices, len(layout.EXPERT_MATRICES) * experts, pinned)
 
     for name, module in list(network.model.layers.named_modules(prefix="model.layers")):
         if isinstance(module, nn.Linear):
-            stored, groups = released_name(f"{name}.weight"), getattr(module, "n_groups", 0)
+            stored, groups = layout.released_name(f"{name}.weight"), getattr(module, "n_groups", 0)
             network.set_submodule(name, StoredLinear(for_linears, stored, groups, module.bias))
         elif name.endswith("mlp.experts"):
-            network.set_submodule(name, StoredExperts(for_experts, released_name(name), module))
+            network.set_submodule(
+                name, StoredExperts(for_experts, layout.released_name(name), module)
+            )

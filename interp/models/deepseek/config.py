@@ -61,28 +61,19 @@ class DeepSeekConfig(Schema):
             raise ValueError(f"o_groups {self.o_groups} must divide the heads")
         if self.num_experts_per_tok > self.n_routed_experts:
             raise ValueError("num_experts_per_tok is more than n_routed_experts")
+        sources = self.kv_source_layer_ids or self.index_source_layer_ids
+        heavy = set(self.compress_ratios) - {0, OVERLAPPING_RATE}
         if self.model_type == "deepseek_v41":
             self._check_sources()
-        elif (
-            self.kv_source_layer_ids
-            or self.index_source_layer_ids
-            or self.candidate_source_layer_id >= 0
-        ):
+        elif sources or self.candidate_source_layer_id >= 0:
             raise ValueError("only deepseek_v41 has source layers")
-        elif len(heavy := set(self.compress_ratios) - {0, OVERLAPPING_RATE}) > 1 or heavy & {
-            1,
-            2,
-            3,
-        }:
+        elif len(heavy) > 1 or heavy & {1, 2, 3}:
             raise ValueError("V4's compress_ratios are 0, 4 and one larger number")
         return self
 
     def _check_sources(self) -> None:
-        ratios, kv, index = (
-            self.compress_ratios,
-            self.kv_source_layer_ids,
-            self.index_source_layer_ids,
-        )
+        ratios = self.compress_ratios
+        kv, index = self.kv_source_layer_ids, self.index_source_layer_ids
         if max(ratios) > 2:
             raise ValueError("V4.1's compress_ratios are 0, 1 and 2")
         compressed = {layer for layer, ratio in enumerate(ratios) if ratio}

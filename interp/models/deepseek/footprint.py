@@ -25,11 +25,8 @@ _SAMPLED = 48
 def part_of(name: str) -> str:
     """The module that is placed whole, and that a tensor with transformers' name belongs to."""
     scopes = name.split(".")
-    return (
-        "lm_head"
-        if scopes[0] == "lm_head"
-        else ".".join(scopes[: 3 if scopes[1] == "layers" else 2])
-    )
+    depth = 3 if scopes[1] == "layers" else 2
+    return "lm_head" if scopes[0] == "lm_head" else ".".join(scopes[:depth])
 
 
 @dataclass(frozen=True)
@@ -91,10 +88,9 @@ class Footprint:
     @cached_property
     def _matrix_bytes(self) -> Counter[str]:
         sizes: Counter[str] = Counter()
+        layers = len(self.network.model.layers)
         for name, tensor in self.tensors.items():
-            if is_matrix(name) and (layer := int(name.split(".")[1])) < len(
-                self.network.model.layers
-            ):
+            if is_matrix(name) and (layer := int(name.split(".")[1])) < layers:
                 sizes[f"model.layers.{layer}"] += tensor.nbytes
         return sizes
 

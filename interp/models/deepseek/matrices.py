@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -13,7 +12,8 @@ from interp.checkpoints.shards import OnDisk
 from interp.kernels.widen import widen
 
 # A solid-state disk reaches its speed only with several reads in flight.
-_READERS = ThreadPoolExecutor(4, thread_name_prefix="read-weights")
+READERS = 4
+_POOL = ThreadPoolExecutor(READERS, thread_name_prefix="read-weights")
 
 
 @dataclass(frozen=True)
@@ -49,28 +49,24 @@ class MatrixOnDisk:
         return Packed(self.codes.read(pinned), scale, self.tile_rows)
 
 
-class Matrices(Protocol):
+@dataclass
+class Matrices:
+    """Packed matrices by name, in memory."""
+
+    held: Mapping[str, Packed]
+
     def expect(self, names: Iterable[str]) -> None:
         """These will be taken next, in this order, and no others."""
 
-    def take(self, name: str) -> Packed: ...
-
-
-@dataclass(frozen=True)
-class InMemory:
-    matrices: Mapping[str, Packed]
-
-    def expect(self, names: Iterable[str]) -> None:
-        pass
-
     def take(self, name: str) -> Packed:
-        return self.matrices[name]
+        return self.held[name]
 
 
-class Streamed:
+class Streamed(Matrices):
     """Reads up to ``ahead`` expected matrices in the background, and keeps none that was taken."""
 
     def __init__(self, matrices: Mapping[str, MatrixOnDisk], ahead: int, pinned: bool) -> None:
+        super().__init__({})
         self.matrices, self.ahead, self.pinned = matrices, ahead, pinned
         self._reading: dict[str, Future[Packed]] = {}
         self._waiting: deque[str] = deque()
@@ -90,4 +86,4 @@ class Streamed:
     def _read_ahead(self) -> None:
         while self._waiting and len(self._reading) < self.ahead:
             name = self._waiting.popleft()
-            self._reading[name] = _READERS.submit(self.matrices[name].read, self.pinned)
+            self._reading[name] = _POOL.submit(self.matrices[name].read, self.pinned)

@@ -142,13 +142,14 @@ class HookedModel(nn.Module, ABC):
         remaining = lengths[:, None] - 1 - torch.arange(length)
         span = _span(positions, length)
         if padding is None:
-            return self.feed(ids, Past(remember=False), remaining, keep, span)
+            return self.logits_of(self.cut(ids, Past(remember=False), remaining, keep, span))
         if positions is not None:
             raise InterpError("positions does not go with attention_mask: run such prompts singly")
         # The caller's last columns may be computed anywhere from the shortest prompt's end on.
         places = padding.to_caller(torch.arange(length).expand_as(ids), ("batch", "pos"))[:, -keep:]
         first = int(places.min())
-        logits = self.feed(ids, Past(remember=False), remaining, length - first, span, padding)
+        pieces = self.cut(ids, Past(remember=False), remaining, length - first, span, padding)
+        logits = self.logits_of(pieces)
         return logits.take_along_dim((places - first).to(logits.device)[..., None], dim=1)
 
     @torch.no_grad()
@@ -168,7 +169,7 @@ class HookedModel(nn.Module, ABC):
         for _ in range(max_new_tokens):
             past = Past(remember=False) if self.is_hooked else past
             remaining = final - torch.arange(past.position, ids.shape[1])[None]
-            logits = self.feed(ids[:, past.position :], past, remaining, keep=1)
+            logits = self.logits_of(self.cut(ids[:, past.position :], past, remaining, keep=1))
             ids = torch.cat([ids, logits.argmax(dim=-1).cpu()], dim=1)
             if stop and all(set(row) & set(stop) for row in ids[:, final + 1 :].tolist()):
                 break
@@ -291,25 +292,15 @@ class HookedModel(nn.Module, ABC):
     def weights_digest(self) -> str:
         return digest_tensors(self.network.state_dict())
 
-    def feed(
-        self,
-        tokens: Tensor,
-        past: Past,
-        remaining: Remaining,
-        keep: int,
-        span: range | None = None,
-        padding: Padding | None = None,
-    ) -> Tensor:
-        """The last ``keep`` logits of ``tokens``, under the interventions and hooks in force."""
-        logits = list(self.compute_pieces(self.cut(tokens, past, remaining, keep, span, padding)))
+    def logits_of(self, pieces: Iterable[Piece]) -> Tensor:
+        logits = list(self.compute_pieces(pieces))
         return logits[0] if len(logits) == 1 else torch.cat(logits, dim=1)
 
     def advance(
         self, tokens: Tensor, past: Past, stages: Iterable[dict[str, Handler]], keep: int
     ) -> Tensor:
         """Run ``tokens`` on from ``past``, under these stages alone."""
-        (logits,) = self.compute_pieces([self.piece(tokens, past, stages, keep)])
-        return logits
+        return self.logits_of([self.piece(tokens, past, stages, keep)])
 
     def cut(
         self,

@@ -1,18 +1,16 @@
 """Knock out attention heads, and see what that costs at each phase."""
 
-import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from typing import Any
 
 import interp
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
 from interp.errors import InterpError
 from interp.options.ablate import AblateOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = [
         "--head L12H3",
         "--all --out runs/heads",
@@ -38,4 +36,4 @@ def _heads(flags: Namespace) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -1,14 +1,11 @@
 """Say, for each phase, what produced the answer or where it was lost."""
 
-import sys
-from collections.abc import Sequence
-
 import interp
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.options.attribute import AttributeOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = [
         "",
         "--method stages",
@@ -20,4 +17,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

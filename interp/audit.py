@@ -1,23 +1,20 @@
 """Shift your own documents through every phase, and list the answers that flip."""
 
-import sys
 from argparse import SUPPRESS, Namespace
-from collections.abc import Sequence
 from typing import Any
 
 import interp
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.errors import InterpError
 from interp.options.audit import AuditOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = [
         "items.jsonl --model http://localhost:8000/v1 --out runs/audit --fail-above 10",
         'report.txt --question "Who signed?" --answer Okafor --chat --model MODEL',
     ]
     command = Command("audit", __doc__, examples, AuditOptions)
-    command.usage = "%(prog)s FILE [options]"
     command.add("--task", dest="named", help=SUPPRESS)
     return command.run(argv, lambda options: interp.audit_documents(options), _path)
 
@@ -29,4 +26,4 @@ def _path(flags: Namespace) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -1,17 +1,13 @@
 """Put models or saved results side by side, paired on the same examples."""
 
-import sys
-from collections.abc import Sequence
-
 import interp
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.options.compare import CompareOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = ["remedy-baseline remedy-best", "runs/before runs/after --out runs/both"]
     command = Command("compare", __doc__, examples, CompareOptions)
-    command.usage = "%(prog)s FIRST OTHER [OTHER ...] [options]"
     command.add("--model", action="append", default=[], help="one more of those")
     return command.run(
         argv,
@@ -21,4 +17,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

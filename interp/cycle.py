@@ -1,15 +1,12 @@
 """Shift the gates' slot preferences, and see whether the profile moves with them."""
 
-import sys
-from collections.abc import Sequence
-
 import interp
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
 from interp.options.cycle import CycleOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = ["", "--shift 1 --shift -1 --out runs/cycle", "--shift 1 --head L12H3 --branch keys"]
     command = Command("cycle", __doc__, examples, CycleOptions)
     add_head_flags(command, "KV head")
@@ -21,4 +18,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -1,17 +1,15 @@
 """Grow a decoration in front of a prompt, and watch two next tokens trade places."""
 
-import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from typing import Any
 
 import interp
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.options.filler import FillerOptions
 from interp.readers.tables import read_text
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = ["", "--model smollm2-retrofit", "snippet.py --candidates 8 32 --model MODEL"]
     command = Command("filler", __doc__, examples, FillerOptions)
     command.usage = "%(prog)s [FILE --candidates A B] [options]"
@@ -24,4 +22,4 @@ def _prompt(flags: Namespace) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -1,10 +1,7 @@
 """Show which slots each gate prefers, and whether that predicts its head's phases."""
 
-import sys
-from collections.abc import Sequence
-
 import interp
-from interp.cli.command import Command, Summary
+from interp.cli.command import Argv, Command, Summary
 from interp.options.gates import GatesOptions
 
 
@@ -12,7 +9,7 @@ class _Options(GatesOptions):
     weights_only: bool = False
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = ["", "--model v4-mini", "--weights-only --model deepseek-ai/DeepSeek-V4-Flash"]
     command = Command("gates", __doc__, examples, _Options)
     command.add("--weights-only", action="store_true", help="read just the gate biases")
@@ -33,4 +30,4 @@ def _gates(options: _Options) -> Summary:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

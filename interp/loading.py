@@ -158,9 +158,8 @@ def _ours(
         if not is_kvc(config := read_json(source)):
             raise InterpError(f"{source} is a file: give the checkpoint's folder, {source.parent}")
         with seeded(0):
-            return random_network(kvc_config(config, source), Initialisation()).to(
-                device, dtype
-            ), None
+            untrained = random_network(kvc_config(config, source), Initialisation())
+        return untrained.to(device, dtype), None
     if not (source / CONFIG).is_file():
         raise InterpError(f"{source} is not a checkpoint folder: it has no {CONFIG}")
     config = read_json(source / CONFIG)

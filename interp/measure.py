@@ -1,14 +1,11 @@
 """Measure a model's recall at each phase, and look for a period."""
 
-import sys
-from collections.abc import Sequence
-
 import interp
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.options.measure import MeasureOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = [
         "",
         "--modulus 24 --out runs/profile",
@@ -20,4 +17,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

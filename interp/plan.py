@@ -1,15 +1,13 @@
 """Say how many examples per phase it takes to detect a gap."""
 
-import sys
-from collections.abc import Sequence
 from typing import Any
 
 import interp
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.options.plan import PlanOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = ["--gap 10", "--gap 5 --modulus 4 --accuracy 90"]
     command = Command("plan", __doc__, examples, PlanOptions)
     return command.run(argv, _SampleSize)
@@ -33,4 +31,4 @@ class _SampleSize:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

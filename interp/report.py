@@ -1,20 +1,17 @@
 """Turn saved results into one HTML page to explore, which works offline."""
 
-import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from typing import Any
 
 import interp
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.explorer.paths import destination, source
 from interp.options.report import ReportOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = ["runs --out page.html", "runs/profile runs/knockouts --out page.html"]
     command = Command("report", __doc__, examples, ReportOptions)
-    command.usage = "%(prog)s DIR [DIR ...] --out FILE"
     return command.run(argv, lambda options: interp.build_report(options), _paths)
 
 
@@ -23,4 +20,4 @@ def _paths(flags: Namespace) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

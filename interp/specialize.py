@@ -1,17 +1,15 @@
 """Test which heads matter only at their own phases."""
 
-import sys
-from collections.abc import Sequence
-
 import interp
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
 from interp.options.specialize import SpecializeOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    examples = ["", "--reads compressed --layer 12"]
-    command = Command("specialize", __doc__, examples, SpecializeOptions)
+def main(argv: Argv = None) -> int:
+    command = Command(
+        "specialize", __doc__, ["", "--reads compressed --layer 12"], SpecializeOptions
+    )
     add_head_flags(command)
     return command.run(
         argv,
@@ -21,4 +19,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -1,18 +1,15 @@
 """Train the paper's idealised model many times, and count the phases left uncovered."""
 
-import sys
-from collections.abc import Sequence
-
 import interp
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.options.theory import TheoryOptions
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = ["", "--slots 8 --heads 4 --out runs/theory"]
     command = Command("theory", __doc__, examples, TheoryOptions)
     return command.run(argv, lambda options: interp.train_idealised(options))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

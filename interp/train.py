@@ -1,19 +1,17 @@
 """Train a small model from a preset or a recipe file."""
 
-import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import interp
 from interp.checkpoints.card import Card
-from interp.cli.command import Command
+from interp.cli.command import Argv, Command
 from interp.options.train import TrainOptions
 from interp.training.recipe import presets, read_recipe
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Argv = None) -> int:
     examples = ["--preset quick --out runs/quick", "--config mine.toml --seed 1 --out runs/mine"]
     command = Command("train", __doc__, examples, TrainOptions)
     source = command.add_mutually_exclusive_group(required=True)
@@ -50,4 +48,4 @@ def _train(options: TrainOptions) -> _Trained:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

@@ -98,6 +98,13 @@ class Source:
         return (indices - self.keys.start).where((first <= indices) & (indices < stop), -1)
 
 
+@dataclass(frozen=True)
+class _Softmax:
+    scale: float
+    softcap: float | None
+    sink: Tensor | None
+
+
 def attend(
     q: Float[Tensor, "batch pos head dim"],
     sources: Sequence[Source],
@@ -111,23 +118,15 @@ def attend(
     Scores and patterns are built whole only if one of them is watched. Otherwise the queries go
     in blocks, and memory is linear in the length.
     """
-    if tap.watches(*RAW_SITES[:2], *ENTRY_SITES[:2], *SINK_SITES):
-        reads = _explicit(q, sources, scale, softcap, sink, tap)
-    else:
-        reads = _blockwise(q, sources, scale, softcap, sink, tap)
+    whole = tap.watches(*RAW_SITES[:2], *ENTRY_SITES[:2], *SINK_SITES)
+    reads = (_explicit if whole else _blockwise)(q, sources, _Softmax(scale, softcap, sink), tap)
     reads = [tap(source.sites[2], read) for source, read in zip(sources, reads, strict=False)]
     return sum(reads[1:], reads[0])
 
 
-def _blockwise(
-    q: Tensor,
-    sources: Sequence[Source],
-    scale: float,
-    softcap: float | None,
-    sink: Tensor | None,
-    tap: Tap,
-) -> list[Tensor]:
+def _blockwise(q: Tensor, sources: Sequence[Source], softmax: _Softmax, tap: Tap) -> list[Tensor]:
     """What is read from each source, or, unless one of those is watched, maybe just their sum."""
+    scale, softcap, sink = softmax.scale, softmax.softcap, softmax.sink
     unshared = all(len(piece) == len(q) for source in sources for piece in source.keys.pieces)
     plain = len(sources) == 1 and unshared and softcap is None and sink is None
     if plain and q.shape[1] <= _CAUSAL_UP_TO and sources[0].is_causal:
@@ -144,7 +143,7 @@ def _blockwise(
         seen = [source.seen_by(queries) for source in sources]
         if fusable:
             return [_fused(q[:, queries], seen, scale, sink)]
-        return _explicit(q[:, queries], seen, scale, softcap, sink, NO_TAP)
+        return _explicit(q[:, queries], seen, softmax, NO_TAP)
 
     return _in_blocks(block, q, _queries_per_block(q, sources, tap))
 
@@ -235,16 +234,9 @@ def _masked(q: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float)
     return z.reshape(batch, heads, positions, -1).transpose(1, 2)
 
 
-def _explicit(
-    q: Tensor,
-    sources: Sequence[Source],
-    scale: float,
-    softcap: float | None,
-    sink: Tensor | None,
-    tap: Tap,
-) -> list[Tensor]:
+def _explicit(q: Tensor, sources: Sequence[Source], softmax: _Softmax, tap: Tap) -> list[Tensor]:
     """What is read from each source."""
-    q = (q * scale).transpose(1, 2)
+    q, softcap, sink = (q * softmax.scale).transpose(1, 2), softmax.softcap, softmax.sink
     scores = []
     for source in sources:
         score = _join([shared_product(q, k.permute(0, 2, 3, 1)) for k in source.keys.pieces], -1)

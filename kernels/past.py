@@ -120,8 +120,7 @@ def tile(tensor: Tensor, batch: int) -> Tensor:
 
 
 def shared_product(
-    left: Float[Tensor, "batch head pos inner"],
-    right: Float[Tensor, "prompt kv_head inner outer"],
+    left: Float[Tensor, "batch head pos inner"], right: Float[Tensor, "prompt kv_head inner outer"]
 ) -> Float[Tensor, "batch head pos outer"]:
     """Multiply without copying ``right`` for the variants and query heads that share it."""
     batch, heads, positions, inner = left.shape

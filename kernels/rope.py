@@ -6,10 +6,7 @@ from torch import Tensor
 
 
 def rotate(
-    x: Float[Tensor, "batch pos head dim"],
-    positions: Int[Tensor, " pos"],
-    dims: int,
-    theta: float,
+    x: Float[Tensor, "batch pos head dim"], positions: Int[Tensor, " pos"], dims: int, theta: float
 ) -> Float[Tensor, "batch pos head dim"]:
     """Rotate the last ``dims`` channels, pairing the two halves of that slice."""
     if dims == 0:

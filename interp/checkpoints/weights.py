@@ -16,15 +16,9 @@ WEIGHTS = "model.safetensors"
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    copies = {k: x.cpu().clone(memory_format=torch.contiguous_format) for k, x in tensors.items()}
     with replacing(path) as scratch:
-        scratch.write_bytes(
-            save(
-                {
-                    name: x.cpu().clone(memory_format=torch.contiguous_format)
-                    for name, x in tensors.items()
-                }
-            )
-        )
+        scratch.write_bytes(save(copies))
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

@@ -20,6 +20,7 @@ from interp.common.progress import announce
 from interp.errors import InterpError, printable
 from interp.options.base import Options
 
+Argv = Sequence[str] | None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -47,7 +48,6 @@ class Command(argparse.ArgumentParser):
         prog = f"python -m interp.{name}"
         super().__init__(
             prog=prog,
-            usage="%(prog)s [options]",
             description=description,
             epilog="examples:\n"
             + "\n".join(f"  {prog} {example}".rstrip() for example in examples),
@@ -59,13 +59,15 @@ class Command(argparse.ArgumentParser):
         # For the flags that are no option of the function.
         self.add, self.schema = self.add_argument_group(name).add_argument, schema
         add_flags(self, schema)
+        leading = [str(action.metavar) for action in self._get_positional_actions()]
+        self.usage = " ".join(["%(prog)s", *leading, "[options]"])
 
     def error(self, message: str) -> NoReturn:
         raise InterpError(f"{message}; see --help")
 
     def run(
         self,
-        argv: Sequence[str] | None,
+        argv: Argv,
         function: Callable[[Any], Summary],
         more: Callable[[argparse.Namespace], dict[str, Any]] = lambda flags: {},
     ) -> int:

@@ -59,11 +59,8 @@ class _Knockouts:
         self.last = options.last(scorer.task.length)
         self.layout = replace(scorer.model.heads, unit=options.unit or scorer.model.cfg.unit)
         # A sweep of compressed reads passes over the layers that have none.
-        swept = [
-            i
-            for i, g in enumerate(scorer.model.geometry)
-            if g.compressed or options.reads != "compressed"
-        ]
+        entries_only = options.reads == "compressed"
+        swept = [i for i, g in enumerate(scorer.model.geometry) if g.compressed or not entries_only]
         self.groups = {name_of(group): group for group in options.groups(self.layout, swept or [0])}
         for head in (head for group in self.groups.values() for head in group):
             ZeroHead(*head, unit=self.layout.unit, reads=options.reads).edits(

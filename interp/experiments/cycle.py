@@ -1,8 +1,6 @@
 """The gate-shift experiment."""
 
-from collections.abc import Iterator
-
-import pandas as pd
+from functools import partial
 
 from interp.hooks.gates import CycleGates, RollGateWeights, gates_of
 from interp.options.cycle import CycleOptions
@@ -33,9 +31,6 @@ def _job(options: CycleOptions, scorer: LocalScorer) -> Job:
     for (edit,) in edits.values():
         edit.edits(scorer.model)  # Refuse now, before anything is written.
 
-    def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in scorer.batches(examples):
-            yield scorer.score(prompts, {CLEAN: (), **edits})
-
+    rows = partial(scorer.rows, {CLEAN: (), **edits})
     settings = options.model_dump(mode="json", include={"where", "branch", "roll_weights"})
     return Job(Cycling, [CLEAN, *edits], rows, settings, 1 + len(edits))

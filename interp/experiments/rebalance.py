@@ -1,9 +1,8 @@
 """Moving heads that can be spared onto the phases that no head covers, with no training."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
-
-import pandas as pd
 
 from interp.common.heads import parse_heads
 from interp.common.limits import MAX_SEED
@@ -45,19 +44,14 @@ def _job(options: RebalanceOptions, scorer: LocalScorer) -> Job:
         raise InterpError("moves are chosen on separate examples, so this needs a needle suite")
     CycleGates(1).edits(scorer.model)  # Or refuse.
     count, folder = options.trial_examples, options.folder
-    moves: Any = None
-    if folder is not None and (folder / FILE).exists():
-        moves = Manifest.read(folder).identity.settings.get("moves")
+    saved = Manifest.read(folder).identity.settings if folder and (folder / FILE).exists() else {}
+    moves = saved.get("moves")
     # At most: the gates, the knockouts, and some moves for each phase.
     search = count * (2 + _HEADS_TRIED * scorer.task.modulus) if moves is None else 0
     if moves is None:
         moves = [] if options.dry_run else _search(options, scorer.model)
     settings = {"moves": moves, "trial_examples": count}
-
-    def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in scorer.batches(examples):
-            yield scorer.score(prompts, {CLEAN: (), MOVED: _cycles(moves)})
-
+    rows = partial(scorer.rows, {CLEAN: (), MOVED: _cycles(moves)})
     return Job(Rebalancing, [CLEAN, MOVED], rows, settings, passes=2, setup=search)
 
 

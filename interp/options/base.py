@@ -113,15 +113,10 @@ class Options(Schema):
         for name in cls.keywords():
             field: Any = cls.model_fields[name]
             default = None if field.json_schema_extra["usual"] else field.default
-            parameters.append(
-                parameter(
-                    name,
-                    parameter.POSITIONAL_OR_KEYWORD
-                    if name in cls.positional
-                    else parameter.KEYWORD_ONLY,
-                    default=parameter.empty if field.is_required() else default,
-                )
-            )
+            leading = name in cls.positional
+            kind = parameter.POSITIONAL_OR_KEYWORD if leading else parameter.KEYWORD_ONLY
+            default = parameter.empty if field.is_required() else default
+            parameters.append(parameter(name, kind, default=default))
         if cls.rest:
             parameters.append(parameter(cls.rest, parameter.VAR_KEYWORD))
         return inspect.Signature(parameters)

@@ -106,11 +106,9 @@ def _gates(evidence: Evidence) -> Iterator[Claim]:
     formed = all(
         a.kind == "uniform" and b.kind == "static" for a, b in zip(before, after, strict=True)
     )
-    claim, paper = (
-        "Gates become static, the value one slot after the key",
-        "in the heads that matter",
-    )
-    yield Claim(claim, paper, ours, bool(heads) and formed and following == len(heads))
+    claim = "Gates become static, the value one slot after the key"
+    holds = bool(heads) and formed and following == len(heads)
+    yield Claim(claim, "in the heads that matter", ours, holds)
 
 
 def _range(values: Iterable[float]) -> str:
@@ -127,10 +125,8 @@ def _cycling(evidence: Evidence) -> Iterator[Claim]:
     ours = f"R² {least:.2f} [{low:.2f}, {high:.2f}] to {max(fits)[0]:.2f} over {len(fits)} shifts"
     yield Claim("Cycling the gates moves the profile", "R² 0.88 to 1.00", ours, least >= 0.8)
 
-    highest, n = (
-        max(shift["boundary_accuracy"] for shift in shifts.values()),
-        result.manifest.examples,
-    )
+    highest = max(shift["boundary_accuracy"] for shift in shifts.values())
+    n = result.manifest.examples
     ends = wilson(np.array([highest * n]), np.array([n]))[0]
     predicted = max(shift["predicted"][-1] for shift in shifts.values())
     ours = f"at most {number(highest)}% {span(ends)}, where up to {number(predicted)}% is predicted"

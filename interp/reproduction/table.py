@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from interp import plots
 from interp.common.files import PathLike, replacing, write_json
 from interp.reproduction.claims import Claim, judge
 from interp.reproduction.evidence import Evidence
 from interp.results.gallery import plot_profiles
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 FORMAT = "phase-interp claims"
 FORMAT_VERSION = 1
@@ -44,7 +42,7 @@ class Reproduction:
     def to_dict(self) -> dict[str, Any]:
         return {**self.settings, "claims": [claim._asdict() for claim in self.claims]}
 
-    def plot(self) -> "Figure":
+    def plot(self) -> "plots.Figure":
         return plot_profiles(self.evidence.profiles.values(), "The family")
 
     def save(self, folder: PathLike) -> Path:

@@ -75,18 +75,13 @@ def read_answer(reply: dict[str, Any]) -> Answer:
         raise ValueError(reason)
     refusal = message and message.get("refusal")
     text = choice["text"] if message is None else refusal or message.get("content") or ""
-    return Answer.model_validate(
-        {
-            "text": text.encode(errors="replace").decode(),
-            "ending": "refused"
-            if refusal or reason == "content_filter"
-            else "length"
-            if reason == "length"
-            else "stop",
-            "prompt_tokens": (reply.get("usage") or {}).get("prompt_tokens") or None,
-            "top": [(token, x) for token, x in _first_step(choice) if x is not None and x > -9999],
-            "model": str(reply.get("model") or ""),
-        }
+    ending: Any = "length" if reason == "length" else "stop"
+    return Answer(
+        text=text.encode(errors="replace").decode(),
+        ending="refused" if refusal or reason == "content_filter" else ending,
+        prompt_tokens=(reply.get("usage") or {}).get("prompt_tokens") or None,
+        top=tuple((token, x) for token, x in _first_step(choice) if x is not None and x > -9999),
+        model=str(reply.get("model") or ""),
     )
 
 

@@ -138,10 +138,7 @@ class NeedleSuite:
             return offset, [0] * (self.records - 1), self.filler - offset
         possible = np.flatnonzero(self._offsets)
         least, most = int(possible[0]), int(possible[-1])
-        sides = (
-            (offset - least, self.target),
-            (most - offset, self.records - 1 - self.target),
-        )
+        sides = ((offset - least, self.target), (most - offset, self.records - 1 - self.target))
         gaps = []
         for spacers, count in sides:
             cap = max(_SPACERS_PER_GAP, -(-(most - least) // count))

@@ -36,7 +36,12 @@ def test_ablation_equals_plain_hooks_prompt_by_prompt(model, mode, positions, wh
     # KV head 1 is read by query heads 2 and 3.
     groups = {"L0H1": {0: [2, 3]}, "L1": {1: [0, 1, 2, 3]}, "L0H0+L1H1": {0: [0, 1], 1: [2, 3]}}
     result = interp.ablate_heads(
-        model, groups, mode=mode, positions=positions, calibration=5, **SMALL
+        model,
+        groups,
+        mode=mode,
+        positions=positions,
+        calibration=5 if mode == "mean" else None,
+        **SMALL,
     )
     task = LocalScorer(RunOptions.of(model, **SMALL)).task
     prompts = task.prompts(range(3))

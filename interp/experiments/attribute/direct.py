@@ -66,10 +66,8 @@ def _decompose(
         reads = dict(zip(READS, (by_head(x, layout) for x in (local, needle, other)), strict=True))
         for head in range(layout.per_layer):
             split = {name: x[:, head] for name, x in reads.items()}
-            parts[str(Head(layer, head))] = {
-                "value": torch.stack([*split.values()]).sum(0),
-                **split,
-            }
+            total = torch.stack([*split.values()]).sum(0)
+            parts[str(Head(layer, head))] = {"value": total, **split}
     for site in filter(lambda site: site.endswith("hook_mlp_out"), shares):
         parts[_mlp_name(site)] = {"value": shares[site][:, -1].sum(dim=-1)}
     explained = sum(part["value"] for part in parts.values())

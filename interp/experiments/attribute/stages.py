@@ -82,12 +82,8 @@ def _trace(
             if (site := f"blocks.{source}.attn.indexer.hook_selection") in final:
                 chosen = final[site][:, -1].cpu()
                 kept = holds & (chosen[:, None] == entries[:, None]).any(dim=-1, keepdim=True)
-        stages = {
-            "key": of_key,
-            "value": of_value,
-            "kept": kept.expand_as(read).float(),
-            "read": read,
-        }
+        kept = kept.expand_as(read).float()
+        stages = {"key": of_key, "value": of_value, "kept": kept, "read": read}
         # One entry of zeros stands in where the key's window has not closed.
         stages = {name: torch.nn.functional.pad(x, (0, 0, 0, 1)) for name, x in stages.items()}
         best = (stages["key"] * (stages["value"] + 1e-6)).argmax(dim=1, keepdim=True)

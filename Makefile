@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 MALLOC_TRIM_THRESHOLD_=2000000000 MALLOC_MMAP_THRESH
 	$(BIN)/python -m pytest -q --numprocesses logical --maxprocesses 4 --dist loadfile \
 	--no-loadscope-reorder
 
-.PHONY: demo lab test test-all lint
+.PHONY: demo lab test test-slow test-all lint
 
 demo: .venv/installed
 	$(BIN)/python -m interp.ablate --head L12H3
@@ -16,6 +16,9 @@ lab: .venv/installed-lab
 
 test: .venv/installed-dev
 	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(PYTEST) --dist load -m slow
 
 test-all: .venv/installed-dev
 	$(PYTEST)

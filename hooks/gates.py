@@ -1,7 +1,7 @@
 """A model's gates, and interventions on them. None of these touches a weight."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interp.common.heads import Head, parse_heads
 from interp.errors import InterpError
-from interp.hooks.interventions import Edit, Intervention
+from interp.hooks.interventions import Edit, Intervention, require_whole
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import layer_of
 from interp.kernels.geometry import Geometry
@@ -64,6 +64,13 @@ def gates_of(model: HookedModel) -> list[Gate]:
 class _GateEdit(Intervention):
     where: str | Sequence[str] = field(default="all", kw_only=True)
     branch: Branch = field(default="both", kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name in vars(self).keys() & {"shift", "slot"}:
+            require_whole(self, name)
+        names = [self.where] if isinstance(self.where, str) else self.where
+        if not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
+            raise InterpError(f'where is {self.where!r}: give "all", or names such as "L12H3"')
 
     @abstractmethod
     def _changes(self, model: HookedModel, gate: Gate) -> dict[str, Change]:

@@ -1,19 +1,12 @@
 """What identifies a model and gives its sizes."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import torch
-from torch import Tensor
-
 from interp.common.heads import Unit
 from interp.kernels.geometry import Geometry
 from interp.options.shared import WeightMode
-
-# A tensor larger than this is sampled at an even step, so that a huge model hashes in seconds.
-_HASHED_PER_TENSOR = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -58,15 +51,3 @@ class ModelInfo:
         """With the cache size of layers that keep a key and a value for each KV head."""
         kept = sum(layer.kept_per_token for layer in geometry)
         return replace(self, cache_per_token=2 * self.n_kv_heads * self.d_head * kept)
-
-
-def digest_tensors(tensors: Mapping[str, Tensor]) -> str:
-    """A SHA-256 over the name, shape, dtype and values of every tensor in memory."""
-    digest = hashlib.sha256()
-    for name, tensor in sorted(tensors.items()):
-        digest.update(f"{name}{list(tensor.shape)}{tensor.dtype}".encode())
-        if not tensor.is_meta:
-            # An odd step, or the sample would come from a few columns only.
-            sample = tensor.detach().flatten()[:: tensor.numel() // _HASHED_PER_TENSOR | 1]
-            digest.update(sample.cpu().contiguous().view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()

@@ -1,5 +1,7 @@
 """Edits to a forward pass, as values: they print, pickle and leave the weights alone."""
 
+import operator
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,7 +13,7 @@ from torch import Tensor
 
 from interp.common.heads import Head, Reads, Unit
 from interp.errors import InterpError
-from interp.hooks.info import digest_tensors
+from interp.hooks import digests
 from interp.hooks.sites import z_site
 from interp.kernels.past import tile
 
@@ -39,9 +41,22 @@ class Intervention(ABC):
         return None
 
     def describe(self) -> str:
-        """What a result records. Interventions that differ must describe themselves differently."""
-        tensors = {name: x for name, x in vars(self).items() if isinstance(x, Tensor)}
-        return f"{self!r} with values {digest_tensors(tensors)[:16]}" if tensors else repr(self)
+        """What a result records, and a rerun must match: the ``repr``, and a digest of any values
+        that it does not show. One that holds something else, such as a function, never matches."""
+        values, outer = digests.attributes(self), digests.outer_values(type(self))
+        name = type(self).__name__ if type(self).__repr__ is object.__repr__ else repr(self)
+        tensors = {key: x for key, x in values.items() if isinstance(x, Tensor)}
+        shown = (
+            digests.is_plain(x) and f"{k}={x!r}" in name
+            for k, x in values.items()
+            if k not in tensors
+        )
+        if not outer and all(shown):
+            return f"{name} with values {digests.digest_tensors(tensors)[:16]}" if tensors else name
+        try:
+            return f"{name} with values {digests.digest_value([values, outer])[:16]}"
+        except digests.NotAValue:
+            return f"{name} (run {uuid.uuid4().hex[:8]})"
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,9 @@ class _HeadEdit(Intervention):
     reads: Reads = field(default="all", kw_only=True)
 
     def __post_init__(self) -> None:
+        require_whole(self, "layer", "; for L12H3, give 12 and 3")
+        if self.head is not None:
+            require_whole(self, "head", "; for several heads, use an intervention for each")
         _check_last(self.last)
 
     @property
@@ -169,6 +187,9 @@ class Quantise(Intervention):
         linears = ", linears=True" if self.linears else ""
         return f"Quantise(cache={self.cache}, indexer={self.indexer}{linears})"
 
+    def describe(self) -> str:
+        return repr(self)
+
     def edits(self, model: "HookedModel") -> dict[str, Edit]:
         if not (quantisers := model.quantisers()):
             raise InterpError(f"{model.cfg.name} has no quantised cache: only DeepSeek models do")
@@ -184,8 +205,16 @@ def everywhere(change: Callable[[Tensor], Tensor]) -> Edit:
     return lambda tensor, remaining: change(tensor)
 
 
+def require_whole(intervention: Intervention, name: str, advice: str = "") -> None:
+    try:
+        operator.index(value := getattr(intervention, name))
+    except TypeError:
+        kind = type(intervention).__name__
+        raise InterpError(f"{kind}: {name} is {value!r}, not a whole number{advice}") from None
+
+
 def _check_last(last: int | None) -> None:
-    if last is not None and last < 1:
+    if last is not None and (not hasattr(last, "__index__") or last < 1):
         raise InterpError(f"last={last}: give at least 1, or None for every position")
 
 

@@ -1,7 +1,7 @@
 """The hooked model: any architecture behind TransformerLens's sites and calls."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from interp.common.heads import HeadLayout
 from interp.errors import InterpError, nearest
-from interp.hooks.info import ModelInfo, digest_tensors
+from interp.hooks.digests import digest_tensors
+from interp.hooks.info import ModelInfo
 from interp.hooks.interventions import Edit, Intervention, Remaining
 from interp.hooks.padding import Padding
 from interp.hooks.sites import Axes, standard_axes
@@ -73,7 +74,7 @@ class HookedModel(nn.Module, ABC):
         self.progress = True
         self.block_elements = LARGEST_BLOCK
         # From the digest of the weights as they were loaded, to that of their checkpoint's files.
-        self.checkpoint_digests: dict[str, str] = {}
+        self.checkpoint_digests: dict[str, Callable[[], str]] = {}
         self.blocks = nn.ModuleList(nn.Module() for _ in range(cfg.n_layers))
         declared = sites if isinstance(sites, Mapping) else dict.fromkeys(sites)
         self.site_axes = {name: axes or standard_axes(name) for name, axes in declared.items()}
@@ -114,6 +115,10 @@ class HookedModel(nn.Module, ABC):
             )
         return axes
 
+    def position_scheme(self, length: int) -> Hashable:
+        """Prompts share a KV cache or a batch only if this is the same for their lengths."""
+        return None
+
     def quantisers(self) -> dict[str, Handler]:
         """The rounding that the model's reference implementation applies, by site."""
         return {}
@@ -143,6 +148,8 @@ class HookedModel(nn.Module, ABC):
         span = _span(positions, length)
         if padding is None:
             return self.logits_of(self.cut(ids, Past(remember=False), remaining, keep, span))
+        if len({*map(self.position_scheme, lengths.tolist())}) > 1:
+            raise InterpError("this model's RoPE depends on the length: run these prompts singly")
         if positions is not None:
             raise InterpError("positions does not go with attention_mask: run such prompts singly")
         # The caller's last columns may be computed anywhere from the shortest prompt's end on.
@@ -167,7 +174,10 @@ class HookedModel(nn.Module, ABC):
         ids, _ = self._prepare(tokens, None)
         final, past = ids.shape[1] - 1, Past()
         for _ in range(max_new_tokens):
-            past = Past(remember=False) if self.is_hooked else past
+            if self.is_hooked:
+                past = Past(remember=False)
+            elif self.position_scheme(past.position) != self.position_scheme(ids.shape[1]):
+                past = Past()
             remaining = final - torch.arange(past.position, ids.shape[1])[None]
             logits = self.logits_of(self.cut(ids[:, past.position :], past, remaining, keep=1))
             ids = torch.cat([ids, logits.argmax(dim=-1).cpu()], dim=1)
@@ -247,7 +257,11 @@ class HookedModel(nn.Module, ABC):
         return torch.tensor([self._tokenizer().encode(text)], dtype=torch.long, device=self.device)
 
     def to_string(self, tokens: Sequence[int] | Tensor) -> str:
-        return self._tokenizer().decode(torch.as_tensor(tokens).flatten().tolist())
+        ids = torch.as_tensor(tokens).flatten().tolist()
+        for token in ids:
+            if not isinstance(token, int) or not 0 <= token < self.cfg.d_vocab:
+                raise InterpError(f"{token} is no token id: those lie in 0-{self.cfg.d_vocab - 1}")
+        return self._tokenizer().decode(ids)
 
     # What experiments use
 
@@ -289,8 +303,8 @@ class HookedModel(nn.Module, ABC):
         """Whether someone's hook, on a site or on the network, expects whole sequences."""
         return bool(self._watched()) or has_foreign_hook(self.network)
 
-    def weights_digest(self) -> str:
-        return digest_tensors(self.network.state_dict())
+    def weights_digest(self, sampled: bool = False) -> str:
+        return digest_tensors(self.network.state_dict(), sampled, self.network)
 
     def logits_of(self, pieces: Iterable[Piece]) -> Tensor:
         logits = list(self.compute_pieces(pieces))
@@ -322,6 +336,9 @@ class HookedModel(nn.Module, ABC):
         cuts = {at for at in range(0, length, self.segment(len(tokens))) if at not in span}
         bounds = list(pairwise(sorted(cuts | {span.start, span.stop, length})))
         past.remember |= len(bounds) > 1
+        if length:
+            ahead = max(length, int(remaining[:, 0].max()) + 1)
+            past.length = max(past.length, past.position + ahead)
         pieces = []
         for start, stop in bounds:
             stages = [self.edit_stage(self.interventions, remaining[:, start:stop])]
@@ -347,11 +364,11 @@ class HookedModel(nn.Module, ABC):
     ) -> dict[str, Handler]:
         """The interventions as handlers, for tokens that are ``remaining`` from the end."""
 
-        def bind(edit: Edit) -> Handler:
-            return lambda tensor: edit(tensor, remaining)
+        def bind(site: str, edit: Edit) -> Handler:
+            return lambda x: _require_like(f"an edit of {site}", edit(x, remaining), x)
 
         return _chain(
-            {site: bind(edit) for site, edit in intervention.edits(self).items()}
+            {site: bind(site, edit) for site, edit in intervention.edits(self).items()}
             for intervention in interventions
         )
 
@@ -395,6 +412,7 @@ class HookedModel(nn.Module, ABC):
                     f"a hook on {name} returned {got}; expected [{', '.join(axes)}] = "
                     f"{list(tensor.shape)}"
                 )
+            _require_like(f"a hook on {name}", result, tensor)
             return result if padding is None else padding.to_computed(result, axes)
 
         return {name: partial(visit, name) for name in self._watched()}
@@ -429,6 +447,18 @@ class HookedModel(nn.Module, ABC):
         if self.tokenizer is None:
             raise InterpError("this model has no tokenizer: pass token ids, or wrap it with one")
         return self.tokenizer
+
+
+def _require_like(who: str, result: Tensor, site: Tensor) -> Tensor:
+    if not isinstance(result, Tensor):
+        raise InterpError(f"{who} returned {type(result).__name__}, not a tensor")
+    integers = not (result.is_floating_point() or site.is_floating_point())
+    if result.device != site.device or not (result.dtype == site.dtype or integers):
+        raise InterpError(
+            f"{who} returned {result.dtype} on {result.device}, and the site is {site.dtype} on "
+            f"{site.device}: convert it with .to(x)"
+        )
+    return result
 
 
 def _call_hook(hook: Hook, site: nn.Module, inputs: object, tensor: Tensor) -> Tensor | None:

@@ -8,6 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.errors import InterpError
 from interp.hooks.model import Hook, HookedModel, Names
 from interp.hooks.sites import layer_of
 from interp.hooks.sizes import require_room
@@ -57,6 +58,11 @@ def final_logits(
 
     The hooks see the whole sequence if someone else's are on, so they must index from the end.
     """
+    if torch.is_inference_mode_enabled() or any(p.is_inference() for p in model.parameters()):
+        raise InterpError(
+            "attribution needs gradients: load the model and call it outside "
+            "torch.inference_mode(); torch.no_grad() does no harm"
+        )
     positions = None if model.is_hooked else last(1)
     with torch.enable_grad(), _frozen(model):
         return model.run_with_hooks(tokens, fwd_hooks=hooks, last=1, positions=positions)[:, 0]

@@ -37,21 +37,41 @@ def sweep(
 
     Variants that can change any position, and all variants while a hook is on, get a plain pass.
     """
+    return sweep_continuation(model, tokens, 0, variants, lambda x: read(x[:, :, 0]), elements)
+
+
+def sweep_continuation(
+    model: HookedModel,
+    tokens: Int[Tensor, "batch pos"],
+    given: int,
+    variants: Sequence[Variant],
+    read: Read,
+    elements: int,
+) -> Float[Tensor, "variant ..."]:
+    """As ``sweep``, where the last ``given`` tokens follow the prompt as if they were generated.
+
+    ``read`` gets the logits [variant, batch, given + 1, vocab] from the prompt's last token on.
+    """
+    prompts, length = tokens.shape
     results: dict[int, Tensor] = {}
-    reaches = {i: _reach(model, variant, tokens.shape[1]) for i, variant in enumerate(variants)}
+    remaining = torch.arange(length).flip(0)[None] - given
+    reaches = {i: _reach(model, variant, length - given) for i, variant in enumerate(variants)}
     forked = [i for i, reach in reaches.items() if reach is not None]
     if any(reaches[i] for i in forked) and not model.is_hooked:
-        reach = max(reaches[i] or 0 for i in forked)
+        reach = given + max(reaches[i] or 0 for i in forked)
         forked.sort(key=lambda i: _first_layer(model, variants[i]))
-        outputs, prompts = [], len(tokens)
-        for pieces in _passes(model, tokens, [variants[i] for i in forked], reach, elements):
+        outputs, chosen = [], [variants[i] for i in forked]
+        for pieces in _passes(model, tokens, remaining, chosen, reach, elements):
             for logits in model.compute_pieces(pieces):
-                outputs.append(read(logits[prompts:, 0].unflatten(0, (-1, prompts))))
+                outputs.append(read(logits[prompts:].unflatten(0, (-1, prompts))))
         results.update(zip(forked, torch.cat(outputs), strict=True))
     for i, variant in enumerate(variants):
         if i not in results:
             with model.intervene(*variant):
-                results[i] = read(model(tokens, last=1).transpose(0, 1))[0]
+                pieces = model.cut(
+                    tokens, Past(remember=False, length=length), remaining, given + 1
+                )
+                results[i] = read(model.logits_of(pieces)[None])[0]
     return torch.stack([results[i] for i in range(len(variants))])
 
 
@@ -79,18 +99,22 @@ def _first_layer(model: HookedModel, variant: Variant) -> int:
 
 
 def _passes(
-    model: HookedModel, tokens: Tensor, variants: Sequence[Variant], reach: int, elements: int
+    model: HookedModel,
+    tokens: Tensor,
+    remaining: Remaining,
+    variants: Sequence[Variant],
+    reach: int,
+    elements: int,
 ) -> Iterator[list[Piece]]:
     """The prefill, and a piece for each group of the variants, which are in order of layer."""
     prompts, length = tokens.shape
-    remaining = torch.arange(length - 1, -1, -1)[None]
-    past = Past()
+    past, keep = Past(length=length), 1 - int(remaining[0, -1])
     pieces = model.cut(tokens[:, :-reach], past, remaining[:, :-reach], keep=0)
 
     cfg = model.cfg
     keys = max(layer.most_keys(length) for layer in model.geometry) + reach
     streams = reach * cfg.d_model * cfg.n_streams
-    width = max(cfg.d_vocab, reach * cfg.n_heads * keys, reach * cfg.d_model)
+    width = max(keep * cfg.d_vocab, reach * cfg.n_heads * keys, reach * cfg.d_model)
     size = max(1, elements // (prompts * width))
     groups = [variants[at : at + size] for at in range(0, len(variants), size)]
     # Between layers a group holds only its streams, so several can share a pass with the prompts.
@@ -98,7 +122,7 @@ def _passes(
     for at in range(0, len(groups), per_pass):
         for group in groups[at : at + per_pass]:
             stages = _stages(model, group, prompts, remaining[:, -reach:])
-            pieces.append(model.piece(tokens[:, -reach:], past.fork(), stages, keep=1))
+            pieces.append(model.piece(tokens[:, -reach:], past.fork(), stages, keep))
         yield pieces
         pieces = []
 

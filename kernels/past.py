@@ -52,6 +52,8 @@ class Past:
     position: int = 0
     tracks: dict[Hashable, Track] = field(default_factory=dict)
     remember: bool = True
+    # The tokens of the whole prompt, which some position encodings depend on.
+    length: int = 0
 
     def positions(self, count: int) -> Int[Tensor, " pos"]:
         """Those of the next ``count`` tokens."""
@@ -59,7 +61,7 @@ class Past:
 
     def fork(self) -> "Past":
         """A read-only view: a pass that continues from it leaves this past as it is."""
-        return Past(self.position, self.tracks, remember=False)
+        return Past(self.position, self.tracks, remember=False, length=self.length)
 
     def extend(self, name: Hashable, new: Tensor, keep: int | None = None) -> Track:
         """Return the track with ``new`` appended, and remember its last ``keep`` items."""

@@ -14,6 +14,7 @@ from interp.hooks.info import ModelInfo
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, in_block
+from interp.hooks.watching import require_called
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES
 from interp.kernels.hadamard import hadamard
 from interp.kernels.past import Past, Piece
@@ -76,6 +77,10 @@ class HookedDeepSeek(HookedModel):
         axes = {site: _STREAMS if "hook_resid" in site else None for site in [*sites, *FINAL_SITES]}
         super().__init__(network, cfg, [layer.geometry for layer in layers], axes, tokenizer)
         self._layers, self.storage = layers, storage
+        self._bypassed = [network, network.model]
+        for layer in layers:
+            owned = (layer.block, layer.block.self_attn, layer.compressor, layer.indexer)
+            self._bypassed += [*filter(None, owned), layer.block.attn_hc, layer.block.ffn_hc]
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         (final,) = self._run([Piece(tokens, past, tap, keep)])
@@ -90,6 +95,7 @@ class HookedDeepSeek(HookedModel):
                     yield read_out(self.network.lm_head, final)
 
     def _run(self, pieces: list[Piece]) -> list[Tensor]:
+        require_called(self._bypassed)
         fp8_block = 0
         if any(isinstance(each, Quantise) and each.linears for each in self.interventions):
             fp8_block = 32 if isinstance(self.network, V41Network) else 128
@@ -104,11 +110,11 @@ class HookedDeepSeek(HookedModel):
             return super().weight_bytes()
         return self.storage.held_bytes
 
-    def weights_digest(self) -> str:
-        in_memory = super().weights_digest()
+    def weights_digest(self, sampled: bool = False) -> str:
+        in_memory = super().weights_digest(sampled)
         if self.storage is None or not self.cfg.layerwise:
             return in_memory
-        return hashlib.sha256(f"{in_memory}{self.storage.digest}".encode()).hexdigest()
+        return hashlib.sha256(f"{in_memory}{self.storage.files}".encode()).hexdigest()
 
     def quantisers(self) -> dict[str, Handler]:
         """A small model uses the largest blocks that divide its widths."""

@@ -4,23 +4,23 @@ The model's own forward pass does the work. For the length of one call, its atte
 ours and temporary hooks sit on its blocks; afterwards it is exactly as it was.
 """
 
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, PreTrainedModel
+from transformers import PreTrainedModel
 
-from interp.common.limits import MAX_LENGTH
-from interp.errors import InterpError
+from interp.hooks.adapters import vetting
 from interp.hooks.adapters.borrowed import evaluating, identity_of, read_out
+from interp.hooks.adapters.scaled_rope import longest_prompt, rope_table, rotating_for
+from interp.hooks.adapters.vetting import attention_of
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, in_block
-from interp.kernels.attention import RAW_SITES, Source, attend
+from interp.hooks.watching import cache_withheld, require_called
+from interp.kernels.attention import RAW_SITES, Source
 from interp.kernels.cache import raw_source
 from interp.kernels.geometry import Geometry
 from interp.kernels.norm import rescaled
@@ -31,21 +31,13 @@ from interp.tasks.tokenizer import Tokenizer
 # From a layer's input, keys and values, to what its queries read.
 Memory = Callable[[Tensor, Tensor, Tensor, Past, Tap], list[Source]]
 
-_IMPLEMENTATION = "phase_interp"
-_ATTENTION_NAMES = ("self_attn", "attn", "attention")
-_attention_in_use: ContextVar[Callable[..., Tensor]] = ContextVar(_IMPLEMENTATION)
-
-AttentionInterface.register(
-    _IMPLEMENTATION, lambda *args, **kwargs: (_attention_in_use.get()(*args, **kwargs), None)
-)
-
 
 class HookedCausalLM(HookedModel):
     network: PreTrainedModel
 
     def __init__(self, network: PreTrainedModel, tokenizer: Tokenizer | None, name: str) -> None:
         config = network.config
-        blocks = _find_blocks(network)
+        blocks = vetting.find_blocks(network)
         heads = config.num_attention_heads
         cfg = ModelInfo(
             name=name,
@@ -55,7 +47,7 @@ class HookedCausalLM(HookedModel):
             d_model=config.hidden_size,
             d_head=getattr(config, "head_dim", None) or config.hidden_size // heads,
             d_vocab=config.vocab_size,
-            n_ctx=getattr(config, "max_position_embeddings", None) or MAX_LENGTH,
+            n_ctx=longest_prompt(config),
             unit="query",
             additive=_is_additive(network, blocks[0]),
             settings=identity_of(network),
@@ -73,13 +65,22 @@ class HookedCausalLM(HookedModel):
         sites += FINAL_SITES if has_final_norm else ["ln_final.hook_normalized"]
         super().__init__(network, cfg, [Geometry()] * len(blocks), sites, tokenizer)
         self._blocks = tuple(blocks)
-        self._layer_of = {_attention_of(block): i for i, block in enumerate(blocks)}
-        self._spans: dict[int, int | None] = {}
+        self._layer_of = {attention_of(block): i for i, block in enumerate(blocks)}
+        spans = vetting.configured_spans(config, len(blocks))
         # A dry run of a model that is too large has no weights to run.
         if hasattr(network, "hf_device_map") or network.device.type != "meta":
-            self._check_parity()
-        self.geometry = tuple(Geometry(local=self._spans.get(i)) for i in range(len(blocks)))
+            try:
+                spans = vetting.vetted_spans(network, list(blocks), cfg.n_ctx)
+                self.geometry = tuple(Geometry(local=span) for span in spans)
+                self._check_parity()
+            except (RuntimeError, TypeError, AttributeError, KeyError, IndexError) as error:
+                cause = f"it fails with our attention ({error!r:.120})"
+                raise vetting.unsupported(network, cause) from error
+        self.geometry = tuple(Geometry(local=span) for span in spans)
         self.cfg = cfg.caching(self.geometry)
+
+    def position_scheme(self, length: int) -> Hashable:
+        return rope_table(self.network.config, length)
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         return self.compute(tokens, past, tap, keep)
@@ -92,44 +93,34 @@ class HookedCausalLM(HookedModel):
 
         def attention(module: nn.Module, *tensors: Tensor, **options: Any) -> Tensor:
             layer = self._layer_of[module]
-            span = self._spans[layer] = options.get("sliding_window")
             at = tap.at(f"blocks.{layer}.attn")
             names = (*self._inputs, "hook_v")
             q, k, v = (at(n, x.transpose(1, 2)) for n, x in zip(names, tensors, strict=False))
             if memories:
                 sources = memories[layer](inputs.pop(), k, v, past, at)
             else:
-                sources = [raw_source(past, layer, k, v, Geometry(local=span))]
-            scale = options.get("scaling") or q.shape[-1] ** -0.5
-            return at("hook_z", attend(q, sources, scale, at, options.get("softcap"))).contiguous()
+                sources = [raw_source(past, layer, k, v, self.geometry[layer])]
+            return at("hook_z", vetting.attend_as(q, sources, options, at)).contiguous()
 
+        require_called([self.network])
         with (
-            self._using(attention),
+            cache_withheld(self.network),
+            vetting.using(self.network, attention),
+            rotating_for(self.network, max(past.length, int(positions[-1]) + 1)),
             self._tapped(tap),
             _inputs_of(self._layer_of if memories else ()) as inputs,
-            evaluating(self.network),
         ):
             final = self.network.base_model(
                 input_ids=tokens, position_ids=positions[None].to(tokens.device), use_cache=False
             )[0]
-            final = tap("ln_final.hook_normalized", final)[:, -keep:]
-            logits = read_out(cast(nn.Linear, self.network.get_output_embeddings()), final)
+            return self._logits(tap("ln_final.hook_normalized", final)[:, -keep:])
+
+    def _logits(self, final: Tensor) -> Tensor:
+        logits = read_out(cast(nn.Linear, self.network.get_output_embeddings()), final)
         config = self.network.config
         logits *= getattr(config, "logit_scale", None) or 1 / getattr(config, "logits_scaling", 1)
         cap = getattr(config, "final_logit_softcapping", None)
         return logits if cap is None else cap * torch.tanh(logits / cap)
-
-    @contextmanager
-    def _using(self, attention: Callable[..., Tensor]) -> Iterator[None]:
-        config = self.network.config
-        theirs = config._attn_implementation
-        token = _attention_in_use.set(attention)
-        config._attn_implementation = _IMPLEMENTATION
-        try:
-            yield
-        finally:
-            config._attn_implementation = theirs
-            _attention_in_use.reset(token)
 
     @contextmanager
     def _tapped(self, tap: Tap) -> Iterator[None]:
@@ -150,7 +141,7 @@ class HookedCausalLM(HookedModel):
             after(self.network.get_input_embeddings(), "hook_embed")
             for layer, block in enumerate(self._blocks if tap.handlers else ()):
                 before(block, f"blocks.{layer}.hook_resid_pre")
-                after(_attention_of(block), f"blocks.{layer}.hook_attn_out")
+                after(attention_of(block), f"blocks.{layer}.hook_attn_out")
                 after(getattr(block, "mlp", None), f"blocks.{layer}.hook_mlp_out")
                 after(block, f"blocks.{layer}.hook_resid_post")
             if (norm := _final_norm(self.network)) is not None and tap.watches(FINAL_SITES[0]):
@@ -162,20 +153,25 @@ class HookedCausalLM(HookedModel):
 
     @torch.no_grad()
     def _check_parity(self) -> None:
-        """Refuse a model whose logits we do not reproduce, in one pass and continued."""
-        length = min(12, self.cfg.n_ctx)
+        """Refuse a model whose output head, or whose use of positions, is not as we take it."""
+        length = min(vetting.PROBE_TOKENS, self.cfg.n_ctx)
         seeded = torch.Generator().manual_seed(0)
         tokens = torch.randint(self.cfg.d_vocab, (1, length), generator=seeded).to(self.device)
-        with evaluating(self.network):
+        final: list[Tensor] = []
+        base = self.network.base_model
+        with evaluating(self.network), base.register_forward_hook(lambda *x: final.append(x[2][0])):
             theirs = self.network(tokens, use_cache=False).logits.float()
-        past = Past()
+
+        def differs(ours: Tensor, tolerance: float) -> bool:
+            return not (ours.to(theirs) - theirs).norm() <= tolerance * theirs.norm()
+
+        # From the model's own final state, only the rounding of the logits is in the way.
+        if final and differs(self._logits(final[0]), max(1e-3, torch.finfo(self.dtype).eps)):
+            raise vetting.unsupported(self.network, "it does more to its logits than we know of")
+        past = Past(length=length)
         pieces = [self.advance(part, past, [], part.shape[1]) for part in tokens.tensor_split(2, 1)]
-        ours = torch.cat(pieces, dim=1).to(theirs)
-        tolerance = 1e-3 if self.network.dtype in (torch.float32, torch.float64) else 0.15
-        if len(self._spans) < self.cfg.n_layers or not (
-            (ours - theirs).norm() <= tolerance * theirs.norm()
-        ):
-            raise _unsupported(self.network, "its attention does something that ours does not")
+        if differs(torch.cat(pieces, dim=1), 1e-3 if self.dtype.itemsize > 2 else 0.15):
+            raise vetting.unsupported(self.network, "it cannot go on from our KV cache")
 
 
 @contextmanager
@@ -198,10 +194,6 @@ def _tap_first(tap: Tap, site: str, value: Any) -> Any:
     return tap(site, value)
 
 
-def _attention_of(block: nn.Module) -> nn.Module | None:
-    return next((getattr(block, name) for name in _ATTENTION_NAMES if hasattr(block, name)), None)
-
-
 def _final_norm(network: PreTrainedModel) -> nn.Module | None:
     found = (
         getattr(network.base_model, name, None) for name in ("norm", "ln_f", "final_layer_norm")
@@ -214,28 +206,4 @@ def _is_additive(network: PreTrainedModel, block: nn.Module) -> bool:
     renormalised = hasattr(block, "post_feedforward_layernorm")
     return (
         hasattr(block, "mlp") and _final_norm(network) is not None and not (capped or renormalised)
-    )
-
-
-def _find_blocks(network: PreTrainedModel) -> nn.ModuleList:
-    config = network.config
-    if network.get_output_embeddings() is None or config.is_encoder_decoder:
-        raise _unsupported(network, "it is not a causal language model with an output head")
-    if "position_ids" not in inspect.signature(network.base_model.forward).parameters:
-        raise _unsupported(network, "it takes no position ids")
-    unknown = set(getattr(config, "layer_types", None) or ())
-    if unknown := unknown - {"full_attention", "sliding_attention"}:
-        raise _unsupported(network, f"it has layers of type {', '.join(sorted(unknown))}")
-    for module in network.base_model.modules():
-        if isinstance(module, nn.ModuleList) and len(module) and all(map(_attention_of, module)):
-            if not network._supports_attention_backend:
-                raise _unsupported(network, "it does not use transformers' attention interface")
-            return module
-    raise _unsupported(network, "it has no stack of attention blocks")
-
-
-def _unsupported(network: nn.Module, reason: str) -> InterpError:
-    return InterpError(
-        f"{type(network).__name__} cannot be hooked: {reason}; "
-        "Llama, Qwen, Mistral, Gemma, GPT-2 and GPT-NeoX style models can"
     )

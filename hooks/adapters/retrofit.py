@@ -1,6 +1,6 @@
 """A pretrained model with compression added: its own forward pass, reading the new memory."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -60,6 +60,9 @@ class HookedRetrofit(HookedModel):
     def base(self) -> HookedCausalLM:
         """The same weights with full attention."""
         return self._base[0]
+
+    def position_scheme(self, length: int) -> Hashable:
+        return self.base.position_scheme(length)
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         return self.base.compute(tokens, past, tap, keep, list(self.network.added.layers))

@@ -65,6 +65,8 @@ class WordTokenizer:
             raise _UnknownWordError(error.args[0], self.words) from None
 
     def decode(self, ids: Sequence[int]) -> str:
+        if (last := max(ids, default=0)) >= len(self.words):
+            raise InterpError(f"token {last} is past this tokenizer's {len(self.words)} words")
         return "".join(f" {self.words[number]}" for number in ids)
 
     def vocabulary(self) -> Mapping[str, int]:

@@ -51,6 +51,25 @@ def count_tokens(model, monkeypatch):
         (lambda m: m.intervene(interp.ZeroHead(0, -1)).__enter__(), "L0H-1"),
         (lambda m: m.intervene(print).__enter__(), "not an intervention"),
         (lambda m: interp.ZeroHead(0, 0, last=0), "at least 1"),
+        (lambda m: interp.ZeroHead(0, [0, 1]), r"head is \[0, 1\], not a whole number"),
+        (lambda m: interp.ZeroHead("L0H1"), "for L12H3, give 12 and 3"),
+        (lambda m: interp.PatchHead(0, 1.5, z=TOKENS), "not a whole number"),
+        (lambda m: interp.CycleGates("1"), "shift is '1'"),
+        (lambda m: interp.CycleGates(1, where=12), "names such as"),
+        (lambda m: m.to_string([-100]), "-100 is no token id"),
+        (lambda m: m.to_string([VOCAB]), "lie in 0-60"),
+        (
+            lambda m: m.run_with_hooks(TOKENS, fwd_hooks=[("hook_embed", lambda x, h: x.double())]),
+            "returned torch.float64 on cpu, and the site is torch.float32",
+        ),
+        (
+            torch.inference_mode()(lambda m: interp.attribute_phases(m, examples=1)),
+            "needs gradients",
+        ),
+        (
+            torch.inference_mode()(lambda m: interp.attribute_phases(m, "gradient", examples=1)),
+            "inference_mode",
+        ),
         (lambda m: interp.wrap(m), "hooked already"),
         (lambda m: interp.wrap("gpt2"), "use interp.load"),
         (lambda m: interp.measure_phases(m, exmples=3), "exmples: no such setting"),
@@ -137,9 +156,6 @@ def test_architectures_that_we_would_get_wrong_are_refused():
         interp.wrap(mamba)
     with pytest.raises(interp.InterpError, match="with an output head"):
         interp.wrap(hf_network("llama").model)
-    sinks = hf_network("gpt_oss", num_local_experts=2, num_experts_per_tok=1, sliding_window=4)
-    with pytest.raises(interp.InterpError, match="does something that ours does not"):
-        interp.wrap(sinks)
 
 
 class Spare(interp.HookedModel):

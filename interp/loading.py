@@ -1,6 +1,7 @@
 """``interp.load`` and ``interp.wrap``."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -97,7 +98,7 @@ def open_model(
         untrained = local is not None and local.is_file()
         hooked = _hook(network, tokenizer, f"{name} (random weights)" if untrained else name, {})
     if (storage := getattr(network, "storage", None)) is not None:
-        hooked.checkpoint_digests[hooked.weights_digest()] = storage.digest
+        hooked.checkpoint_digests[hooked.weights_digest()] = cache(storage.digest)
     return hooked
 
 

@@ -1,10 +1,8 @@
 """Where each tensor of a safetensors checkpoint lies on disk, and reading one at a time."""
 
-import hashlib
 import json
 import math
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,8 +25,6 @@ DTYPES = {
     "I8": torch.int8,
     "U8": torch.uint8,
 }
-# The bytes that a digest reads in all, and the fewest that it reads of one tensor.
-_HASHED, _HASHED_PER_TENSOR = 1 << 27, 1 << 10
 
 
 @dataclass(frozen=True)
@@ -96,15 +92,3 @@ def _header(path: Path) -> dict[str, OnDisk]:
             path, modified, entry["dtype"], shape, 8 + size + start, stop - start
         )
     return tensors
-
-
-def digest_on_disk(tensors: Mapping[str, OnDisk], salt: str) -> str:
-    """A SHA-256 over each tensor's name, type and shape, and over its middle bytes or all."""
-    digest = hashlib.sha256(salt.encode())
-    most = max(_HASHED_PER_TENSOR, _HASHED // len(tensors))
-    for name, tensor in sorted(tensors.items()):
-        sample = memoryview(bytearray(min(most, tensor.nbytes)))
-        tensor.read_into(sample, (tensor.nbytes - len(sample)) // 2)
-        digest.update(f"{name}{tensor.shape}{tensor.dtype}".encode())
-        digest.update(sample)
-    return digest.hexdigest()

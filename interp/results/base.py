@@ -134,7 +134,11 @@ class Result(ABC):
         if len(empty := np.flatnonzero(np.isnan(table).all(axis=0))):
             notes = " ".join(unjudged_notes(self.rows))
             raise InterpError(f"no reply at phase {empty[0]} could be judged: {notes}")
-        return paired_profile(table, self._units.proportion)
+        return self._profile(table)
+
+    def _profile(self, table: Array) -> Profile:
+        positions = self._table(self.manifest.identity.conditions[0], "position")
+        return paired_profile(table, self._units.proportion, positions)
 
     def _setting(self) -> str:
         manifest, task = self.manifest, self.manifest.identity.task

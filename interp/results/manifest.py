@@ -12,7 +12,7 @@ from interp.errors import InterpError
 from interp.options.shared import Metric
 
 FORMAT = "phase-interp result"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE = "manifest.json"
 
 
@@ -90,6 +90,8 @@ class Manifest(Schema):
     queries_per_kv: int | None = Field(default=None, ge=1)
     geometry: tuple[LayerGeometry, ...] = ()
     sample: Sample | None = None
+    # The identity of a run of fewer items, whose rows are also this one's.
+    extends: Identity | None = Field(default=None, exclude=True)
 
     @property
     def title(self) -> str:
@@ -108,6 +110,10 @@ class Manifest(Schema):
                 "This is the bare layout, not the paper's prompt: no instruction, the middle "
                 "record, and its key for a question"
             )
+        if task.get("scores") == "first token":
+            notes.append("Only the first token of each item's first answer is used")
+        elif "scores" in task and self.metric == "logit-diff":
+            notes.append("The logit difference is that of the answer's first token")
         return notes
 
     @property

@@ -3,13 +3,14 @@
 import hashlib
 import io
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pandas as pd
 
-from interp.common.files import replacing, sole_writer
+from interp.common.files import read_json, replacing, sole_writer
 from interp.errors import InterpError
 from interp.results.manifest import FILE, Manifest
 
@@ -18,6 +19,7 @@ KEY = ["condition", "example", "phase"]
 REPLIES, MODELS = "replies.jsonl", "models"
 # Saved as JSON strings, so that no spreadsheet takes a model's words for a formula.
 _QUOTED = "reply"
+_DAMAGED = "is damaged or was edited: delete it and run the same command again"
 _WORDS = {"condition": str, "ending": str, _QUOTED: str}
 
 
@@ -31,7 +33,11 @@ class Shards:
             missing_shards(folder, manifest),
         )
         saved = set(manifest.shards) - set(self.missing)
-        self.done = {shard: _read_shard(folder, shard, manifest) for shard in saved if folder}
+        self.done: dict[range, pd.DataFrame] = {}
+        if folder is not None:
+            checked = _has_checksums(folder)
+            for shard in sorted(saved, key=lambda shard: shard.start):
+                self._keep(shard, _read_shard(folder, shard, manifest, checked))
 
     def runs(self, most: int) -> list[range]:
         """The examples that are missing, in runs of up to ``most`` consecutive shards."""
@@ -48,9 +54,21 @@ class Shards:
         size = self.manifest.identity.shard_size
         for start in examples[::size]:
             shard = range(start, min(start + size, examples.stop))
-            self.done[shard] = rows[rows.example.between(start, shard.stop - 1)]
+            self._keep(shard, rows[rows.example.between(start, shard.stop - 1)])
             if self.folder is not None:
                 _write_shard(_path(self.folder, shard), self.done[shard])
+
+    def _keep(self, shard: range, rows: pd.DataFrame) -> None:
+        other, theirs = next(iter(self.done.items()), (shard, rows))
+        odd = [
+            name
+            for name in rows.columns.symmetric_difference(theirs.columns)
+            if not name.startswith("slot_")
+        ]
+        if odd and self.folder is not None:
+            path = _path(self.folder, other if odd[0] in rows else shard)
+            raise InterpError(f"{path} {_DAMAGED}; it has no column {odd[0]!r}")
+        self.done[shard] = rows
 
     def rows(self) -> pd.DataFrame:
         return pd.concat([self.done[shard] for shard in self.manifest.shards], ignore_index=True)
@@ -63,6 +81,8 @@ def writing(folder: Path | None, manifest: Manifest) -> Iterator[Shards]:
         if folder is not None:
             stack.enter_context(sole_writer(folder, FILE, "result", beside=(REPLIES, MODELS)))
             require_same_run(folder, manifest)
+            if (folder / FILE).exists() and not _has_checksums(folder):
+                _upgrade(folder, manifest)
             manifest.write(folder)
         yield Shards(folder, manifest)
 
@@ -70,8 +90,27 @@ def writing(folder: Path | None, manifest: Manifest) -> Iterator[Shards]:
 def require_same_run(folder: Path, manifest: Manifest) -> None:
     if not (folder / FILE).exists():
         return
-    if found := Manifest.read(folder).identity.differences(manifest.identity):
+    saved = Manifest.read(folder).identity
+    if manifest.extends is not None and not saved.differences(manifest.extends):
+        return
+    if found := saved.differences(manifest.identity):
         raise InterpError(f"{folder} holds another run ({found[0]}): choose another folder")
+
+
+def _has_checksums(folder: Path) -> bool:
+    return bool(read_json(folder / FILE)["format_version"] > 1)
+
+
+def _upgrade(folder: Path, manifest: Manifest) -> None:
+    """Give a result of format 1 its checksums."""
+    if Shards(folder, manifest).missing:
+        warnings.warn(
+            f"{folder} is of format 1, with no checksums and an old hash of the weights: its saved "
+            "rows are taken as they are",
+            stacklevel=2,
+        )
+    for path in folder.glob("rows/[0-9]*.csv"):
+        _write_checksum(path, path.read_bytes())
 
 
 def missing_shards(folder: Path | None, manifest: Manifest) -> list[range]:
@@ -94,11 +133,25 @@ def _path(folder: Path, shard: range) -> Path:
 def _write_shard(path: Path, rows: pd.DataFrame) -> None:
     if _QUOTED in rows:
         rows = rows.assign(**{_QUOTED: rows[_QUOTED].map(json.dumps)})
+    data = rows.to_csv(index=False, lineterminator="\n").encode()
+    _write_checksum(path, data)  # First, so that no shard is ever without one.
     with replacing(path) as scratch:
-        rows.to_csv(scratch, index=False, lineterminator="\n")
+        scratch.write_bytes(data)
 
 
-def _read_shard(folder: Path, shard: range, manifest: Manifest) -> pd.DataFrame:
+def _checksum(path: Path, data: bytes) -> tuple[Path, str]:
+    """Where it is kept, and what it is. Git may change line endings."""
+    digest = hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
+    return path.parents[1] / "checksums" / f"{path.stem}.sha256", digest
+
+
+def _write_checksum(path: Path, data: bytes) -> None:
+    place, digest = _checksum(path, data)
+    with replacing(place) as scratch:
+        scratch.write_text(digest)
+
+
+def _read_shard(folder: Path, shard: range, manifest: Manifest, checked: bool) -> pd.DataFrame:
     path = _path(folder, shard)
     try:
         data = path.read_bytes()
@@ -108,17 +161,25 @@ def _read_shard(folder: Path, shard: range, manifest: Manifest) -> pd.DataFrame:
         numbers = rows.drop(columns=list(_WORDS), errors="ignore")
         numeric = numbers.dtypes.map(pd.api.types.is_numeric_dtype).all()
         whole = data.endswith(b"\n") and numeric and _complete(rows, shard, manifest)
+        if checked:
+            place, digest = _checksum(path, data)
+            whole = whole and place.read_text() == digest
+        elif "predicted" in rows and "ending" not in rows:  # A local model leaves no cell empty.
+            whole = whole and rows.notna().all(axis=None)
     except (OSError, ValueError, KeyError, TypeError):
         whole = False
     if not whole:
-        raise InterpError(f"{path} is damaged: delete it and run the same command again")
+        raise InterpError(f"{path} {_DAMAGED}")
     return rows
 
 
 def digest_counts(rows: pd.DataFrame) -> str:
     """Counts come in no fixed number of rows, so their manifest holds this instead."""
-    numbers = rows[["condition", "group", "phase", "correct", "total"]].astype("<i8")
-    return hashlib.sha256(numbers.to_numpy().tobytes()).hexdigest()
+    digest = hashlib.sha256()
+    for start in range(0, len(rows), 1 << 20):
+        part = rows[["condition", "group", "phase", "correct", "total"]][start : start + (1 << 20)]
+        digest.update(part.astype("<i8").to_numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _complete(rows: pd.DataFrame, shard: range, manifest: Manifest) -> bool:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ class Job:
         settings: Whatever else decides them.
         passes: Its work for each prompt, in clean passes.
         setup: How many more examples it runs, once, before its first row.
+        scores: What its rows take from an answer of several tokens, if they score tokens.
     """
 
     kind: type[Result]
@@ -31,6 +32,7 @@ class Job:
     settings: Mapping[str, Any] = field(default_factory=dict)
     passes: float = 1
     setup: int = 0
+    scores: Literal["whole answer", "first token"] | None = "whole answer"
 
     def table(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         """These rows in an order that does not depend on the batches."""

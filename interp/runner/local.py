@@ -2,10 +2,12 @@
 
 import json
 import uuid
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -13,18 +15,18 @@ from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
-from interp.hooks.sweep import Variant, sweep
+from interp.hooks.sweep import Variant, sweep_continuation
 from interp.loading import open_model
 from interp.options.shared import RunOptions, ServerOptions
 from interp.results.base import CLEAN
-from interp.results.manifest import FILE, LayerGeometry, Manifest
+from interp.results.manifest import LayerGeometry, Manifest
 from interp.runner.budget import Budget
 from interp.runner.cost import Cost
 from interp.runner.forecast import forecast
 from interp.runner.job import Job
 from interp.runner.replies import reply_to
 from interp.runner.sample import take_sample
-from interp.runner.scoring import averaged_rows, judged_rows, outcomes
+from interp.runner.scoring import answer_outcomes, averaged_rows, best_answer, judged_rows
 from interp.runner.task_scorer import TaskScorer
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts, Split, joined
@@ -34,9 +36,15 @@ _SMALL_MODEL = 10_000_000
 
 
 class LocalScorer(TaskScorer):
+    whole_answers = True
+
     def __init__(self, options: RunOptions) -> None:
         model = options.model
-        options.refuse(ServerOptions.model_fields, "goes with a --model that is a server's URL")
+        own = type(options).advertised().items()
+        options.refuse(
+            (name for name, title in own if title == ServerOptions.title),
+            "goes with a --model that is a server's URL",
+        )
         placement = options.placement()
         if not isinstance(model, HookedModel):
             model = open_model(model, **placement, estimate=options.dry_run)
@@ -77,10 +85,15 @@ class LocalScorer(TaskScorer):
 
     def score(self, prompts: Prompts, conditions: Mapping[str, Variant]) -> pd.DataFrame:
         """A row for each prompt under each condition."""
-        tokens, variants = torch.from_numpy(prompts.tokens), list(conditions.values())
-        elements = self.budget.variant_elements
-        read = sweep(self.model, tokens, variants, partial(outcomes, prompts), elements)
-        return judged_rows(self.model, prompts, self.task, conditions, read)
+        variants, elements = list(conditions.values()), self.budget.variant_elements
+        reads = []
+        answers = prompts.answers if self.whole_answers else prompts.answers[:, :1, :1]
+        for answer in answers.swapaxes(0, 1):
+            answer = answer[:, (answer >= 0).any(axis=0)]
+            tokens = torch.from_numpy(np.hstack([prompts.tokens, answer[:, :-1].clip(min=0)]))
+            given, read = answer.shape[1] - 1, partial(answer_outcomes, prompts, answer)
+            reads.append(sweep_continuation(self.model, tokens, given, variants, read, elements))
+        return judged_rows(self.model, prompts, self.task, conditions, best_answer(reads))
 
     def rows(self, conditions: Mapping[str, Variant], examples: range) -> Iterator[pd.DataFrame]:
         return (self.score(prompts, conditions) for prompts in self.batches(examples))
@@ -159,12 +172,22 @@ class LocalScorer(TaskScorer):
     @cached_property
     def _weights(self) -> str:
         """A checkpoint's own digest if its weights are as they were loaded, so that a run may go
-        on in another mode. A folder that has the digest of the weights in memory keeps that."""
-        in_memory, folder = self.model.weights_digest(), self.options.folder
-        saved = Manifest.read(folder).identity.model if folder and (folder / FILE).exists() else {}
-        if saved.get("weights") == in_memory:
+        on in another mode. A folder that has another digest of these weights keeps that."""
+        model, saved = self.model, self.saved and self.saved.identity.model.get("weights")
+        if self.options.dry_run and not saved:
+            return ""
+        in_memory = model.weights_digest()
+        if saved == in_memory:
             return in_memory
-        return self.model.checkpoint_digests.get(in_memory, in_memory)
+        digest = model.checkpoint_digests.get(in_memory, lambda: in_memory)()
+        if saved and saved != digest and saved == model.weights_digest(sampled=True):
+            warnings.warn(
+                f"{self.options.folder} knows its model by an old hash, of a sample of the "
+                "weights: if any were edited since, use another folder",
+                stacklevel=2,
+            )
+            return str(saved)
+        return digest
 
     def _boundaries(self) -> tuple[int, ...]:
         """The phases at which every layer of the smallest stride ends a window with no overlap."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from interp.errors import InterpError
 from interp.results.manifest import Excerpt, Sample
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts
@@ -63,7 +64,7 @@ def _texts(ids: Iterable[int], tokenizer: Tokenizer | None) -> dict[int, str]:
     for token in ids:
         try:
             text = tokenizer.decode([token])
-        except IndexError:  # A model may have more logits than its tokenizer has words.
+        except InterpError:  # A model may have more logits than its tokenizer has words.
             continue
         if text:
             texts[token] = text[:_LONGEST_TEXT]

@@ -54,7 +54,7 @@ def test_flash_finds_its_place_on_each_machine(flash, gpus, host, mode, used, mo
     sizes = footprint.Footprint(*flash, CPU, "auto")
     devices = set(sizes.places(mode).values())
     assert (sizes.fastest(), len(devices), CPU in devices) == (mode, used, not gpus)
-    assert 150 * GB < sizes.storage("packed", "").held_bytes < 165 * GB
+    assert 150 * GB < sizes.storage("packed").held_bytes < 165 * GB
 
 
 @given(

@@ -1,5 +1,6 @@
 """Opening a V4 checkpoint with its weights widened, packed or streamed."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from transformers import PreTrainedConfig
 
 from interp.checkpoints.download import download, missing_files, snapshot
 from interp.checkpoints.pretrained import load_pretrained, meta_network, reading
-from interp.checkpoints.shards import digest_on_disk, has_weights, index_tensors
+from interp.checkpoints.shards import has_weights, index_tensors
 from interp.common.files import PathLike
 from interp.common.progress import announce
 from interp.errors import InterpError
@@ -54,8 +55,7 @@ def load_v4(
     mode = footprint.fastest() if weights == "auto" else weights
     places = footprint.places(mode)
     if estimate and (places is None or not is_here or mode != "widened"):
-        digest = digest_on_disk(tensors, str(network.dtype)) if is_here else ""
-        network.storage = footprint.storage(mode, digest)
+        network.storage = footprint.storage(mode)
         vars(network.config).pop("quantization_config", None)
         return network
     if places is None:
@@ -65,7 +65,7 @@ def load_v4(
             tensors = by_released_name(index_tensors(download(source)))
     check_tensors(source, network, tensors)
 
-    storage = footprint.storage(mode, digest_on_disk(tensors, str(network.dtype)))
+    storage = replace(footprint, tensors=tensors).storage(mode)
     if quantisation(config) or mode != "widened":
         announce(f"{source}: {storage.describe()}")
     # transformers' own forward pass needs accelerate's hooks to cross devices.

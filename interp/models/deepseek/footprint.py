@@ -56,11 +56,13 @@ class Footprint:
             free = {roomiest: free[roomiest]}
         return spread(sizes, less_work(free)) or spread(sizes, free)
 
-    def storage(self, mode: WeightMode, digest: str) -> Storage:
+    def storage(self, mode: WeightMode) -> Storage:
         held = sum(self._sizes(mode).values())
         experts = [x for k, x in self.tensors.items() if ".experts." in k and isinstance(x, OnDisk)]
         sample = experts[-_SAMPLED:]
-        return Storage(mode, digest, self._shapes, held, self._matrix_bytes.total(), sample)
+        files = {(x.path, x.modified) for x in self.tensors.values() if isinstance(x, OnDisk)}
+        sizes = self._shapes, held, self._matrix_bytes.total()
+        return Storage(mode, tuple(sorted(files)), str(self.network.dtype), *sizes, sample)
 
     def refusal(self, source: Path | str, mode: WeightMode) -> InterpError:
         advice = "use --weights auto, or --device auto for all GPUs"

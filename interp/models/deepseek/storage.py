@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from interp.checkpoints.digests import digest_files
 from interp.checkpoints.shards import OnDisk
-from interp.errors import format_bytes
+from interp.errors import InterpError, format_bytes
 from interp.models.deepseek.linear import StoredLinear
 from interp.options.shared import WeightMode
 
@@ -22,7 +24,8 @@ class Storage:
     """The ``storage`` of such a network.
 
     Attributes:
-        digest: Of the checkpoint's files and the type that they are widened to.
+        files: The checkpoint's, with their time stamps when it was opened.
+        dtype: What they are widened to.
         shapes: Of the parameters that the network would have if it were widened.
         held_bytes: The memory that its weights take.
         matrix_bytes: The stored size of the matrices that a pass may have to widen.
@@ -30,11 +33,18 @@ class Storage:
     """
 
     mode: WeightMode
-    digest: str
+    files: tuple[tuple[Path, int], ...]
+    dtype: str
     shapes: Mapping[str, torch.Size]
     held_bytes: int
     matrix_bytes: int
     sample: Sequence[OnDisk]
+
+    def digest(self) -> str:
+        for path, modified in self.files:
+            if not path.exists() or path.stat().st_mtime_ns != modified:
+                raise InterpError(f"{path} has changed since the model was loaded: load it again")
+        return digest_files((path for path, _ in self.files), self.dtype)
 
     def describe(self) -> str:
         held, matrices = format_bytes(self.held_bytes), format_bytes(self.matrix_bytes)

@@ -70,7 +70,7 @@ def _job(options: GatesOptions, scorer: LocalScorer) -> Job:
 
     flat = [spec for each in specs.values() for spec in each]
     settings = {"gates": [spec.model_dump() for spec in flat]}
-    return Job(Gates, [spec.name for spec in flat], rows, settings)
+    return Job(Gates, [spec.name for spec in flat], rows, settings, scores=None)
 
 
 def _shape(gate: Gate) -> dict[str, int]:

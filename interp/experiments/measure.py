@@ -22,4 +22,6 @@ def _job(options: MeasureOptions, scorer: TaskScorer) -> Job:
     if copies > 1 and scorer.task.size is not None:
         raise InterpError("average is for needle suites; interp.audit gives a file's every shift")
     settings = {"average": copies} if copies > 1 else {}
+    if options.max_tokens is not None:
+        settings["max_tokens"] = options.max_tokens
     return Job(Measurement, [CLEAN], partial(scorer.recall, copies=copies), settings, copies)

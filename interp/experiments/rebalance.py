@@ -16,7 +16,6 @@ from interp.hooks.model import HookedModel
 from interp.options.rebalance import RebalanceOptions
 from interp.options.shared import SuiteOptions
 from interp.results.base import CLEAN
-from interp.results.manifest import FILE, Manifest
 from interp.results.rebalance import MOVED, Rebalancing
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment
@@ -43,9 +42,8 @@ def _job(options: RebalanceOptions, scorer: LocalScorer) -> Job:
     if scorer.task.size is not None:
         raise InterpError("moves are chosen on separate examples, so this needs a needle suite")
     CycleGates(1).edits(scorer.model)  # Or refuse.
-    count, folder = options.trial_examples, options.folder
-    saved = Manifest.read(folder).identity.settings if folder and (folder / FILE).exists() else {}
-    moves = saved.get("moves")
+    count = options.trial_examples
+    moves: Any = scorer.saved and scorer.saved.identity.settings.get("moves")
     # At most: the gates, the knockouts, and some moves for each phase.
     search = count * (2 + _HEADS_TRIED * scorer.task.modulus) if moves is None else 0
     if moves is None:

@@ -42,7 +42,13 @@ def averaged_rows(
     """Clean rows from the mean next-token distribution of each prompt's shifted copies."""
     each = (model(task.moved_on(prompts.tokens, k), last=1)[:, 0] for k in range(copies))
     total = reduce(torch.logaddexp, (logits.log_softmax(dim=1) for logits in each))
-    return _rows(model, prompts, task, [CLEAN], outcomes(prompts, total[None]))
+    return _rows(
+        model,
+        prompts,
+        task,
+        [CLEAN],
+        answer_outcomes(prompts, prompts.gold[:, None], total[None, :, None]),
+    )
 
 
 def _rows(
@@ -50,13 +56,13 @@ def _rows(
 ) -> pd.DataFrame:
     if not read.isfinite().all():
         raise InterpError(f"{model.cfg.name} gave logits that are not finite: check its weights")
-    predicted, logprob, logit_diff = read.flatten(0, 1).numpy().T
+    predicted, logprob, logit_diff, correct = read.flatten(0, 1).numpy().T
     gold, predicted = np.tile(prompts.gold, len(conditions)), predicted.astype(np.int64)
     columns = {
         **_keys(prompts, task, conditions),
         "gold": gold,
         "predicted": predicted,
-        "correct": (predicted == gold).astype(np.int64),
+        "correct": correct.astype(np.int64),
         "logprob": logprob.round(6),
         "logit_diff": logit_diff.round(6),
     }
@@ -77,6 +83,25 @@ def outcomes(prompts: Prompts, logits: Float[Tensor, "variant batch vocab"]) -> 
         rival = second.where(gold == first, first)
     three = (logits.argmax(dim=2), gold - logits.logsumexp(dim=2), gold - rival)
     return torch.stack([outcome.cpu().double() for outcome in three], dim=2)
+
+
+def answer_outcomes(
+    prompts: Prompts, answer: np.ndarray, logits: Float[Tensor, "variant batch token vocab"]
+) -> Tensor:
+    """[variant, batch, 4]: ``outcomes``, but with the log-probability of the whole answer; and
+    whether greedy decoding would give all of it."""
+    found, wanted = outcomes(prompts, logits[:, :, 0]), torch.from_numpy(answer).to(logits.device)
+    steps = logits.take_along_dim(wanted.clamp(min=0)[None, ..., None], dim=3)[..., 0]
+    logprob = (steps - logits.logsumexp(dim=3)).where(wanted >= 0, 0).sum(dim=2)
+    right = ((logits.argmax(dim=3) == wanted) | (wanted < 0)).all(dim=2)
+    found[..., 1] = logprob.cpu()
+    return torch.cat([found, right.cpu()[..., None]], dim=2)
+
+
+def best_answer(reads: list[Tensor]) -> Tensor:
+    """The ``answer_outcomes`` of several answers, of which any will do."""
+    best = torch.stack(reads).amax(dim=0)
+    return torch.stack([reads[0][..., 0], best[..., 1], reads[0][..., 2], best[..., 3]], dim=2)
 
 
 def component_rows(

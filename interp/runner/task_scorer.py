@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from interp.common.limits import MAX_ROWS
 from interp.errors import InterpError
 from interp.options.shared import RunOptions
-from interp.results.manifest import Identity, Manifest
+from interp.results.manifest import FILE, Identity, Manifest
 from interp.runner.environment import library_versions
 from interp.runner.job import Job, Scorer
 from interp.tasks import long
@@ -36,7 +37,8 @@ class TaskScorer(Scorer):
         card: Mapping[str, Any],
         usual_examples: int,
     ) -> None:
-        self.options, self.name = options, name
+        self.options, self.name, folder = options, name, options.folder
+        self.saved = Manifest.read(folder) if folder and (folder / FILE).exists() else None
         # Prompts of raw ids are not text, even if the model has a tokenizer.
         self.tokenizer = None if options.task == "ids" else tokenizer
         self.task: Task
@@ -66,12 +68,28 @@ class TaskScorer(Scorer):
         """Whether replies are turns of a chat."""
         return isinstance(self.task, OwnTask) and self.task.is_chat
 
+    def _notes(self) -> list[str]:
+        notes = list(self.options.own.notes if self.options.own else ())
+        if self._is_sent_bare():
+            notes.append("The text was sent bare, with no chat markers")
+        return notes
+
+    def _describe(self, task: Task, job: Job) -> dict[str, Any]:
+        described = dict(task.describe())
+        if notes := self._notes():
+            described["notes"] = [*described.get("notes", ()), *notes]
+        if job.scores and isinstance(task, OwnTask) and task.has_long_answers:
+            described["scores"] = job.scores
+        return described
+
     def _is_sent_bare(self) -> bool:
         """Whether chat messages reach the model as plain text."""
         task = self.task
         return isinstance(task, OwnTask) and task.is_chat and not task.tokenizer.has_template
 
     def _shard_size(self, width: int) -> int:
+        if self.saved is not None and isinstance(self.task, OwnTask):
+            return self.saved.identity.shard_size  # More items may be longer ones.
         example = width * self.task.length * self.task.modulus
         return max(1, min(_LARGEST_SHARD, _SHARD_ELEMENTS // example))
 
@@ -81,18 +99,26 @@ class TaskScorer(Scorer):
                 f"this run would make {count:,} rows, and the limit is {MAX_ROWS:,}: "
                 "lower --examples, or split it"
             )
-        own, task = self.options.own, dict(self.task.describe())
-        if self._is_sent_bare():
-            task["notes"] = [*task["notes"], "The text was sent bare, with no chat markers"]
+        own, saved = self.options.own, self.saved
+        whole = Identity(
+            experiment=job.kind.experiment,
+            layout=job.kind.layout,
+            task=self._describe(self.task, job),
+            conditions=tuple(job.conditions),
+            settings=dict(job.settings),
+            **identity,
+        )
+        # A run of a file's first items can go on, unless its rows depend on the other items.
+        if (
+            isinstance(self.task, OwnTask)
+            and saved
+            and saved.examples < self.examples
+            and not job.setup
+        ):
+            first = replace(self.task, items=self.task.items[: saved.examples])
+            more["extends"] = whole.model_copy(update={"task": self._describe(first, job)})
         return Manifest(
-            identity=Identity(
-                experiment=job.kind.experiment,
-                layout=job.kind.layout,
-                task=task,
-                conditions=tuple(job.conditions),
-                settings=dict(job.settings),
-                **identity,
-            ),
+            identity=whole,
             examples=self.examples,
             metric=self.options.metric,
             model_name=self.name,

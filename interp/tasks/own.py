@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from interp.tasks.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class OwnTask:
-    """Each item is an example. Experiments with hooks score the first token of its answer."""
+    """Each item is an example. Any of its answers will do."""
 
     items: tuple[Item, ...]
     tokenizer: Tokenizer
@@ -76,25 +76,38 @@ class OwnTask:
     def shifted(self, number: int) -> list[Shifted]:
         return self.shifter(number).at_every_phase(self.modulus, self.shift)
 
-    def candidates(self, number: int) -> tuple[list[int], int, list[int]]:
-        """Blank tokens that must come before the answer, its first other token, and its rival's."""
+    @cached_property
+    def has_long_answers(self) -> bool:
+        """Whether some item has more to its answer than one token."""
+        every = (self.candidates(n)[1] for n in range(self.size) if self.items[n].answer)
+        return any(len(answers) > 1 or len(answers[0]) > 1 for answers in every)
+
+    def candidates(self, number: int) -> tuple[list[int], list[list[int]], list[int]]:
+        """Blank tokens that must come first, each answer's other tokens, and the rival's first."""
         shifter, item = self.shifter(number), self.items[number % self.size]
         if not item.answer:
             raise InterpError(f"{item.id} has no answer to score: add one, or use interp.audit")
         spaced = item.filler is None
-        *blank, gold = shifter.next_token(item.answer[0], spaced)
-        rivals = shifter.next_token(item.rival, spaced)[-1:] if item.rival else []
-        if gold in rivals:
+        blank, first = shifter.answer_tokens(item.answer[0], spaced)
+        answers = [first]
+        for other in item.answer[1:]:
+            own, rest = shifter.answer_tokens(other, spaced)
+            if blank and own != blank:  # The prompt ends with a blank that this one has inside.
+                rest = self.tokenizer.encode(other.strip(), special=False)
+            answers.append(rest if blank else own + rest)
+        rivals = shifter.answer_tokens(item.rival, spaced)[1][:1] if item.rival else []
+        if first[0] in rivals:
             raise InterpError(
                 f"{item.id}: {item.answer[0]!r} and {item.rival!r} start with one token"
             )
-        return blank, gold, rivals
+        return blank, answers, rivals
 
     def groups(self, examples: Iterable[int], split: Split = "evaluation") -> Iterator[Prompts]:
         """There are no other examples to calibrate on, so there the same prompts are rotated:
         they have the same words and length, and end somewhere else."""
         for number in examples:
-            blank, gold, rivals = self.candidates(number)
+            blank, answers, rivals = self.candidates(number)
+            padded = np.array(list(zip_longest(*answers, fillvalue=-1))).T
             turn = np.random.default_rng([self.seed, number]).uniform(0.1, 0.5)
             for _, alike in groupby(self.shifted(number), key=lambda each: len(each.query.tokens)):
                 shifted = list(alike)
@@ -105,7 +118,8 @@ class OwnTask:
                     tokens=tokens,
                     example=np.full(len(tokens), number),
                     position=np.array([each.position for each in shifted]),
-                    gold=np.full(len(tokens), gold),
+                    gold=np.full(len(tokens), answers[0][0]),
+                    answers=np.tile(padded, (len(tokens), 1, 1)),
                     rivals=np.tile(np.array(rivals, np.int64), (len(tokens), 1)),
                     filler=np.array([np.isin(range(tokens.shape[1]), s.filler) for s in shifted]),
                 )

@@ -1,7 +1,7 @@
 """What a task hands to a scorer."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -26,6 +26,7 @@ class Prompts:
             other token is one.
         filler: [prompt, pos]; the tokens that only move the others. The others have the same
             roles, in the same order, at every phase of an example.
+        answers: [prompt, answer, token]; each right answer whole, padded with -1. By default, gold.
     """
 
     tokens: NDArray[np.int64]
@@ -34,6 +35,15 @@ class Prompts:
     gold: NDArray[np.int64]
     rivals: NDArray[np.int64]
     filler: NDArray[np.bool_]
+    answers: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def __post_init__(self) -> None:
+        if self.answers.ndim == 1:
+            object.__setattr__(self, "answers", self.gold[:, None, None])
+
+    @property
+    def has_long_answers(self) -> bool:
+        return self.answers.shape[1:] != (1, 1)
 
     @property
     def value_position(self) -> NDArray[np.int64]:
@@ -57,9 +67,11 @@ class Prompts:
 
 def joined(groups: Iterable[Prompts]) -> Iterator[Prompts]:
     """The same prompts, with all the groups of one shape as one."""
-    alike: dict[tuple[int, int], list[Prompts]] = {}
+    alike: dict[tuple[int, ...], list[Prompts]] = {}
     for prompts in groups:
-        alike.setdefault((prompts.tokens.shape[1], prompts.rivals.shape[1]), []).append(prompts)
+        alike.setdefault(
+            (prompts.tokens.shape[1], prompts.rivals.shape[1], *prompts.answers.shape[1:]), []
+        ).append(prompts)
     return map(Prompts.concatenate, alike.values())
 
 

@@ -1,14 +1,17 @@
 """What a scorer is asked in order to get a reply, and what it gives back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from interp.readers.items import Message
 
-# How a reply ended. ``moved`` says that the model did not see the prompt as it was meant.
-Ending = Literal["stop", "length", "refused", "moved"]
+# How a reply ended. ``moved`` says that the model did not see the prompt as it was meant,
+# and ``empty`` that a server lost the reply, or gave only reasoning.
+Ending = Literal["stop", "length", "refused", "moved", "empty"]
 MOVED: Ending = "moved"
+EMPTY: Ending = "empty"
+THOUGHT_START, THOUGHT_END = "<think>", "</think>"
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,15 @@ class Reply:
     logprobs: Mapping[int, float] = field(default_factory=dict)
     chat: bool = False
     extra_tokens: float = 0
+
+
+def after_thinking(reply: Reply, thinks: bool = False) -> Reply:
+    """Without any reasoning in its text. A model that ``thinks`` need not mark its start."""
+    _, closed, answer = reply.text.rpartition(THOUGHT_END)
+    unfinished = not closed and (THOUGHT_START in answer or (thinks and reply.ending == "length"))
+    if not closed and not unfinished:
+        return reply
+    answer = "" if unfinished else answer.lstrip()
+    ending = EMPTY if reply.ending == "stop" and not answer else reply.ending
+    # The probabilities were those of the reasoning's first token.
+    return replace(reply, text=answer, ending=ending, logprobs={})

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -52,10 +53,9 @@ class Shifter:
         dots = {at: self._dots(at, _UNITS[0], 0) for at in self._places(shift)}
         return len(self._query(dots).tokens) + modulus - 1
 
-    def next_token(self, answer: str, spaced: bool) -> list[int]:
-        """The answer's tokens where it follows the prompt, up to the first that is not blank."""
-        before = self._query({}).tokens
-        ending = self.tokenizer.decode(before[-8:])
+    def answer_tokens(self, answer: str, spaced: bool) -> tuple[list[int], list[int]]:
+        """The answer's tokens where it follows the prompt: any blank ones first, and the rest."""
+        ending, answer = self._ending, answer.rstrip() or answer
         lead = self.tokenizer.encode(ending, special=False)
         spaced = spaced and not ending[-1:].isspace() and not answer[:1].isspace()
         try:
@@ -67,7 +67,11 @@ class Shifter:
         blank = next(
             (i for i, token in enumerate(ids) if self.tokenizer.decode([token]).strip()), 0
         )
-        return ids[: blank + 1]
+        return ids[:blank], ids[blank:]
+
+    @cached_property
+    def _ending(self) -> str:
+        return self.tokenizer.decode(self._query({}).tokens[-8:])
 
     def _places(self, shift: Shift) -> list[Place]:
         """Where the filler grows, and where it shrinks to make up for that."""

@@ -22,6 +22,11 @@ def attribute_phases(options: AttributeOptions) -> Experiment[Result]:
 
 
 def _job(options: AttributeOptions, scorer: LocalScorer) -> Job:
+    scorer.whole_answers = False
+    return replace(_method(options, scorer), scores="first token")
+
+
+def _method(options: AttributeOptions, scorer: LocalScorer) -> Job:
     layout = replace(scorer.model.heads, unit=options.unit or scorer.model.cfg.unit)
     if options.method == "direct":
         return direct_contributions(scorer, layout)

@@ -6,7 +6,7 @@ from typing import Any
 import interp
 from interp.cli.command import Argv, Command
 from interp.options.filler import FillerOptions
-from interp.readers.tables import read_text
+from interp.readers.text import read_text
 
 
 def main(argv: Argv = None) -> int:
@@ -18,7 +18,9 @@ def main(argv: Argv = None) -> int:
 
 
 def _prompt(flags: Namespace) -> dict[str, Any]:
-    return {} if flags.path is None else {"prompt": read_text(flags.path).removesuffix("\n")}
+    if flags.path is None:
+        return {}
+    return {"prompt": read_text(flags.path, flags.encoding)[0].removesuffix("\n")}
 
 
 if __name__ == "__main__":

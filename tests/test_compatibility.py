@@ -1,6 +1,7 @@
 """What a release offered and saved keeps working. What none saved is refused, with the cause."""
 
 import json
+import re
 import shutil
 from itertools import product
 from pathlib import Path
@@ -32,6 +33,12 @@ def leaves(value, path=""):
         yield path, value
 
 
+def corrections(folder):
+    """The figures that a release got wrong, each with its right value and the reason."""
+    path = folder / "corrections.json"
+    return json.loads(path.read_text()) if path.exists() else []
+
+
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
 def copy(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
@@ -55,6 +62,10 @@ def test_every_kind_of_result_has_a_fixture():
 def test_a_saved_result_opens_whole(folder, name):
     result = interp.load_result(folder / "results" / name)
     then = dict(leaves(EXPECTED[folder]["results"][name]))
+    for correction in corrections(folder):
+        if correction["result"] == name:
+            assert then[correction["figure"]] == correction["saved"] != correction["right"]
+            then[correction["figure"]] = correction["right"]
     now = dict(leaves(json.loads(json.dumps(result.to_dict()))))
     assert {path: now.get(path, "lost") for path in then} == pytest.approx(then, abs=1e-6)
     assert (bool(str(result)), bool(result.plot().axes)) == (True, True)
@@ -107,7 +118,7 @@ DAMAGE = {
     "cut": lambda data: data[: len(data) // 2],
     "binary": lambda data: b"\x80\x04\x95" + bytes(range(256)),
     "foreign": lambda data: b'{"name": "another program\'s"}\n',
-    "newer": lambda data: data.replace(b'"format_version": 1', b'"format_version": 99'),
+    "newer": lambda data: re.sub(rb'"format_version": \d+', b'"format_version": 99', data),
 }
 
 

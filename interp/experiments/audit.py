@@ -15,7 +15,7 @@ from interp.runner.launch import Experiment, experiment
 from interp.runner.task_scorer import TaskScorer
 from interp.tasks.matching import tidy, verdict
 from interp.tasks.own import OwnTask
-from interp.tasks.queries import MOVED, Reply
+from interp.tasks.queries import EMPTY, MOVED, Reply
 
 
 @experiment(AuditOptions)
@@ -23,7 +23,7 @@ def audit_documents(options: AuditOptions) -> Experiment[Audit]:
     """Shift each prompt of a file through all phases, and see whether its answer survives."""
 
     def finish(result: Audit) -> None:
-        result.limit = options.fail_above
+        result.limit, result.inconclusive = options.fail_above, options.inconclusive
         if options.question is not None and options.own and options.folder:
             write_items(options.own, options.folder)
 
@@ -33,7 +33,8 @@ def audit_documents(options: AuditOptions) -> Experiment[Audit]:
 def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
     task = scorer.task
     assert isinstance(task, OwnTask)
-    answers = (answer for item in task.items for answer in item.answer)
+    assert options.own is not None
+    answers = (answer for item in options.own.items for answer in item.answer)
     # No token is shorter than a byte, and few are shorter than two.
     usual = 8 + max((len(answer.encode()) // 2 for answer in answers), default=24)
 
@@ -59,7 +60,13 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
                 }
             )
 
-    return Job(Audit, [CLEAN], rows, {"match": options.match, "max_tokens": options.max_tokens})
+    return Job(
+        Audit,
+        [CLEAN],
+        rows,
+        {"match": options.match, "max_tokens": options.max_tokens},
+        scores=None,
+    )
 
 
 def _verdicts(item: Item, replies: Sequence[Reply], match: Match | None) -> list[float]:
@@ -70,7 +77,9 @@ def _verdicts(item: Item, replies: Sequence[Reply], match: Match | None) -> list
         ]
     # Declining is behaviour too. A reply that ran out before its first word is none.
     said = [
-        None if r.ending == MOVED or (r.ending == "length" and not r.text) else tidy(r.text)
+        None
+        if r.ending in (MOVED, EMPTY) or (r.ending == "length" and not r.text)
+        else tidy(r.text)
         for r in replies
     ]
     counts = Counter(text for text in said if text is not None)

@@ -71,7 +71,7 @@ def _reads_words(options: FillerOptions) -> bool:
 def _job(options: FillerOptions, scorer: TaskScorer) -> Job:
     task = scorer.task
     assert isinstance(task, OwnTask)
-    blank, a, (b,) = task.candidates(0)
+    blank, ((a, *_),), (b,) = task.candidates(0)
     if blank:
         raise InterpError(
             f"{task.items[0].answer[0]!r} starts with a blank token: end the prompt with that blank"
@@ -101,6 +101,5 @@ def _job(options: FillerOptions, scorer: TaskScorer) -> Job:
                 for phase, (each, reply) in enumerate(zip(shifted, replies, strict=False))
             )
 
-    return Job(
-        FillerSweep, [CLEAN], rows, {"candidates": [task.tokenizer.decode([t]) for t in (a, b)]}
-    )
+    settings = {"candidates": [task.tokenizer.decode([t]) for t in (a, b)]}
+    return Job(FillerSweep, [CLEAN], rows, settings, scores=None)

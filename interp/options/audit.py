@@ -11,10 +11,11 @@ from interp.common.limits import MAX_REPLY_TOKENS
 from interp.errors import InterpError
 from interp.options.base import option
 from interp.options.plan import FRACTION
-from interp.options.shared import NEEDLES, RunOptions
+from interp.options.shared import NEEDLES, FileOptions, RunOptions
 from interp.readers.items import Items, Shift, one_document, read_items
 
 Match = Literal["prefix", "exact", "substring", "regex"]
+_TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx")
 _TEXT = {"metavar": "TEXT"}
 
 
@@ -26,7 +27,7 @@ class AuditOptions(RunOptions):
     model: Any = option(..., str(RunOptions.model_fields["model"].description))
     path: PathLike = option(
         ...,
-        "JSONL or CSV with document, question and answer, or with messages; or one text",
+        "a table with document, question and answer, or with messages; or one text",
         {"name": "path", "nargs": "?", "metavar": "FILE"},
     )
     question: Any = option(None, "what to ask of that one text", _TEXT)
@@ -52,32 +53,39 @@ class AuditOptions(RunOptions):
         ge=0,
         le=1,
     )
+    inconclusive: Literal["pass", "fail"] | None = option(
+        None, "pass or fail, if the gap's interval holds that limit", usual="by the observed gap"
+    )
 
     @classmethod
     def _items(cls, given: dict[str, Any]) -> Items:
         if "task" in given or given.get("metric", "accuracy") != "accuracy":
             raise InterpError("an audit's task is its file, and its metric is accuracy")
-        return _read(*map(given.get, ("path", "question", "answer", "fact")))
+        files = FileOptions.among(given)
+        return _read(files, *map(given.get, ("path", "question", "answer", "fact")))
 
     @model_validator(mode="after")
     def _answers_can_be_matched(self) -> Self:
         assert self.own is not None
+        if self.fail_above is None:
+            self.refuse(["inconclusive"], "goes with --fail-above")
         _check_answers(self.own, self.match)
         return self
 
     def without_effect(self) -> dict[str, str]:
-        return super().without_effect() | {"seed": "on an audit"}
+        idle = {} if self.question is None else {"columns": "on one text"}
+        return super().without_effect() | idle | {"seed": "on an audit"}
 
 
-def _read(path: Any, question: Any, answer: Any, fact: Any) -> Items:
+def _read(files: FileOptions, path: Any, question: Any, answer: Any, fact: Any) -> Items:
     if question is not None:
-        return one_document(path, question=question, answer=answer, fact=fact or "")
+        return one_document(path, files.encoding, question=question, answer=answer, fact=fact or "")
     if answer is not None or fact is not None:
         raise InterpError("--answer and --fact go with --question; a file of items has columns")
     try:
-        return read_items(path)
+        return read_items(path, files.columns, files.encoding)
     except InterpError as error:
-        if Path(path).suffix.lower() in (".csv", ".tsv", ".jsonl", ".json"):
+        if Path(path).suffix.lower() in _TABLES:
             raise
         raise InterpError(f"{error}; if it is one document, add --question") from None
 

@@ -11,7 +11,7 @@ from interp.options.shared import NEEDLES, RunOptions
 
 class FillerOptions(RunOptions):
     positional = ("model", "prompt", "candidates")
-    unused = (*NEEDLES, "examples", "metric", "seed")
+    unused = (*NEEDLES, "examples", "metric", "seed", "columns")
     servers = True
 
     prompt: str | None = option(

@@ -7,14 +7,18 @@ from typing import Any
 import pandas as pd
 
 from interp.common.units import ACCURACY, Units
-from interp.results.base import Block, plain
+from interp.results.base import CLEAN, Block, plain
 from interp.results.measure import Measurement
 from interp.stats.resampling import Array
+from interp.stats.threshold import examples_to_decide
 
 _LISTED = 20
+_MOST_ITEMS = 1_000_000
 _QUOTED = 32
 # A check that could judge less than this share of the replies has not passed.
 _JUDGED = 0.9
+# A model that is hardly ever right has no gap, and has not passed either.
+_LEAST_ACCURACY = 0.05
 
 
 class Audit(Measurement):
@@ -22,10 +26,13 @@ class Audit(Measurement):
 
     Attributes:
         limit: The gap that ``passed`` allows, as a fraction; ``None`` for any.
+        inconclusive: Whether such a verdict should ``"pass"`` or ``"fail"``; by default it goes by
+            the observed gap.
     """
 
     experiment = "audit"
     limit: float | None = None
+    inconclusive: str | None = None
 
     @property
     def flips(self) -> list[dict[str, Any]]:
@@ -39,11 +46,35 @@ class Audit(Measurement):
         return list(plain(found))
 
     @property
+    def verdict(self) -> str | None:
+        """``passed``, ``failed`` or ``inconclusive``, by the gap's interval, if a limit is set."""
+        if self.limit is None:
+            return None
+        low, high = self._clean.gap_ci
+        if self._unfit or low > self.limit:
+            return "failed"
+        return "passed" if high <= self.limit else "inconclusive"
+
+    @property
     def passed(self) -> bool:
-        return self.limit is None or (self.gap <= self.limit + 1e-12 and self._judged >= _JUDGED)
+        """Whether the command exits with 0."""
+        if self.verdict != "inconclusive":
+            return self.verdict != "failed"
+        if self.inconclusive is not None:
+            return self.inconclusive == "pass"
+        return self.gap <= (self.limit or 0) + 1e-12
+
+    @property
+    def items_needed(self) -> int | None:
+        """About how many more would settle an inconclusive verdict, if any number would."""
+        if self.limit is None or self.verdict != "inconclusive":
+            return None
+        needed = examples_to_decide(self._clean, self._table(CLEAN), self.limit, _MOST_ITEMS)
+        return needed and needed - self.manifest.examples
 
     def to_dict(self) -> dict[str, Any]:
-        check = {"fail_above": self.limit, "passed": self.passed}
+        check = {"fail_above": self.limit, "passed": self.passed, "verdict": self.verdict}
+        check["items_needed"] = self.items_needed
         return super().to_dict() | {"flips": self.flips} | check
 
     @property
@@ -52,8 +83,13 @@ class Audit(Measurement):
         return ACCURACY if answered else replace(ACCURACY, name="usual reply")
 
     @property
-    def _judged(self) -> float:
-        return float(self.rows.correct.notna().mean())
+    def _unfit(self) -> str:
+        """Why the gap says nothing."""
+        if (judged := self.rows.correct.notna().mean()) < _JUDGED:
+            return f"only {judged:.0%} of the replies could be judged"
+        if self.manifest.identity.task["answers"] and self.mean < _LEAST_ACCURACY:
+            return f"the mean accuracy is {self.mean:.1%}; check the answers and --match"
+        return ""
 
     def _probabilities(self) -> dict[str, Array]:
         return {}
@@ -90,11 +126,25 @@ class Audit(Measurement):
         return blocks if self.limit is None else [*blocks, self._check()]
 
     def _check(self) -> str:
-        gap, limit = ACCURACY.number(self.gap), ACCURACY.number(self.limit or 0)
-        if self._judged < _JUDGED:
-            return f"FAILED: only {self._judged:.0%} of the replies could be judged."
-        words = ("Passed", "within") if self.passed else ("FAILED", "above")
-        return f"{words[0]}: the gap of {gap} points is {words[1]} the limit of {limit}."
+        if self._unfit:
+            return f"FAILED: {self._unfit}."
+        gap = f"the gap of {ACCURACY.number(self.gap)} points {ACCURACY.span(self._clean.gap_ci)}"
+        limit = f"the limit of {ACCURACY.number(self.limit or 0)}"
+        if self.verdict != "inconclusive":
+            return (
+                f"Passed: {gap} is within {limit}."
+                if self.passed
+                else f"FAILED: {gap} is above {limit}."
+            )
+        more = "No number of items is likely to settle it"
+        if self.items_needed is not None:
+            more = f"About {self.items_needed:,} more item(s) would settle it"
+        rule = f"--inconclusive {self.inconclusive}" if self.inconclusive else "the observed gap"
+        outcome = "it is let through" if self.passed else "it has FAILED"
+        return (
+            f"The check is inconclusive: {gap} may lie on either side of {limit}. {more}.\n"
+            f"By {rule}, {outcome}."
+        )
 
 
 def _short(text: str) -> str:

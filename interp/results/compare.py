@@ -12,7 +12,7 @@ from interp.errors import InterpError
 from interp.results.base import Block, Result, plain
 from interp.results.profiles import profile_summary
 from interp.stats.contrast import SUMMARIES, contrasts
-from interp.stats.profile import Profile, paired_profile
+from interp.stats.profile import Profile
 from interp.stats.resampling import Array
 
 
@@ -25,7 +25,7 @@ class SideBySide(Result):
     def profiles(self) -> dict[str, Profile]:
         """By name, each with ``value``, ``ci``, ``mean``, ``gap``, ``p_value`` and ``period``."""
         tables = zip(self._names, self._tables.swapaxes(0, 1), strict=True)
-        return {name: paired_profile(table, self._units.proportion) for name, table in tables}
+        return {name: self._profile(table) for name, table in tables}
 
     def to_dict(self) -> dict[str, Any]:
         change, change_ci = contrasts(self._tables, self._units.proportion)

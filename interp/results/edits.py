@@ -70,6 +70,7 @@ class EditResult(Paired):
             self._key: edits,
             "ranking": self.ranking(),
             "tests": effects.tests,
+            "null": "an example is as likely to gain as to lose",
             "finding": self._finding(self.ranking()[0]),
         }
         return dict(plain(summary))
@@ -149,7 +150,7 @@ class EditResult(Paired):
         shown = f" The first {_RANKED} are shown; --json has all." if count > _RANKED else ""
         return (
             f"{effects.detected.sum()} of {count} {self._key} have a detectable effect "
-            f"(Holm's correction over {effects.tests} tests).{shown}"
+            f"(sign tests, with Holm's correction over {effects.tests}).{shown}"
         )
 
     def _finding(self, name: str) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from interp import plots
 from interp.results.base import Block, Result, plain
 from interp.results.replies import extra_tokens
-from interp.stats.period import repeating_period
+from interp.stats.period import repeating_period, testable_periods
 from interp.stats.resampling import Array
 
 
@@ -54,6 +54,7 @@ class FillerSweep(Result):
                 for i, family in enumerate(self.manifest.item_names)
             },
             "period": self.period,
+            "testable_periods": testable_periods(len(self.lengths)),
             "unknown": self._unknown,
         }
         return dict(plain(summary))
@@ -73,6 +74,11 @@ class FillerSweep(Result):
         if self._unknown < lead.size:
             swing = np.nanmax(lead) - np.nanmin(lead)
             lines[0] += f" The difference spans {swing:.3f}. {self._period_words()}."
+            longest = max(testable_periods(len(self.lengths)), default=0)
+            tested = (
+                f"Periods up to {longest} were tested" if longest else "No period could be tested"
+            )
+            lines.append(f"{tested}, beside a trend; a larger --modulus tests longer ones.")
         if self._unknown:
             lines.append(f"In {self._unknown} more, the server did not give both probabilities.")
         if hidden := extra_tokens(self.rows):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from interp.common.units import Units
+from interp.stats.period import FEWEST_EXAMPLES
 from interp.stats.profile import Profile
 from interp.stats.resampling import ALPHA
 
@@ -16,7 +17,7 @@ def profile_summary(profile: Profile) -> dict[str, Any]:
         "modulus": len(profile.n),
         "worst_phase": profile.worst,
         "worst": profile.value[profile.worst],
-        **{name: getattr(profile, name) for name in names},
+        **{name: getattr(profile, name) for name in (*names, "longer_periods")},
     }
 
 
@@ -29,8 +30,12 @@ def profile_lines(profile: Profile, units: Units) -> list[str]:
     if profile.period is None:
         bound = f"{units.number(profile.gap_bound)} {units.difference}"
         period += f" A gap of up to {bound} cannot be ruled out."
-        if profile.p_value <= ALPHA:
-            period += " The phases may differ: add examples."
+        if profile.n.min() < FEWEST_EXAMPLES:
+            period += f" A period takes at least {FEWEST_EXAMPLES} examples."
+        elif profile.p_value <= ALPHA:
+            period += " The phases may differ, or position alone may matter: add examples."
+    elif longer := profile.longer_periods:
+        period += f" That is a lower bound: {', '.join(map(str, longer))} cannot be ruled out."
     return [
         f"Mean {units.amount(profile.mean)}; worst phase {profile.worst} "
         f"at {units.amount(profile.value[profile.worst])}.",

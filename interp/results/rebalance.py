@@ -12,7 +12,7 @@ from interp.results.base import CLEAN, Block, plain
 from interp.results.measure import Paired
 from interp.results.profiles import profile_summary
 from interp.stats.contrast import SUMMARIES, contrasts
-from interp.stats.profile import Profile, paired_profile
+from interp.stats.profile import Profile
 
 if TYPE_CHECKING:
     from interp import CycleGates
@@ -78,4 +78,4 @@ class Rebalancing(Paired):
 
     @cached_property
     def _moved(self) -> Profile:
-        return paired_profile(self._table(MOVED), self._units.proportion)
+        return self._profile(self._table(MOVED))

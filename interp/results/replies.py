@@ -2,12 +2,13 @@
 
 import pandas as pd
 
-from interp.tasks.queries import MOVED
+from interp.tasks.queries import EMPTY, MOVED
 
 _REASONS = {
     "length": "were cut off before they could be judged (raise --max-tokens)",
     "refused": "were refused or filtered",
     MOVED: "came from prompts that the server cut short or tokenised differently",
+    EMPTY: "were empty, or held only reasoning",
     "stop": "left the winner open, since the server lists only its likeliest tokens",
 }
 

@@ -44,7 +44,7 @@ class Scores(Result):
             }
             for name, profile in self.profiles.items()
         }
-        return dict(plain({"models": models}))
+        return dict(plain({"models": models, "notes": self.manifest.notes}))
 
     def to_xarray(self) -> "xr.Dataset":
         """``correct`` and ``total``, over model and phase."""
@@ -62,7 +62,7 @@ class Scores(Result):
         return plots.panels_figure(panels, ACCURACY, {}, self.manifest.model_name)
 
     def _blocks(self) -> Sequence[Block]:
-        blocks: list[Block] = []
+        blocks: list[Block] = ["\n".join(self.manifest.notes)] if self.manifest.notes else []
         for name, profile in self.profiles.items():
             table = {
                 "phase": range(len(profile.n)),

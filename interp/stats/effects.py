@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr, stdtr
+from scipy.special import bdtr
 
 from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
+
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,20 @@ class Effects:
 def paired_effects(differences: Array, proportion: bool) -> Effects:
     """The effects in a table of differences [example, intervention, phase]."""
     change = differences.mean(axis=0)
-    sample = differences
-    if proportion:
-        # One made-up gain and one loss (Bonett and Price's adjustment). Without them, a cell
-        # in which no answer changed would claim an interval of width zero.
-        flips = np.ones((1, *change.shape))
-        sample = np.concatenate([differences, flips, -flips])
-    low, high = np.moveaxis(interval(bootstrap_means(sample)), -1, 0)
-    test = _sign_test if proportion else _t_test
-    with_mean = np.concatenate([differences, differences.mean(axis=2, keepdims=True)], axis=2)
-    adjusted = holm(test(with_mean))
+    # One made-up gain and one loss (Bonett and Price's adjustment), for a continuous score as large
+    # as any seen. Without them, a cell that has missed its rare large changes would seem certain.
+    size = np.ones(len(change)) if proportion else np.abs(differences).max(axis=(0, 2))
+    flips = np.broadcast_to(size[:, None], (1, *change.shape))
+    low, high = np.moveaxis(
+        interval(bootstrap_means(np.concatenate([differences, flips, -flips]))), -1, 0
+    )
+    signs = np.sign(differences) * (np.abs(differences) > _ROUNDING)
+    # Over all phases, an example gains if more of its phases gain than lose.
+    signs = np.concatenate([signs, np.sign(signs.sum(axis=2, keepdims=True))], axis=2)
+    means = np.concatenate([change, change.mean(axis=1, keepdims=True)], axis=1)
+    # A test is reported with the mean change, so the two must point the same way.
+    agree = proportion | (signs.sum(axis=0) * means > 0)
+    adjusted = holm(np.where(agree, _sign_test(signs), 1.0))
     change_ci = np.stack([np.minimum(low, change), np.maximum(high, change)], axis=-1)
     return Effects(change, change_ci, adjusted[:, :-1], adjusted[:, -1])
 
@@ -67,16 +73,9 @@ def holm(p_values: Array) -> Array:
     return adjusted.clip(max=1).reshape(p_values.shape)
 
 
-def _sign_test(differences: Array) -> Array:
-    """Exact and two-sided; on paired hits and misses this is McNemar's test."""
-    gains, losses = (differences > 0).sum(axis=0), (differences < 0).sum(axis=0)
+def _sign_test(signs: Array) -> Array:
+    """Exact and two-sided, of the null that an example is as likely to gain as to lose. On hits
+    and misses this is McNemar's test. It holds however skewed the sizes are, as a t-test does not.
+    """
+    gains, losses = (signs > 0).sum(axis=0), (signs < 0).sum(axis=0)
     return np.minimum(1.0, 2 * bdtr(np.minimum(gains, losses), gains + losses, 0.5))
-
-
-def _t_test(differences: Array) -> Array:
-    n = len(differences)
-    if n < 2:
-        return np.ones(differences.shape[1:])
-    error = differences.std(axis=0, ddof=1) / n**0.5
-    # The floor keeps float rounding from counting as an effect.
-    return 2 * stdtr(n - 1, -np.abs(differences.mean(axis=0)) / np.maximum(error, 1e-4))

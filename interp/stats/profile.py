@@ -1,13 +1,14 @@
 """A model's score at each phase, and whether the phases differ."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
-from interp.stats.period import detect_period
+from interp.stats.period import FEWEST_EXAMPLES, SMALLEST_WAVE, detect_period, net_of_position
 from interp.stats.resampling import (
     ALPHA,
     DRAWS,
@@ -19,6 +20,10 @@ from interp.stats.resampling import (
     shuffled_sums,
 )
 
+# A wave in accuracy under this is as good as ruled out.
+_SMALLEST_SHARE = 0.02
+_TAIL = 0.995
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -27,9 +32,11 @@ class Profile:
     Attributes:
         ci: [phase, 2], 95%. Wilson for a proportion, bootstrap otherwise.
         gap: Best phase minus worst. It is positive even for a flat model, so see ``null_gap``.
+        gap_ci: Covers the true gap at least 95% of the time, also where that is zero.
         null_gap: The gap that chance alone stays under 95% of the time.
         gap_bound: The largest true gap that the rows cannot rule out, at 95%.
         p_value: How often shuffling each example's phases gives a gap as large.
+        period: A lower bound: the true one may be any of ``longer_periods``.
     """
 
     n: np.ndarray
@@ -40,6 +47,8 @@ class Profile:
     gap_bound: float
     p_value: float
     period: int | None
+    draws: Array = field(repr=False)
+    proportion: bool
 
     @property
     def mean(self) -> float:
@@ -53,11 +62,37 @@ class Profile:
     def worst(self) -> int:
         return int(self.value.argmin())
 
+    @property
+    def longer_periods(self) -> list[int]:
+        """The multiples of the period, up to the modulus, whose own wave may be worth reporting."""
+        modulus, period = len(self.value), self.period
+        if period is None:
+            return []
 
-def paired_profile(table: Array, proportion: bool) -> Profile:
-    """The profile of a table [example, phase]; of 0s and 1s if ``proportion``. NaN is unknown."""
+        def beyond(x: Array, longer: int) -> Array:
+            folded = x.reshape(*x.shape[:-1], -1, longer // period, period).mean(axis=-3)
+            return (folded - folded.mean(axis=-2, keepdims=True)).reshape(*x.shape[:-1], -1)
+
+        def bound(longer: int) -> float:
+            errors = np.ptp(beyond(self.draws - self.value, longer), axis=1)
+            return float(np.ptp(beyond(self.value, longer)) + np.quantile(errors, 1 - ALPHA))
+
+        smallest = _SMALLEST_SHARE if self.proportion else SMALLEST_WAVE
+        multiples = range(2 * period, modulus + 1, period)
+        return [m for m in multiples if modulus % m == 0 and bound(m) >= smallest]
+
+
+def paired_profile(table: Array, proportion: bool, positions: Array | None = None) -> Profile:
+    """The profile of a table [example, phase]; of 0s and 1s if ``proportion``. NaN is unknown.
+
+    With each cell's position, a trend or a wave in position is not taken for a period.
+    """
     known = np.isfinite(table)
-    return _profile(_paired(np.where(known, table, 0), known.astype(np.float64)), proportion)
+    profile = _profile(_paired(np.where(known, table, 0), known.astype(np.float64)), proportion)
+    if profile.period is None or positions is None:
+        return profile
+    smallest = 0 if proportion else SMALLEST_WAVE
+    return replace(profile, period=net_of_position(profile.period, table, positions, smallest))
 
 
 def counted_profile(hits: Array, totals: Array) -> Profile:
@@ -66,51 +101,90 @@ def counted_profile(hits: Array, totals: Array) -> Profile:
     Examples that are seen at one phase only pair with nothing, so they are pooled.
     """
     single = (totals > 0).sum(axis=1) == 1
-    hits_alone, totals_alone = hits[single].sum(axis=0), totals[single].sum(axis=0)
     parts = [_paired(hits[~single], totals[~single])] if not single.all() else []
-    parts += [_unpaired(hits_alone, totals_alone)] if single.any() else []
-    return _profile(
-        _Sums(*(reduce(np.add, each) for each in zip(*parts, strict=True))), proportion=True
-    )
+    parts += [_unpaired(hits[single], totals[single])] if single.any() else []
+    sums = _Sums(*(reduce(np.add, each) for each in zip(*parts, strict=True)))
+    profile = _profile(sums, proportion=True)
+    if (sums.independent >= sums.n).all():
+        return profile
+    # Repeats of a prompt are not independent, so Wilson's interval may be too narrow.
+    both = np.stack([profile.ci, interval(profile.draws)])
+    return replace(profile, ci=np.stack([both[..., 0].min(0), both[..., 1].max(0)], axis=1))
 
 
 class _Sums(NamedTuple):
-    """By phase: as observed, in each bootstrap draw, and in each draw of the null."""
+    """By phase: as observed, in each bootstrap draw, and in each draw of the null; and how
+    many of the outcomes are of separate examples."""
 
     total: Array
     n: Array
     drawn_total: Array
     drawn_n: Array
     null_total: Array
+    independent: Array
 
 
 def _paired(sums: Array, counts: Array) -> _Sums:
     drawn = bootstrap_sums(np.stack([sums, counts], axis=1))
     null = shuffled_sums(sums / counts.clip(min=1), counts)
-    return _Sums(sums.sum(axis=0), counts.sum(axis=0), drawn[:, 0], drawn[:, 1], null)
+    return _Sums(
+        sums.sum(axis=0),
+        counts.sum(axis=0),
+        drawn[:, 0],
+        drawn[:, 1],
+        null,
+        (counts > 0).sum(axis=0),
+    )
 
 
 def _unpaired(hits: Array, totals: Array) -> _Sums:
-    rng, n = np.random.default_rng(0), totals.astype(np.int64)
-    drawn = rng.binomial(n, hits / totals.clip(min=1), (DRAWS, len(n)))
-    null = rng.multivariate_hypergeometric(n, round(hits.sum()), DRAWS)
-    return _Sums(hits, totals, drawn.astype(np.float64), totals, null.astype(np.float64))
+    """One row for a phase holds separate prompts. Of several rows, each is one prompt's repeats."""
+    rng, rows = np.random.default_rng(0), (totals > 0).sum(axis=0)
+    total, n = hits.sum(axis=0), totals.sum(axis=0)
+    if rows.max() > 1:
+        own, common = total / n.clip(min=1), total.sum() / n.sum()
+        spread = np.sqrt(((hits - own * totals) ** 2).sum(axis=0))
+        null_spread = np.sqrt(((hits - common * totals) ** 2).sum() * n / n.sum())
+        noise = rng.normal(size=(2, DRAWS, len(n)))
+        return _Sums(
+            total, n, total + spread * noise[0], n, common * n + null_spread * noise[1], rows
+        )
+    drawn = rng.binomial(n.astype(np.int64), total / n.clip(min=1), (DRAWS, len(n)))
+    null = rng.multivariate_hypergeometric(n.astype(np.int64), round(total.sum()), DRAWS)
+    return _Sums(total, n, drawn.astype(np.float64), n, null.astype(np.float64), n)
 
 
 def _profile(sums: _Sums, proportion: bool) -> Profile:
     value, null = sums.total / sums.n, sums.null_total / sums.n
     draws = np.where(sums.drawn_n > 0.5, sums.drawn_total / sums.drawn_n.clip(min=0.5), value)
-    null_gaps = np.ptp(null, axis=1)
+    null_gaps, period = np.ptp(null, axis=1), None
+    if sums.n.min() >= FEWEST_EXAMPLES:
+        period = detect_period(value, null, 0 if proportion else SMALLEST_WAVE)
     return Profile(
         n=sums.n.round().astype(np.int64),
         value=value,
         ci=wilson(sums.total, sums.n) if proportion else interval(draws),
-        gap_ci=interval(np.ptp(draws, axis=1)),
+        gap_ci=_gap_interval(value, draws, sums, proportion),
         null_gap=float(np.quantile(null_gaps, 1 - ALPHA)),
         gap_bound=_gap_bound(value, draws, sums.n if proportion else None),
         p_value=p_value(float(np.ptp(value)), null_gaps),
-        period=detect_period(value, null),
+        period=period,
+        draws=draws,
+        proportion=proportion,
     )
+
+
+def _gap_interval(value: Array, draws: Array, sums: _Sums, proportion: bool) -> Array:
+    """The gap errs by at most the range of the phases' errors, whatever the true profile is."""
+    errors, fewest = draws - value, sums.independent.min()
+    if fewest < 2:
+        return np.array([0, 1 if proportion else np.inf])
+    # A bootstrap of few examples is too narrow, and of equal outcomes has no width at all.
+    errors = errors * math.sqrt(fewest / (fewest - 1)) * stdtrit(fewest - 1, _TAIL) / ndtri(_TAIL)
+    if proportion:
+        errors = errors + np.random.default_rng(1).normal(size=errors.shape) / sums.n
+    margin = np.quantile(np.ptp(errors, axis=1), 1 - ALPHA)
+    return np.clip(np.ptp(value) + np.array([-margin, margin]), 0, 1 if proportion else None)
 
 
 def _gap_bound(value: Array, draws: Array, trials: Array | None) -> float:

@@ -37,6 +37,14 @@ def shuffled_means(table: Array) -> Array:
     return shuffled_sums(table, np.ones(table.shape)) / len(table)
 
 
+def flipped_means(table: Array) -> Array:
+    """[draw, phase]: the mean over examples after giving each example's row a random sign."""
+    rng, n = np.random.default_rng(0), len(table)
+    if n >= NORMAL_FROM:
+        return _normal(np.zeros(table.shape[1]), table.T @ table, rng) / n
+    return np.asarray(rng.choice([-1.0, 1.0], (DRAWS, n)) @ table / n)
+
+
 def shuffled_sums(table: Array, weights: Array) -> Array:
     """Weighted sums, after shuffling each example's values among its phases of positive weight."""
     rng, seen = np.random.default_rng(0), weights > 0

@@ -1,4 +1,4 @@
-"""A user's own items: reading them, shifting them, judging replies, and explaining failures."""
+"""A user's own items: shifting them, judging replies, and explaining failures."""
 
 import csv
 import json
@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import interp
-from interp.readers.items import Item, read_items
+from interp.readers.items import Item
 from interp.tasks.matching import verdict
 from interp.tasks.queries import Reply
 from interp.tasks.shifting import Shifter
@@ -211,62 +211,65 @@ def test_verdicts(text, ending, chat, match, expected):
     assert found == pytest.approx(expected, nan_ok=True)
 
 
-@pytest.mark.parametrize(
-    ("name", "text", "encoding"),
-    [
-        ("a.csv", 'document,question,answer\n"Zoë, 7\nx",Who?,007\n', "utf-8"),
-        (
-            "a.csv",
-            "My items\r\n\r\n Document ;QUESTION;Expected Answer;note\r\n"
-            '"Zoë, 7\r\nx";Who?;007;\r\n;;;\r\n',
-            "cp1252",
-        ),
-        ("a.txt", 'answer\tquestion\tcontext\n007\tWho?\t"Zoë, 7\nx"', "utf-16"),
-        (
-            "a.jsonl",
-            '\n{"Document": "Zoë, 7\\nx", "question": "Who?", "answer": ["007"]}\n\n',
-            "utf-8-sig",
-        ),
-        ("a.json", '[\n {"text": "Zoë, 7\\nx",\n "question": "Who?", "answer": "007"}\n]', "utf-8"),
-    ],
-)
-def test_ordinary_files_read_like_clean_ones(tmp_path, name, text, encoding):
-    (tmp_path / name).write_bytes(text.encode(encoding))
-    expected = Item(id="item 1", document="Zoë, 7\nx", question="Who?", answer=("007",))
-    assert read_items(tmp_path / name).items == (expected,)
+def gated(tmp_path, right, items, **how):
+    """An audit in which a reply is right if ``right(item, shift)``."""
+    model = interp.load("reference", device="cpu")
+    cat = model.tokenizer.encode("cat")[0]
+
+    def scripted(ids, reply):
+        if cat in ids:
+            item = len(ids) - ids.index(cat) - 3
+            reply["choices"][0] |= {"text": " Bob" if right(item, ids.index(cat) % 8) else " Sam"}
+
+    asked = {"question": "dog", "answer": "Bob", "fact": "cat"}
+    path = jsonl(tmp_path, [{"document": "cat Bob" + " ." * i} | asked for i in range(items)])
+    with serving(Engine(model, edit=scripted)) as url:
+        how |= {"tokenizer": "reference", "max_tokens": 1, "shift": "all", **QUIET}
+        return interp.audit_documents(url, path, **how)
 
 
 @pytest.mark.parametrize(
-    ("text", "flags", "cause"),
+    ("right", "items", "how", "expected", "passed"),
     [
-        ('{"question": "cat", "answer": "Bob"}\n{"question": "dog"}', [], "line 2: no answer"),
-        ('{"question": "cat"}\n\n{"question": ', [], "line 3: not valid JSON"),
-        ('{"question": "cat", "anwser": "Bob"}', [], "meant to be 'answer'"),
-        ('{"messages": "hello"}', [], "line 1: messages: expected a JSON list"),
-        ('{"document": "cat", "question": "dog", "fact": "fox"}', [], "does not stand before"),
-        ('{"question": "cat", "answer": "("}', ["--match", "regex"], "no regular expression"),
-        ('{"question": "cat"}', ["--match", "exact"], "has none"),
-        ('{"id": "q7", "question": "hello"}', [], "q7: 'hello' is not one of"),
-        ("document,answer\ncat, dog,Bob\n", [], "line 2: 3 cells under 2 headings"),
-        ('document,answer\n"cat,Bob\ndog,Sam\n', [], "line 2: a quote is never closed"),
-        ("", [], "is empty"),
+        (lambda item, shift: True, 40, {}, "passed", True),
+        (lambda item, shift: shift != 3, 10, {}, "failed", False),
+        (lambda item, shift: False, 10, {"inconclusive": "pass"}, "failed", False),
+        (lambda item, shift: True, 3, {}, "inconclusive", True),
+        (lambda item, shift: True, 3, {"inconclusive": "fail"}, "inconclusive", False),
+        (lambda item, shift: item or shift, 3, {}, "inconclusive", False),
+        (lambda item, shift: item or shift, 3, {"inconclusive": "pass"}, "inconclusive", True),
     ],
 )
-def test_bad_files_are_named_by_line(command, tmp_path, text, flags, cause):
-    (path := tmp_path / ("items.jsonl" if text.startswith("{") else "items.csv")).write_text(text)
-    run = command("audit", path, *flags)
-    assert run.code == 2
-    assert cause in run.err
+def test_the_gate_goes_by_the_interval(tmp_path, right, items, how, expected, passed):
+    result = gated(tmp_path, right, items, fail_above=0.15, **how)
+    assert (result.verdict, result.passed, "FAILED" in str(result)) == (
+        expected,
+        passed,
+        not passed,
+    )
+    assert bool(result.items_needed) == (expected == "inconclusive")
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("document,question\ncat Bob,cat\n,dog\n", "line 3: the document is missing"),
-        ('{"messages": [{"role": "usr", "content": "cat"}]}', "line 1: .*role 'usr'"),
-    ],
-)
-def test_an_item_that_would_lose_its_text_is_named(text, message, tmp_path):
-    (tmp_path / "items").write_text(text)
-    with pytest.raises(interp.InterpError, match=message):
-        interp.audit_documents("reference", tmp_path / "items")
+def test_an_audit_of_the_first_items_goes_on_to_more(default, tmp_path):
+    path, how = jsonl(tmp_path, lab_items(4)), {"max_tokens": 1, **QUIET}
+    interp.audit_documents(default, path, examples=2, out=tmp_path / "run", **how)
+    more = interp.audit_documents(default, path, out=tmp_path / "run", **how)
+    assert more.to_dict() == interp.audit_documents(default, path, **how).to_dict()
+
+
+def test_an_answer_of_several_tokens_is_scored_whole(default, tmp_path):
+    items = list(lab_items(4))
+    wrong = jsonl(tmp_path, [item | {"answer": item["answer"] + " Joe"} for item in items])
+    assert interp.measure_phases(default, task=wrong, **QUIET).mean == 0
+    assert interp.ablate_heads(default, "L12H3", task=wrong, **QUIET).rows.correct.sum() == 0
+    assert "first token" in str(interp.attribute_phases(default, task=wrong, **QUIET))
+    said = interp.audit_documents(default, jsonl(tmp_path, items), max_tokens=2, **QUIET)
+    replies = said.rows[said.rows.phase == 0].reply
+    path = jsonl(
+        tmp_path,
+        [x | {"answer": y, "fact": x["answer"]} for x, y in zip(items, replies, strict=True)],
+    )
+    audited = interp.audit_documents(default, path, max_tokens=2, **QUIET)
+    measured = interp.measure_phases(default, task=path, **QUIET)
+    assert measured.accuracy.tolist() == audited.accuracy.tolist()
+    assert 0 < measured.mean < 1

@@ -4,22 +4,10 @@ from scipy import stats
 
 from interp.common.units import ACCURACY
 from interp.results.findings import describe_effect
-from interp.stats import resampling
 from interp.stats.effects import holm, paired_effects
 from interp.stats.profile import paired_profile, wilson
 from interp.stats.specialize import judge_heads
-
-
-def simulate(accuracy, examples, seed=0, spread=1.0):
-    """Hits [example, phase] with these accuracies; some examples are harder at every phase."""
-    rng = np.random.default_rng(seed)
-    latent = spread * rng.normal(size=(examples, 1)) + rng.normal(size=(examples, len(accuracy)))
-    return (latent < stats.norm.ppf(accuracy) * np.hypot(1, spread)).astype(float)
-
-
-@pytest.fixture
-def fewer_draws(monkeypatch):
-    monkeypatch.setattr(resampling, "DRAWS", 299)
+from tests.helpers.simulation import simulate
 
 
 def test_wilson_matches_newcombes_worked_examples():
@@ -35,11 +23,15 @@ def test_the_gap_agrees_with_scipy():
         return np.ptp([phase.mean(axis=axis) for phase in phases], axis=0)
 
     seeded = {"n_resamples": 4000, "rng": np.random.default_rng(1)}
-    boot = stats.bootstrap(table.T, gap, paired=True, method="percentile", **seeded)
+    errors = (table - table.mean(axis=0)).T
+    boot = stats.bootstrap(errors, gap, paired=True, method="percentile", **seeded)
+    margin = np.quantile(boot.bootstrap_distribution, 0.95)
     test = stats.permutation_test(
         table.T, gap, permutation_type="samples", alternative="greater", **seeded
     )
-    assert profile.gap_ci == pytest.approx(np.array(boot.confidence_interval), abs=0.012)
+    assert profile.gap_ci == pytest.approx(
+        [max(0, profile.gap - margin), profile.gap + margin], abs=0.012
+    )
     assert 0.01 < test.pvalue < 0.9
     assert profile.p_value == pytest.approx(test.pvalue, abs=0.03)
     assert profile.null_gap == pytest.approx(np.quantile(test.null_distribution, 0.95), abs=0.01)
@@ -83,8 +75,8 @@ def test_paired_tests_agree_with_scipy():
     flips = np.array([-1.0] * 12 + [1.0] * 2 + [0.0] * 30)[:, None, None]
     # The one cell and the mean over phases make a family of two.
     assert paired_effects(flips, True).p_value == pytest.approx(2 * stats.binomtest(2, 14).pvalue)
-    noise = np.random.default_rng(0).normal(0.4, size=(30, 1, 1))
-    expected = 2 * stats.ttest_1samp(noise.ravel(), 0).pvalue
+    noise = np.random.default_rng(0).normal(0.6, size=(30, 1, 1))
+    expected = 2 * stats.binomtest(int((noise > 0).sum()), 30).pvalue
     assert paired_effects(noise, False).p_value == pytest.approx(expected)
 
 

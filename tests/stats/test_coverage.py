@@ -1,0 +1,139 @@
+"""Intervals cover and false findings are rare, on simulated data with a known truth."""
+
+import numpy as np
+import pytest
+
+import interp
+from interp.common.units import ACCURACY
+from interp.results.profiles import profile_lines
+from interp.stats.effects import paired_effects
+from interp.stats.period import repeating_period
+from interp.stats.profile import counted_profile, paired_profile
+from interp.stats.threshold import examples_to_decide
+from tests.helpers.simulation import simulate
+
+pytestmark = pytest.mark.usefixtures("fewer_draws")
+RUNS = range(200)
+PROFILES = {
+    "flat": np.full(8, 0.8),
+    "graded": np.linspace(0.7, 0.8, 8),
+    "square": np.repeat([0.6, 0.8], 4),
+    "long square": np.tile(np.repeat([0.3, 0.9], 4), 3),
+}
+
+
+@pytest.mark.parametrize("examples", [16, 100])
+@pytest.mark.parametrize("name", PROFILES)
+def test_the_interval_covers_the_gap(name, examples):
+    truth = PROFILES[name]
+    found = [paired_profile(simulate(truth, examples, seed), True).gap_ci for seed in RUNS]
+    assert np.mean([low <= np.ptp(truth) <= high for low, high in found]) >= 0.93
+
+
+def test_a_real_gap_is_told_from_zero():
+    found = [paired_profile(simulate(PROFILES["square"], 200, s), True) for s in range(20)]
+    assert all(0 < profile.gap_ci[0] < profile.gap_ci[1] < 0.45 for profile in found)
+
+
+def test_repeated_runs_of_a_prompt_are_not_new_evidence():
+    hits = simulate(PROFILES["flat"], 30)
+    once, often = (counted_profile(n * hits, np.full(hits.shape, n)) for n in (1, 20))
+    assert np.ptp(often.gap_ci) > 0.8 * np.ptp(once.gap_ci)
+    assert np.ptp(often.ci, axis=1).mean() > 0.8 * np.ptp(once.ci, axis=1).mean()
+
+
+def skewed(seed, examples, centre):
+    """Mostly small changes, and now and then a large loss."""
+    return centre - np.random.default_rng(seed).lognormal(-2, 2, (examples, 12, 8))
+
+
+@pytest.mark.parametrize("examples", [32, 100])
+@pytest.mark.parametrize("centre", [np.exp(-2), 1], ids=["median", "mean"])
+def test_skewed_log_probabilities_rarely_yield_a_finding(examples, centre):
+    found = [paired_effects(skewed(s, examples, centre), False) for s in range(100)]
+    if centre < 1:  # The stated null: an example is as likely to gain as to lose.
+        assert np.mean([effects.detected.any() for effects in found]) <= 0.07
+    else:
+        covered = [(e.change_ci[..., 0] <= 0) & (e.change_ci[..., 1] >= 0) for e in found]
+        assert np.mean(covered) >= 0.93
+
+
+def test_a_skewed_loss_is_found():
+    assert paired_effects(skewed(0, 32, 0), False).detected.all()
+
+
+def audited(seed, modulus, logit):
+    """Each item starts at a position of its own, and is shifted a token at a time."""
+    rng = np.random.default_rng(seed)
+    starts = rng.choice([40, 40, 40, 41, 43], (100, 1))
+    shifts = (np.arange(modulus) - starts) % modulus
+    latent = logit(shifts, rng) + rng.normal(size=(100, 1))
+    return paired_profile((latent > 0).astype(float), True, starts + shifts)
+
+
+TRENDS = {
+    "trend": lambda shifts, rng: 0.15 * (shifts - shifts.mean()) + rng.logistic(size=shifts.shape),
+    "one flip": lambda shifts, rng: 0.1 * (shifts - shifts.mean()) * rng.choice([-1, 1], (100, 1)),
+}
+
+
+@pytest.mark.parametrize("modulus", [8, 24])
+@pytest.mark.parametrize("name", TRENDS)
+def test_a_trend_in_an_audit_is_not_a_period(name, modulus):
+    assert np.mean([audited(s, modulus, TRENDS[name]).period is not None for s in RUNS]) <= 0.07
+
+
+def test_a_period_is_found_beside_a_trend():
+    def logit(shifts, rng):
+        return TRENDS["trend"](shifts, rng) - 2 * (np.arange(24) % 4 == 3)
+
+    assert np.mean([audited(seed, 24, logit).period == 4 for seed in range(20)]) >= 0.9
+
+
+def test_a_wave_in_distance_is_not_a_period():
+    def period(seed):
+        rng = np.random.default_rng(seed)
+        positions = 40 + np.arange(8) + 8 * rng.integers(0, 3, (100, 8))
+        table = 0.3 * np.sin(positions) + rng.normal(size=(100, 8))
+        return paired_profile(table, False, positions).period
+
+    assert np.mean([period(seed) is not None for seed in RUNS]) <= 0.07
+
+
+def test_a_period_comes_with_the_multiples_that_may_be_true():
+    truth = np.tile([0.8, 0.8, 0.8, 0.3, 0.8, 0.8, 0.8, 0.4], 3)
+    found = [paired_profile(simulate(truth, 100, seed), True) for seed in range(40)]
+    short = [profile for profile in found if profile.period == 4]
+    assert len(short) > 10
+    assert all(8 in profile.longer_periods for profile in short)
+    assert "8, 12, 24 cannot be ruled out" in " ".join(profile_lines(short[0], ACCURACY))
+
+
+def test_four_examples_give_no_period():
+    profile = paired_profile(np.tile([1.0, 0], (4, 4)), True)
+    assert profile.period is None
+    assert "at least 8 examples" in " ".join(profile_lines(profile, ACCURACY))
+
+
+@pytest.mark.parametrize("period", [None, 2, 3, 4, 6])
+def test_a_filler_period_is_found_on_a_drift(period):
+    steps = np.arange(16)
+    wave = 0 if period is None else 4 * np.cos(2 * np.pi * steps / period)
+    noise = np.random.default_rng(0).normal(size=(100, 16))
+    found = [repeating_period(0.5 * steps + wave + each) for each in noise]
+    assert np.mean([each == period for each in found]) >= 0.9
+
+
+def test_the_examples_said_to_be_needed_would_decide():
+    table = simulate(PROFILES["flat"], 32)
+    needed = examples_to_decide(paired_profile(table, True), table, 0.1, 10**6)
+    for count, low, high in ((needed // 3, 0, 0.1), (needed * 3 // 2, 0.8, 1)):
+        runs = [paired_profile(simulate(PROFILES["flat"], count, s), True) for s in range(30)]
+        assert low <= np.mean([run.gap_ci[1] <= 0.1 for run in runs]) <= high
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["accuracy", "logprob", "logit-diff"])
+def test_the_control_has_no_period_on_any_metric(metric):
+    how = {"modulus": 24, "metric": metric, "progress": False}
+    assert interp.measure_phases("default-control", **how).period is None

@@ -5,7 +5,7 @@ import platform
 
 import torch
 
-from benchmarks import estimates, flash, gpu, jobs, long, overhead, prompts, scaling, sweep
+from benchmarks import estimates, flash, gpu, jobs, long, overhead, prompts, scaling, sweep, tables
 from benchmarks.timing import print_table
 
 TABLES = {
@@ -15,6 +15,7 @@ TABLES = {
     "scaling": scaling.rows,
     "ray": scaling.ray_rows,
     "jobs": jobs.rows,
+    "tables": tables.rows,
     "estimates": estimates.rows,
     "prompts": prompts.rows,
     "weights": flash.weights_rows,

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +94,10 @@ def differences(saved: Any, wanted: Any, path: str = "") -> list[str]:
             for key in {**saved, **wanted}
             for found in differences(saved.get(key), wanted.get(key), f"{path}.{key}".lstrip("."))
         ]
-    return [] if saved == wanted else [f"{path} is {saved!r:.40} there and {wanted!r:.40} here"]
+    same = takewhile(lambda pair: pair[0] == pair[1], zip(repr(saved), repr(wanted), strict=False))
+    start = max(0, len(list(same)) - 30)
+    there, here = (("..." if start else "") + repr(x)[start : start + 50] for x in (saved, wanted))
+    return [] if saved == wanted else [f"{path} is {there} there and {here} here"]
 
 
 def pack(folder: Path, wanted: Callable[[Path], bool] = lambda _: True) -> dict[str, bytes]:

@@ -3,16 +3,16 @@
 from interp.common.files import PathLike
 from interp.common.limits import MAX_MODULUS
 from interp.options.base import option
-from interp.options.shared import OutputOptions
+from interp.options.shared import FileOptions, OutputOptions
 
 
-class ScoreOptions(OutputOptions):
+class ScoreOptions(FileOptions, OutputOptions):
     positional = ("path",)
     unused = ("progress",)
 
     path: PathLike = option(
         ...,
-        "CSV, TSV or JSONL with position and correct, and perhaps total, example and model",
+        "a table with position or phase, and correct, and perhaps total, example and model",
         {"name": "path", "metavar": "FILE"},
     )
     modulus: int | None = option(

@@ -3,34 +3,20 @@
 import json
 import re
 from collections.abc import Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from interp.common.files import PathLike, replacing
-from interp.common.limits import MAX_EXAMPLES, MAX_ITEM_CHARACTERS, MAX_LENGTH
+from interp.common.limits import MAX_ITEM_CHARACTERS, MAX_LENGTH
 from interp.common.schema import Schema
-from interp.errors import InterpError
-from interp.readers.tables import is_blank, read_table, read_text
 
 Message = Mapping[str, str]
 Shift = Literal["fact", "all", "question"]
 Family = Literal["A", "B", "C", "D", "plain"]
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
-_COLUMNS = {
-    "id": ("item",),
-    "document": ("context", "text", "prompt", "passage"),
-    "question": ("query",),
-    "messages": (),
-    "answer": ("answers", "expected", "expected answer"),
-    "fact": (),
-    "rival": (),
-    "filler": (),
-    "filler_tokens": (),
-}
 
 
 class Place(NamedTuple):
@@ -62,7 +48,9 @@ class Item(Schema):
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         listed = value if isinstance(value, list | tuple) else [value]
-        return [cls._as_text(answer) for answer in listed if not is_blank(answer)]
+        return [
+            cls._as_text(answer) for answer in listed if answer is not None and str(answer).strip()
+        ]
 
     @field_validator("filler", mode="before")
     @classmethod
@@ -150,40 +138,28 @@ def _text(content: Any) -> str:
 
 
 class Items(Schema):
-    """Some items, and what to call them."""
+    """Some items, what to call them, and what was guessed or left out in reading them."""
 
     name: str
     items: tuple[Item, ...]
+    notes: tuple[str, ...] = ()
 
 
-def read_items(path: PathLike) -> Items:
-    """From CSV, TSV or JSONL. Either every item has an answer, or none has."""
-    table = read_table(path, _COLUMNS)
-    if not table.columns.keys() & {"question", "messages"}:
-        table.require("document")
-    for name in _COLUMNS.keys() - table.columns.keys():
-        if close := get_close_matches(name, [other.lower() for other in table.others], 1, 0.8):
-            raise InterpError(f"{path}: is the column {close[0]!r} meant to be {name!r}? Rename it")
-    if len(table.lines) > MAX_EXAMPLES:
-        raise table.fault(MAX_EXAMPLES, f"more items than the limit of {MAX_EXAMPLES:,}")
-    items = []
-    for row, line in enumerate(table.lines):
-        cells = {name: x[row] for name, x in table.columns.items() if not is_blank(x[row])}
-        place = f"{table.place} {line}"
-        items.append(Item.parse({"id": f"item {row + 1}"} | cells, f"{table.path}, {place}"))
-        if "document" in table.columns and not (items[-1].document or items[-1].messages):
-            raise table.fault(row, "the document is missing")
-    answered = [bool(item.answer) for item in items]
-    if any(answered) and not all(answered):
-        raise table.fault(answered.index(False), "no answer, though other items have one")
-    return Items(name=table.path.name, items=tuple(items))
+def read_items(
+    path: PathLike, columns: Mapping[str, str] | None = None, encoding: str | None = None
+) -> Items:
+    from interp.readers.layouts import items_of  # Only now, since it loads pandas.
+
+    return items_of(path, columns or {}, encoding)
 
 
-def one_document(path: PathLike, **fields: Any) -> Items:
+def one_document(path: PathLike, encoding: str | None, **fields: Any) -> Items:
     """A text file as the document of a single item."""
-    name = Path(path).name
-    item = Item.parse({"id": name, "document": read_text(path), **fields}, path)
-    return Items(name=name, items=(item,))
+    from interp.readers.text import read_text
+
+    name, (text, notes) = Path(path).name, read_text(path, encoding)
+    item = Item.parse({"id": name, "document": text, **fields}, path)
+    return Items(name=name, items=(item,), notes=tuple(notes))
 
 
 def write_items(items: Items, folder: Path) -> None:

@@ -1,7 +1,7 @@
 """Reading results that were made elsewhere, as counts by model, example and position."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -10,11 +10,21 @@ import pandas as pd
 
 from interp.common.files import PathLike
 from interp.common.limits import MAX_COUNT, MAX_MODELS
-from interp.readers.tables import Table, is_blank, read_table
+from interp.readers.tables import Table, is_empty, read_table
 
 ALL = "all"
 
-_COLUMNS = {"model": (), "example": ("example id",), "position": (), "correct": (), "total": ()}
+_COLUMNS = {
+    "model": ("", "condition"),
+    "example": ("example_id", "prompt_id item_id question_id sample_id", "item"),
+    "position": (),
+    "phase": (),
+    "correct": ("", "is_correct"),
+    "total": (),
+    "run": ("repeat run_id run_index repeat_id repeat_index repeat_idx", "rep trial epoch attempt"),
+    "type": ("", "event"),
+}
+MOST_GROUPS = 128
 _VERDICTS = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "f": 0}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(\1\d{3})*")
 _SUM = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
@@ -22,18 +32,18 @@ _SCIENTIFIC = re.compile(r"\d([.,]\d{1,17})?e\+?[01]?\d", re.IGNORECASE)
 _WHOLE = re.compile(r"\+?(\d{1,18})([.,]0+)?")
 
 
-def read_outcomes(path: PathLike) -> pd.DataFrame:
+def read_outcomes(
+    path: PathLike, given: Mapping[str, str], encoding: str | None, modulus: int | None
+) -> tuple[pd.DataFrame, list[str]]:
     """Columns ``model`` (categorical), ``example`` (a number, or -1), ``position``, ``correct``
-    and ``total``."""
-    table = read_table(path, _COLUMNS)
-    table.require("position", "correct")
-    labels = (table.columns[name][-1] for name in table.columns.keys() - {"correct", "total"})
-    if len(table.lines) > 1 and any(_SUM.fullmatch(str(label).strip()) for label in labels):
-        for cells in (table.lines, *table.columns.values()):
-            cells.pop()
-    counted = "total" in table.columns
-    models, names = np.zeros(len(table.lines), np.int64), [ALL]
-    if "model" in table.columns:
+    and ``total``; and notes on the reading."""
+    table = read_table(path, _COLUMNS, given, encoding)
+    table.require("phase" if "phase" in table else "position", "correct")
+    _drop_other_records(table)
+    _drop_total(table)
+    counted = "total" in table
+    models, names = np.zeros(len(table.rows), np.int8), [ALL]
+    if "model" in table:
         models, names = _labels(table, "model")
         if len(names) > MAX_MODELS:
             first = int((models == MAX_MODELS).argmax())
@@ -41,51 +51,128 @@ def read_outcomes(path: PathLike) -> pd.DataFrame:
     rows = pd.DataFrame(
         {
             "model": pd.Categorical.from_codes(models, pd.Index(names)),
-            "example": _labels(table, "example")[0] if "example" in table.columns else -1,
-            "position": _parsed(table, "position", _whole),
+            "example": _labels(table, "example")[0] if "example" in table else -1,
+            "position": _positions(table, modulus),
             "correct": _parsed(table, "correct", _whole if counted else _verdict),
             "total": _parsed(table, "total", _whole) if counted else 1,
-        }
+        },
+        copy=False,
     )
     if len(above := np.flatnonzero(rows.correct > rows.total)):
         row = rows.iloc[above[0]]
         raise table.fault(above[0], f"correct is {row.correct}, above its total of {row.total}")
     if len(past := np.flatnonzero(rows.total.clip(upper=MAX_COUNT + 1).cumsum() > MAX_COUNT)):
         raise table.fault(past[0], f"the totals pass the limit of {MAX_COUNT:,}")
-    if counted or "example" in table.columns:
-        _refuse_repeats(table, rows)
-    return rows
+    if counted or "example" in table:
+        _check_repeats(table, rows)
+    table.note_others()
+    return rows, table.notes
 
 
-def _refuse_repeats(table: Table, rows: pd.DataFrame) -> None:
+def _drop_other_records(table: Table) -> None:
+    """A log may start or end with records that are no outcomes, and have fields of their own."""
+    places = [name for name in ("position", "phase") if name in table]
+    no_place = np.logical_and.reduce([is_empty(table[name]) for name in places])
+    no_outcome = is_empty(table["correct"]).to_numpy()
+    other = no_place & no_outcome if table.typed else np.zeros_like(no_place)
+    if "type" in table and not (whole := table["type"][~(no_place | no_outcome)]).empty:
+        other |= (no_place | no_outcome) & ~table["type"].isin(whole.unique()).to_numpy()
+    if other.any() and not other.all():
+        first = f"{table.place} {table.rows.index[other.argmax()]}"
+        table.notes.append(f"{other.sum()} record(s) with no outcome were skipped, from {first}")
+        table.rows = table.rows[~other]
+    for name in ("model", "example", "total", "run"):
+        if name in table and other.any() and is_empty(table[name]).all():
+            del table.names[name]
+
+
+def _drop_total(table: Table) -> None:
+    """A last row is a total if it is labelled so, and has no position or else adds up."""
+    rows, last = len(table.rows), {name: str(table[name].iloc[-1]).strip() for name in table.names}
+    labels = [
+        name for name in last if name not in ("correct", "total") and _SUM.fullmatch(last[name])
+    ]
+    if rows < 2 or not labels:
+        return
+    place = last.get("position", last.get("phase", ""))
+    is_total = not any(character.isdigit() for character in place)
+    if (
+        not is_total
+        and "total" in table
+        and (table[labels[0]] == table[labels[0]].iloc[-1]).sum() == 1
+    ):
+        counts = [_parsed(table, name, _whole) for name in ("correct", "total")]
+        is_total = rows > 2 and all(x[:-1].sum() == x[-1] for x in counts)
+    if is_total:
+        table.notes.append(f"The total in {table.place} {table.rows.index[-1]} was left out")
+        table.rows = table.rows.iloc[:-1]
+
+
+def _positions(table: Table, modulus: int | None) -> np.ndarray:
+    """Phases stand in for positions, if there are none or nothing to fold them by."""
+    if "position" in table:
+        positions = _parsed(table, "position", _whole)
+        are_groups = positions.min() == 0 and positions.max() < MOST_GROUPS
+        if "phase" not in table or modulus is not None or are_groups:
+            table.names.pop("phase", None)
+            return positions
+        del table.names["position"]
+    phases = _parsed(table, "phase", _whole)
+    if modulus is not None and (phases.max() + 1) % modulus:
+        cause = f"the phases run up to {phases.max()}, so they do not fold by --modulus {modulus}"
+        raise table.fault(int(phases.argmax()), cause)
+    return phases
+
+
+def _check_repeats(table: Table, rows: pd.DataFrame) -> None:
+    """Runs of one prompt stay with their example. A stray repeat is a mistake."""
     keys = rows[["model", "example", "position"]]
-    if len(repeats := np.flatnonzero(keys.duplicated())):
-        first = int((keys == keys.iloc[repeats[0]]).all(axis=1).argmax())
-        named = (name for name in keys if name in table.columns)
-        same = ", ".join(f"{name} {table.columns[name][first]!s:.40}" for name in named)
-        raise table.fault(repeats[0], f"repeats {table.place} {table.lines[first]} ({same})")
+    if "run" in table:
+        keys = keys.assign(run=_labels(table, "run")[0])
+    order = np.lexsort([np.asarray(getattr(x.array, "codes", x)) for _, x in keys.items()])
+    same = np.ones(len(order) - 1, bool)
+    for _, cells in keys.items():
+        ordered = np.asarray(getattr(cells.array, "codes", cells))[order]
+        same &= ordered[1:] == ordered[:-1]
+    if not same.any():
+        return
+    if "run" not in table and "total" not in table and 2 * same.sum() >= len(order):
+        table.notes.append("Prompts come more than once, and are taken as repeated runs")
+        return
+    at = np.flatnonzero(same)[order[1:][same].argmin()]
+    named = (name for name in ("model", "example", "position", "phase", "run") if name in table)
+    shared = ", ".join(f"{name} {table[name].iloc[order[at]]!s:.40}" for name in named)
+    raise table.fault(
+        order[at + 1],
+        f"repeats {table.place} {table.rows.index[order[at]]} ({shared}); if a column tells runs "
+        "apart, give --column run=THEIRS",
+    )
 
 
-def _labels(table: Table, column: str) -> tuple[np.ndarray, list[str]]:
-    """A number for each row, and the label behind each number."""
-    numbers: dict[str, int] = {}
+def _distinct(table: Table, column: str) -> tuple[np.ndarray, pd.Series]:
+    """A number for each row, and the trimmed text behind each number."""
+    cells = table[column]
+    if (missing := is_empty(cells)).any():
+        raise table.fault(int(missing.argmax()), f"{column} is missing")
+    codes, distinct = pd.factorize((cells.map(str) if cells.dtype == object else cells).str.strip())
+    return codes, pd.Series(distinct)
 
-    def number(cell: str) -> int:
-        return numbers.setdefault(cell, len(numbers))
 
-    return _parsed(table, column, number), list(numbers)
+def _labels(table: Table, column: str) -> tuple[np.ndarray, Any]:
+    codes, distinct = _distinct(table, column)
+    return codes.astype(np.int32), distinct
 
 
 def _parsed(table: Table, column: str, parse: Callable[[str], int]) -> np.ndarray:
-    """Each distinct cell is parsed once."""
-    cells: list[Any] = table.columns[column]
-    codes, distinct = pd.factorize(np.array(["" if c is None else str(c) for c in cells], object))
+    """Plain numbers are converted together, and any other distinct cell is parsed once."""
+    cells = table[column]
+    if parse is _whole and cells.dtype != object and cells.str.fullmatch("[0-9]{1,18}").all():
+        return np.asarray(cells.astype("int64[pyarrow]"), np.int64)
+    codes, distinct = _distinct(table, column)
     values = np.empty(len(distinct), np.int64)
     for code, cell in enumerate(distinct):
         try:
-            if is_blank(cell):
-                raise ValueError("is missing")
-            values[code] = parse(cell.strip())
+            values[code] = parse(cell)
         except ValueError as error:
             raise table.fault(int((codes == code).argmax()), f"{column} {error}") from None
     return np.asarray(values[codes])

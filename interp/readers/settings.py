@@ -1,6 +1,5 @@
 """Reading a settings file that a person wrote."""
 
-import codecs
 import json
 import tomllib
 from collections.abc import Iterable
@@ -11,25 +10,12 @@ import yaml
 
 from interp.common.limits import MAX_CONFIG_BYTES
 from interp.errors import InterpError
+from interp.readers.text import decode_text
 
 # Settings whose value is one of a few words, in any case.
 _CHOICES = set(
     "base memory gate gate_maps payload_maps stagger decay match model_type padding".split()
 )
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
-
-
-def decode_text(data: bytes) -> str:
-    """Text in UTF-8, in UTF-16 or UTF-32 with a byte-order mark, or else in Windows-1252."""
-    encoding = next((name for marks, name in _MARKS if data.startswith(marks)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -45,10 +31,10 @@ def read_settings(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise ValueError(f"it is over the limit of {MAX_CONFIG_BYTES:,} bytes")
-        settings = _tidy(readers[path.suffix.lower()](decode_text(path.read_bytes())))
+        settings = _tidy(readers[path.suffix.lower()](decode_text(path.read_bytes(), path)[0]))
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise InterpError(f"cannot read {path}: {' '.join(str(error).split())}") from None
-    if not isinstance(settings, dict):
+    if not isinstance(settings, dict) or not settings:
         raise InterpError(f"{path} holds no named settings")
     return settings
 

@@ -1,180 +1,309 @@
-"""Reading rows that a person or a spreadsheet saved: CSV, TSV, JSONL or a JSON list."""
+"""Reading a table that a person or a program saved: CSV, TSV, JSON, Parquet or Excel."""
 
-import csv
-import io
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from interp.common.files import PathLike
-from interp.common.limits import MAX_ITEM_CHARACTERS, MAX_TABLE_BYTES
-from interp.errors import InterpError
-from interp.readers.settings import decode_text
+from interp.common.limits import MAX_TABLE_ROWS
+from interp.errors import InterpError, nearest
+from interp.readers.delimited import HEADER_WITHIN, Row, delimited_rows
+from interp.readers.text import read_text, require_size
 
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 50
+# Each wanted column's spellings, as groups. A group counts only if no earlier one is there.
+Spellings = Mapping[str, Sequence[str]]
+_CHUNK = 50_000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
-    """The columns that were asked for and found, and the line on which each row starts.
+    """Cells are text as it was written, ``None`` or NaN if absent, or a list from a typed format.
 
-    A cell is ``None`` where a row has none. ``others`` names the columns that were left out.
+    Attributes:
+        rows: Under their own headings, and indexed by the line on which each starts.
+        names: Our name for each heading that is read.
+        typed: Whether the format has lists of its own.
+        notes: What was guessed or left out.
     """
 
     path: Path
-    columns: dict[str, list[Any]]
-    lines: list[int]
-    header_line: int
-    others: tuple[str, ...]
+    rows: pd.DataFrame
+    header_line: int = 1
     place: str = "line"
+    typed: bool = False
+    notes: list[str] = field(default_factory=list)
+    names: dict[str, str] = field(default_factory=dict)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    def __getitem__(self, name: str) -> pd.Series:
+        return self.rows[self.names[name]]
+
+    @property
+    def others(self) -> list[str]:
+        """The headings that are not read, unless their columns are empty."""
+        unread = (heading for heading in self.rows if heading not in self.names.values())
+        return [heading for heading in unread if not is_empty(self.rows[heading]).all()]
 
     def fault(self, row: int, cause: str) -> InterpError:
-        return InterpError(f"{self.path}, {self.place} {self.lines[row]}: {cause}")
+        return InterpError(f"{self.path}, {self.place} {self.rows.index[row]}: {cause}")
 
     def require(self, *names: str) -> None:
         for name in names:
-            if name not in self.columns:
-                found = ", ".join([*self.columns, *self.others])[:200]
+            if name not in self:
                 raise InterpError(
-                    f"{self.path}, {self.place} {self.header_line}: "
-                    f"no column {name!r} among {found}"
+                    f"{self.path}, {self.place} {self.header_line}: no column {name!r} among "
+                    f"{', '.join(self.rows)[:200]}; --column {name}=THEIRS names one"
                 )
 
+    def note_others(self) -> None:
+        if others := self.others:
+            listed = ", ".join(repr(heading[:40]) for heading in others)
+            self.notes.append(f"Columns not read: {listed}; --column OURS=THEIRS reads one")
 
-def read_text(source: PathLike) -> str:
+
+def read_table(
+    source: PathLike, spellings: Spellings, given: Mapping[str, str], encoding: str | None
+) -> Table:
+    """``given`` maps our names to the user's headings. Case and spacing do not matter."""
     path = Path(source).expanduser()
-    try:
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise InterpError(f"{path} is over the limit of {MAX_TABLE_BYTES:,} bytes: split it")
-        with path.open("rb") as file:
-            data = file.read(MAX_TABLE_BYTES)
-    except OSError as error:
-        raise InterpError(f"cannot read {path}: {error.strerror}") from None
-    text = decode_text(data)
-    if "\0" in text or data.startswith(b"PK\x03\x04"):
-        raise InterpError(f"{path} is not text: save it as CSV, JSONL or plain text, in UTF-8")
-    if not text.strip():
-        raise InterpError(f"{path} is empty")
-    return text
+    if strange := [name for name in given if name.strip().lower() not in spellings]:
+        raise InterpError(f"--column {strange[0]}=...: ours are {', '.join(spellings)}")
+    given = {name.strip().lower(): heading for name, heading in given.items()}
+    groups = [*(group for each in spellings.values() for group in each), *spellings]
+    wanted = {plain(word) for word in (*" ".join(groups).split(), *given.values())} - {""}
 
+    def known(headings: Iterable[str]) -> int:
+        return len(wanted.intersection(map(plain, headings)))
 
-def read_table(source: PathLike, names: Mapping[str, Sequence[str]]) -> Table:
-    """``names`` gives each wanted column its other spellings. Case and spacing do not matter."""
-    path, text = Path(source).expanduser(), read_text(source)
-    spellings = {_plain(other): name for name, others in names.items() for other in (name, *others)}
-
-    def column(heading: object) -> str | None:
-        return spellings.get(_plain(str(heading)))
-
-    is_json = re.match(r"\s*(\{|\[\s*[{\]])", text) or path.suffix.lower() in (".jsonl", ".json")
-    table = _records(path, text, column) if is_json else _delimited(path, text, column)
-    if not table.lines:
+    if path.suffix.lower() in (".parquet", ".xlsx"):
+        table = _binary(path, known)
+    else:
+        table = _textual(path, known, encoding)
+    if table.rows.empty:
         raise InterpError(f"{path} has no rows")
+    _name_columns(table, spellings, given)
     return table
 
 
-def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
-
-
-def _plain(heading: str) -> str:
+def plain(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading).casefold()
 
 
-Column = Callable[[object], str | None]
+def is_blank(cell: Any) -> bool:
+    return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
 
 
-def _places(where: str, headings: Sequence[str], column: Column) -> dict[str, int]:
-    places: dict[str, int] = {}
-    for place, heading in enumerate(headings):
-        if (name := column(heading)) in places:
+def is_empty(cells: pd.Series) -> pd.Series:
+    return (
+        cells.map(is_blank) if cells.dtype == object else cells.isna() | (cells.str.strip() == "")
+    )
+
+
+def _name_columns(table: Table, spellings: Spellings, given: Mapping[str, str]) -> None:
+    where = f"{table.path}, {table.place} {table.header_line}"
+    for name, theirs in given.items():
+        found = [h for h in table.rows if h == theirs] or [
+            h for h in table.rows if plain(h) == plain(theirs)
+        ]
+        if theirs and not found:
             raise InterpError(
-                f"{where}: {headings[places[name]]!r} and {heading!r} both give the {name}"
+                f"{where}: no column {theirs!r}; nearest: {nearest(theirs, table.rows)}"
             )
-        if name is not None:
-            places[name] = place
-    return places
+        if theirs:
+            table.names[name] = found[0]
+    for name in (name for name in spellings if name not in given):
+        free = [heading for heading in table.rows if heading not in table.names.values()]
+        first, *fallbacks = spellings[name] or [""]
+        for group in (f"{name} {first}", *fallbacks):
+            found = [heading for heading in free if plain(heading) in map(plain, group.split())]
+            if len(found) > 1:
+                raise InterpError(
+                    f"{where}: {found[0].strip()!r} and {found[1].strip()!r} both give the {name}: "
+                    f"choose with --column {name}=THEIRS"
+                )
+            if found:
+                table.names[name] = found[0]
+                break
 
 
-def _delimited(path: Path, text: str, column: Column) -> Table:
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ITEM_CHARACTERS))
-    start, separator = _find_header(text, column)
-    source = islice(io.StringIO(text), start, None)
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
-    header = next(reader)
-    places = _places(f"{path}, line {start + 1}", header, column)
-    rows, lines, done, width = [], [], reader.line_num, len(header)
-    try:
-        for row in reader:
-            line, done = start + done + 1, reader.line_num
-            if row == header or not "".join(row).strip():
+def _textual(path: Path, known: Callable[[Iterable[str]], int], encoding: str | None) -> Table:
+    text, notes = read_text(path, encoding)
+    if text.count("\n") > MAX_TABLE_ROWS:
+        raise InterpError(f"{path} is over the limit of {MAX_TABLE_ROWS:,} lines: split it")
+    if re.match(r"\s*(\{|\[\s*[{\]])", text) or {".jsonl", ".json"} & {
+        *map(str.lower, path.suffixes[-2:])
+    }:
+        table = _records(path, text)
+    else:
+        rows = delimited_rows(path, text, known)
+        del text
+        table = _under_header(path, rows)
+    table.notes += notes
+    return table
+
+
+def _column(cells: Sequence[Any]) -> Any:
+    """Text goes into one buffer, which takes a fifth of the memory of Python's strings."""
+    if set(map(type, cells)) <= {str, type(None)}:
+        try:
+            return pd.array(cells, dtype=pd.StringDtype("pyarrow", na_value=np.nan))
+        except UnicodeError:
+            pass
+    return np.fromiter((_as_text(cell) for cell in cells), object, len(cells))
+
+
+def _as_text(cell: Any) -> Any:
+    if isinstance(cell, np.ndarray | list | tuple):
+        return [_as_text(item) for item in cell]
+    if isinstance(cell, bool | np.bool_):
+        return str(cell).lower()
+    if isinstance(cell, str | dict):
+        return cell
+    if pd.isna(cell):
+        return None
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _under_header(path: Path, rows: Iterator[Row]) -> Table:
+    first, header = next(rows)
+    width, parts = len(header), []
+    # A heading that comes twice is told apart by spaces, which no spelling minds.
+    headings = [
+        h.strip() + " " * [x.strip() for x in header[:i]].count(h.strip())
+        for i, h in enumerate(header)
+    ]
+    while True:
+        # One flat list: a list for each row would keep the garbage collector busy.
+        lines: list[int] = []
+        flat: list[str] = []
+        line = 0
+        for line, cells in islice(rows, _CHUNK):
+            if cells == header or not "".join(cells).strip():
                 continue
-            if len(row) != width:
-                if "".join(row[width:]).strip():
-                    raise InterpError(
-                        f"{path}, line {line}: {len(row)} cells under {width} headings: "
-                        f"quote any cell that holds {separator!r}"
-                    )
-                if row[-1].count("\n") and text.count('"') % 2:
-                    raise InterpError(f"{path}, line {line}: a quote is never closed")
-                row += [""] * (width - len(row))
-            rows.append(row)
             lines.append(line)
-    except csv.Error as error:
-        raise InterpError(f"{path}, line {start + done + 1}: {error}") from None
-    columns = {name: [row[place] for row in rows] for name, place in places.items()}
-    others = tuple(heading.strip() for heading in header if not column(heading))
-    return Table(path, columns, lines, start + 1, others)
+            flat += cells if len(cells) == width else _fitted(cells, width, f"{path}, line {line}")
+        if not line:
+            break
+        columns = {heading: _column(flat[i::width]) for i, heading in enumerate(headings)}
+        parts.append(pd.DataFrame(columns, np.array(lines, np.int32)))
+    return Table(path, pd.concat(parts) if parts else pd.DataFrame(), first)
 
 
-def _find_header(text: str, column: Column) -> tuple[int, str]:
-    """The first line and separator that give the most known headings. Titles come before it."""
-    best, found = (-1, False), (0, ",")
-    for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN)):
-        for separator in _SEPARATORS if line.strip() else ():
-            cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
-            known = len({column(cell) for cell in cells} - {None})
-            if (score := (known, len(cells) > 1)) > best:
-                best, found = score, (number, separator)
-    return found
+def _fitted(cells: list[str], width: int, where: str) -> list[str]:
+    if "".join(cells[width:]).strip():
+        raise InterpError(
+            f"{where}: {len(cells)} cells under {width} headings: "
+            "quote any cell that holds the separator"
+        )
+    return (cells + [""] * width)[:width]
 
 
-def _records(path: Path, text: str, column: Column) -> Table:
-    columns: dict[str, list[Any]] = {}
-    layouts: dict[tuple[str, ...], list[tuple[list[Any], str]]] = {}
-    lines: list[int] = []
+def _records(path: Path, text: str) -> Table:
     place = "item" if text.lstrip().startswith("[") else "line"
-    for line, record in _json_values(path, text):
-        if not isinstance(record, dict):
-            raise InterpError(f"{path}, {place} {line}: expected a JSON object")
-        if (keys := tuple(record)) not in layouts:
-            places = _places(f"{path}, {place} {line}", keys, column)
-            layouts[keys] = [(columns.setdefault(n, []), keys[at]) for n, at in places.items()]
-        for cells, key in layouts[keys]:
-            if len(cells) < len(lines):
-                cells += [None] * (len(lines) - len(cells))
-            cells.append(record[key])
-        lines.append(line)
-    for cells in columns.values():
-        cells += [None] * (len(lines) - len(cells))
-    others = dict.fromkeys(key for keys in layouts for key in keys if not column(key))
-    return Table(path, columns, lines, lines[0] if lines else 1, tuple(others), place)
+    values, parts = _json(path, text), []
+    # Records may spell one key in several ways.
+    spelt: dict[str, str] = {}
+    while chunk := list(islice(values, _CHUNK)):
+        for line, record in chunk:
+            if not isinstance(record, dict):
+                raise InterpError(f"{path}, {place} {line}: expected a JSON object")
+        lines, records = zip(*chunk, strict=True)
+        columns: dict[str, list[Any]] = {}
+        for key in dict.fromkeys(key for record in records for key in record):
+            cells = [record.get(key) for record in records]
+            heading = spelt.setdefault(plain(key), key)
+            if (earlier := columns.get(heading)) is not None:
+                if any(
+                    a is not None and b is not None for a, b in zip(earlier, cells, strict=True)
+                ):
+                    heading = f"{key} "
+                else:
+                    cells = [b if a is None else a for a, b in zip(earlier, cells, strict=True)]
+            columns[heading] = [_as_text(c) if isinstance(c, bool) else c for c in cells]
+        parts.append(pd.DataFrame({k: _column(x) for k, x in columns.items()}, np.array(lines)))
+    rows = pd.concat(parts) if parts else pd.DataFrame()
+    return Table(path, rows, rows.index[0] if parts else 1, place, typed=True)
 
 
-def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
-    """The items of a list, or values one after another, each on any number of lines."""
-    decode, space = json.JSONDecoder().raw_decode, re.compile(r"[\s\ufeff]*").match
-    at, counted, line = 0, 0, 1
+def _json(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    """The items of a list, or values one after another. Numbers stay as they are written."""
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=_unless_nan)
+    space, at, counted, line = re.compile(r"[\s\ufeff]*").match, 0, 0, 1
     while (gap := space(text, at)) and (at := gap.end()) < len(text):
         line, counted = line + text.count("\n", counted, at), at
         try:
-            value, at = decode(text, at)
+            value, at = decoder.raw_decode(text, at)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "too deep or too long")
             raise InterpError(f"{path}, line {line}: not valid JSON ({cause})") from None
         yield from enumerate(value, start=1) if isinstance(value, list) else [(line, value)]
+
+
+def _unless_nan(constant: str) -> str | None:
+    return None if constant == "NaN" else constant
+
+
+def _binary(path: Path, known: Callable[[Iterable[str]], int]) -> Table:
+    try:
+        require_size(path, path.stat().st_size)
+        return _parquet(path) if path.suffix.lower() == ".parquet" else _workbook(path, known)
+    except InterpError:
+        raise
+    except (OSError, ValueError, KeyError, SyntaxError, zipfile.BadZipFile) as error:
+        raise InterpError(
+            f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
+        ) from None
+
+
+def _parquet(path: Path) -> Table:
+    from pyarrow.parquet import read_metadata
+
+    about = read_metadata(path)
+    require_size(path, sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)))
+    if about.num_rows > MAX_TABLE_ROWS:
+        raise InterpError(f"{path} is over the limit of {MAX_TABLE_ROWS:,} rows: split it")
+    frame = pd.read_parquet(path)
+    frame = frame.reset_index(drop=not any(frame.index.names))
+
+    def text(cells: pd.Series) -> Any:
+        if cells.dtype.kind in "iu":
+            return cells.astype(pd.StringDtype("pyarrow", na_value=np.nan)).array
+        return _column([*map(_as_text, cells)])
+
+    rows = pd.DataFrame({str(name): text(cells) for name, cells in frame.items()}, frame.index + 1)
+    return Table(path, rows, place="row", typed=True)
+
+
+def _workbook(path: Path, known: Callable[[Iterable[str]], int]) -> Table:
+    """The sheet, and the row in it, with the most known headings."""
+    with zipfile.ZipFile(path) as packed:
+        require_size(path, sum(member.file_size for member in packed.infolist()))
+    frames = pd.read_excel(
+        path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+    )
+    sheets = {
+        name: [[_as_text(cell) or "" for cell in row] for row in frame.to_numpy()]
+        for name, frame in frames.items()
+        if not frame.empty
+    }
+    if not sheets:
+        raise InterpError(f"{path} is empty")
+    places = (
+        (name, at) for name, rows in sheets.items() for at in range(len(rows[:HEADER_WITHIN]))
+    )
+    name, at = max(places, key=lambda place: known(sheets[place[0]][place[1]]))
+    table = _under_header(path, enumerate(sheets[name][at:], start=at + 1))
+    table.place = "row"
+    if len(sheets) > 1:
+        table.notes.append(f"Of {len(sheets)} sheets, only {name!r} was read")
+    return table

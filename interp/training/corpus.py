@@ -12,7 +12,7 @@ from interp.common.limits import MAX_TEXT_BYTES
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.models.retrofit.config import RetrofitConfig
-from interp.readers.settings import decode_text
+from interp.readers.text import decode_text
 from interp.training.recipe import Recipe, Stage
 
 # Characters given to the tokenizer at a time, up to the next line break.
@@ -55,7 +55,7 @@ class Corpus:
 
     def _encode(self, path: Path) -> list[NDArray[np.uint32]]:
         try:
-            text = decode_text(path.read_bytes())
+            text, _ = decode_text(path.read_bytes(), path)
         except OSError as error:
             raise InterpError(f"cannot read {path}: {error.strerror}") from error
         if "\0" in text:

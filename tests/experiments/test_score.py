@@ -13,6 +13,7 @@ import interp
 from interp.checkpoints.locate import ARTIFACTS
 from interp.stats import resampling
 from interp.stats.profile import counted_profile, paired_profile
+from tests.helpers.simulation import simulate
 
 PUBLISHED = ARTIFACTS / "published" / "deepseek_128k.csv"
 
@@ -156,3 +157,36 @@ def test_a_spreadsheets_total_row_and_exponents_are_understood(tmp_path):
     path.write_text("position,correct\n1.28E+05,1\n1,0\n")
     with pytest.raises(interp.InterpError, match=r"line 2: .* rounded away"):
         interp.score_file(path, modulus=2)
+
+
+def scored(tmp_path, text, **how):
+    (tmp_path / "rows.txt").write_text(text)
+    result = interp.score_file(tmp_path / "rows.txt", **how)
+    return result.profiles["all"], str(result)
+
+
+def test_an_example_named_sum_is_no_total(tmp_path):
+    rows = "mul,0,1\nmul,1,1\nmul,2,1\nsum,0,1\nsum,1,1\nsum,2,0\n"
+    assert scored(tmp_path, f"example,position,correct\n{rows}")[0].value.tolist() == [1, 1, 0.5]
+
+
+def test_a_log_with_a_start_record_and_phases_is_read(tmp_path):
+    rows = [{"phase": i % 4, "correct": i % 4 != 3, "ms": 9} for i in range(40)]
+    text = "\n".join(map(json.dumps, [{"event": "start", "total": 40}, *rows]))
+    profile, said = scored(tmp_path, text)
+    assert profile.value.tolist() == [1, 1, 1, 0]
+    assert "1 record(s) with no outcome were skipped" in said
+    assert "'ms'" in said
+
+
+@pytest.mark.parametrize("name", ["run", "take"])
+def test_repeated_runs_keep_their_pairing(tmp_path, name):
+    hits = simulate([0.5, 0.7], 40).astype(int)
+
+    def text(runs):
+        rows = (f"{e},{p},{hits[e, p]},{r}" for e, p in np.ndindex(40, 2) for r in range(runs))
+        return "\n".join([f"example,phase,correct,{name}", *rows])
+
+    once, often = (scored(tmp_path, text(runs), columns={"run": name})[0] for runs in (1, 5))
+    assert (often.value.tolist(), often.p_value) == (once.value.tolist(), once.p_value)
+    assert often.n.tolist() == [200, 200]

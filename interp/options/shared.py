@@ -1,13 +1,22 @@
 """The options that experiments share."""
 
+import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from interp.common.files import PathLike
-from interp.common.limits import MAX_EXAMPLES, MAX_LENGTH, MAX_MODULUS, MAX_SEED, MAX_WORKERS
+from interp.common.limits import (
+    MAX_EXAMPLES,
+    MAX_LENGTH,
+    MAX_MODULUS,
+    MAX_REPLY_TOKENS,
+    MAX_SEED,
+    MAX_WORKERS,
+)
 from interp.errors import InterpError
 from interp.options.base import UNSET, Options, option
 from interp.options.wording import Wording
@@ -107,6 +116,32 @@ class JobOptions(OutputOptions, ClusterOptions):
     dry_run: bool = option(False, "estimate the work, and do none")
 
 
+class FileOptions(Options):
+    title = "files"
+
+    columns: dict[str, str] = option(
+        {},
+        "read a column under our name (in Python, a mapping); OURS= says that it is absent",
+        {"name": "--column", "action": "append", "default": None, "metavar": "OURS=THEIRS"},
+        usual="by the usual names",
+    )
+    encoding: str | None = option(None, "the file's encoding", usual="UTF-8, or else a guess")
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _from_pairs(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return given
+        pairs = [given] if isinstance(given, str) else list(given or ())
+        if odd := [pair for pair in pairs if "=" not in str(pair)]:
+            raise ValueError(f"{odd[0]!r} is not OURS=THEIRS, such as question=input")
+        return dict(pair.split("=", 1) for pair in pairs)
+
+    @classmethod
+    def among(cls, given: Mapping[str, Any]) -> "FileOptions":
+        return cls.parse({name: given[name] for name in cls.model_fields if name in given}, "")
+
+
 class ServerOptions(Options):
     title = "server"
 
@@ -117,6 +152,21 @@ class ServerOptions(Options):
     concurrency: int = option(4, "requests in flight", UNSET, ge=1, le=MAX_WORKERS)
     timeout: float = option(300, "seconds to wait for one reply", UNSET, gt=0, le=86_400)
     retries: int = option(8, "further tries of a request that fails", UNSET, ge=0, le=100)
+    max_tokens: int | None = option(
+        None, "the longest reply", usual="what the answer needs", ge=1, le=MAX_REPLY_TOKENS
+    )
+    extra_body: dict[str, JsonValue] | None = option(
+        None, "further fields for every request; null takes one out", {"metavar": "JSON"}
+    )
+
+    @field_validator("extra_body", mode="before")
+    @classmethod
+    def _from_json(cls, given: Any) -> Any:
+        body = json.loads(given) if isinstance(given, str) else given
+        ours = ("model", "prompt", "messages", "stream", "max_tokens", "max_completion_tokens")
+        if isinstance(body, dict) and (taken := [name for name in ours if name in body]):
+            raise ValueError(f"{taken[0]} is set for each request: see --help for its own option")
+        return body
 
 
 class ModelOptions(Options):
@@ -136,7 +186,7 @@ class ModelOptions(Options):
     )
 
 
-class RunOptions(SuiteOptions, ModelOptions, DeviceOptions, JobOptions, ServerOptions):
+class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOptions, ServerOptions):
     """For an experiment that gives a model a task. ``own`` holds the items of a file."""
 
     title = "task"
@@ -173,7 +223,8 @@ class RunOptions(SuiteOptions, ModelOptions, DeviceOptions, JobOptions, ServerOp
         if not Path(task).expanduser().exists():
             names = ", ".join(get_args(TaskName))
             raise InterpError(f"task {os.fspath(task)!r} is neither a file nor one of {names}")
-        return read_items(task)
+        files = FileOptions.among(given)
+        return read_items(task, files.columns, files.encoding)
 
     @model_validator(mode="after")
     def _fit_the_task(self) -> Self:
@@ -197,7 +248,8 @@ class RunOptions(SuiteOptions, ModelOptions, DeviceOptions, JobOptions, ServerOp
     def without_effect(self) -> dict[str, str]:
         if self.is_suite:
             marks = ["link", "end"] if self.task == "ids" else []
-            return {"shift": "on a needle suite"} | dict.fromkeys(marks, "on raw ids")
+            idle = dict.fromkeys(["shift", "columns", "encoding"], "on a needle suite")
+            return idle | dict.fromkeys(marks, "on raw ids")
         idle = dict.fromkeys(["demos", "link", "end"], "on a task that is a file")
         if self.own is not None and all(item.filler for item in self.own.items):
             idle["shift"] = "on items that name their filler"

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import Variant
 from interp.tasks.prompts import Prompts
-from interp.tasks.queries import Ending, Query, Reply
+from interp.tasks.queries import Ending, Query, Reply, after_thinking
 
 _PADDING = 64
 
@@ -74,5 +74,6 @@ def _replies(model: HookedModel, queries: Sequence[Query], max_tokens: int) -> l
     for query, row, found in zip(queries, generated.tolist(), logprobs, strict=True):
         said = list(takewhile(lambda token: token not in stops, row))
         ending: Ending = "length" if said == row else "stop"
-        replies.append(Reply(model.to_string(said), ending, found, query.messages is not None))
+        reply = Reply(model.to_string(said), ending, found, query.messages is not None)
+        replies.append(after_thinking(reply))
     return replies

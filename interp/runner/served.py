@@ -18,16 +18,18 @@ from interp.results.store import REPLIES
 from interp.runner.cost import Cost
 from interp.runner.job import Job
 from interp.runner.task_scorer import TaskScorer
+from interp.server.handshake import CHAT_TOKENS
 from interp.server.scorer import Server
 from interp.tasks.matching import verdict
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts
-from interp.tasks.queries import MOVED, Query, Reply
+from interp.tasks.queries import EMPTY, MOVED, Query, Reply
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer
 from interp.tasks.worded import WordedSuite
 
 _USUAL_EXAMPLES = 32
 _CHAT_TOKENS = 8
+_TELLING = 8
 _INSTRUCTION = "Reply with only the word that comes next in this list.\n\n"
 # A shard has as many examples as it would for a model of this width.
 _WIDTH = 64
@@ -52,6 +54,18 @@ class ServerScorer(TaskScorer):
     def _is_sent_bare(self) -> bool:
         return super()._is_sent_bare() and self.server.form.carrier != "chat"
 
+    def _notes(self) -> list[str]:
+        notes, form = super()._notes(), self.server.form
+        if "temperature" in form.without:
+            notes.append("The server refuses temperature 0, so its replies are sampled, not greedy")
+        if form.thinks:
+            notes.append("The model reasons before it answers, and only its answer is judged")
+        if form.engine == "deepseek":
+            notes.append(
+                "This host's replies are reported to vary between runs, even at temperature 0"
+            )
+        return notes
+
     def connect(self) -> None:
         self.server.connect(self.task.length)
 
@@ -60,8 +74,12 @@ class ServerScorer(TaskScorer):
 
     def manifest(self, job: Job) -> Manifest:
         form = self.server.form
-        identity = {"model": {"served": form.model, "form": form.model_dump()}}
+        identity = {
+            "model": {"served": form.model, "form": form.described(), **self.server.extra_body}
+        }
         environment = {"server": self.server.transport.url, "engine": form.engine}
+        if form.engine == "vllm" and "cache_salt" not in form.without:
+            environment["cache_salt"] = "fresh for each request"
         sizes = {"shard_size": self._shard_size(_WIDTH)}
         return self._manifest(job, identity | sizes, environment=environment)
 
@@ -76,7 +94,14 @@ class ServerScorer(TaskScorer):
             raise InterpError(
                 f"the server counted {len(moved)} of {len(replies)} prompts differently from us, "
                 f"by {min(moved):+.0f} to {max(moved):+.0f} tokens: it cuts long prompts short, or "
-                "--tokenizer is not its model's"
+                "--tokenizer is not its model's, or it closes a last assistant message"
+            )
+        if len(replies) >= _TELLING and all(
+            r.ending in ("length", EMPTY) and not (r.text or r.logprobs) for r in replies
+        ):
+            raise InterpError(
+                f"{len(replies)} replies in a row were empty or held only reasoning: turn thinking "
+                "off with --extra-body, or raise --max-tokens"
             )
         return replies
 
@@ -87,7 +112,7 @@ class ServerScorer(TaskScorer):
             self.compute(job, shard)
         notes = ["Nothing was sent to the model."]
         if not self.server.connected:
-            notes.append("A few one-token requests come first, to learn how to ask the server.")
+            notes.append("A few short requests come first, to learn how to ask the server.")
         return Cost(
             model=f"{self.name} at {self.server.transport.url}",
             prompts=sum(map(len, shards)) * self.task.modulus,
@@ -101,7 +126,12 @@ class ServerScorer(TaskScorer):
         groups = list(self.task.groups(examples))
         queries = [query for prompts in groups for query in self._queries(prompts, copies)]
         chat = self.server.form.carrier == "chat"
-        limit = max(self.task.reply_tokens, _CHAT_TOKENS if chat else 1) if copies == 1 else 1
+        longest = max(prompts.answers.shape[2] for prompts in groups)
+        # One token more shows whether the answer's last word goes on.
+        limit = max(self.task.reply_tokens, longest + 1 if longest > 1 else 1)
+        limit = max(limit, _CHAT_TOKENS) if chat else limit
+        limit = self.options.max_tokens or (CHAT_TOKENS if self.server.form.thinks else limit)
+        limit = limit if copies == 1 else 1
         replies = iter(self.ask(queries, limit))
         yield pd.DataFrame(
             {
@@ -139,22 +169,28 @@ class ServerScorer(TaskScorer):
         gold = int(prompt.gold[0])
         # One copy that was refused or moved spoils the average.
         reply = next((r for r in replies if r.ending not in ("stop", "length")), replies[0])
-        answer, usable = self.server.tokenizer.decode([gold]), reply.ending in ("stop", "length")
+        answers = [
+            self.server.tokenizer.decode(ids[ids >= 0].tolist()) for ids in prompt.answers[0]
+        ]
+        usable = reply.ending in ("stop", "length")
         logprobs = reply.logprobs if usable else {}
         correct = math.nan
         if len(replies) > 1 and usable:
             logprobs, correct = _averaged(replies, gold)
         elif limit > 1:
-            correct = verdict(reply, [answer], "prefix")
+            correct = verdict(reply, [answer.strip() for answer in answers], "prefix")
         elif usable and (reply.text or reply.ending == "stop" or logprobs):
-            correct = float(reply.text.strip() == answer.strip())
+            correct = float(reply.text.strip() in map(str.strip, answers))
         rivals = prompt.rivals[0].tolist() or [token for token in logprobs if token != gold]
         best_rival = max((logprobs[t] for t in rivals if t in logprobs), default=math.nan)
         return {
             "gold": gold,
             "predicted": max(logprobs, key=logprobs.__getitem__, default=math.nan),
             "correct": correct,
-            "logprob": round(logprobs.get(gold, math.nan), 6),
+            # A server gives the probabilities of the first token alone.
+            "logprob": math.nan
+            if prompt.has_long_answers
+            else round(logprobs.get(gold, math.nan), 6),
             "logit_diff": round(logprobs.get(gold, math.nan) - best_rival, 6),
             "ending": "stop" if len(replies) > 1 and usable else reply.ending,
             "extra_tokens": reply.extra_tokens,

@@ -1,15 +1,24 @@
-"""Finding out, with a few one-token requests, how a server wants to be asked."""
+"""Finding out, with a few short requests, how a server wants to be asked."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
+from uuid import uuid4
 
 from interp.errors import InterpError, nearest
 from interp.server.transport import Rejected, Transport
-from interp.server.wire import Answer, Carrier, Form, Prompt, read_answer
+from interp.server.wire import THINKING_OFF, Answer, Carrier, Form, Prompt, read_answer
+from interp.tasks.queries import THOUGHT_END, THOUGHT_START, Reply, after_thinking
 
 # A server may add a start token to text, and ours may have one that it does not add.
 _START_TOKENS = 1
+# Long enough for reasoning that has no mark at its start to reach the one at its end.
+_THINKING_TOKENS = 128
+CHAT_TOKENS = 64
+_HOSTS = {"api.deepseek.com": "deepseek", "openrouter.ai": "openrouter"}
+_OWNERS = {"library": "ollama"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,16 @@ class Handshake:
         except Rejected:
             return {}
 
+    def send(self, form: Form, body: dict[str, Any], probing: bool = False) -> Answer:
+        """With the user's own fields. vLLM's prefix cache changes some models' logits, so there
+        each request gets a salt of its own."""
+        if form.engine == "vllm" and "cache_salt" not in form.without:
+            body = body | {"cache_salt": uuid4().hex}
+        body = body | (self.transport.options.extra_body or {})
+        body = {name: value for name, value in body.items() if value is not None}
+        beta = "prefix" in body.get("messages", [{}])[-1]
+        return self.transport.send(form.route, body, read_answer, probing, beta)
+
     def only_model(self) -> str:
         if len(self.models) != 1:
             listed = f"{len(self.models)} models, such as {', '.join(list(self.models)[:3])}"
@@ -48,20 +67,24 @@ class Handshake:
             raise InterpError(
                 f"prompts of {length} tokens are too long: the server's context holds {most}"
             )
-        form = Form(model=model, engine=str(listed.get("owned_by", "")))
+        owner, host = str(listed.get("owned_by", "")), urlsplit(self.transport.url).hostname
+        form = Form(model=model, engine=_HOSTS.get(host or "") or _OWNERS.get(owner, owner))
         form, answer = self._first_that_works(form, probe)
         # llama.cpp answers to any name, with the one model that it has.
         if not listed and answer.model != model and answer.model in self.models:
             raise self._unknown(model)
         if form.carrier == "ids":
             self._check_tokenizer(form, *probe.text)
+        if form.carrier == "chat":
+            form, answer = self._without_thinking(form, probe.prompts["chat"][0])
         counted, ours = answer.prompt_tokens, probe.prompts[form.carrier][1]
         return form.model_copy(update={"overhead": None if counted is None else counted - ours})
 
     def _first_that_works(self, form: Form, probe: Probe) -> tuple[Form, Answer]:
         refusals: list[Rejected] = []
         for carrier, (prompt, _) in probe.prompts.items():
-            tried: Form | None = form.model_copy(update={"carrier": carrier})
+            switch = THINKING_OFF.get(form.engine, {}) if carrier == "chat" else {}
+            tried: Form | None = form.model_copy(update={"carrier": carrier, "switch": switch})
             while tried is not None:
                 try:
                     return tried, self._ask(tried, prompt)
@@ -72,6 +95,27 @@ class Handshake:
             raise self._unknown(form.model)
         # A route that exists says more than one that does not.
         raise min(reversed(refusals), key=lambda refusal: refusal.status in (404, 405))
+
+    def _without_thinking(self, form: Form, prompt: Prompt) -> tuple[Form, Answer]:
+        """Try each switch until one works. Raises if replies would hold nothing but reasoning."""
+        first = self._ask(form, prompt, _THINKING_TOKENS)
+        if not _thinks(first):
+            return form, first
+        for switch in (each for each in THINKING_OFF.values() if each != form.switch):
+            switched = form.model_copy(update={"switch": switch})
+            with suppress(Rejected):
+                if not _thinks(answer := self._ask(switched, prompt, _THINKING_TOKENS)):
+                    return switched, answer
+        limit = self.transport.options.max_tokens or CHAT_TOKENS
+        answer = self._ask(form, prompt, limit)
+        if not after_thinking(
+            Reply(answer.text, answer.ending), THOUGHT_END in first.text
+        ).text.strip():
+            raise InterpError(
+                f"{form.model} gives only reasoning in {limit} tokens, and no switch that we know "
+                "turns its thinking off: send its own with --extra-body, or raise --max-tokens"
+            )
+        return form.model_copy(update={"thinks": True}), answer
 
     def _check_tokenizer(self, form: Form, text: str, ours: int) -> None:
         """Ids from the wrong tokenizer would be nonsense of exactly the right length."""
@@ -85,14 +129,19 @@ class Handshake:
                 f"give the tokenizer of {form.model} with --tokenizer"
             )
 
-    def _ask(self, form: Form, prompt: Prompt) -> Answer:
-        body = form.body(prompt, max_tokens=1, logprobs=True)
-        return self.transport.send(form.route, body, read_answer, probing=True)
+    def _ask(self, form: Form, prompt: Prompt, max_tokens: int = 1) -> Answer:
+        return self.send(form, form.body(prompt, max_tokens, logprobs=True), probing=True)
 
     def _unknown(self, model: str) -> InterpError:
         return InterpError(
             f"{self.transport.url} has no model {model!r}; nearest: {nearest(model, self.models)}"
         )
+
+
+def _thinks(answer: Answer) -> bool:
+    """Some hosts hide the reasoning, and show only that the tokens ran out."""
+    marked = THOUGHT_START in answer.text or THOUGHT_END in answer.text
+    return answer.reasoned or marked or (answer.ending == "length" and not answer.text)
 
 
 def _listed(reply: Any) -> dict[str, dict[str, Any]]:
@@ -105,4 +154,9 @@ def _simpler(form: Form, complaint: str) -> Form | None:
         return form.model_copy(update={"top": 5 if form.top > 5 else 0})
     if form.limit == "max_tokens" and "max_completion_tokens" in complaint:
         return form.model_copy(update={"limit": "max_completion_tokens"})
+    for name in ("temperature", "cache_salt"):
+        if name in complaint and name not in form.without:
+            return form.model_copy(update={"without": (*form.without, name)})
+    if any(name in complaint for name in form.switch):
+        return form.model_copy(update={"switch": {}})
     return None

@@ -39,13 +39,13 @@ class ReplyLog:
         self._saved[str(entry.get("request"))] = entry.get("reply")
 
     def get(self, request: Any) -> Any:
-        return self._saved.get(_digest(request))
+        return self._saved.get(digest(request))
 
     def put(self, request: Any, reply: Any) -> None:
         if self.path is None:
             return
-        digest = _digest(request)
-        entry = {"format_version": FORMAT_VERSION, "request": digest, "reply": reply}
+        key = digest(request)
+        entry = {"format_version": FORMAT_VERSION, "request": key, "reply": reply}
         try:
             with self._lock, self.path.open("ab+") as file:
                 file.seek(max(0, file.tell() - 1))
@@ -53,8 +53,8 @@ class ReplyLog:
                 file.write((b"\n" if torn else b"") + json.dumps(entry).encode() + b"\n")
         except OSError as error:
             raise InterpError(f"cannot write {self.path}: {error.strerror}") from None
-        self._saved[digest] = reply
+        self._saved[key] = reply
 
 
-def _digest(request: Any) -> str:
+def digest(request: Any) -> str:
     return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:32]

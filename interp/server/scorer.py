@@ -12,16 +12,22 @@ from typing import Any
 from interp.errors import InterpError
 from interp.options.shared import ServerOptions
 from interp.server.handshake import Handshake, Probe
-from interp.server.log import ReplyLog
+from interp.server.log import ReplyLog, digest
 from interp.server.transport import Rejected, Transport
-from interp.server.wire import Answer, Carrier, Form, Prompt, read_answer
+from interp.server.wire import Answer, Carrier, Form, Prompt
 from interp.tasks.lexicon import Reader
-from interp.tasks.queries import MOVED, Query, Reply
+from interp.tasks.queries import EMPTY, MOVED, Ending, Query, Reply, after_thinking
 from interp.tasks.tokenizer import Tokenizer
 
 # Tokenizers differ widely on this.
 _TELLING_TEXT = "Unbelievably, 1234567890 naïve zoologists\n\n    re-tokenised 你好世界 at 09:41!"
-_FILTERED = ("content_filter", "content_policy", "content management policy", "content exists risk")
+_FILTERED = (
+    "content_filter",
+    "content_policy",
+    "content management policy",
+    "content exists risk",
+    "moderation",
+)
 _OVERLONG = ("context length", "context size", "context_length", "context window", "too long")
 # How far a hidden template's length may differ, for each message, from that of the first prompt.
 _SEAM_TOKENS = 8
@@ -35,6 +41,9 @@ class Server:
         self.transport = Transport(url, options)
         self.handshake = Handshake(self.transport)
         self.model = options.served_model or self.handshake.only_model()
+        # Only a digest is ever saved, since these fields may hold a key.
+        extra = {k: v for k, v in (options.extra_body or {}).items() if k != "cache_salt"}
+        self.extra_body = {"extra_body": digest(extra)} if extra else {}
 
     def prepare(self, tokenizer: Tokenizer, chat: bool, text: bool) -> None:
         """``chat`` says that queries have messages, and ``text`` that their ids are text."""
@@ -48,7 +57,8 @@ class Server:
         self.carriers = [carrier for carrier, can in usable.items() if can]
         if not self.carriers:
             raise InterpError("raw ids cannot go through the chat route: use task text")
-        self._asked = {"model": self.model, "carriers": self.carriers}
+        self._asked: dict[str, Any] = {"model": self.model, "carriers": self.carriers}
+        self._asked |= self.extra_body
         saved = self.log.get(self._asked)
         self.connected = saved is not None
         self.form = Form.parse(saved or {"model": self.model, "carrier": self.carriers[0]}, "")
@@ -59,11 +69,20 @@ class Server:
             self.connected = True
 
     def unsent(self, queries: Sequence[Query], max_tokens: int) -> list[Query]:
-        return [query for query in queries if self.log.get(self._body(query, max_tokens)) is None]
+        return [
+            query
+            for query in queries
+            if self.log.get(self._body(query, max_tokens) | self.extra_body) is None
+        ]
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
+        if not self.form.continues_replies and any(map(_has_prefill, queries)):
+            raise InterpError(
+                f"{self.transport.url} is not known to continue a last assistant message, and may "
+                "close it: end the messages with a user's turn, or use a server that takes ids"
+            )
         if self.log.get(self._asked) is None:
-            self.log.put(self._asked, self.form.model_dump())
+            self.log.put(self._asked, self.form.described())
         with ThreadPoolExecutor(self.options.concurrency) as pool:
             futures = [pool.submit(self._answer, query, max_tokens) for query in queries]
             try:
@@ -77,10 +96,10 @@ class Server:
 
     def _answer(self, query: Query, max_tokens: int) -> Answer:
         body = self._body(query, max_tokens)
-        if (saved := self.log.get(body)) is not None:
+        if (saved := self.log.get(body | self.extra_body)) is not None:
             return Answer.parse(saved, self.log.path)
         try:
-            answer = self.transport.send(self.form.route, body, read_answer)
+            answer = self.handshake.send(self.form, body)
         except Rejected as refusal:
             if any(words in refusal.detail for words in _OVERLONG):
                 raise InterpError(
@@ -92,7 +111,7 @@ class Server:
         answer = answer.model_copy(
             update={"text": self.transport.scrub(answer.text, 8), "model": ""}
         )
-        self.log.put(body, answer.model_dump(mode="json", exclude_defaults=True))
+        self.log.put(body | self.extra_body, answer.model_dump(mode="json", exclude_defaults=True))
         return answer
 
     def _body(self, query: Query, max_tokens: int) -> dict[str, Any]:
@@ -139,18 +158,31 @@ class Server:
             )
             chat = self.form.carrier == "chat" or query.messages is not None
             logprobs = self._by_id(answer, query, chat)
-            ending = MOVED if moved else answer.ending
-            replies.append(Reply(answer.text, ending, logprobs, chat, extra))
+            ending: Ending = MOVED if moved else answer.ending
+            # Only a bare continuation's probabilities can show that the model itself said nothing.
+            if (
+                ending == "stop"
+                and not answer.text.strip()
+                and (chat or not (logprobs or answer.text))
+            ):
+                ending = EMPTY
+            reply = Reply(answer.text, ending, logprobs, chat, extra)
+            replies.append(after_thinking(reply, self.form.thinks and not answer.reasoned))
         return replies
 
     def _as_expected(self, query: Query, extra: float, group: Counter[float]) -> bool:
         overhead = self.form.overhead or 0
         if self.form.carrier == "ids":
             return extra == overhead
+        if _has_prefill(query) and self.form.overhead == 0 and self.tokenizer.has_template:
+            return extra == 0  # With the same template, more tokens mean that it was closed.
         seams = _SEAM_TOKENS * len(query.messages or [0]) if self.form.carrier == "chat" else 1
         return extra == group.most_common(1)[0][0] and extra >= min(0, overhead) - seams
 
     def _by_id(self, answer: Answer, query: Query, chat: bool) -> dict[int, float]:
+        # After temperature 0, the token that was chosen has all the probability. That says nothing.
+        if answer.reasoned or all(logprob == 0 for _, logprob in answer.top):
+            return {}
         texts = {self.tokenizer.decode([token]): token for token in query.candidates}
         # A chat reply starts without the space that a candidate has inside a text.
         bare = {text.strip(): token for text, token in texts.items()} if chat else {}
@@ -170,5 +202,9 @@ class Server:
     def _text(self, token: int) -> str:
         try:
             return self.tokenizer.decode([token])
-        except (IndexError, OverflowError):
+        except (InterpError, OverflowError):
             return ""
+
+
+def _has_prefill(query: Query) -> bool:
+    return bool(query.messages and query.messages[-1]["role"] == "assistant")

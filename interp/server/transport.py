@@ -14,6 +14,7 @@ import httpx
 
 from interp.errors import InterpError
 from interp.options.shared import ServerOptions
+from interp.server.wire import Aborted
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ class Transport:
 
     def __init__(self, url: str, options: ServerOptions) -> None:
         self.url, self.options, self.stopped = _base_url(url), options, Event()
-        self._key = _read_key(options)
+        self._key, self._has_answered = _read_key(options), False
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx.Timeout(options.timeout, connect=_CONNECT_SECONDS),
@@ -48,20 +49,34 @@ class Transport:
     def close(self) -> None:
         self._client.close()
 
-    def send(self, route: str, body: Any, read: Callable[[Any], T], probing: bool = False) -> T:
+    def send(
+        self,
+        route: str,
+        body: Any,
+        read: Callable[[Any], T],
+        probing: bool = False,
+        beta: bool = False,
+    ) -> T:
         """What ``read`` makes of the reply to a POST, or with no ``body`` a GET.
 
         While ``probing``, a server error means that it does not know this kind of request.
+        DeepSeek has some features only under ``beta``, in place of ``/v1``.
         """
         failures: Counter[str] = Counter()
+        base = self.url.removesuffix("/v1").removesuffix("/beta") + "/beta" if beta else self.url
         while True:
             wait, detail = None, ""
             try:
-                response = self._client.request(
-                    "POST" if body else "GET", self.url + route, json=body
-                )
+                response = self._client.request("POST" if body else "GET", base + route, json=body)
                 if response.is_success:
-                    return read(response.json())
+                    if not (error := (reply := response.json()).get("error")) or reply.get(
+                        "choices"
+                    ):
+                        self._has_answered |= bool(body)
+                        return read(reply)
+                    # OpenRouter has sent its 200 by the time that its provider fails.
+                    code = str(error.get("code") if isinstance(error, dict) else "")
+                    response.status_code = int(code) if code.isdecimal() else 502
                 self._raise_if_lasting(route, response, probing)
                 cause, detail = f"answered {response.status_code}", self._detail(response)
                 wait = _retry_after(response)
@@ -75,6 +90,8 @@ class Transport:
                 cause, detail = "gave no reply in time", f"--timeout is {self.options.timeout:g} s"
             except httpx.HTTPError:
                 cause = "dropped the connection"
+            except Aborted as abort:
+                cause, detail = "aborted its reply", str(abort)
             except _MALFORMED:
                 cause = "sent a reply that is not an OpenAI-style completion"
             failures[cause] += 1
@@ -97,6 +114,11 @@ class Transport:
 
     def _raise_if_lasting(self, route: str, response: httpx.Response, probing: bool) -> None:
         status, name = response.status_code, self.options.key_env
+        # OpenRouter answers 403 to a prompt that it has flagged. So a key that has worked is good.
+        flagged = any(word in response.text.lower() for word in ("moderation", "flagged"))
+        about_key = any(word in response.text.lower() for word in ("key", "auth", "credential"))
+        if status == 403 and (flagged or (self._has_answered and not about_key)):
+            raise Rejected(self.url + route, status, "the prompt was stopped by moderation")
         if status in (401, 403):
             # Such a reply often quotes part of the key, so none of it is shown.
             held = (
@@ -104,7 +126,8 @@ class Transport:
             )
             raise InterpError(f"{self.url} {held} ({status}): set it, or name another --key-env")
         spent = status == 429 and "insufficient_quota" in response.text
-        if status not in _TRANSIENT or spent or (probing and status == 500):
+        transient = status in _TRANSIENT or (status == 402 and "retry-after" in response.headers)
+        if not transient or spent or (probing and status == 500):
             raise Rejected(self.url + route, status, self._detail(response))
 
     def _detail(self, response: httpx.Response) -> str:

@@ -17,6 +17,14 @@ _EXTRAS: dict[str, dict[str, Any]] = {
     "sglang": {},
     "llamacpp": {"cache_prompt": False},
 }
+# The fields that turn thinking off in a chat, as each kind of host takes them.
+THINKING_OFF: dict[str, dict[str, Any]] = {
+    "deepseek": {"thinking": {"type": "disabled"}},
+    "ollama": {"reasoning_effort": "none"},
+    "openrouter": {"reasoning": {"enabled": False}},
+    "template": {"chat_template_kwargs": NO_THINKING},
+}
+_TRY_AGAIN = ("abort", "aborted", "error", "insufficient_system_resource")
 _TOKEN_ID = "token_id:"
 
 
@@ -28,6 +36,9 @@ class Form(Schema):
         top: How many likely tokens it lists; 0 for none.
         limit: Its name for the most tokens of a reply.
         overhead: How many tokens longer than ours it counted a first prompt.
+        switch: The fields that turn its thinking off.
+        thinks: Whether it reasons before it answers, all the same.
+        without: Fields that it refuses.
     """
 
     model: str
@@ -36,6 +47,20 @@ class Form(Schema):
     top: int = 20
     limit: str = "max_tokens"
     overhead: int | None = None
+    switch: dict[str, Any] = {}
+    thinks: bool = False
+    without: tuple[str, ...] = ()
+
+    def described(self) -> dict[str, Any]:
+        """A field that format 1 did not have is left out unless it is used."""
+        return self.model_dump(
+            exclude={k for k in ("switch", "thinks", "without") if not getattr(self, k)}
+        )
+
+    @property
+    def continues_replies(self) -> bool:
+        """Whether a last assistant message is known to be left open."""
+        return self.carrier != "chat" or self.engine in (*_EXTRAS, "deepseek", "openrouter")
 
     @property
     def route(self) -> str:
@@ -43,13 +68,16 @@ class Form(Schema):
 
     def body(self, prompt: Prompt, max_tokens: int, logprobs: bool) -> dict[str, Any]:
         body = {"model": self.model, "temperature": 0, self.limit: max_tokens}
-        body |= _EXTRAS.get(self.engine, {})
+        body |= _EXTRAS.get(self.engine, {}) | self.switch
+        body = {name: value for name, value in body.items() if name not in self.without}
         top = self.top if logprobs else 0
         if self.carrier != "chat":
             return body | {"prompt": prompt} | ({"logprobs": top} if top else {})
+        last: Any = prompt[-1]
+        if last["role"] == "assistant" and self.engine == "deepseek":
+            prompt = [*prompt[:-1], {**last, "prefix": True}]
         if self.engine in _EXTRAS:
             body["chat_template_kwargs"] = NO_THINKING
-            last: Any = prompt[-1]
             if last["role"] == "assistant" and self.engine != "llamacpp":
                 body |= {"continue_final_message": True, "add_generation_prompt": False}
         return (
@@ -65,21 +93,30 @@ class Answer(Schema):
     prompt_tokens: int | None = None
     top: tuple[tuple[int | str, float], ...] = ()
     model: str = ""
+    reasoned: bool = False
+
+
+class Aborted(ValueError):
+    """The server gave up on a request, and may manage it next time."""
 
 
 def read_answer(reply: dict[str, Any]) -> Answer:
     """Raises one of Python's own errors on a reply that is malformed, or was broken off."""
     choice = reply["choices"][0]
     message, reason = choice.get("message"), choice.get("finish_reason")
-    if reason in ("abort", "error"):
-        raise ValueError(reason)
+    if reason in _TRY_AGAIN or choice.get("error"):
+        raise Aborted(reason)
     refusal = message and message.get("refusal")
     text = choice["text"] if message is None else refusal or message.get("content") or ""
+    usage = reply.get("usage") or {}
+    thoughts = [(message or {}).get(name) for name in ("reasoning", "reasoning_content")]
+    thoughts.append((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
     ending: Any = "length" if reason == "length" else "stop"
     return Answer(
         text=text.encode(errors="replace").decode(),
         ending="refused" if refusal or reason == "content_filter" else ending,
-        prompt_tokens=(reply.get("usage") or {}).get("prompt_tokens") or None,
+        prompt_tokens=usage.get("prompt_tokens") or None,
+        reasoned=any(str(each or "").strip() for each in thoughts),
         top=tuple((token, x) for token, x in _first_step(choice) if x is not None and x > -9999),
         model=str(reply.get("model") or ""),
     )

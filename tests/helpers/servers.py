@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -142,11 +143,12 @@ class Proxy:
         self.client = httpx.Client()
 
     def __call__(self, path, headers, body):
-        self.tries[body] += 1
-        rng = random.Random(body)
+        key = re.sub(rb'"cache_salt": ?"\w+"', b"", body)
+        self.tries[key] += 1
+        rng = random.Random(key)
         planned = rng.sample(list(self.FAULTS), rng.randint(0, 2))
-        if self.tries[body] <= len(planned):
-            self.injected[fault := planned[self.tries[body] - 1]] += 1
+        if self.tries[key] <= len(planned):
+            self.injected[fault := planned[self.tries[key] - 1]] += 1
             return self.FAULTS[fault]
         reply = self.client.request("POST" if body else "GET", self.target + path, content=body)
         return reply.status_code, {}, reply.content

@@ -47,8 +47,7 @@ def net_of_position(period: int, table: Array, positions: Array, smallest: float
     centred = np.where(known, table - means[:, None], 0)
 
     def left_by(terms: list[Array]) -> int | None:
-        rest = _without(centred, terms)
-        return detect_period(rest.mean(axis=0), flipped_means(rest), smallest)
+        return detect_period(*_means_without(centred, terms), smallest)
 
     shorter = []
     if (np.ptp(positions, axis=1) == modulus - 1).all():
@@ -69,10 +68,21 @@ def net_of_position(period: int, table: Array, positions: Array, smallest: float
     return left
 
 
-def _without(centred: Array, terms: list[Array]) -> Array:
-    design = np.stack([(x - x.mean(axis=1, keepdims=True)).ravel() for x in terms], axis=1)
-    fitted = design @ np.linalg.lstsq(design, centred.ravel())[0]
-    return np.asarray(centred - fitted.reshape(centred.shape))
+def _means_without(centred: Array, terms: list[Array]) -> tuple[Array, Array]:
+    """The phases' means once the terms are fitted and taken out, and draws of them under the null.
+
+    The draws are fitted too. A term that resembles a period takes most of that period's wave, and
+    the rest would otherwise pass for noise.
+    """
+    design = np.stack([x - x.mean(axis=1, keepdims=True) for x in terms], axis=2)
+    flat = design.reshape(-1, len(terms))
+    inverse = np.linalg.pinv(flat.T @ flat / len(centred))
+
+    def fits(table: Array) -> Array:
+        return np.einsum("ep,ept->et", table, design) @ inverse
+
+    rest = centred - design @ fits(centred).mean(axis=0)
+    return rest.mean(axis=0), flipped_means(rest - fits(rest) @ design.mean(axis=0).T)
 
 
 def _stray_wave(centred: Array, positions: Array) -> list[Array] | None:

@@ -107,7 +107,7 @@ def study(out: Path, examples: int, cluster: ClusterOptions) -> list[dict[str, A
             if name == "baseline":
                 baseline = result
             _, summary = interp.compare_models([baseline, result]).to_dict()["models"].values()
-            del summary["ci"], summary["n"]
+            del summary["ci"], summary["n"], summary["gap_ci"]
             rows.append({"load": load, "remedy": name, "seed": seed} | summary | facts)
     return rows
 

@@ -12,14 +12,16 @@ from interp.common.limits import MAX_TABLE_BYTES
 from interp.errors import InterpError
 
 
-def decode_text(data: bytes, source: object, encoding: str | None = None) -> tuple[str, list[str]]:
+def decode_text(
+    data: bytes, source: object, encoding: str | None = None, advice: str = ""
+) -> tuple[str, list[str]]:
     """The text with plain line breaks, and a note if its encoding is a guess."""
     found = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8"])
     used, notes = found.original_encoding or "utf-8", []
     if encoding and used != encoding.lower():
         raise InterpError(f"{source} is not in the encoding {encoding}; it may be {used}")
     if not encoding and used != "utf-8":
-        notes.append(f"{source} is not UTF-8, and was read as {used}; --encoding names another")
+        notes.append(f"{source} is not UTF-8, and was read as {used}{advice}")
         warnings.warn(notes[0], stacklevel=2)
     text = (found.unicode_markup or "").removeprefix("\ufeff")
     return text.replace("\r\n", "\n").replace("\r", "\n"), notes
@@ -49,7 +51,7 @@ def read_text(source: PathLike, encoding: str | None = None) -> tuple[str, list[
         ) from None
     if data.startswith((b"PK\x03\x04", b"PAR1", b"\x1f\x8b")):
         raise InterpError(f"{path} is not text: give it its own ending, .xlsx, .parquet or .gz")
-    text, notes = decode_text(data, path.name, encoding)
+    text, notes = decode_text(data, path.name, encoding, "; --encoding names another")
     if "\0" in text:
         raise InterpError(f"{path} is not text: save it as CSV, JSONL or plain text, in UTF-8")
     if not text or text.isspace():

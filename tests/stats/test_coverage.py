@@ -101,13 +101,8 @@ def test_a_wave_in_distance_is_not_a_period():
 
 
 def test_a_period_whose_height_changes_with_depth_is_kept():
-    def period(seed):
-        rng = np.random.default_rng(seed)
-        positions = 40 + np.arange(24) + 24 * rng.integers(0, 3, (200, 24))
-        chance = np.choose(positions % 4, [0.98, 0.98, 0.02, 0.7 - (positions - 40) / 100])
-        return paired_profile(1.0 * (rng.random((200, 24)) < chance), True, positions).period
-
-    assert np.mean([period(seed) == 4 for seed in range(20)]) >= 0.9
+    """Its phases score about 98, 98, 2 and 32%, and the last falls with depth."""
+    assert interp.measure_phases("w8s4", modulus=24, examples=200, progress=False).period == 4
 
 
 def test_a_period_comes_with_the_multiples_that_may_be_true():

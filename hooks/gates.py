@@ -1,14 +1,14 @@
 """A model's gates, and interventions on them. None of these touches a weight."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
-from interp.common.heads import Head, parse_heads
+from interp.common.heads import Head, parse_places
 from interp.errors import InterpError
 from interp.hooks.interventions import Edit, Intervention, require_whole
 from interp.hooks.model import HookedModel
@@ -60,6 +60,12 @@ def gates_of(model: HookedModel) -> list[Gate]:
     return gates
 
 
+def payload_sites(model: HookedModel, gate: Gate) -> list[str]:
+    """Those of its payload's parameters that differ from slot to slot."""
+    sites = map(gate.site, ("payload_map", "payload_bias", "halves"))
+    return [site for site in sites if site in model.site_axes]
+
+
 @dataclass(frozen=True)
 class _GateEdit(Intervention):
     where: str | Sequence[str] = field(default="all", kw_only=True)
@@ -68,9 +74,7 @@ class _GateEdit(Intervention):
     def __post_init__(self) -> None:
         for name in vars(self).keys() & {"shift", "slot"}:
             require_whole(self, name)
-        names = [self.where] if isinstance(self.where, str) else self.where
-        if not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
-            raise InterpError(f'where is {self.where!r}: give "all", or names such as "L12H3"')
+        parse_places(self.where)
 
     @abstractmethod
     def _changes(self, model: HookedModel, gate: Gate) -> dict[str, Change]:
@@ -83,7 +87,7 @@ class _GateEdit(Intervention):
         edits, chosen = {}, self._kv_heads(model)
         for gate in self._gates(model, chosen):
             changes = self._changes(model, gate)
-            if not changes and self.where != "all":
+            if not changes and parse_places(self.where):
                 raise InterpError(f"layer {gate.layer} of {model.cfg.name}: {self._nothing()}")
             for site, change in changes.items():
                 edits[site] = _on_heads(change, chosen[gate.layer])
@@ -94,10 +98,7 @@ class _GateEdit(Intervention):
     def _kv_heads(self, model: HookedModel) -> dict[int, Tensor]:
         """For each chosen layer, which of its KV heads are chosen."""
         gates = gates_of(model)
-        heads = [Head(gate.layer) for gate in gates]
-        if self.where != "all":
-            names = [self.where] if isinstance(self.where, str) else self.where
-            heads = [head for name in names for head in parse_heads(name)]
+        heads = parse_places(self.where) or [Head(gate.layer) for gate in gates]
         layout = replace(model.heads, unit="kv", n_heads=model.cfg.n_kv_heads)
         chosen: dict[int, Tensor] = {}
         for head in heads:
@@ -131,9 +132,9 @@ def _on_heads(change: Change, heads: Tensor) -> Edit:
     return lambda x, remaining: torch.where(heads.to(x.device)[:, None], change(x), x)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CycleGates(_GateEdit):
-    """Give slot i the gate parameters of slot i - ``shift``. Payload maps stay where they are.
+    """Give slot i the gate parameters of slot i - ``shift``.
 
     Slots cycle around the whole window. Where each stride block of an overlapping window has its
     own payload map, as in V4, they cycle within their block.
@@ -142,23 +143,33 @@ class CycleGates(_GateEdit):
         where: ``"all"``, or layers and KV heads such as ``["L4", "L12H3"]``.
         branch: ``"both"`` is every gate there, an indexer's included. The others are ``"keys"``,
             ``"values"``, ``"tied"`` (one gate for both) and ``"indexer"``.
+        payload: Move each slot's payload parameters too, always around the whole window.
     """
 
     shift: int
+    payload: bool = field(default=False, kw_only=True, repr=False)
+    _added_fields = ("payload",)
+
+    def __repr__(self) -> str:
+        payload = f", payload={self.payload!r}" if self.payload else ""
+        fields = f"where={self.where!r}, branch={self.branch!r}, shift={self.shift!r}{payload}"
+        return f"{type(self).__qualname__}({fields})"
 
     def _changes(self, model: HookedModel, gate: Gate) -> dict[str, Change]:
-        ring = gate.geometry.cycle
-
         def cycle(by_slot: Tensor) -> Tensor:
+            ring = len(by_slot) if self.payload else gate.geometry.cycle
             return by_slot.unflatten(0, (-1, ring)).roll(self.shift % ring, dims=1).flatten(0, 1)
 
-        sites = [gate.site("gate_map"), gate.site("gate_bias")]
-        return {site: cycle for site in sites if ring and site in model.site_axes}
+        sites = [gate.site("gate_map"), gate.site("gate_bias")] if gate.geometry.cycle else []
+        if self.payload:
+            sites += payload_sites(model, gate)
+        return {site: cycle for site in sites if site in model.site_axes}
 
     def _nothing(self) -> str:
         return (
             "nothing to cycle, since its gates have the same parameters at every slot (mean "
-            "pooling, or a symmetric gate like V4.1's); --roll-weights moves the weights instead"
+            "pooling, or a symmetric gate like V4.1's); --windows moves the grid, and "
+            "--roll-weights the weights"
         )
 
 

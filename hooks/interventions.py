@@ -5,7 +5,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, ClassVar, get_args
 
 import torch
 from jaxtyping import Float, Int
@@ -15,6 +15,7 @@ from interp.common.heads import Head, Reads, Unit
 from interp.errors import InterpError
 from interp.hooks import digests
 from interp.hooks.sites import z_site
+from interp.kernels.geometry import Geometry
 from interp.kernels.past import tile
 
 if TYPE_CHECKING:
@@ -31,9 +32,15 @@ class Intervention(ABC):
     It can therefore be applied to a prompt piece by piece, which a plain hook cannot.
     """
 
+    _added_fields: ClassVar[tuple[str, ...]] = ()
+
     @abstractmethod
     def edits(self, model: "HookedModel") -> dict[str, Edit]:
         """Site name to edit. An edit returns a new tensor. Raises if the model does not fit."""
+
+    def layer_geometries(self, model: "HookedModel") -> dict[int, Geometry]:
+        """Layer to the geometry that replaces its own. The window and the stride must stay."""
+        return {}
 
     @property
     def reach(self) -> int | None:
@@ -46,10 +53,12 @@ class Intervention(ABC):
         values, outer = digests.attributes(self), digests.outer_values(type(self))
         name = type(self).__name__ if type(self).__repr__ is object.__repr__ else repr(self)
         tensors = {key: x for key, x in values.items() if isinstance(x, Tensor)}
+        # A field that a later release added is left out while it is off.
+        added = self._added_fields
         shown = (
             digests.is_plain(x) and f"{k}={x!r}" in name
             for k, x in values.items()
-            if k not in tensors
+            if k not in tensors and (k not in added or x)
         )
         if not outer and all(shown):
             return f"{name} with values {digests.digest_tensors(tensors)[:16]}" if tensors else name
@@ -181,14 +190,12 @@ class Quantise(Intervention):
     cache: bool = True
     indexer: bool = True
     linears: bool = False
+    _added_fields = ("linears",)
 
     def __repr__(self) -> str:
         # Manifests record this, so it names ``linears`` only where that is set.
         linears = ", linears=True" if self.linears else ""
         return f"Quantise(cache={self.cache}, indexer={self.indexer}{linears})"
-
-    def describe(self) -> str:
-        return repr(self)
 
     def edits(self, model: "HookedModel") -> dict[str, Edit]:
         if not (quantisers := model.quantisers()):

@@ -46,7 +46,7 @@ class HookedModel(nn.Module, ABC):
     Attributes:
         network: The model that does the work, with its own weights.
         cfg: Sizes, under TransformerLens's names.
-        geometry: Window, stride and local span of each layer.
+        geometry: Window, stride and local span of each layer, under the interventions in force.
         tokenizer: ``None`` if the model takes only token ids.
         site_axes: Every site's name, in the order of the forward pass, and its axes. An adapter
             gives such a mapping; a standard site needs only its name, or ``None`` for its axes.
@@ -56,6 +56,8 @@ class HookedModel(nn.Module, ABC):
 
     # TransformerLens takes seconds to import. With this, it waits until a hook needs it.
     defers_hook_points = False
+    # Whether each pass reads ``self.geometry``, so that an intervention may replace it.
+    follows_geometry = False
 
     def __init__(
         self,
@@ -225,19 +227,20 @@ class HookedModel(nn.Module, ABC):
     @contextmanager
     def intervene(self, *interventions: Intervention) -> Iterator["HookedModel"]:
         """Apply interventions, in order, to every pass and experiment inside the block."""
-        for intervention in interventions:
-            if not isinstance(intervention, Intervention):
-                raise InterpError(
-                    f"{intervention!r} is not an intervention such as interp.ZeroHead(12, 3); "
-                    "for a plain function, use model.hooks(...)"
-                )
-            self.sites(intervention.edits(self))
-        before = self.interventions
-        self.interventions = before + interventions
+        before = self.interventions, self.geometry
         try:
+            for intervention in interventions:
+                if not isinstance(intervention, Intervention):
+                    raise InterpError(
+                        f"{intervention!r} is not an intervention such as interp.ZeroHead(12, 3); "
+                        "for a plain function, use model.hooks(...)"
+                    )
+                self.sites(intervention.edits(self))
+                self.geometry = self._geometry_under(intervention)
+                self.interventions += (intervention,)
             yield self
         finally:
-            self.interventions = before
+            self.interventions, self.geometry = before
 
     def sites(self, names: Names) -> list[str]:
         """The sites that a name, several names or a predicate select. Unknown names raise."""
@@ -385,6 +388,16 @@ class HookedModel(nn.Module, ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.extra_repr()})"
+
+    def _geometry_under(self, intervention: Intervention) -> tuple[Geometry, ...]:
+        geometry = list(self.geometry)
+        for layer, new in intervention.layer_geometries(self).items():
+            if not self.follows_geometry:
+                raise InterpError(f"{type(self).__name__} has a fixed geometry")
+            if (new.window, new.stride) != (geometry[layer].window, geometry[layer].stride):
+                raise InterpError(f"{intervention}: the weights fix a layer's window and stride")
+            geometry[layer] = new
+        return tuple(geometry)
 
     def _add_site(self, name: str) -> "HookPoint":
         from transformer_lens.hook_points import HookPoint

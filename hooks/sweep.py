@@ -2,10 +2,12 @@
 
 An edit of the last positions cannot change anything before them. So the prompts are run once up to
 there, and only the rest is run for each variant, from its first edited layer up, with all variants
-in one batch that reads the one stored past.
+in one batch that reads the one stored past. A variant that may change any position gets a pass of
+its own, which starts at the first edited layer of the variant before it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -35,7 +37,7 @@ def sweep(
 ) -> Float[Tensor, "variant ..."]:
     """What ``read`` makes of the final logits under each variant. An empty variant is clean.
 
-    Variants that can change any position, and all variants while a hook is on, get a plain pass.
+    While a hook is on, each variant gets a plain pass.
     """
     return sweep_continuation(model, tokens, 0, variants, lambda x: read(x[:, :, 0]), elements)
 
@@ -59,19 +61,15 @@ def sweep_continuation(
     forked = [i for i, reach in reaches.items() if reach is not None]
     if any(reaches[i] for i in forked) and not model.is_hooked:
         reach = given + max(reaches[i] or 0 for i in forked)
-        forked.sort(key=lambda i: _first_layer(model, variants[i]))
+        forked.sort(key=lambda i: first_layer(model, variants[i]))
         outputs, chosen = [], [variants[i] for i in forked]
         for pieces in _passes(model, tokens, remaining, chosen, reach, elements):
             for logits in model.compute_pieces(pieces):
                 outputs.append(read(logits[prompts:].unflatten(0, (-1, prompts))))
         results.update(zip(forked, torch.cat(outputs), strict=True))
-    for i, variant in enumerate(variants):
-        if i not in results:
-            with model.intervene(*variant):
-                pieces = model.cut(
-                    tokens, Past(remember=False, length=length), remaining, given + 1
-                )
-                results[i] = read(model.logits_of(pieces)[None])[0]
+    others = {i: variant for i, variant in enumerate(variants) if i not in results}
+    for i, logits in _whole_passes(model, tokens, remaining, others):
+        results[i] = read(logits[None])[0]
     return torch.stack([results[i] for i in range(len(variants))])
 
 
@@ -79,8 +77,10 @@ def sweep_passes(
     model: HookedModel, layers: Sequence[int], reach: int | None, length: int
 ) -> float:
     """The work of a clean variant and of edits that start at these layers, in clean passes."""
-    if reach is None or reach >= length or model.is_hooked:
+    if model.is_hooked:
         return 1 + len(layers)
+    if reach is None or reach >= length:
+        reach = length
     return 1 + reach / length * sum(1 - layer / model.cfg.n_layers for layer in layers)
 
 
@@ -90,12 +90,59 @@ def _reach(model: HookedModel, variant: Variant, length: int) -> int | None:
     sites = model.sites(site for edit in variant for site in edit.edits(model))
     per_token = all(site.startswith("blocks.") and "pos" in model.axes(site) for site in sites)
     reach = max(reaches, default=0)
+    if any(edit.layer_geometries(model) for edit in variant):
+        return None
     return reach if per_token and reach < length else None
 
 
-def _first_layer(model: HookedModel, variant: Variant) -> int:
-    layers = (layer_of(site) for edit in variant for site in edit.edits(model))
+def first_layer(model: HookedModel, variant: Variant) -> int:
+    sites = [site for edit in variant for site in edit.edits(model)]
+    layers = [layer_of(site) if site.startswith("blocks.") else 0 for site in sites]
+    layers += [layer for edit in variant for layer in edit.layer_geometries(model)]
     return min(layers, default=model.cfg.n_layers - 1)
+
+
+def _whole_passes(
+    model: HookedModel, tokens: Tensor, remaining: Remaining, variants: Mapping[int, Variant]
+) -> Iterator[tuple[int, Tensor]]:
+    """In order of layer. Each pass keeps the clean input of its first edited layer for the next."""
+    layers = {i: first_layer(model, variant) for i, variant in variants.items()}
+    shared = len(variants) > 1 and not model.is_hooked
+    length, keep, stream = tokens.shape[1], 1 - int(remaining[0, -1]), _CleanStream()
+    for i in sorted(variants, key=layers.__getitem__):
+        start = stream.layer
+        if shared and input_site(layers[i]) in model.site_axes:
+            stream.next_layer = layers[i]
+        with model.intervene(stream, *variants[i]):
+            pieces = model.cut(tokens, Past(remember=False, length=length), remaining, keep)
+            logits = model.logits_of(
+                replace(p, tap=replace(p.tap, first_layer=start)) for p in pieces
+            )
+        stream.layer = stream.next_layer
+        yield i, logits
+
+
+class _CleanStream(Intervention):
+    """Restores the input of ``layer``, piece by piece, and keeps that of ``next_layer``."""
+
+    def __init__(self) -> None:
+        self.layer = self.next_layer = 0
+        self.pieces: dict[int, Tensor] = {}
+
+    def edits(self, model: HookedModel) -> dict[str, Edit]:
+        edits: dict[str, Edit] = {}
+        if self.layer:
+            edits[input_site(self.layer)] = self._restore
+        if self.next_layer > self.layer:
+            edits[input_site(self.next_layer)] = self._keep
+        return edits
+
+    def _restore(self, x: Tensor, remaining: Remaining) -> Tensor:
+        return self.pieces[int(remaining[0, 0])].to(x, copy=True)
+
+    def _keep(self, x: Tensor, remaining: Remaining) -> Tensor:
+        self.pieces[int(remaining[0, 0])] = x.clone()
+        return x
 
 
 def _passes(
@@ -131,7 +178,7 @@ def _stages(
     model: HookedModel, group: Sequence[Variant], prompts: int, remaining: Remaining
 ) -> list[dict[str, Handler]]:
     """Rows 0..prompts-1 stay clean. Each variant starts as a copy of them, at its first layer."""
-    layers = [_first_layer(model, variant) for variant in group]
+    layers = [first_layer(model, variant) for variant in group]
     joins: dict[str, Handler] = {
         input_site(layer): partial(_add_copies, prompts, layers.count(layer))
         for layer in set(layers)

@@ -19,6 +19,7 @@ from .hooks.gates import PinGate as PinGate
 from .hooks.gates import RollGateWeights as RollGateWeights
 from .hooks.gates import SharpenGate as SharpenGate
 from .hooks.gates import UniformGate as UniformGate
+from .hooks.grid import ShiftWindows as ShiftWindows
 from .hooks.interventions import Intervention as Intervention
 from .hooks.interventions import PatchHead as PatchHead
 from .hooks.interventions import PatchSite as PatchSite

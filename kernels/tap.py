@@ -17,11 +17,14 @@ class Tap:
 
     What no handler watches, they compute in blocks. On an accelerator a block's largest tensor
     holds up to ``block_elements`` numbers; on a CPU, blocks are sized for its cache.
+
+    A pass may skip the layers below ``first_layer``, since a handler replaces that layer's input.
     """
 
     handlers: Mapping[str, Handler] = field(default_factory=dict)
     prefix: str = ""
     block_elements: int = LARGEST_BLOCK
+    first_layer: int = 0
 
     def __call__(self, name: str, tensor: Tensor) -> Tensor:
         handler = self.handlers.get(self.prefix + name)

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, in_block
 from interp.hooks.watching import require_called
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES
+from interp.kernels.geometry import Geometry
 from interp.kernels.hadamard import hadamard
 from interp.kernels.past import Past, Piece
 from interp.kernels.quantise import qdq4, qdq8
@@ -33,6 +35,7 @@ _STREAMS = ("batch", "pos", "stream", "model")
 class HookedDeepSeek(HookedModel):
     network: DeepSeekNetwork
     defers_hook_points = True
+    follows_geometry = True
 
     def __init__(
         self,
@@ -100,7 +103,8 @@ class HookedDeepSeek(HookedModel):
         if any(isinstance(each, Quantise) and each.linears for each in self.interventions):
             fp8_block = 32 if isinstance(self.network, V41Network) else 128
         progress = self.progress and self.cfg.layerwise
-        return run_by_layer(self.network, self._layers, pieces, fp8_block, progress)
+        layers = [replace(x, geometry=g) for x, g in zip(self._layers, self.geometry, strict=True)]
+        return run_by_layer(self.network, layers, pieces, fp8_block, progress)
 
     def parameter_shapes(self) -> Mapping[str, torch.Size]:
         return super().parameter_shapes() if self.storage is None else self.storage.shapes
@@ -161,11 +165,11 @@ def _block_sites(layer: LayerSpec) -> Iterator[str]:
 def _attention_sites(layer: LayerSpec) -> Iterator[str]:
     yield from ("hook_q", "hook_rot_q", "hook_k", "hook_rot_k", "hook_v")
     if layer.compressor is not None:
-        yield from _compressor_sites("compress_k", layer.compressor)
+        yield from _compressor_sites("compress_k", layer.compressor, layer.geometry)
         yield from ("hook_entry_k", "hook_entry_v")
         if layer.indexer is not None:
             if not layer.index_keys_from_entries:
-                yield from _compressor_sites("indexer.compress", layer.indexer)
+                yield from _compressor_sites("indexer.compress", layer.indexer, layer.geometry)
             yield "indexer.hook_index_k"
     if layer.indexer is not None:
         yield from (f"indexer.hook_index_{name}" for name in ("q", "weights", "scores"))
@@ -179,9 +183,11 @@ def _attention_sites(layer: LayerSpec) -> Iterator[str]:
     yield "hook_z"
 
 
-def _compressor_sites(scope: str, module: Any) -> Iterator[str]:
+def _compressor_sites(scope: str, module: Any, geometry: Geometry) -> Iterator[str]:
     names = ["payload", "pooled"]
     if hasattr(module, "gate_proj"):
         bias = ["gate_bias"] if hasattr(module, "position_bias") else []
         names = ["gate_content", *bias, "gate_logits", "gate", *names]
+    if geometry.window > geometry.stride:
+        names.insert(0, "halves")
     return (f"{scope}.hook_{name}" for name in names)

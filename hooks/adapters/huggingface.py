@@ -5,7 +5,7 @@ ours and temporary hooks sit on its blocks; afterwards it is exactly as it was.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, cast
 
 import torch
@@ -18,7 +18,7 @@ from interp.hooks.adapters.scaled_rope import longest_prompt, rope_table, rotati
 from interp.hooks.adapters.vetting import attention_of
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import FINAL_SITES, in_block
+from interp.hooks.sites import FINAL_SITES, in_block, input_site
 from interp.hooks.watching import cache_withheld, require_called
 from interp.kernels.attention import RAW_SITES, Source
 from interp.kernels.cache import raw_source
@@ -66,6 +66,7 @@ class HookedCausalLM(HookedModel):
         super().__init__(network, cfg, [Geometry()] * len(blocks), sites, tokenizer)
         self._blocks = tuple(blocks)
         self._layer_of = {attention_of(block): i for i, block in enumerate(blocks)}
+        self._skips_blocks = False
         spans = vetting.configured_spans(config, len(blocks))
         # A dry run of a model that is too large has no weights to run.
         if hasattr(network, "hf_device_map") or network.device.type != "meta":
@@ -73,6 +74,7 @@ class HookedCausalLM(HookedModel):
                 spans = vetting.vetted_spans(network, list(blocks), cfg.n_ctx)
                 self.geometry = tuple(Geometry(local=span) for span in spans)
                 self._check_parity()
+                self._skips_blocks = self._can_skip_blocks()
             except (RuntimeError, TypeError, AttributeError, KeyError, IndexError) as error:
                 cause = f"it fails with our attention ({error!r:.120})"
                 raise vetting.unsupported(network, cause) from error
@@ -108,6 +110,7 @@ class HookedCausalLM(HookedModel):
             vetting.using(self.network, attention),
             rotating_for(self.network, max(past.length, int(positions[-1]) + 1)),
             self._tapped(tap),
+            _skipped(self._blocks[: tap.first_layer] if self._skips_blocks else ()),
             _inputs_of(self._layer_of if memories else ()) as inputs,
         ):
             final = self.network.base_model(
@@ -172,6 +175,38 @@ class HookedCausalLM(HookedModel):
         pieces = [self.advance(part, past, [], part.shape[1]) for part in tokens.tensor_split(2, 1)]
         if differs(torch.cat(pieces, dim=1), 1e-3 if self.dtype.itemsize > 2 else 0.15):
             raise vetting.unsupported(self.network, "it cannot go on from our KV cache")
+
+    @torch.no_grad()
+    def _can_skip_blocks(self) -> bool:
+        """Whether a block hands on its hidden states, and nothing else."""
+        last, saved = self.cfg.n_layers - 1, []
+        tokens = torch.arange(2, device=self.device)[None]
+
+        def swap(x: Tensor) -> Tensor:
+            saved.append(x)
+            return saved[0]
+
+        tap = Tap({input_site(last): swap})
+        whole = self.compute(tokens, Past(remember=False), tap, 2)
+        with suppress(Exception), _skipped(self._blocks[:last]):
+            return self.compute(tokens, Past(remember=False), tap, 2).equal(whole)
+        return False
+
+
+@contextmanager
+def _skipped(blocks: Iterable[nn.Module]) -> Iterator[None]:
+    """For a while, these blocks give back what they are given."""
+    own = {block: vars(block).get("forward") for block in blocks}
+    for block in own:
+        vars(block)["forward"] = lambda hidden_states, *_, **__: hidden_states
+    try:
+        yield
+    finally:
+        for block, forward in own.items():
+            if forward is None:
+                del vars(block)["forward"]
+            else:
+                vars(block)["forward"] = forward
 
 
 @contextmanager

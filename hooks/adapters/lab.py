@@ -13,7 +13,7 @@ from interp.hooks.sites import FINAL_SITES, in_block
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
-from interp.models.gate import gate_sites
+from interp.models.lab.compressor import compressor_sites
 from interp.models.lab.config import AttentionConfig
 from interp.models.lab.network import LabNetwork
 from interp.tasks.tokenizer import Tokenizer
@@ -22,6 +22,7 @@ from interp.tasks.tokenizer import Tokenizer
 class HookedLab(HookedModel):
     network: LabNetwork
     defers_hook_points = True
+    follows_geometry = True
 
     def __init__(
         self,
@@ -31,7 +32,7 @@ class HookedLab(HookedModel):
         suite: Mapping[str, Any] | None = None,
     ) -> None:
         config = network.config
-        geometry = [attention.geometry(config.n_kv_heads) for attention in config.layers]
+        geometry = network.geometry
         kept = (
             g.kept_per_token * (1 if a.tied else 2)
             for g, a in zip(geometry, config.layers, strict=True)
@@ -58,7 +59,8 @@ class HookedLab(HookedModel):
         super().__init__(network, cfg, geometry, sites, tokenizer)
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
-        final = self.network(tokens, past, tap)[:, -keep:]
+        layers = range(tap.first_layer, self.cfg.n_layers)
+        final = self.network(tokens, past, tap, layers, self.geometry)[:, -keep:]
         precise = torch.promote_types(final.dtype, torch.float32)
         return final.to(precise) @ self.network.unembedding.to(precise).T
 
@@ -71,7 +73,7 @@ def _block_sites(attention: AttentionConfig, mlp: bool) -> Iterator[str]:
         reads.append(ENTRY_SITES)
         for branch in "kv":
             if branch == "k" or not attention.tied:
-                yield from (f"attn.compress_{branch}.{s}" for s in gate_sites(attention))
+                yield from (f"attn.compress_{branch}.{s}" for s in compressor_sites(attention))
             yield f"attn.hook_entry_{branch}"
     yield from (f"attn.{sites[stage]}" for stage in range(3) for sites in reads)
     yield from ("attn.hook_z", "hook_attn_out")

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -19,6 +20,7 @@ from interp.tasks.tokenizer import Tokenizer
 
 class HookedRetrofit(HookedModel):
     network: Retrofit
+    follows_geometry = True
 
     def __init__(
         self, network: Retrofit, tokenizer: Tokenizer | None, name: str, suite: Mapping[str, Any]
@@ -65,4 +67,6 @@ class HookedRetrofit(HookedModel):
         return self.base.position_scheme(length)
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
-        return self.base.compute(tokens, past, tap, keep, list(self.network.added.layers))
+        layers = zip(self.network.added.layers, self.geometry, strict=True)
+        memories = [partial(memory, geometry=geometry) for memory, geometry in layers]
+        return self.base.compute(tokens, past, tap, keep, memories)

@@ -1,7 +1,7 @@
 """Names such as ``L12H3``, and the query heads that they stand for."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
@@ -33,6 +33,16 @@ def parse_heads(text: str) -> tuple[Head, ...]:
         )
     heads = (Head(int(m[1]), None if m[2] is None else int(m[2])) for m in matches if m)
     return tuple(dict.fromkeys(heads))
+
+
+def parse_places(where: str | Collection[str]) -> list[Head] | None:
+    """The heads and layers of one name or several; ``None`` for ``"all"``."""
+    names = [where] if isinstance(where, str) else where
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise InterpError(f'where is {where!r}: give "all", or names such as "L12H3"')
+    if not names:
+        raise InterpError('where is empty: give "all", or names such as "L12H3"')
+    return None if [*names] == ["all"] else [head for x in names for head in parse_heads(x)]
 
 
 def name_of(heads: Iterable[Head]) -> str:

@@ -24,7 +24,7 @@ def compress(
     ]
     per_token = torch.stack([project_precisely(each, h) for each in projections], dim=2)
     slots, filled, starts = closing_windows(past, (module, "open window"), per_token, geometry)
-    slots = own_channels(slots, geometry, dim=2)
+    slots = _own_halves(slots, geometry, tap)
     payload, content = slots[:, :, :, :1], slots[:, :, :, 1:]
 
     if len(projections) == 1:  # V4.1 at ratio 1 has nothing to weigh.
@@ -37,6 +37,15 @@ def compress(
             logits = logits + tap("hook_gate_bias", bias.to(logits))
         pooled = pool(payload, logits, filled, tap)
     return module.kv_norm(pooled.to(h.dtype)), starts
+
+
+def _own_halves(slots: Tensor, geometry: Geometry, tap: Tap) -> Tensor:
+    """As ``own_channels``. The site says how much of each half of the projections a slot takes."""
+    if not tap.watches("hook_halves"):
+        return own_channels(slots, geometry, dim=2)
+    usual = torch.eye(2).to(slots).repeat_interleave(geometry.stride, dim=0)
+    halves = tap("hook_halves", usual[:, None])
+    return (slots.unflatten(-1, (2, -1)) * halves[..., None]).sum(dim=-2)
 
 
 def slot_bias(

@@ -51,8 +51,10 @@ def run_by_layer(
         [layer.block for layer in layers],
         sum(piece.tokens.numel() for piece in pieces),
     )
-    with progress_bar("layers", len(layers), "layers", progress, inner=True) as bar:
-        for number, layer in enumerate(layers):
+    # V4.1's layers hand on more than the streams, so none can be skipped.
+    first = 0 if lagged else min((piece.tap.first_layer for piece in pieces), default=0)
+    with progress_bar("layers", len(layers) - first, "layers", progress, inner=True) as bar:
+        for number, layer in enumerate(layers[first:], start=first):
             scope = f"blocks.{number}"
             with at_hand(blocks, number, device_of(layer.block.input_layernorm), tokens):
                 for step in steps:

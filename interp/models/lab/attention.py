@@ -1,10 +1,11 @@
 """Attention over a few raw tokens and the compressed entries of everything before them."""
 
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from interp.kernels.attention import Source, attend
 from interp.kernels.cache import closing_windows, entry_source, raw_source
+from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.kernels.rope import rotate
 from interp.kernels.tap import Tap
@@ -17,11 +18,10 @@ class Attention(nn.Module):
 
     def __init__(self, model: LabConfig, config: AttentionConfig) -> None:
         super().__init__()
-        self.geometry = config.geometry(model.n_kv_heads)
         self.d_head = model.d_head
         self.rope = model.rope_dims(config), model.rope_theta
         queries, keys = model.n_heads * model.d_head, model.n_kv_heads * model.d_head
-        compressed = self.geometry.compressed
+        compressed = config.memory != "full"
 
         def norm() -> nn.Module:
             return nn.RMSNorm(model.d_head, model.norm_eps) if model.qk_norm else nn.Identity()
@@ -35,14 +35,14 @@ class Attention(nn.Module):
         self.compress_v = Compressor(model, config) if compressed and not config.tied else None
 
     def forward(
-        self, h: Float[Tensor, "batch pos model"], past: Past, tap: Tap
+        self, h: Float[Tensor, "batch pos model"], past: Past, tap: Tap, geometry: Geometry
     ) -> Float[Tensor, "batch pos model"]:
         positions = past.positions(h.shape[1])
         q = self.q_norm(tap("hook_q", self._heads(self.q_proj(h))))
         q = tap("hook_rot_q", rotate(q, positions, *self.rope))
-        sources = [self._raw(h, positions, past, tap)]
-        if self.geometry.compressed:
-            sources.append(self._entries(h, positions, past, tap))
+        sources = [self._raw(h, past, tap, geometry)]
+        if geometry.compressed:
+            sources.append(self._entries(h, past, tap, geometry))
         z = attend(q, sources, self.d_head**-0.5, tap)
         if self.v_proj is None:
             z = rotate(z, -positions, *self.rope)
@@ -51,18 +51,18 @@ class Attention(nn.Module):
     def _heads(self, x: Tensor) -> Float[Tensor, "batch pos head dim"]:
         return x.unflatten(-1, (-1, self.d_head))
 
-    def _raw(self, h: Tensor, positions: Int[Tensor, " pos"], past: Past, tap: Tap) -> Source:
+    def _raw(self, h: Tensor, past: Past, tap: Tap, geometry: Geometry) -> Source:
         k = self.k_norm(tap("hook_k", self._heads(self.k_proj(h))))
-        k = tap("hook_rot_k", rotate(k, positions, *self.rope))
+        k = tap("hook_rot_k", rotate(k, past.positions(h.shape[1]), *self.rope))
         v = tap("hook_v", k if self.v_proj is None else self._heads(self.v_proj(h)))
-        return raw_source(past, (self, "raw"), k, v, self.geometry)
+        return raw_source(past, (self, "raw"), k, v, geometry)
 
-    def _entries(self, h: Tensor, positions: Int[Tensor, " pos"], past: Past, tap: Tap) -> Source:
+    def _entries(self, h: Tensor, past: Past, tap: Tap, geometry: Geometry) -> Source:
         assert self.compress_k is not None
-        slots, filled, starts = closing_windows(past, (self, "inputs"), h, self.geometry)
+        slots, filled, starts = closing_windows(past, (self, "inputs"), h, geometry)
 
         k = self.k_norm(self.compress_k(slots, filled, tap.at("compress_k")))
         k = tap("hook_entry_k", rotate(k, starts, *self.rope))
         v = k if self.compress_v is None else self.compress_v(slots, filled, tap.at("compress_v"))
         keys, values = past.extend_pair((self, "entries"), k, tap("hook_entry_v", v))
-        return entry_source(keys, values, positions, self.geometry)
+        return entry_source(keys, values, past.positions(h.shape[1]), geometry)

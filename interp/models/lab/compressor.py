@@ -1,13 +1,23 @@
 """The learned maps that turn a window of tokens into a key or a value."""
 
+from collections.abc import Iterator
+
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
 from interp.kernels.tap import Tap
-from interp.models.gate import Gated, per_slot, zeros
+from interp.models.gate import Gated, gate_sites, per_slot, zeros
 from interp.models.lab.config import AttentionConfig, LabConfig
+
+
+def compressor_sites(config: AttentionConfig) -> Iterator[str]:
+    if max(config.map_of_slot(config.payload_maps)) > 0:
+        yield "hook_payload_map"
+    if config.payload_bias:
+        yield "hook_payload_bias"
+    yield from gate_sites(config)
 
 
 class Compressor(Gated):
@@ -31,9 +41,10 @@ class Compressor(Gated):
         if len(self.payload_map) == 1:
             payload = torch.tensordot(h, self.payload_map[0], dims=1)
         else:
-            payload = per_slot(h, self.placed(self.payload_map[self.payload_map_of]))
+            maps = tap("hook_payload_map", self.payload_map[self.payload_map_of])
+            payload = per_slot(h, self.placed(maps))
         if self.payload_bias is not None:
-            payload = payload + self.placed(self.payload_bias)
+            payload = payload + self.placed(tap("hook_payload_bias", self.payload_bias.clone()))
         if self.payload_gain is not None:
             payload = self.payload_gain * rms_norm(payload, payload.shape[-1:], eps=1e-6)
         return self.pool(h, payload, filled, tap)

@@ -6,6 +6,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from interp.kernels.geometry import Geometry
 from interp.kernels.norm import rescaled
 from interp.kernels.past import Past
 from interp.kernels.tap import NO_TAP, Tap
@@ -34,10 +35,12 @@ class Block(nn.Module):
         if self.mlp is not None:
             self.post_attention_layernorm = nn.RMSNorm(config.d_model, config.norm_eps)
 
-    def forward(self, x: Float[Tensor, "batch pos model"], past: Past, tap: Tap) -> Tensor:
+    def forward(
+        self, x: Float[Tensor, "batch pos model"], past: Past, tap: Tap, geometry: Geometry
+    ) -> Tensor:
         x = tap("hook_resid_pre", x)
         h = tap("ln1.hook_normalized", self.input_layernorm(x))
-        x = x + tap("hook_attn_out", self.self_attn(h, past, tap.at("attn")))
+        x = x + tap("hook_attn_out", self.self_attn(h, past, tap.at("attn"), geometry))
         if self.mlp is not None:
             x = tap("hook_resid_mid", x)
             h = tap("ln2.hook_normalized", self.post_attention_layernorm(x))
@@ -51,6 +54,7 @@ class LabNetwork(nn.Module):
         self.config = config
         self.embed_tokens = nn.Embedding(config.vocab_size, config.d_model)
         self.layers = nn.ModuleList(Block(config, attention) for attention in config.layers)
+        self.geometry = tuple(each.geometry(config.n_kv_heads) for each in config.layers)
         self.norm = nn.RMSNorm(config.d_model, config.norm_eps)
         self.lm_head = (
             None
@@ -68,11 +72,13 @@ class LabNetwork(nn.Module):
         past: Past | None = None,
         tap: Tap = NO_TAP,
         layers: Sequence[int] | None = None,
+        geometry: Sequence[Geometry] | None = None,
     ) -> Float[Tensor, "batch pos model"]:
-        """The normalised final state. ``layers`` skips the others, for training in stages."""
+        """The normalised final state. ``layers`` skips the others."""
         past = Past(remember=False) if past is None else past
+        geometry = geometry or self.geometry
         x = tap("hook_embed", self.embed_tokens(tokens))
         for layer in range(len(self.layers)) if layers is None else layers:
-            x = self.layers[layer](x, past, tap.at(f"blocks.{layer}"))
+            x = self.layers[layer](x, past, tap.at(f"blocks.{layer}"), geometry[layer])
         tap = tap.at("ln_final")
         return tap("hook_normalized", rescaled(self.norm, x, self.norm(x), tap))

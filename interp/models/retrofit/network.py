@@ -9,6 +9,7 @@ from torch.nn.functional import rms_norm
 
 from interp.kernels.attention import Source
 from interp.kernels.cache import closing_windows, entry_source, raw_source
+from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
 from interp.models.gate import Gated
@@ -46,7 +47,6 @@ class Memory(nn.Module):
 
     def __init__(self, config: Pooling, d_model: int, kv_heads: int, d_head: int) -> None:
         super().__init__()
-        self.geometry = config.geometry(kv_heads)
         self.compress_k = Branch(config, d_model, kv_heads, d_head)
         self.compress_v = Branch(config, d_model, kv_heads, d_head)
 
@@ -57,9 +57,10 @@ class Memory(nn.Module):
         v: Float[Tensor, "batch pos head dim"],
         past: Past,
         tap: Tap,
+        geometry: Geometry,
     ) -> list[Source]:
         def cut(name: str, x: Tensor) -> tuple[Tensor, Tensor]:
-            return closing_windows(past, (self, name), x, self.geometry)[:2]
+            return closing_windows(past, (self, name), x, geometry)[:2]
 
         # The scale of h differs by orders of magnitude between layers.
         inputs, filled = cut(
@@ -70,8 +71,8 @@ class Memory(nn.Module):
         entry_v = self.compress_v(inputs, cut("v", v)[0], filled, tap.at("compress_v"))
         entries = past.extend_pair((self, "entries"), entry_k, tap("hook_entry_v", entry_v))
         return [
-            raw_source(past, (self, "raw"), k, v, self.geometry),
-            entry_source(*entries, past.positions(h.shape[1]), self.geometry),
+            raw_source(past, (self, "raw"), k, v, geometry),
+            entry_source(*entries, past.positions(h.shape[1]), geometry),
         ]
 
 

@@ -74,6 +74,7 @@ def _measure(
         same = {"examples": like.manifest.examples, "modulus": task["modulus"]}
         if "records" in task:
             same |= {"task": task["name"], **{name: task[name] for name in _SUITE}}
+            same["vary_query"] = task.get("vary_query", False)
         chosen = same | chosen
     return measure_phases(model, **chosen)
 

@@ -89,7 +89,9 @@ class Options(Schema):
 
     def refuse(self, names: Iterable[str], why: str) -> None:
         for name in filter(self.has, names):
-            raise InterpError(f"--{name.replace('_', '-')} {why}")
+            extra: Any = type(self).model_fields[name].json_schema_extra or {}
+            flag = (extra.get("flag") or {}).get("name", "")
+            raise InterpError(f"{flag if flag[:1] == '-' else '--' + name.replace('_', '-')} {why}")
 
     @classmethod
     def advertised(cls) -> dict[str, str]:

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
@@ -18,7 +18,8 @@ from interp.common.limits import (
     MAX_WORKERS,
 )
 from interp.errors import InterpError
-from interp.options.base import UNSET, Options, option
+from interp.options.base import UNSET, OneOrMany, Options, option
+from interp.options.calls import read_call
 from interp.options.wording import Wording
 from interp.readers.items import Items, Shift, read_items
 
@@ -33,8 +34,8 @@ Weights = Literal["auto", WeightMode]
 FEWEST_RECORDS = 3
 # The options that go to ``interp.load``; that only a local model has; and only a needle suite.
 PLACEMENT = ("device", "weights", "offload")
-LOCAL = (*PLACEMENT, "quantise", "memory", "ray", "ray_workers", "ray_gpus")
-NEEDLES = ("task", "wording", "length", "records", "padding")
+LOCAL = (*PLACEMENT, "quantise", "interventions", "memory", "ray", "ray_workers", "ray_gpus")
+NEEDLES = ("task", "wording", "length", "records", "padding", "vary_query")
 DIR = {"metavar": "DIR"}
 
 
@@ -60,6 +61,7 @@ class SuiteOptions(Options):
     )
     demos: int | None = Field(default=None, ge=0, le=MAX_LENGTH)
     padding: PaddingKind = option("prefix", "filler around the records, or among them", UNSET)
+    vary_query: bool = option(False, "give each example's query another phase, and map both")
     link: str = ""
     end: str = "\n"
     seed: int = option(0, "decides the examples", UNSET, ge=0, le=MAX_SEED)
@@ -184,6 +186,18 @@ class ModelOptions(Options):
     memory: float | None = option(
         None, "gigabytes for a batch", {"metavar": "GB"}, "most of what is free", gt=0
     )
+    interventions: Annotated[tuple[Any, ...], OneOrMany] = option(
+        (),
+        "in force for the whole run, such as \"CycleGates(1, where='L12')\"; there may be several",
+        {"name": "--with", "action": "append", "default": None, "metavar": "INTERVENTION"},
+    )
+
+    @field_validator("interventions")
+    @classmethod
+    def _readable_calls(cls, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        for text in (each for each in given if isinstance(each, str)):
+            read_call(text)
+        return given
 
 
 class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOptions, ServerOptions):
@@ -233,7 +247,9 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         if self.is_suite:
             self.refuse(["chat"], "goes with a task that is a file")
         else:
-            self.refuse(["length", "records", "padding"], "is for needle suites, not a file")
+            self.refuse(
+                ["length", "records", "padding", "vary_query"], "is for needle suites, not a file"
+            )
         return self
 
     @property

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from interp.common.units import Units
 from interp.plots.profiles import Curve, draw_levels
-from interp.plots.style import COLOURS, DIVERGING, literal, new_figure, phase_axis
+from interp.plots.style import COLOURS, DIVERGING, SEQUENTIAL, literal, new_figure, phase_axis
 from interp.stats.resampling import Array
 
 _MOST_LABELS = 64
@@ -34,6 +34,22 @@ def head_map_figure(
         row, phase = np.nonzero(significant)
         axes.scatter(phase, row, s=9, color="black", edgecolors="white", linewidths=0.5)
         axes.set_ylabel("dot: significant after correction")
+    return figure
+
+
+def query_figure(
+    curve: Curve, accuracy: Array, units: Units, boundaries: Sequence[int], title: str
+) -> Figure:
+    """The profile, over accuracy by the query's phase and the key's."""
+    figure = new_figure(7, 6.2, title)
+    top, axes = figure.subplots(2, sharex=True, height_ratios=(2, 3))
+    draw_levels(top, [curve], units, boundaries)
+    top.set_xlabel("")
+    image = axes.imshow(100 * accuracy, SEQUENTIAL, vmin=0, vmax=100, aspect="auto")
+    phase_axis(axes, len(accuracy))
+    axes.set(xlabel=f"the key's {axes.get_xlabel()}", ylabel="the query's phase")
+    axes.set_yticks(range(0, len(accuracy), -(-len(accuracy) // 12)))
+    figure.colorbar(image, ax=axes, label="accuracy (%)", aspect=30)
     return figure
 
 

@@ -151,6 +151,10 @@ class Result(ABC):
                 f"{manifest.examples} examples per phase, seed {task['seed']}"
             )
         lines = [f"{manifest.model_name} on {asked}", *manifest.notes]
+        if task.get("vary_query"):
+            lines.append(
+                "Each example is shortened by a few tokens, to give its query another phase"
+            )
         if active := manifest.identity.interventions:
             lines.append(f"Under {', '.join(map(str, active))}")
         if copies := manifest.identity.settings.get("average"):

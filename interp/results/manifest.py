@@ -90,6 +90,7 @@ class Manifest(Schema):
     queries_per_kv: int | None = Field(default=None, ge=1)
     geometry: tuple[LayerGeometry, ...] = ()
     sample: Sample | None = None
+    about: dict[str, JsonValue] = {}
     # The identity of a run of fewer items, whose rows are also this one's.
     extends: Identity | None = Field(default=None, exclude=True)
 

@@ -11,6 +11,7 @@ from interp import plots
 from interp.common.units import ACCURACY
 from interp.results.base import CLEAN, Block, Result, plain
 from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
+from interp.results.query import QueryMap
 from interp.results.replies import extra_tokens, unjudged, unjudged_notes
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array, bootstrap_means, interval
@@ -57,6 +58,7 @@ class Measurement(Result):
             "value": profile.value,
             "value_ci": profile.ci,
             **profile_summary(profile),
+            "query": self._query and self._query.to_dict(),
             "unjudged": unjudged(self.rows),
             "warnings": self.warnings(),
         }
@@ -73,6 +75,10 @@ class Measurement(Result):
         title = f"{self.manifest.title}: {period_words(self._clean).lower()}"
         if extra_tokens(self.rows):
             title += " (relative phases)"
+        if self._query is not None:
+            return plots.query_figure(
+                curve, self._query.accuracy, self._units, self.manifest.boundaries, title
+            )
         return plots.profile_figure([curve], self._units, self.manifest.boundaries, title)
 
     def _blocks(self) -> Sequence[Block]:
@@ -94,7 +100,13 @@ class Measurement(Result):
         if profile.period == self.manifest.modulus and len(self.manifest.boundaries) < 2:
             lines[-1] += f" To see it repeat, use --modulus {3 * self.manifest.modulus}."
         columns = {name: list(cells) for name, cells in table.items()}
-        return [self._heading(), pd.DataFrame(columns), "\n".join(lines + self.warnings())]
+        blocks = [self._heading(), pd.DataFrame(columns), "\n".join(lines + self.warnings())]
+        return blocks if self._query is None else blocks + self._query.blocks()
+
+    @cached_property
+    def _query(self) -> QueryMap | None:
+        varied = self.manifest.identity.task.get("vary_query")
+        return QueryMap(self._table(CLEAN, "correct")) if varied else None
 
     def _probabilities(self) -> dict[str, Array]:
         """NaN at a phase where a server left the gold token out of its list even once."""

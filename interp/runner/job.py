@@ -24,6 +24,7 @@ class Job:
         passes: Its work for each prompt, in clean passes.
         setup: How many more examples it runs, once, before its first row.
         scores: What its rows take from an answer of several tokens, if they score tokens.
+        about: What its result needs to know of the model. It decides no row.
     """
 
     kind: type[Result]
@@ -33,6 +34,7 @@ class Job:
     passes: float = 1
     setup: int = 0
     scores: Literal["whole answer", "first token"] | None = "whole answer"
+    about: Mapping[str, Any] = field(default_factory=dict)
 
     def table(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         """These rows in an order that does not depend on the batches."""

@@ -4,7 +4,7 @@ import json
 import uuid
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 
 import numpy as np
@@ -23,6 +23,7 @@ from interp.results.manifest import LayerGeometry, Manifest
 from interp.runner.budget import Budget
 from interp.runner.cost import Cost
 from interp.runner.forecast import forecast
+from interp.runner.interventions import as_intervention
 from interp.runner.job import Job
 from interp.runner.replies import reply_to
 from interp.runner.sample import take_sample
@@ -67,6 +68,11 @@ class LocalScorer(TaskScorer):
         if cfg.layerwise:
             prompts = self.shard_size * self.task.modulus
             self.shards_at_once = max(1, self.budget.batch(self.task.length) // prompts)
+        self._in_force = ExitStack()
+        self._in_force.enter_context(model.intervene(*map(as_intervention, options.interventions)))
+
+    def close(self) -> None:
+        self._in_force.close()
 
     def batches(
         self, examples: range, split: Split = "evaluation", watched: bool = False

@@ -24,10 +24,11 @@ _LONGEST_TEXT = 64
 def take_sample(task: NeedleSuite, examples: int, tokenizer: Tokenizer | None) -> Sample:
     """The first examples of a run, at each phase."""
     count = min(examples, _MOST_EXAMPLES, max(1, _DRAWN_TOKENS // (task.modulus * task.length)))
-    prompts = task.prompts(range(count))
-    excerpts = tuple(_excerpt(prompts[i : i + 1], task.modulus) for i in range(len(prompts)))
+    drawn = [task.prompts([number]) for number in range(count)]
+    prompts = [each[i : i + 1] for each in drawn for i in range(len(each))]
+    excerpts = tuple(_excerpt(prompt, task.modulus) for prompt in prompts)
     shown = {token for each in excerpts for token in (*each.tokens, *each.ending)}
-    ids = {token for token in shown if token is not None} | {*prompts.gold.tolist()}
+    ids = {token for token in shown if token is not None} | {int(p.gold[0]) for p in prompts}
     return Sample(prompts=excerpts, texts=_texts(sorted(ids), tokenizer))
 
 

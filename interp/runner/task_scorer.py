@@ -53,6 +53,8 @@ class TaskScorer(Scorer):
                 items, tokenizer, modulus, options.shift, options.chat, options.seed
             )
         usual = long.EXAMPLES if options.task == "128k" else usual_examples
+        if options.vary_query:  # A quarter as many in each cell of the map.
+            usual = self.task.modulus * usual // 4
         self.examples = self.task.size or options.examples or usual
 
     @abstractmethod
@@ -121,6 +123,7 @@ class TaskScorer(Scorer):
             identity=whole,
             examples=self.examples,
             metric=self.options.metric,
+            about=dict(job.about),
             model_name=self.name,
             task_name="" if own is None else own.name,
             item_names=() if own is None else tuple(i.id for i in own.items[: self.examples]),

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, Self, get_args
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from interp.errors import InterpError
 from interp.options.shared import PaddingKind
 from interp.tasks import balance
 from interp.tasks.lexicon import Lexicon
-from interp.tasks.prompts import Prompts, Split
+from interp.tasks.prompts import Prompts, Split, joined
 from interp.tasks.tokenizer import Tokenizer
 
 _REDRAWS = 20
@@ -25,6 +25,9 @@ class NeedleSuite:
 
     With a tokenizer, every prompt is turned into text and tokenised whole again, and an example
     whose ids do not survive that is drawn anew.
+
+    With ``vary_query``, example e ends at phase e mod the modulus: ``length`` is then the longest
+    prompt's, and the others have less filler.
     """
 
     lexicon: Lexicon
@@ -35,6 +38,7 @@ class NeedleSuite:
     padding: PaddingKind
     seed: int
     tokenizer: Tokenizer | None = None
+    vary_query: bool = False
 
     strata: ClassVar[int] = 32
     reply_tokens: ClassVar[int] = 1
@@ -63,12 +67,13 @@ class NeedleSuite:
         return {
             "name": self.name,
             **{name: getattr(self, name) for name in sizes},
+            **({"vary_query": True} if self.vary_query else {}),
             "start_tokens": len(self.lexicon.start),
             "lexicon": hashlib.sha256(repr(self.lexicon).encode()).hexdigest()[:16],
         }
 
     def groups(self, examples: Iterable[int], split: Split = "evaluation") -> list[Prompts]:
-        return [self.prompts(examples, split)]
+        return [*joined(self._example(number, split) for number in examples)]
 
     def prompts(self, examples: Iterable[int], split: Split = "evaluation") -> Prompts:
         return Prompts.concatenate([self._example(number, split) for number in examples])
@@ -82,7 +87,14 @@ class NeedleSuite:
     def _offsets(self) -> np.ndarray:
         return balance.offset_distribution(self.filler, self.modulus)
 
+    @cached_property
+    def _by_query_phase(self) -> list[Self]:
+        shorter = ((self.length - 1 - phase) % self.modulus for phase in range(self.modulus))
+        return [replace(self, length=self.length - k, vary_query=False) for k in shorter]
+
     def _example(self, number: int, split: Split) -> Prompts:
+        if self.vary_query:
+            return self._by_query_phase[number % self.modulus]._example(number, split)
         stream = [self.seed, get_args(Split).index(split)]
         quantiles = balance.even_quantiles(number, self.modulus, self.strata, [*stream, 0])
         offsets = balance.offsets_at(quantiles, self._offsets)

@@ -66,6 +66,8 @@ def build_suite(
         return usual if options.demos is None else min(options.demos, records - 1)
 
     def needs(records: int, filler: int) -> int:
+        if options.vary_query:
+            filler += modulus - 1
         if frame is not None:
             return len(lexicon.start) + frame.length + records * lexicon.record_length + filler
         return fixed_tokens(lexicon, records, demos(records)) + filler
@@ -81,9 +83,8 @@ def build_suite(
             f"length {length} is too short: {records} records balanced at modulus {modulus} "
             f"need at least {shortest} tokens"
         )
-    return kind(
-        lexicon, modulus, length, records, demos(records), options.padding, options.seed, tokenizer
-    )
+    sizes = modulus, length, records, demos(records)
+    return kind(lexicon, *sizes, options.padding, options.seed, tokenizer, options.vary_query)
 
 
 def _long_defaults(card: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

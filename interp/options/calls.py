@@ -1,0 +1,54 @@
+"""An intervention written as text. It is read as a name and literals, and never evaluated."""
+
+import ast
+from typing import Any, NamedTuple
+
+from interp.errors import InterpError, nearest
+
+BUILT_IN = (
+    "CycleGates",
+    "PinGate",
+    "Quantise",
+    "RollGateWeights",
+    "SharpenGate",
+    "ShiftWindows",
+    "UniformGate",
+    "ZeroHead",
+)
+_WITH_TENSORS = ("PatchHead", "PatchSite")
+_LONGEST = 10_000
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: list[Any]
+    keywords: dict[str, Any]
+
+
+def read_call(text: str) -> Call:
+    """``CycleGates(1, where='L12')``, with or without ``interp.`` in front."""
+    if len(text) > _LONGEST:
+        raise InterpError(f"--with takes at most {_LONGEST:,} characters")
+    try:
+        tree = ast.parse(text.strip().removeprefix("interp."), mode="eval").body
+        call = tree if isinstance(tree, ast.Call) else ast.Call(tree, [], [])
+        keywords = {each.arg or "": ast.literal_eval(each.value) for each in call.keywords}
+        if not isinstance(call.func, ast.Name) or "" in keywords:
+            raise ValueError
+        if len(keywords) < len(call.keywords):
+            raise InterpError(f"--with {text[:80]!r} gives a keyword twice")
+        found = Call(call.func.id, [*map(ast.literal_eval, call.args)], keywords)
+    except InterpError:
+        raise
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise InterpError(
+            f"--with {text[:80]!r}: write one name with numbers and quoted text, such as "
+            "CycleGates(1, where='L12'); for several, repeat --with"
+        ) from None
+    if found.name in _WITH_TENSORS:
+        raise InterpError(f"{found.name} takes a tensor: use it from Python, or interp.attribute")
+    if found.name not in BUILT_IN:
+        raise InterpError(
+            f"no intervention {found.name!r}; nearest: {nearest(found.name, BUILT_IN)}"
+        )
+    return found

@@ -42,7 +42,10 @@ def main() -> None:
     show(interp.measure_phases(model, modulus=12, examples=16, seed=7, out=out / "period"))
     show(interp.ablate_heads(model, examples=32, calibration=8, out=out / "knockouts", **SUITE))
     show(interp.analyse_gates(model, knockouts=False, examples=4, out=out / "gates", **SUITE))
-    show(interp.cycle_gates(model, [1, 2], examples=32, out=out / "cycling", **SUITE))
+    for name, windows in (("cycling", False), ("windows", True)):
+        show(
+            interp.cycle_gates(model, [1, 2], windows=windows, examples=32, out=out / name, **SUITE)
+        )
     show(interp.measure_phases(model, average=4, examples=32, out=out / "averaged", **SUITE))
     show(interp.compare_models(profiles))
 

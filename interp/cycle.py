@@ -1,4 +1,4 @@
-"""Shift the gates' slot preferences, and see whether the profile moves with them."""
+"""Shift the gates or the windows, and see whether the profile moves with them."""
 
 import interp
 from interp.cli.command import Argv, Command
@@ -7,7 +7,14 @@ from interp.options.cycle import CycleOptions
 
 
 def main(argv: Argv = None) -> int:
-    examples = ["", "--shift 1 --shift -1 --out runs/cycle", "--shift 1 --head L12H3 --branch keys"]
+    examples = [
+        "",
+        "--shift 1 --shift -1 --out runs/cycle",
+        "--shift 1 --head L12H3 --branch keys",
+        "--windows",
+        "--payload --model v4-mini",
+        "--each-head",
+    ]
     command = Command("cycle", __doc__, examples, CycleOptions)
     add_head_flags(command, "KV head")
     return command.run(

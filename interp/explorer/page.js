@@ -78,8 +78,9 @@ function renderPrompt() {
   slider("phase", run.modulus, phase, String(phase));
   menu("example", range(run.gold.length).map(String), example);
   runMenu("run", scoredRuns(), run);
-  drawPrompt(run, curves, example, phase);
-  drawProfile("profile", run, curves, phase, acting((p) => (state.phase = p)));
+  const seen = { ...run, ...editIn(run)?.grid, length: run.lengths[example] };
+  drawPrompt(seen, curves, example, phase);
+  drawProfile("profile", seen, curves, phase, acting((p) => (state.phase = p)));
   const readings = curves.map((curve) => `${curve.name} ${reading(curve, phase, units)}`);
   show("profile-readout", `Phase ${phase}: ${readings.join("; ")}.`);
   show("profile-note",
@@ -106,14 +107,15 @@ function renderShifts() {
       ci: moved(clean.ci) }, editedCurve(edit)]
     : [clean];
   const choosePhase = acting((p) => choose(run, edit ?? cleanOf(run), p));
-  drawProfile("shifted", run, curves, phaseIn(run), choosePhase);
+  drawProfile("shifted", { ...run, ...edit?.grid }, curves, phaseIn(run), choosePhase);
   show("shift-readout", edit
-    ? [`R² between predicted and observed changes: ${edit.r2?.toFixed(2) ?? "n/a"}.`,
+    ? [`${edit.finding} R² is ${edit.r2?.toFixed(2) ?? "n/a"}, ` +
+      `where a dead model would score ${edit.r2_if_dead?.toFixed(2) ?? "n/a"}.`,
       answerHere(run, edit)]
-    : "Move the slider to shift the gates' slot preferences.");
+    : "Move the slider to shift the gates, or the windows.");
   show("shift-note",
     "If the gates set the phases, shifting all of them moves the profile as far. ",
-    run.boundaries.length > 0 && "R² leaves out the boundary and the phase that it moves to. ",
+    run.boundaries.length > 0 && "Only moving the windows takes the boundary along. ",
     run.setting);
 }
 

@@ -54,14 +54,18 @@ def scores(result: Result) -> dict[str, Any]:
             }
     if isinstance(result, Cycling):
         for shift in result.shifts:
-            r2 = summary["shifts"][str(shift)]["r2"]
-            conditions[shift_name(shift)] |= {"shift": shift, "r2": r2}
+            fit = summary["shifts"][str(shift)]
+            conditions[shift_name(shift)] |= {
+                "shift": shift,
+                **{name: fit[name] for name in ("finding", "r2", "r2_if_dead")},
+                "grid": {"windows": _windows(manifest, shift), "boundaries": fit["boundaries"]},
+            }
     return {
         "kind": "knockouts" if isinstance(result, Ablation) else result.experiment,
         "label": label(manifest),
         "setting": setting(manifest),
         "modulus": manifest.modulus,
-        "length": manifest.identity.task["length"],
+        "lengths": [_length(manifest, example) for example in range(shown)],
         "boundaries": manifest.boundaries,
         "units": vars(units) | {"label": units.label},
         "gap": {name: scaled(clean[name]) for name in ("gap", "gap_ci", "null_gap")},
@@ -101,20 +105,28 @@ def setting(manifest: Manifest) -> str:
     return words
 
 
+def _length(manifest: Manifest, example: int) -> int:
+    task = manifest.identity.task
+    shorter = (task["length"] - 1 - example) % manifest.modulus if task.get("vary_query") else 0
+    return int(task["length"] - shorter)
+
+
 def _option(name: str, value: Any) -> str:
     if name == "positions":
         return {None: "all", 1: "final"}.get(value, f"last {value}")
     return " ".join(value) if isinstance(value, list) else str(value)
 
 
-def _windows(manifest: Manifest) -> list[dict[str, Any]] | None:
+def _windows(manifest: Manifest, shift: int = 0) -> list[dict[str, Any]] | None:
     """Each way of pooling, finest first, with its layers; ``None`` if the result does not say."""
     if not manifest.geometry:
         return None
     layers: dict[tuple[int, int, int], list[int]] = {}
+    moved: Any = manifest.about.get("layers", ())
     for number, layer in enumerate(manifest.geometry):
         if layer.stride:
-            layers.setdefault((layer.stride, layer.window, layer.offset), []).append(number)
+            offset = (layer.offset - shift) % layer.stride if number in moved else layer.offset
+            layers.setdefault((layer.stride, layer.window, offset), []).append(number)
     return [
         {"stride": stride, "window": window, "offset": offset, "layers": numbers}
         for (stride, window, offset), numbers in sorted(layers.items())

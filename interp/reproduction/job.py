@@ -1,7 +1,7 @@
 """Running every experiment that the claims need."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from interp.common.files import PathLike
 from interp.common.progress import progress_bar
@@ -15,6 +15,7 @@ from interp.options.reproduce import ReproduceOptions
 from interp.reproduction.evidence import Evidence
 from interp.reproduction.family import CONTROL, FAMILY, MODULUS, REFERENCE
 from interp.reproduction.table import Reproduction
+from interp.results.cycle import Cycling
 from interp.training.many import train_many
 
 
@@ -55,7 +56,7 @@ def reproduce_paper(given: ReproduceOptions) -> Reproduction:
         },
         gates_at_start=analyse_gates(start, knockouts=False, **options("gates-at-start")),
         gates=analyse_gates(reference, knockouts=False, **options("gates")),
-        cycling=cycle_gates(reference, **options("cycle")),
+        cycling=cast(Cycling, cycle_gates(reference, **options("cycle"))),
         theory=train_idealised(runs=examples, seed=seed, out=saved("theory"), progress=progress),
     )
     result = Reproduction(evidence, {"examples": examples, "seed": seed, "retrained": retrain})

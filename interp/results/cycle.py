@@ -1,21 +1,56 @@
 """The result of ``interp.cycle``: the profile under each gate shift, beside the prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from interp import plots
+from interp.common.units import ACCURACY, Units
 from interp.results.base import CLEAN, Block, plain
+from interp.results.manifest import Manifest
 from interp.results.measure import Paired
-from interp.stats.fit import correlation
+from interp.stats.effects import Effects, paired_effects
+from interp.stats.fit import LARGEST_ERROR, ShiftFit, correlation, fit_shift
 from interp.stats.profile import mean_intervals
 from interp.stats.resampling import Array, bootstrap_means, interval
+
+_FOLLOWS = {True: "follows", False: "does not follow", None: "no verdict"}
+_DEAD = 0.1
 
 
 def shift_name(shift: int) -> str:
     return f"shift {shift:+d}"
+
+
+def shift_method(settings: Mapping[str, Any]) -> str:
+    verb = "Rolling gate weights" if settings["roll_weights"] else "Cycling gates"
+    if settings.get("payload"):
+        verb = "Cycling gates and payloads"
+    if settings.get("windows"):
+        verb = "Moving the windows"
+    where = "every layer" if settings["where"] == ["all"] else ", ".join(settings["where"])
+    only = "" if settings["branch"] == "both" else f" ({settings['branch']} only)"
+    return f"{verb} in {where}{only}"
+
+
+def payload_advice(manifest: Manifest) -> list[str]:
+    advice = (
+        "This model's slots have payload parameters of their own, which stayed where they are: "
+        "--payload moves them with the gates."
+    )
+    return [advice] if manifest.about.get("leaves_payload") else []
+
+
+def left_and_reached(effects: Effects, edit: int) -> dict[str, list[int]]:
+    """The phases that detectably lose, and those that gain."""
+    change = np.where(effects.significant[edit], effects.change[edit], 0)
+    return {
+        "left": np.flatnonzero(change < 0).tolist(),
+        "reached": np.flatnonzero(change > 0).tolist(),
+    }
 
 
 class Cycling(Paired):
@@ -30,7 +65,12 @@ class Cycling(Paired):
     @property
     def r2(self) -> dict[int, float | None]:
         """For each shift, R² of the changes, without the boundary or the phase that it moves to."""
-        return {shift: self._summary(shift)["r2"] for shift in self.shifts}
+        return {shift: self._summaries[shift]["r2"] for shift in self.shifts}
+
+    @property
+    def follows(self) -> dict[int, bool | None]:
+        """For each shift, whether accuracy moved as predicted; ``None`` if that is left open."""
+        return {shift: self._summaries[shift]["follows"] for shift in self.shifts}
 
     def r2_interval(self, shift: int, without_image: bool = True) -> Array:
         """The bootstrap interval of R², without the boundary and, if asked, its image."""
@@ -40,92 +80,173 @@ class Cycling(Paired):
 
     def to_dict(self) -> dict[str, Any]:
         summary = {
+            "payload": False,
+            "windows": False,
             **self.manifest.identity.settings,
             "metric": self.manifest.metric,
             "clean": self.clean.to_dict(),
-            "shifts": {str(shift): self._summary(shift) for shift in self.shifts},
+            "shifts": {str(shift): summary for shift, summary in self._summaries.items()},
         }
         return dict(plain(summary))
 
     def plot(self) -> "plots.Figure":
-        clean, panels = self._clean, {}
-        for shift in self.shifts:
-            summary = self._summary(shift)
-            title = f"{shift_name(shift)}, R² {_fit(summary['r2'])}"
-            predicted = plots.Curve(
-                "predicted", summary["predicted"], np.roll(clean.ci, shift, axis=0)
-            )
+        clean, panels, boundaries = self._clean, {}, {}
+        for shift, summary in self._summaries.items():
+            title, expected = shift_name(shift), plots.Curve(CLEAN, clean.value, clean.ci)
+            if self._moves_all:
+                title += f": {_FOLLOWS[summary['follows']]}, error {self._error(summary)}"
+                expected = plots.Curve(
+                    "predicted", summary["predicted"], np.roll(clean.ci, shift, 0)
+                )
             panels[title] = [
-                predicted,
+                expected,
                 plots.Curve("observed", summary["value"], summary["value_ci"]),
             ]
-        title = f"{self.manifest.title}: {self._method().lower()}"
-        return plots.panels_figure(
-            panels, self._units, dict.fromkeys(panels, self.manifest.boundaries), title
-        )
+            boundaries[title] = summary["boundaries"]
+        title = f"{self.manifest.title}: {self._method[0].lower()}{self._method[1:]}"
+        return plots.panels_figure(panels, self._units, boundaries, title)
+
+    @property
+    def _method(self) -> str:
+        return shift_method(self.manifest.identity.settings)
+
+    @property
+    def _moves_grid(self) -> bool:
+        return bool(self.manifest.identity.settings.get("windows"))
+
+    @property
+    def _moves_all(self) -> bool:
+        every = self.manifest.identity.settings["where"] == ["all"]
+        return bool(self.manifest.about.get("moves_all", every))
 
     @property
     def _boundary(self) -> np.ndarray:
         return np.isin(np.arange(self.manifest.modulus), self.manifest.boundaries)
 
-    def _summary(self, shift: int) -> dict[str, Any]:
-        table, before = self._table(shift_name(shift)), self._clean.value
-        after, predicted = table.mean(axis=0), np.roll(before, shift)
-        accuracy = self._table(shift_name(shift), "correct").mean(axis=0)
-        boundary = self._boundary
+    def _boundary_under(self, shift: int) -> np.ndarray:
+        """Layers on different grids have no boundary in common."""
+        if not self._moves_grid:
+            return self._boundary
+        moved = np.roll(self._boundary, shift)
+        return moved if self._moves_all else moved & self._boundary
+
+    def _left_out(self, shift: int) -> np.ndarray:
+        """Gates cannot carry the boundary along, and the grid does."""
+        if self._moves_grid:
+            return np.zeros_like(self._boundary)
+        return self._boundary | np.roll(self._boundary, shift)
+
+    def _fit(self, shift: int, units: Units) -> ShiftFit:
+        clean, moved = (self._table(name, units.column) for name in (CLEAN, shift_name(shift)))
+        return fit_shift(clean, moved, shift, ~self._left_out(shift), units.proportion)
+
+    @cached_property
+    def _summaries(self) -> dict[int, dict[str, Any]]:
+        changes = [self._table(shift_name(shift)) - self._table(CLEAN) for shift in self.shifts]
+        effects = paired_effects(np.stack(changes, axis=1), self._units.proportion)
         return {
+            s: self._summary(s, left_and_reached(effects, i)) for i, s in enumerate(self.shifts)
+        }
+
+    def _summary(self, shift: int, phases: dict[str, list[int]]) -> dict[str, Any]:
+        table, before = self._table(shift_name(shift)), self._clean.value
+        after, accuracy = table.mean(axis=0), self._table(shift_name(shift), "correct").mean(axis=0)
+        boundary, on_accuracy = self._boundary_under(shift), self._fit(shift, ACCURACY)
+        return {
+            "follows": on_accuracy.follows if self._moves_all else None,
+            "finding": _verdict(on_accuracy, accuracy) if self._moves_all else _moves(**phases),
+            **self._fit(shift, self._units)._asdict(),
+            **phases,
             "accuracy": accuracy,
             "value": after,
             "value_ci": mean_intervals(table, self._units.proportion),
-            "predicted": predicted,
+            "predicted": np.roll(before, shift),
             "mean": after.mean(),
-            "r2": _r2(before, after, shift, boundary | np.roll(boundary, shift)),
+            "r2": _r2(before, after, shift, self._left_out(shift)),
+            "r2_if_dead": _r2(before, np.zeros_like(after), shift, self._left_out(shift)),
             "r2_without_observed_boundary": _r2(before, after, shift, boundary),
             "r2_all_phases": _r2(before, after, shift, np.zeros_like(boundary)),
+            "boundaries": np.flatnonzero(boundary).tolist(),
             "boundary_accuracy": accuracy[boundary].mean() if boundary.any() else None,
         }
 
-    def _method(self) -> str:
-        settings = self.manifest.identity.settings
-        verb = "Rolling gate weights" if settings["roll_weights"] else "Cycling gates"
-        where = "every layer" if settings["where"] == ["all"] else ", ".join(settings["where"])
-        only = "" if settings["branch"] == "both" else f" ({settings['branch']} only)"
-        return f"{verb} in {where}{only}"
+    def _error(self, summary: Mapping[str, Any]) -> str:
+        return "n/a" if np.isnan(summary["error"]) else self._units.number(summary["error"])
 
     def _blocks(self) -> Sequence[Block]:
-        units, boundary = self._units, bool(self.manifest.boundaries)
+        units, summaries = self._units, self._summaries
+        findings = "\n".join(f"Shift {shift:+d}: {x['finding']}" for shift, x in summaries.items())
         profiles = {"phase": self._phase_labels(), "clean": [*map(units.number, self._clean.value)]}
-        fits = []
-        for shift in self.shifts:
-            summary = self._summary(shift)
-            pairs = zip(summary["value"], summary["predicted"], strict=True)
+        for shift, summary in summaries.items():
             profiles[shift_name(shift)] = [
-                f"{units.number(x)} ({units.number(p)})" for x, p in pairs
+                units.number(x) + (f" ({units.number(p)})" if self._moves_all else "")
+                for x, p in zip(summary["value"], summary["predicted"], strict=True)
             ]
-            fit = {
-                "shift": f"{shift:+d}",
-                "mean": units.number(summary["mean"]),
-                "R2": _fit(summary["r2"]),
-            }
-            if boundary:
-                fit["R2 with its image"] = _fit(summary["r2_without_observed_boundary"])
-                fit["R2 all phases"] = _fit(summary["r2_all_phases"])
-                fit["boundary %"] = f"{100 * summary['boundary_accuracy']:.1f}"
-            fits.append(fit)
-        notes = ["R2 compares predicted and observed changes; it needs three phases that vary."]
-        if boundary:
-            notes.append(
-                "The first leaves out the boundary and its image, the phase that it moves to."
-            )
-        settings = self.manifest.identity.settings
-        if settings["where"] != ["all"] or settings["branch"] != "both":
-            notes.append("The prediction is for moving every gate, and only some were moved.")
-        return [
-            f"{self._heading()}\n{self._method()}; {units.label}, observed (predicted)",
-            pd.DataFrame(profiles),
-            pd.DataFrame(fits),
-            "\n".join(notes + self.clean.warnings()),
+        caption = units.label[0].upper() + units.label[1:]
+        blocks: list[Block] = [f"{self._heading()}\n{self._method}"]
+        notes = ["Only some heads moved, so the whole profile is not predicted to."]
+        if self._moves_all:
+            blocks.append(pd.DataFrame([self._fit_row(*pair) for pair in summaries.items()]))
+            caption, notes = f"{caption}, observed (predicted):", self._legend()
+        notes += payload_advice(self.manifest) + self.clean.warnings()
+        return [*blocks, findings, caption, pd.DataFrame(profiles), "\n".join(notes)]
+
+    def _fit_row(self, shift: int, summary: Mapping[str, Any]) -> dict[str, str]:
+        units, error, slope = self._units, self._error(summary), _ratio(summary["slope"])
+        if np.isfinite(summary["error_ci"]).all():
+            error += f" {units.span(summary['error_ci'])}"
+        if np.isfinite(summary["slope_ci"]).all():
+            slope += f" [{', '.join(map(_ratio, summary['slope_ci']))}]"
+        row = {
+            "shift": f"{shift:+d}",
+            f"error ({units.difference})": error,
+            "slope": slope,
+            "mean": units.number(summary["mean"]),
+            "R2": _ratio(summary["r2"]),
+            "R2 if dead": _ratio(summary["r2_if_dead"]),
+        }
+        if self.manifest.boundaries:
+            row["boundary %"] = ACCURACY.number(summary["boundary_accuracy"])
+        return row
+
+    def _legend(self) -> list[str]:
+        notes = [
+            "The error is the largest over phases, and a slope of 1 is the whole predicted change.",
+            "R2 is the paper's measure; beside it is what a model at 0% everywhere would score.",
         ]
+        if self.manifest.boundaries and not self._moves_grid:
+            notes.append("All three leave out the boundary and the phase that it would move to.")
+        return notes
+
+
+def _verdict(fit: ShiftFit, accuracy: Array) -> str:
+    error, limit = ACCURACY.number(fit.error), f"{100 * LARGEST_ERROR:.0f}"
+    if np.isnan(fit.error):
+        return "No verdict: every phase is the boundary or the one that it would move to."
+    if fit.follows is None:
+        return (
+            f"No verdict: accuracy is within {error} points of the prediction, but its interval "
+            f"holds {limit}; raise --examples."
+        )
+    if fit.follows and not fit.slope_ci[0] > 0:
+        return f"Accuracy is within {error} points of the prediction, but too flat to show a move."
+    if fit.follows:
+        return f"The profile follows, to within {error} points."
+    if accuracy.max() < _DEAD:
+        best = ACCURACY.amount(accuracy.max())
+        return f"The profile does not follow: recall is destroyed, with {best} at the best phase."
+    if fit.error_ci[0] > LARGEST_ERROR:
+        return f"The profile does not follow: accuracy is up to {error} points off the prediction."
+    return f"The profile does not follow: accuracy makes {fit.slope:.0%} of the predicted change."
+
+
+def _moves(left: Sequence[int], reached: Sequence[int]) -> str:
+    def listed(phases: Sequence[int]) -> str:
+        return f"phase(s) {', '.join(map(str, phases))}" if phases else "none"
+
+    if not left and not reached:
+        return "No phase changes detectably."
+    return f"What moved left {listed(left)} and reached {listed(reached)}."
 
 
 def _r2(before: Array, after: Array, shift: int, left_out: np.ndarray) -> float | None:
@@ -133,5 +254,5 @@ def _r2(before: Array, after: Array, shift: int, left_out: np.ndarray) -> float 
     return None if r is None else r * r
 
 
-def _fit(r2: float | None) -> str:
-    return "n/a" if r2 is None else f"{r2:.2f}"
+def _ratio(x: float | None) -> str:
+    return "n/a" if x is None or np.isnan(x) else f"{round(x, 2) + 0:.2f}"

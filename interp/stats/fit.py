@@ -1,8 +1,15 @@
 """How well one set of numbers predicts another."""
 
-import numpy as np
+from typing import NamedTuple
 
-from interp.stats.resampling import Array
+import numpy as np
+from scipy.special import stdtrit
+
+from interp.stats.period import FEWEST_EXAMPLES
+from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
+
+# A profile follows a shift if it stays this close to the prediction, and goes at least this far.
+LARGEST_ERROR, LEAST_SLOPE = 0.15, 0.5
 
 
 def correlation(predicted: Array, observed: Array) -> float | None:
@@ -11,3 +18,67 @@ def correlation(predicted: Array, observed: Array) -> float | None:
     if len(predicted) < 3 or min(np.ptp(predicted), np.ptp(observed)) < 1e-12:
         return None
     return float(np.corrcoef(predicted, observed)[0, 1])
+
+
+class ShiftFit(NamedTuple):
+    """How a profile under a shift compares with the clean one, rolled.
+
+    Attributes:
+        error: The largest difference between the two; NaN if no phase is used.
+        slope: Of the observed change on the predicted change, through zero. It is 1 for a profile
+            that goes all the way, 0 for one that stays, and NaN if no change is predicted.
+    """
+
+    error: float
+    error_ci: Array
+    slope: float
+    slope_ci: Array
+
+    @property
+    def falls_short(self) -> bool:
+        return bool(self.slope_ci[1] < LEAST_SLOPE)
+
+    @property
+    def follows(self) -> bool | None:
+        """For accuracy; ``None`` if the rows leave it open."""
+        if self.error_ci[0] > LARGEST_ERROR or self.falls_short:
+            return False
+        return True if self.error_ci[1] < LARGEST_ERROR else None
+
+
+def fit_shift(
+    clean: Array, moved: Array, shift: int, used: np.ndarray, proportion: bool
+) -> ShiftFit:
+    """The tables are [example, phase], on the same examples. ``used`` marks the phases to fit."""
+    unknown = np.full(2, np.nan)
+    if not used.any():
+        return ShiftFit(np.nan, unknown, np.nan, unknown)
+    rolled = np.roll(clean, shift, axis=1)
+    changes = np.stack([rolled - clean, moved - clean], axis=1)[..., used]
+    slope, slope_ci = float(_slope(changes.mean(axis=0))), unknown
+    if len(clean) >= FEWEST_EXAMPLES and np.isfinite(slope):
+        slope_ci = interval(np.nan_to_num(_slope(bootstrap_means(changes)), nan=1))
+    errors = (moved - rolled)[:, used]
+    largest = float(np.abs(errors.mean(axis=0)).max())
+    return ShiftFit(largest, _largest_interval(errors, proportion), slope, slope_ci)
+
+
+def _slope(changes: Array) -> Array:
+    predicted, observed = changes[..., 0, :], changes[..., 1, :]
+    size = (predicted**2).sum(axis=-1)
+    return np.asarray((predicted * observed).sum(axis=-1) / np.where(size > 1e-20, size, np.nan))
+
+
+def _largest_interval(errors: Array, proportion: bool) -> Array:
+    """Of the largest absolute mean. Any phase may lift the lower end by chance, so that end is
+    corrected for their number. The upper end need only cover the one that is truly largest."""
+    n, phases = errors.shape
+    if n < 2:
+        return np.array([0, 1 if proportion else np.inf])
+    # One made-up gain and one loss, as for a knockout.
+    made_up = 2 * (1 if proportion else np.abs(errors).max()) ** 2
+    spread = np.sqrt((n * errors.var(axis=0) + made_up) / (n - 1) / n)
+    size = np.abs(errors.mean(axis=0))
+    low = (size - stdtrit(n - 1, 1 - ALPHA / 2 / phases) * spread).max()
+    high = (size + stdtrit(n - 1, 1 - ALPHA / 2) * spread).max()
+    return np.clip([low, high], 0, 1 if proportion else None)

@@ -1,13 +1,15 @@
 from .gates import gates_figure as gates_figure
 from .maps import agreement_figure as agreement_figure
 from .maps import head_map_figure as head_map_figure
+from .maps import query_figure as query_figure
 from .profiles import Curve as Curve
 from .profiles import change_figure as change_figure
 from .profiles import filler_figure as filler_figure
 from .profiles import panels_figure as panels_figure
 from .profiles import profile_figure as profile_figure
-from .profiles import stages_figure as stages_figure
 from .specialize import specialists_figure as specialists_figure
+from .stages import repairs_figure as repairs_figure
+from .stages import stages_figure as stages_figure
 from .style import COLOURS as COLOURS
 from .style import Figure as Figure
 from .theory import theory_figure as theory_figure

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from interp.common.units import ACCURACY, Units
+from interp.common.units import Units
 from interp.plots.style import COLOURS, MARKERS, legend_above, literal, new_figure, phase_axis
 from interp.stats.resampling import Array
 
@@ -75,27 +75,6 @@ def panels_figure(
     legends = [axes.get_legend_handles_labels() for axes in grid[: len(panels)]]
     fullest = max(legends, key=lambda legend: len(legend[1]))
     figure.legend(*fullest, loc="outside lower center", ncols=3, frameon=False)
-    return figure
-
-
-def stages_figure(
-    curves: Sequence[Curve], lost: Mapping[str, Array], boundaries: Sequence[int], title: str
-) -> Figure:
-    """What became of the needle above, and the misses by stage below."""
-    figure = new_figure(7, 6, title)
-    top, bottom = figure.subplots(2, sharex=True)
-    draw_levels(top, curves, ACCURACY, boundaries)
-    top.set(xlabel="", ylabel="in the furthest head (%)")
-    below = np.zeros(len(curves[0].value))
-    phase_axis(bottom, len(below))
-    for (stage, share), grey, hatch in zip(
-        lost.items(), (".2", ".5", ".75", "1"), ("", "//", "", ".."), strict=True
-    ):
-        look: Any = {"color": grey, "hatch": hatch, "edgecolor": "black", "linewidth": 0.5}
-        bottom.bar(range(len(below)), 100 * share, bottom=below, label=stage, **look)
-        below = below + 100 * share
-    bottom.set(ylabel="prompts lost there (%)", ylim=(0, 104))
-    legend_above(bottom)
     return figure
 
 

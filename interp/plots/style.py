@@ -49,5 +49,5 @@ def phase_axis(axes: Axes, modulus: int, boundaries: Sequence[int] = ()) -> None
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def legend_above(axes: Axes) -> None:
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9)
+def legend_above(axes: Axes, columns: int = 3) -> None:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, fontsize=9)

@@ -260,15 +260,25 @@ def test_a_users_hook_sees_whole_prompts_and_the_result_is_the_same(method):
     ],
 )
 def test_a_planted_fault_is_blamed_on_its_stage(model, phase, stage):
-    blame = interp.attribute_phases(model(), "stages", **SUITE).blame
+    result = interp.attribute_phases(model(), "stages", **SUITE)
+    blame, repairs = result.blame, result.repairs
+    assert repairs["blamed"][phase] == stage
+    assert repairs[stage]["mended"][phase] > 0.9 > 0.1 > repairs[stage]["control"][phase]
     assert blame.pop(stage)[phase] > 0.9
     assert all(share[phase] == 0 for share in blame.values())
+
+
+def test_misses_at_the_phases_that_share_a_gate_are_blamed_on_writing(default):
+    result = interp.attribute_phases(default, "stages", examples=64, progress=False)
+    assert [result.repairs["blamed"][phase] for phase in (0, 1, 3, 7)] == [None, *["writing"] * 3]
+    assert "1, 3, 7 are blamed on writing" in str(result)
 
 
 def test_a_needle_that_is_read_and_then_lost_is_blamed_on_no_stage(planted):
     model, phases = planted
     with model.intervene(interp.ZeroHead(model.cfg.n_layers - 1)):
         summary = interp.attribute_phases(model, "stages", **SUITE).to_dict()
+    assert set(summary["repairs"]["blamed"]) == {None}
     for phase in phases.values():
         assert (
             summary["blame"]["downstream"][phase]

@@ -8,7 +8,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.common.heads import Head
-from interp.hooks.gates import Gate, gates_of
+from interp.experiments.attribute.repairs import Writers, mended
+from interp.hooks.gates import gates_of
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observe
 from interp.kernels.geometry import Geometry
@@ -24,13 +25,14 @@ def trace_stages(scorer: LocalScorer) -> Job:
     require_facts(scorer.task)
     model = scorer.model
     gates = [gate for gate in gates_of(model) if gate.branch != "indexer"]
-    # For each layer that reads entries, the gates that wrote them: keys first, values last.
-    writers = {
+    writers: Writers = {
         layer: own
         for layer, geometry in enumerate(model.geometry)
         if (own := [g for g in gates if g.layer in (layer, geometry.entries_from)])
     }
     heads = [Head(layer, head) for layer in writers for head in range(model.cfg.n_kv_heads)]
+    # A run that was saved without repairs goes on without them.
+    settings = scorer.saved.identity.settings if scorer.saved else {"repairs": True}
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         for prompts in scorer.batches(examples, watched=True):
@@ -40,15 +42,18 @@ def trace_stages(scorer: LocalScorer) -> Job:
                 str(head): {name: x[:, head.head] for name, x in traced[head.layer].items()}
                 for head in heads
             }
-            yield component_rows(
-                prompts, scorer.task, {CLEAN: {"correct": torch.tensor(correct)}, **parts}
-            )
+            clean = {"correct": torch.tensor(correct)}
+            if settings:
+                clean |= mended(scorer, writers, prompts, correct)
+            yield component_rows(prompts, scorer.task, {CLEAN: clean, **parts})
 
-    return Job(Stages, [CLEAN, *map(str, heads)], rows, passes=3)
+    about = {"selects": any(site.endswith("hook_selection") for site in model.site_axes)}
+    # Three passes, and five more for a miss, which is taken to be every third prompt.
+    return Job(Stages, [CLEAN, *map(str, heads)], rows, settings, passes=3 + 5 / 3, about=about)
 
 
 def _trace(
-    model: HookedModel, writers: dict[int, list[Gate]], prompts: Prompts
+    model: HookedModel, writers: Writers, prompts: Prompts
 ) -> dict[int, dict[str, Float[Tensor, "batch kv_head"]]]:
     """For each layer, the fate of the entry that holds the key and most of its value."""
     tokens, length = torch.from_numpy(prompts.tokens), prompts.tokens.shape[1]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from interp import plots
 from interp.common.units import ACCURACY
+from interp.results.attribute.repairs import AIMS, REPAIRS, Repairs
 from interp.results.base import CLEAN, Block, Result, plain
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array, bootstrap_means, interval
@@ -26,7 +27,7 @@ _BAR_WITHOUT_HITS = 0.25
 
 
 class Stages(Result):
-    """A miss is blamed on the first stage that no head got past."""
+    """``repairs`` blames a miss by what mends it, and ``blame`` by how far the needle got."""
 
     experiment = "attribute stages"
 
@@ -35,12 +36,18 @@ class Stages(Result):
         """For each stage, the share of each phase's prompts that were lost there."""
         return {stage: self._lost(i).mean(axis=0) for i, stage in enumerate(STAGES)}
 
+    @property
+    def repairs(self) -> dict[str, Any] | None:
+        """The share of misses that each repair mends; ``None`` in a result saved without them."""
+        return None if self._repairs is None else dict(plain(self._repairs.to_dict()))
+
     def to_dict(self) -> dict[str, Any]:
         n = np.full(self.manifest.modulus, self.manifest.examples)
         summary = {
             "modulus": self.manifest.modulus,
             "notes": self.manifest.notes,
             "accuracy": self._hits.mean(axis=0),
+            "repairs": self.repairs,
             "bars": dict(zip(("written", "read"), self._bars, strict=True)),
             "blame": self.blame,
             "blame_ci": {s: wilson(self._lost(i).sum(axis=0), n) for i, s in enumerate(STAGES)},
@@ -61,7 +68,21 @@ class Stages(Result):
             plots.Curve(MEASURES[name], *map(np.array, x.values())) for name, x in best.items()
         ]
         title = f"{self.manifest.title}: where the misses happen"
+        if (repairs := self._repairs) is not None:
+            bars = {name: repairs.share(name) for name in repairs.tried}
+            controls = {name: repairs.share(name, "control") for name in repairs.tried}
+            return plots.repairs_figure(
+                curves, bars, controls, repairs.misses, self.manifest.boundaries, title
+            )
         return plots.stages_figure(curves, self.blame, self.manifest.boundaries, title)
+
+    @cached_property
+    def _repairs(self) -> Repairs | None:
+        if not self.manifest.identity.settings.get("repairs"):
+            return None
+        names = [f"{aim}_{repair}" for aim in AIMS for repair in REPAIRS]
+        tables = {name: self._table(CLEAN, name) for name in names}
+        return Repairs(~self._hits, tables, bool(self.manifest.about.get("selects")))
 
     @cached_property
     def _hits(self) -> np.ndarray:
@@ -103,20 +124,26 @@ class Stages(Result):
         return ~self._hits & (self._passed.max(axis=0) == stage)
 
     def _blocks(self) -> Sequence[Block]:
-        blame, percent = self.blame, ACCURACY.number
         columns = {"accuracy": self._hits.mean(axis=0)}
         columns |= {name: table.mean(axis=0) for name, table in self._best.items()}
-        columns |= {f"lost {stage}": share for stage, share in blame.items()}
-        table = {name: [*map(percent, values)] for name, values in columns.items()}
-        misses = sum(share.sum() for share in blame.values())
-        shares = [f"{100 * x.sum() / misses:.0f}% {stage}" for stage, x in blame.items() if x.any()]
-        lost = ", ".join(shares)
-        found = f"Where the misses were lost: {lost}." if shares else "There are no misses."
-        written, read = map(percent, self._bars)
+        if self._repairs is None:
+            columns |= {f"lost {stage}": share for stage, share in self.blame.items()}
+        table = {name: [*map(ACCURACY.number, values)] for name, values in columns.items()}
+        phases = self._phase_labels()
         return [
             f"{self._heading()}\nIn the head that got furthest: gate weight on the key and on its "
             "value, entry kept, attention to it; all in %",
-            pd.DataFrame({"phase": self._phase_labels(), **table}),
-            f"{found}\nWritten means at least {written}% of both key and value, and read at least "
-            f"{read}% of a head's attention.",
+            pd.DataFrame({"phase": phases, **table}),
+            *([self._by_bars()] if self._repairs is None else self._repairs.blocks(phases)),
         ]
+
+    def _by_bars(self) -> str:
+        lost = {stage: share.sum() for stage, share in self.blame.items() if share.any()}
+        shares = ", ".join(f"{x / sum(lost.values()):.0%} {stage}" for stage, x in lost.items())
+        found = f"Where the misses were lost: {shares}." if lost else "There are no misses."
+        written, read = map(ACCURACY.number, self._bars)
+        return (
+            f"{found}\nWritten means at least {written}% of both key and value, and read at least "
+            f"{read}% of a head's attention.\nThis result has no repairs: to test that blame, run "
+            "it again into a new folder."
+        )

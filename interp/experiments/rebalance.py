@@ -39,8 +39,10 @@ def rebalance_heads(options: RebalanceOptions) -> Experiment[Rebalancing]:
 
 
 def _job(options: RebalanceOptions, scorer: LocalScorer) -> Job:
-    if scorer.task.size is not None:
-        raise InterpError("moves are chosen on separate examples, so this needs a needle suite")
+    if options.own is not None:
+        raise InterpError(
+            "moves are chosen on separate examples, so this needs a needle suite or text"
+        )
     CycleGates(1).edits(scorer.model)  # Or refuse.
     count = options.trial_examples
     moves: Any = scorer.saved and scorer.saved.identity.settings.get("moves")
@@ -54,9 +56,21 @@ def _job(options: RebalanceOptions, scorer: LocalScorer) -> Job:
 
 
 def _search(options: RebalanceOptions, model: HookedModel) -> list[dict]:
-    shared = (*SuiteOptions.model_fields, "wording", "quantise", "memory", "progress")
+    shared = (
+        *SuiteOptions.model_fields,
+        "wording",
+        "text",
+        "distance",
+        "quantise",
+        "memory",
+        "progress",
+    )
     trial = {name: value for name, value in options.given().items() if name in shared}
-    trial |= {"seed": (options.seed + 1) % (MAX_SEED + 1), "examples": options.trial_examples}
+    trial |= {
+        "seed": (options.seed + 1) % (MAX_SEED + 1),
+        "examples": options.trial_examples,
+        "split": "calibration",
+    }
     rings = {gate.layer: gate.geometry for gate in gates_of(model) if gate.geometry.cycle}
     gates = analyse_gates(model, knockouts=False, **trial)
     held = {head: pairs for head, pairs in gates.coverage.items() if _layer(head) in rings}

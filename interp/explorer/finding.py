@@ -63,7 +63,7 @@ class Found:
         identity, reason = manifest.identity, None
         if identity.experiment not in SHOWN:
             reason = f"the page has no panel for {identity.experiment}"
-        elif "served" in identity.model or identity.task["name"] == "own":
+        elif "served" in identity.model or "records" not in identity.task:
             reason = "the page draws a local model's windows over a needle suite"
         if reason is not None:
             self.skipped.append({"source": where, "reason": reason})

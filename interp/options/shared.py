@@ -21,6 +21,7 @@ from interp.errors import InterpError
 from interp.options.base import UNSET, OneOrMany, Options, option
 from interp.options.calls import read_call
 from interp.options.wording import Wording
+from interp.readers.documents import Documents, read_documents
 from interp.readers.items import Items, Shift, read_items
 
 Api = Literal["completions", "chat"]
@@ -35,7 +36,8 @@ FEWEST_RECORDS = 3
 # The options that go to ``interp.load``; that only a local model has; and only a needle suite.
 PLACEMENT = ("device", "weights", "offload")
 LOCAL = (*PLACEMENT, "quantise", "interventions", "memory", "ray", "ray_workers", "ray_gpus")
-NEEDLES = ("task", "wording", "length", "records", "padding", "vary_query")
+NEEDLES = ("task", "wording", "length", "records", "padding", "vary_query", "text", "distance")
+_ONLY_NEEDLES = ("task", "records", "demos", "padding", "vary_query", "link", "end")
 DIR = {"metavar": "DIR"}
 
 
@@ -215,6 +217,20 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         None, "a file with your own instruction, question or prose for 128k", {"metavar": "FILE"}
     )
     chat: bool = option(False, "put a file's plain prompts into the chat template")
+    text: Documents | None = option(
+        None,
+        "make the task the copies in this ordinary text: a file, or a folder of .txt, .md "
+        "and .py files; there may be several",
+        {"action": "append", "metavar": "PATH"},
+    )
+    distance: int | None = option(
+        None,
+        "in text, take only copies from more than this many tokens back",
+        usual="24, or the model's local window; 128 for a server",
+        ge=1,
+        le=MAX_LENGTH,
+    )
+    split: Literal["evaluation", "calibration"] = "evaluation"
     own: Items | None = None
     shift: Shift = "fact"
 
@@ -225,6 +241,11 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         if (items := cls._items(given)) is not None:
             given.pop("task", None)
             given["own"] = items
+        if not isinstance(text := given.get("text"), Documents | None):
+            sources = text if isinstance(text, list | tuple) else [text]
+            if not sources or not all(isinstance(each, str | os.PathLike) for each in sources):
+                raise InterpError("text takes the paths of files or folders")
+            given["text"] = read_documents(sources, given.get("encoding"))
         if given.get("wording") is not None:
             given["wording"] = Wording.read(given["wording"])
         return given
@@ -244,7 +265,13 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
     def _fit_the_task(self) -> Self:
         if self.task != "128k":
             self.refuse(["wording"], "goes with --task 128k")
-        if self.is_suite:
+        if self.text is not None:
+            if self.own is not None:
+                raise InterpError(
+                    "--text is a task of its own, and does not go with a file of items"
+                )
+            self.refuse([*_ONLY_NEEDLES, "chat"], "does not go with --text")
+        elif self.is_suite:
             self.refuse(["chat"], "goes with a task that is a file")
         else:
             self.refuse(
@@ -257,11 +284,17 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         return self.own is None
 
     @property
+    def asks_for_needles(self) -> bool:
+        return any(map(self.has, _ONLY_NEEDLES))
+
+    @property
     def is_named(self) -> bool:
         """Whether the model is still to be loaded."""
         return isinstance(self.model, str | os.PathLike | None)
 
     def without_effect(self) -> dict[str, str]:
+        if self.text is not None:
+            return dict.fromkeys(["shift", "columns"], "on ordinary text")
         if self.is_suite:
             marks = ["link", "end"] if self.task == "ids" else []
             idle = dict.fromkeys(["shift", "columns", "encoding"], "on a needle suite")

@@ -16,6 +16,8 @@ def decode_text(
     data: bytes, source: object, encoding: str | None = None, advice: str = ""
 ) -> tuple[str, list[str]]:
     """The text with plain line breaks, and a note if its encoding is a guess."""
+    if not data:
+        return "", []
     found = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8"])
     used, notes = found.original_encoding or "utf-8", []
     if encoding and used != encoding.lower():

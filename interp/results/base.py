@@ -145,6 +145,11 @@ class Result(ABC):
         asked = (
             f"{manifest.task_name}: {manifest.examples} item(s) of up to {task['length']} tokens"
         )
+        if task["name"] == "copies":
+            asked = (
+                f"copies in {manifest.task_name}: {manifest.examples} excerpts of up to "
+                f"{task['length']} tokens, seed {task['seed']}"
+            )
         if "records" in task:
             asked = (
                 f"the {task['name']} suite: {task['records']} records in {task['length']} tokens, "

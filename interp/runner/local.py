@@ -55,8 +55,11 @@ class LocalScorer(TaskScorer):
         strides = (layer.stride for layer in model.geometry if 1 < layer.stride <= MAX_MODULUS)
         card = {**cfg.suite, "modulus": min(strides, default=8)}
         small = sum(shape.numel() for shape in model.parameter_shapes().values()) <= _SMALL_MODEL
+        local = max(
+            (layer.raw_reach or 0 for layer in model.geometry if layer.compressed), default=0
+        )
         super().__init__(
-            options, cfg.name, model.tokenizer, cfg.d_vocab, card, 100 if small else 32
+            options, cfg.name, model.tokenizer, cfg.d_vocab, card, 100 if small else 32, local
         )
         if self.task.length > cfg.n_ctx:
             raise InterpError(

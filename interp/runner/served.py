@@ -27,6 +27,8 @@ from interp.tasks.queries import EMPTY, MOVED, Query, Reply
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer
 from interp.tasks.worded import WordedSuite
 
+# DeepSeek-V4's. A server does not tell its own.
+_LOCAL_WINDOW = 128
 _USUAL_EXAMPLES = 32
 _CHAT_TOKENS = 8
 _TELLING = 8
@@ -43,7 +45,9 @@ class ServerScorer(TaskScorer):
             _ = self.server.handshake.models  # A dead server or a wrong key, before anything slow.
         tokenizer, card = _tokenizer(options, self.server.model)
         size = len(tokenizer.vocabulary())
-        super().__init__(options, self.server.model, tokenizer, size, card, _USUAL_EXAMPLES)
+        super().__init__(
+            options, self.server.model, tokenizer, size, card, _USUAL_EXAMPLES, _LOCAL_WINDOW
+        )
         self.server.prepare(tokenizer, super().chats, text=options.task != "ids")
         self._counted: list[tuple[int, int]] | None = None
 
@@ -156,7 +160,9 @@ class ServerScorer(TaskScorer):
                 messages = None
                 if self.server.form.carrier == "chat":
                     if not isinstance(task, NeedleSuite):
-                        raise InterpError("through the chat route, use interp.audit for a file")
+                        raise InterpError(
+                            "the chat route cannot continue a text; for a file, use interp.audit"
+                        )
                     # A model that knows only a list of words cannot be told what to do.
                     instruct = isinstance(words, HubTokenizer) and not isinstance(task, WordedSuite)
                     lead = _INSTRUCTION if instruct else ""

@@ -1,5 +1,6 @@
 """What a local model and a served one have in common. This imports no torch."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,10 +11,12 @@ import pandas as pd
 from interp.common.limits import MAX_ROWS
 from interp.errors import InterpError
 from interp.options.shared import RunOptions
+from interp.readers.documents import read_documents
 from interp.results.manifest import FILE, Identity, Manifest
 from interp.runner.environment import library_versions
 from interp.runner.job import Job, Scorer
 from interp.tasks import long
+from interp.tasks.copies import LEAST_DISTANCE, CopyTask
 from interp.tasks.own import OwnTask
 from interp.tasks.prompts import Task
 from interp.tasks.queries import Query, Reply
@@ -21,6 +24,8 @@ from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import Tokenizer
 
 _LARGEST_SHARD = 32
+# Text is more varied than a suite, and its prompts are short.
+_COPIES_PER_EXAMPLE = 5
 # Tokens times model width.
 _SHARD_ELEMENTS = 1 << 22
 
@@ -36,13 +41,38 @@ class TaskScorer(Scorer):
         vocabulary: int,
         card: Mapping[str, Any],
         usual_examples: int,
+        local_window: int,
     ) -> None:
         self.options, self.name, folder = options, name, options.folder
         self.saved = Manifest.read(folder) if folder and (folder / FILE).exists() else None
         # Prompts of raw ids are not text, even if the model has a tokenizer.
         self.tokenizer = None if options.task == "ids" else tokenizer
         self.task: Task
-        if options.own is None:
+        card, self.text = dict(card), options.text
+        if (
+            (held_out := card.pop("text", None))
+            and options.is_suite
+            and not options.asks_for_needles
+        ):
+            self.text = self.text or read_documents(held_out, options.encoding)
+        if self.text is None:
+            options.refuse(["distance"], "goes with --text")
+        if self.text is not None:
+            if tokenizer is None:
+                raise InterpError(f"{self.text.name} is text, and {name} has no tokenizer")
+            sizes = {"modulus": options.modulus, **(card if held_out else {}), **options.suite()}
+            modulus = {**sizes, **card, **options.suite()}["modulus"]
+            distance = options.distance or max(LEAST_DISTANCE, local_window)
+            self.task = CopyTask(
+                self.text,
+                tokenizer,
+                modulus,
+                distance,
+                sizes.get("length"),
+                options.seed,
+                options.split,
+            )
+        elif options.own is None:
             self.task = build_suite(tokenizer, vocabulary, card, options.wording, **options.suite())
         elif tokenizer is None:
             raise InterpError(f"{options.own.name} is text, and {name} has no tokenizer")
@@ -56,6 +86,10 @@ class TaskScorer(Scorer):
         if options.vary_query:  # A quarter as many in each cell of the map.
             usual = self.task.modulus * usual // 4
         self.examples = self.task.size or options.examples or usual
+        if self.text is not None:
+            self.examples = min(self.examples, options.examples or _COPIES_PER_EXAMPLE * usual)
+            if self.examples < (options.examples or 0):
+                warnings.warn(f"the text has only {self.examples} copies to evaluate", stacklevel=2)
 
     @abstractmethod
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
@@ -125,7 +159,7 @@ class TaskScorer(Scorer):
             metric=self.options.metric,
             about=dict(job.about),
             model_name=self.name,
-            task_name="" if own is None else own.name,
+            task_name=getattr(own or self.text, "name", ""),
             item_names=() if own is None else tuple(i.id for i in own.items[: self.examples]),
             environment=more.pop("environment") | library_versions(),
             **more,

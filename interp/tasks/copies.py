@@ -1,0 +1,152 @@
+"""Copies in ordinary text: places where the next token repeats what followed this one before."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from interp.errors import InterpError
+from interp.readers.documents import Documents
+from interp.tasks.lexicon import Reader
+from interp.tasks.prompts import Prompts, Split
+from interp.tasks.tokenizer import Tokenizer
+
+Ids = NDArray[np.int64]
+
+LEAST_DISTANCE = 24
+FEWEST_PLACES = 32
+_USUAL_LENGTH = 128
+# A copy is one that the text's other pairs of tokens would give less than this.
+_PREDICTABLE = 0.05
+# The earlier token has at least this many before it, so that its window is no first one.
+_LEAD = 8
+_CALIBRATION_ONE_IN = 8
+
+
+class CopyTask:
+    """An example is one place. Its excerpt ends there, and starts at each of M positions in turn.
+
+    Attributes:
+        distance: The earlier token stands more than this many tokens back.
+        split: The places that are evaluated. A search takes those for calibration.
+    """
+
+    reply_tokens = 1
+
+    def __init__(
+        self,
+        documents: Documents,
+        tokenizer: Tokenizer,
+        modulus: int,
+        distance: int,
+        length: int | None,
+        seed: int,
+        split: Split = "evaluation",
+    ) -> None:
+        self.documents, self.tokenizer, self.split = documents, tokenizer, split
+        self.modulus, self.distance, self.seed = modulus, distance, seed
+        self.start = np.array(Reader(tokenizer).start(), np.int64)
+        overhead = len(self.start) + modulus + _LEAD
+        self.length = length or max(_USUAL_LENGTH, 4 * distance, 2 * (distance + overhead))
+        if self.length <= distance + overhead:
+            raise InterpError(
+                f"length {self.length} is too short: copies from over {distance} tokens back, at "
+                f"{modulus} phases, need at least {distance + overhead + 1} tokens"
+            )
+        files = [
+            np.array(tokenizer.encode(text, special=False), np.int64) for text in documents.texts
+        ]
+        self.tokens = np.concatenate(files)
+        self.sources = previous_occurrences(self.tokens)
+        before = [np.arange(len(file)) for file in files]
+        self.places = self._find(np.concatenate([x[::-1] for x in before]), np.concatenate(before))
+        if len(self.places) < FEWEST_PLACES:
+            raise InterpError(
+                f"{documents.name} has {len(self.places)} copies in {len(self.tokens):,} tokens, "
+                f"and it takes {FEWEST_PLACES}: give more files of over {self.length} tokens"
+            )
+        apart = np.arange(len(self.places)) % _CALIBRATION_ONE_IN == 0
+        shuffle = np.random.default_rng(seed).permutation
+        self._by_split = {
+            "evaluation": shuffle(self.places[~apart]),
+            "calibration": shuffle(self.places[apart]),
+        }
+
+    @property
+    def size(self) -> int:
+        return len(self._by_split[self.split])
+
+    def describe(self) -> Mapping[str, Any]:
+        places, tokens = len(self.places), len(self.tokens)
+        found = (
+            f"It has {places:,} copies from over {self.distance} tokens back, "
+            f"{places / tokens:.1%} of its {tokens:,} tokens"
+        )
+        return {
+            "name": "copies",
+            "text": hashlib.sha256(self.tokens.tobytes() + self.places.tobytes()).hexdigest()[:16],
+            **{x: getattr(self, x) for x in ("modulus", "length", "distance", "seed", "split")},
+            "places": places,
+            "share": places / tokens,
+            "start_tokens": len(self.start),
+            "axis": "the earlier token's position",
+            "notes": [found, *self.documents.notes],
+        }
+
+    def groups(self, examples: Iterable[int], split: Split = "evaluation") -> Iterator[Prompts]:
+        numbers = np.array([*examples])
+        listed = self._by_split[self.split if split == "evaluation" else split]
+        ends, longest = listed[numbers % len(listed)], self.length - len(self.start)
+        rivals = np.array([self._rival(end, longest) for end in ends])
+        for count in range(longest - self.modulus + 1, longest + 1):
+            excerpts = self.tokens[ends[:, None] + np.arange(1 - count, 1)]
+            tokens = np.hstack([np.tile(self.start, (len(ends), 1)), excerpts])
+            yield Prompts(
+                tokens=tokens,
+                example=numbers,
+                position=tokens.shape[1] - 1 - (ends - self.sources[ends]),
+                gold=self.tokens[ends + 1],
+                rivals=rivals[:, None],
+                filler=np.zeros(tokens.shape, bool),
+            )
+
+    def _find(self, after: Ids, before: Ids) -> Ids:
+        """``after`` and ``before`` count each token's neighbours in its own file."""
+        tokens, longest = self.tokens, self.length - len(self.start)
+        at = np.flatnonzero((self.sources >= 0) & (after > 0) & (before >= longest - 1))
+        back = at - self.sources[at]
+        at = at[(back > self.distance) & (back <= longest - self.modulus - _LEAD)]
+        at = at[tokens[at + 1] == tokens[self.sources[at] + 1]]
+        at = at[bigram_shares(tokens, at) < _PREDICTABLE]
+        # White space, or a part of a character, cannot be judged in a server's reply.
+        answers = np.unique(tokens[at + 1])
+        texts = (self.tokenizer.decode([token]) for token in answers.tolist())
+        usable = np.array([bool(text.strip()) and "\ufffd" not in text for text in texts], bool)
+        return at[np.isin(tokens[at + 1], answers[usable])]
+
+    def _rival(self, end: int, longest: int) -> int:
+        """Another copy's answer, if possible one that the excerpt lacks."""
+        drawn = np.random.default_rng([self.seed, end]).choice(self.places, 64)
+        answers, gold = self.tokens[drawn + 1], self.tokens[end + 1]
+        absent = answers[~np.isin(answers, self.tokens[end + 1 - longest : end + 1])]
+        return int([*absent, *answers[answers != gold], self.tokens[end]][0])
+
+
+def previous_occurrences(tokens: Ids) -> Ids:
+    """Where each token last stood; -1 if it is new."""
+    order, previous = tokens.argsort(kind="stable"), np.full(len(tokens), -1)
+    again = tokens[order[1:]] == tokens[order[:-1]]
+    previous[order[1:][again]] = order[:-1][again]
+    return previous
+
+
+def bigram_shares(tokens: Ids, places: Ids) -> NDArray[np.float64]:
+    """How often each place's token has the same successor, apart from there and at its source."""
+    if not len(places):
+        return np.zeros(0)
+    pairs = tokens[:-1] * (tokens.max() + 1) + tokens[1:]
+    distinct, counts = np.unique(pairs, return_counts=True)
+    same = counts[np.searchsorted(distinct, pairs[places])] - 2
+    return np.asarray(same / (np.bincount(tokens[:-1])[tokens[places]] - 2).clip(min=1))

@@ -1,8 +1,7 @@
 """Train a small model from a preset or a recipe file."""
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import interp
 from interp.checkpoints.card import Card
@@ -12,7 +11,7 @@ from interp.training.recipe import presets, read_recipe
 
 
 def main(argv: Argv = None) -> int:
-    examples = ["--preset quick --out runs/quick", "--config mine.toml --seed 1 --out runs/mine"]
+    examples = ["--preset quick --out runs/quick", "--config mine.toml --seeds 0-7 --out runs/mine"]
     command = Command("train", __doc__, examples, TrainOptions)
     source = command.add_mutually_exclusive_group(required=True)
     source.add_argument("--preset", choices=list(presets()), metavar="NAME", help="%(choices)s")
@@ -28,23 +27,42 @@ class _Trained:
     def to_dict(self) -> dict[str, Any]:
         return self.card.model_dump(mode="json")
 
-    def __str__(self) -> str:
-        training, profile = self.card.training or {}, self.card.profile or {}
+    @property
+    def profile(self) -> str:
+        profile, loss = self.card.profile or {}, (self.card.training or {}).get("held_out_loss")
         accuracy = " ".join(f"{100 * share:.0f}" for share in profile["accuracy"])
+        held_out = "" if loss is None else f" Held-out loss {loss:.3f} nats."
+        return f"Accuracy by phase, %: {accuracy}; period {profile['period'] or 'none'}.{held_out}"
+
+    def __str__(self) -> str:
+        training = self.card.training or {}
         return (
             f"Trained {training['steps']} steps with seed {self.card.seed} "
-            f"in {training['seconds']:.0f} s on {training['device']}.\n"
-            f"Accuracy by phase, %: {accuracy}; period {profile['period'] or 'none'}.\n"
+            f"in {training['seconds']:.0f} s on {training['device']}.\n{self.profile}\n"
             f"Next: python -m interp.ablate --all --model {self.folder}"
         )
 
 
-def _train(options: TrainOptions) -> _Trained:
-    read_recipe(options.recipe, options.seed, options.text)  # A mistake need not wait for torch.
+@dataclass(frozen=True)
+class _Seeds:
+    runs: list[_Trained]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"seeds": {str(run.card.seed): run.to_dict() for run in self.runs}}
+
+    def __str__(self) -> str:
+        lines = [f"{run.folder}: {run.profile}" for run in self.runs]
+        return "\n".join(
+            [*lines, f"Next: python -m interp.compare {' '.join(run.folder for run in self.runs)}"]
+        )
+
+
+def _train(options: TrainOptions) -> _Trained | _Seeds:
+    for seed in (folders := options.folders()):
+        read_recipe(options.recipe, seed, options.text)  # A mistake need not wait for torch.
     interp.train_model(options)
-    card = Card.read(Path(options.out).expanduser())
-    assert card is not None
-    return _Trained(str(options.out), card)
+    runs = [_Trained(str(folder), cast(Card, Card.read(folder))) for folder in folders.values()]
+    return _Seeds(runs) if options.seeds else runs[0]
 
 
 if __name__ == "__main__":

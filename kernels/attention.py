@@ -135,6 +135,9 @@ def _blockwise(q: Tensor, sources: Sequence[Source], softmax: _Softmax, tap: Tap
 
     sources = [replace(source, bounds=source.bounds_on(q.device)) for source in sources]
     fusable = unshared and softcap is None and not tap.watches(RAW_SITES[2], ENTRY_SITES[2])
+    # On a CPU, the fused kernel's backward pass in BF16 is slower than the plain products.
+    if q.requires_grad and torch.is_autocast_enabled("cpu"):
+        fusable = False
     tied = all(s.values is s.keys and s.keys.pieces[0].shape[2] == 1 for s in sources)
     if fusable and tied and sink is not None and any(map(_is_sparse, sources)):
         return _gathered(q, sources, scale, sink, tap)

@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -45,3 +46,12 @@ def free_memory(device: torch.device) -> int:
         counters = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
         free = min(free, int((_CGROUP / "memory.max").read_text()) - int(counters["anon"]))
     return free
+
+
+@cache
+def has_bf16(device: torch.device) -> bool:
+    """Whether it multiplies BF16 in hardware."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities().items() if device.type == "cpu" else ()
+    return any(has for name, has in capabilities if "bf16" in name)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from tokenizers import ByteLevelBPETokenizer, Tokenizer
+from transformers import PreTrainedTokenizerFast
 
 from interp.checkpoints.locate import locate
 from interp.checkpoints.pretrained import load_tokenizer
@@ -12,11 +14,15 @@ from interp.common.limits import MAX_TEXT_BYTES
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.models.retrofit.config import RetrofitConfig
+from interp.readers.documents import STDLIB, read_documents, stdlib_files
 from interp.readers.text import decode_text
 from interp.training.recipe import Recipe, Stage
 
 # Characters given to the tokenizer at a time, up to the next line break.
 _PIECE = 1 << 18
+OWN_TOKENIZER = "own"
+_END, _BYTES = "<|endoftext|>", 256
+_HELD_OUT_BATCHES = 64
 
 
 class Corpus:
@@ -26,15 +32,20 @@ class Corpus:
         assert recipe.text is not None
         assert not isinstance(recipe.model, RetrofitConfig)
         paths = _text_files(recipe.text.files)
-        self.tokenizer = load_tokenizer(locate(recipe.text.tokenizer))
+        if recipe.text.tokenizer == OWN_TOKENIZER:
+            self.tokenizer = _new_tokenizer(paths, recipe.model.vocab_size)
+        else:
+            self.tokenizer = load_tokenizer(locate(recipe.text.tokenizer))
         if self.tokenizer is None:
             raise InterpError(f"text.tokenizer: {recipe.text.tokenizer} holds no tokenizer")
         if len(self.tokenizer) > recipe.model.vocab_size:
             raise InterpError(f"this tokenizer needs a model.vocab_size of {len(self.tokenizer)}")
+        held_out = read_documents(recipe.text.held_out).texts if recipe.text.held_out else ()
+        self.held_out = np.concatenate([[], *(x for text in held_out for x in self._encode(text))])
         with progress_bar("tokenise", len(paths), "files", progress) as bar:
             parts = []
             for path in paths:
-                parts += self._encode(path)
+                parts += self._encode(_text_of(path))
                 bar.update()
         self.tokens = np.concatenate(parts)
         if len(self.tokens) <= (context := max(stage.context for stage in recipe.stages)):
@@ -49,17 +60,17 @@ class Corpus:
         self, stage: Stage, rng: np.random.Generator
     ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Windows that start anywhere, so that no phase is favoured, and each token's successor."""
-        starts = rng.integers(len(self.tokens) - stage.context, size=(stage.batch, 1))
-        windows = self.tokens[starts + np.arange(stage.context + 1)].astype(np.int64)
-        return windows[:, :-1], windows[:, 1:]
+        return _windows(self.tokens, stage.context, stage.batch, rng)
 
-    def _encode(self, path: Path) -> list[NDArray[np.uint32]]:
-        try:
-            text, _ = decode_text(path.read_bytes(), path)
-        except OSError as error:
-            raise InterpError(f"cannot read {path}: {error.strerror}") from error
-        if "\0" in text:
-            raise InterpError(f"{path} is not a text file")
+    def held_out_batches(self, context: int) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+        """The same for every model that has this tokenizer and context."""
+        rng, count = (
+            np.random.default_rng(0),
+            _HELD_OUT_BATCHES if len(self.held_out) > context else 0,
+        )
+        return [_windows(self.held_out, context, 16, rng) for _ in range(count)]
+
+    def _encode(self, text: str) -> list[NDArray[np.uint32]]:
         parts, start = [], 0
         while start < len(text):
             stop = text.find("\n", start + _PIECE) + 1 or len(text)
@@ -71,10 +82,45 @@ class Corpus:
         return [np.array(part, np.uint32) for part in [*parts, [] if end is None else [end]]]
 
 
+def _windows(
+    tokens: np.ndarray, context: int, count: int, rng: np.random.Generator
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    starts = rng.integers(len(tokens) - context, size=(count, 1))
+    windows = tokens[starts + np.arange(context + 1)].astype(np.int64)
+    return windows[:, :-1], windows[:, 1:]
+
+
+def _text_of(path: Path) -> str:
+    try:
+        text, _ = decode_text(path.read_bytes(), path)
+    except OSError as error:
+        raise InterpError(f"cannot read {path}: {error.strerror}") from error
+    if "\0" in text:
+        raise InterpError(f"{path} is not a text file")
+    return text
+
+
+def _new_tokenizer(paths: list[Path], size: int) -> PreTrainedTokenizerFast:
+    """Byte-level BPE, from the training text alone."""
+    if size <= _BYTES:
+        raise InterpError(f"a tokenizer of its own needs a model.vocab_size above {_BYTES}")
+    learner = ByteLevelBPETokenizer()
+    learner.train_from_iterator(
+        map(_text_of, paths), size, special_tokens=[_END], show_progress=False
+    )
+    return PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(learner.to_str()), eos_token=_END
+    )
+
+
 def _text_files(names: tuple[str, ...]) -> list[Path]:
     """The files named, and the ``.txt`` files below any folder named."""
     paths = []
-    for path in (Path(name).expanduser() for name in names):
+    for name in names:
+        if name in STDLIB:
+            paths += stdlib_files(name)
+            continue
+        path = Path(name).expanduser()
         found = (
             sorted(p for p in path.rglob("*") if p.suffix.lower() == ".txt")
             if path.is_dir()

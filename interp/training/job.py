@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.nn.functional import cross_entropy
 
 from interp.checkpoints import card as cards
 from interp.checkpoints.card import Card
@@ -15,17 +16,19 @@ from interp.common.limits import MAX_TRAINED_PARAMETERS
 from interp.errors import InterpError
 from interp.experiments.measure import measure_phases
 from interp.hooks.model import HookedModel
-from interp.loading import load
+from interp.loading import load, wrap
 from interp.models.lab.initialise import seeded
 from interp.models.retrofit.config import RetrofitConfig
 from interp.options.base import takes
 from interp.options.train import TrainOptions
+from interp.readers.documents import STDLIB, read_documents
 from interp.runner.environment import library_versions
+from interp.tasks.copies import LEAST_DISTANCE, CopyTask
 from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import HubTokenizer
 from interp.training.data import successor_batch
 from interp.training.distillation import DistillationData
-from interp.training.loop import Batches, optimise
+from interp.training.loop import Batches, autocasts, optimise
 from interp.training.recipe import Recipe, read_recipe
 from interp.training.trainee import Trainee, new_trainee
 
@@ -38,14 +41,19 @@ _NOT_TRAINING = {"notes", "suite", "save_every"}
 
 
 @takes(TrainOptions)
-def train_model(options: TrainOptions) -> HookedModel:
+def train_model(options: TrainOptions) -> Any:
     """Train a model into the folder ``out``, and return it loaded.
 
     The same call goes on where an interrupted one stopped, and does nothing after a finished one.
+    With ``seeds``, each has a folder ``seed-N`` in ``out``, and the result is a list.
     """
-    recipe = read_recipe(options.recipe, options.seed, options.text)
-    where, progress = resolve_device(options.device), options.progress
-    folder, corpus = Path(options.out).expanduser(), None
+    models = [_train_one(options, seed, folder) for seed, folder in options.folders().items()]
+    return models if options.seeds else models[0]
+
+
+def _train_one(options: TrainOptions, seed: int | None, folder: Path) -> HookedModel:
+    recipe = read_recipe(options.recipe, seed, options.text)
+    where, progress, corpus = resolve_device(options.device), options.progress, None
     if recipe.text is not None:
         from interp.training.corpus import Corpus
 
@@ -99,8 +107,16 @@ def _blank_card(recipe: Recipe, corpus: "Corpus | None") -> Card:
         text_digest=None if corpus is None else corpus.digest,
     )
     tokenizer = card.tokenizer if corpus is None else HubTokenizer(corpus.tokenizer)
-    build_suite(tokenizer, recipe.model.vocab_size, suite, **asked)
-    return card
+    if recipe.text is None or not recipe.text.held_out:
+        build_suite(tokenizer, recipe.model.vocab_size, suite, **asked)
+        return card
+    assert tokenizer is not None
+    held_out = read_documents(recipe.text.held_out)
+    CopyTask(held_out, tokenizer, recipe.suite.modulus, LEAST_DISTANCE, recipe.suite.length, 0)
+    names = [
+        x if x in STDLIB else str(Path(x).expanduser().resolve()) for x in recipe.text.held_out
+    ]
+    return card.model_copy(update={"suite": suite | {"text": names}})
 
 
 def _train(
@@ -129,9 +145,26 @@ def _train(
         "steps": recipe.steps,
         "seconds": round(seconds, 1),
         "device": str(device),
+        "autocast": autocasts(recipe, device),
+        "held_out_loss": _held_out_loss(trainee, recipe, corpus, device),
         "threads": torch.get_num_threads(),
         "versions": library_versions(),
     }
+
+
+@torch.no_grad()
+def _held_out_loss(
+    trainee: Trainee, recipe: Recipe, corpus: "Corpus | None", device: torch.device
+) -> float | None:
+    """In nats for each token, in FP32, and without any penalty."""
+    if corpus is None or not (batches := corpus.held_out_batches(recipe.stages[-1].context)):
+        return None
+    model = wrap(trainee.network)
+    losses = [
+        cross_entropy(model(tokens).flatten(0, 1), torch.from_numpy(answers).flatten().to(device))
+        for tokens, answers in batches
+    ]
+    return round(float(torch.stack(losses).mean()), 4)
 
 
 def _trainee_and_batches(

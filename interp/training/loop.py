@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from interp.common.devices import has_bf16
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.training.recipe import Recipe, Stage
@@ -42,7 +44,12 @@ def optimise(
     optimiser = _optimiser(network, recipe)
     done, seconds = restore_state(state, network, optimiser) if state.exists() else (0, 0.0)
     started = time.perf_counter() - seconds
-    with progress_bar("train", recipe.steps, "steps", progress, done) as bar:
+    with (
+        progress_bar("train", recipe.steps, "steps", progress, done) as bar,
+        warnings.catch_warnings(),
+    ):
+        # Under autocast, a norm's input is in BF16 and its gain is not.
+        warnings.filterwarnings("ignore", "Mismatch dtype between input and weight")
         for step in range(done, recipe.steps):
             if step in recipe.snapshots:
                 snapshot(step)
@@ -54,6 +61,11 @@ def optimise(
             bar.set_postfix(loss=f"{loss:.2f}", refresh=False)
             bar.update()
     return time.perf_counter() - started
+
+
+def autocasts(recipe: Recipe, device: torch.device) -> bool:
+    """Where BF16 is emulated, it would be many times slower."""
+    return recipe.autocast and has_bf16(device)
 
 
 def rate_share(recipe: Recipe, step: int) -> float:
@@ -78,6 +90,7 @@ def _step(
     trainee: Trainee, optimiser: torch.optim.AdamW, recipe: Recipe, batches: Batches, step: int
 ) -> float:
     stage, parameters = recipe.stage_at(step), list(trainee.network.parameters())
+    device = parameters[0].device
     for group in optimiser.param_groups:
         group["lr"] = recipe.optimiser.rate * group["factor"] * rate_share(recipe, step)
 
@@ -85,11 +98,10 @@ def _step(
     rng, total = np.random.default_rng([recipe.seed, step]), 0.0
     optimiser.zero_grad()
     for _ in range(stage.accumulate):
-        tokens, answers = (
-            torch.from_numpy(x).to(parameters[0].device) for x in batches(stage, rng)
-        )
+        tokens, answers = (torch.from_numpy(x).to(device) for x in batches(stage, rng))
         with torch.enable_grad():
-            loss = trainee.loss(tokens, answers, stage)
+            with torch.autocast(device.type, torch.bfloat16, autocasts(recipe, device)):
+                loss = trainee.loss(tokens, answers, stage)
             (loss / stage.accumulate).backward()
         total += loss.item() / stage.accumulate
     torch.nn.utils.clip_grad_norm_(parameters, 1.0)

@@ -71,6 +71,7 @@ class Text(Schema):
 
     tokenizer: str
     files: tuple[str, ...] = ()
+    held_out: tuple[str, ...] = ()
 
 
 class Recipe(Schema):
@@ -83,6 +84,7 @@ class Recipe(Schema):
     text: Text | None = None
     snapshots: tuple[NonNegativeInt, ...] = ()
     seed: int = Field(default=0, ge=0, le=MAX_SEED)
+    autocast: bool = False
     save_every: PositiveInt = 100
     notes: str = ""
 

@@ -5,7 +5,7 @@ A ``block`` argument is the number of inputs that share an FP8 scale, or 0 for n
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from interp.common.devices import has_bf16
 from interp.kernels.gemm import fp4_gemm, fp8_gemm
 from interp.kernels.quantise import E4M3, act_quant, qdq8
 from interp.models.deepseek.matrices import Matrices, Packed
@@ -134,10 +135,5 @@ def _widen_again(matrices: Matrices, name: str, like: Tensor) -> Tensor:
 
 def _product_type(x: Tensor) -> torch.dtype:
     """A CPU without BF16 instructions multiplies the same numbers many times faster in FP32."""
-    slow = x.dtype == torch.bfloat16 and x.device.type == "cpu" and not _cpu_has_bf16()
+    slow = x.dtype == torch.bfloat16 and x.device.type == "cpu" and not has_bf16(x.device)
     return torch.float32 if slow else x.dtype
-
-
-@cache
-def _cpu_has_bf16() -> bool:
-    return any(has for name, has in torch.cpu.get_capabilities().items() if "bf16" in name)

@@ -16,6 +16,8 @@ STDLIB_TRAINING, STDLIB_HELD_OUT = STDLIB = "stdlib:training", "stdlib:held-out"
 _SUFFIXES = (".txt", ".md", ".py")
 _NOT_OURS = ("site-packages", "dist-packages", "node_modules")
 _TESTS = {"test", "tests", "idle_test"}
+# Tables, the manual as a string, and what the build wrote.
+_GENERATED = ("encodings", "pydoc_data", "_sysconfigdata", "config-")
 _HELD_OUT_ONE_IN = 10
 
 
@@ -64,15 +66,17 @@ def read_documents(sources: Sequence[PathLike], encoding: str | None = None) -> 
 
 def stdlib_files(part: str) -> list[Path]:
     """A module or package is held out whole, by its name, and so in every version of Python.
-    Tests are left out, since not every installation has them."""
+    Tests are only ever trained on, since not every installation has them."""
     root, chosen = Path(sysconfig.get_path("stdlib")), []
     for path in _below(root, (".py",)):
         names = path.relative_to(root).with_suffix("").parts
-        # Some names are of this one installation's build.
-        if names[0].startswith(("_sysconfigdata", "config-")) or _TESTS & {*names}:
-            continue
         held_out = zlib.crc32(names[0].encode()) % _HELD_OUT_ONE_IN == 0
-        if held_out == (part == STDLIB_HELD_OUT):
+        if names[0].startswith(_GENERATED) or (held_out and _TESTS & {*names}):
+            continue
+        # A few tests are in other encodings on purpose.
+        if held_out == (part == STDLIB_HELD_OUT) and "\ufffd" not in path.read_text(
+            "utf-8", "replace"
+        ):
             chosen.append(path)
     if not chosen:
         raise InterpError(f"this Python has no source files in {root}: give your own with --text")

@@ -18,6 +18,7 @@ class ModelInfo:
         n_ctx: The longest prompt that the model takes.
         cache_per_token: The numbers by which the cache grows with each token of a long prompt.
         additive: Whether the logits are a sum of the sublayers' outputs, up to the final norm.
+        sums_plainly: Whether the embeddings and those outputs enter the stream with no factor.
         weights: Whether they are ``"widened"``, ``"packed"`` or ``"streamed"``.
         suite: Needle suite settings that the model was trained for, if it has a card.
         settings: Whatever decides the logits besides the weights; results record it.
@@ -41,6 +42,13 @@ class ModelInfo:
     weights: WeightMode = "widened"
     index_heads: int = 0
     d_index: int = 0
+    sums_plainly: bool = True
+    normalization_type: str = "RMS"
+    device: str = field(default="cpu", compare=False)
+
+    @property
+    def n_key_value_heads(self) -> int:
+        return self.n_kv_heads
 
     @property
     def layerwise(self) -> bool:

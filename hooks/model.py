@@ -2,26 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
-import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from interp.common.heads import HeadLayout
-from interp.errors import InterpError, nearest
+from interp.errors import InterpError
 from interp.hooks.digests import digest_tensors
+from interp.hooks.generation import chooser, continued
 from interp.hooks.info import ModelInfo
 from interp.hooks.interventions import Edit, Intervention, Remaining
-from interp.hooks.padding import Padding
-from interp.hooks.sites import Axes, standard_axes
+from interp.hooks.padding import PAD, Padding, next_token_loss
+from interp.hooks.points import Block, Hooks, Names, Sites, require_like
+from interp.hooks.sites import Axes
 from interp.hooks.sizes import require_room
-from interp.hooks.watching import has_foreign_hook, is_watched
+from interp.hooks.text import Side, Tokens
+from interp.hooks.watching import has_foreign_hook
+from interp.hooks.weights import Weights, with_head_results
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past, Piece
 from interp.kernels.tap import LARGEST_BLOCK, Handler, Tap
@@ -31,16 +33,14 @@ if TYPE_CHECKING:
     from transformer_lens import ActivationCache
     from transformer_lens.hook_points import HookPoint
 
-Names = str | Iterable[str] | Callable[[str], bool]
-Hook = Callable[..., Tensor | None]
-Tokens = str | Sequence[int] | Sequence[Sequence[int]] | Tensor | np.ndarray
+ReturnType = Literal["logits", "loss", "both", None]
 
 SEGMENT = 2048
 # A layerwise model takes large batches, so its segments are of this many tokens in all.
 _LAYERWISE_TOKENS, _LAYERWISE_TOKENS_ELSEWHERE, _SHORTEST_SEGMENT = 1024, 8192, 16
 
 
-class HookedModel(nn.Module, ABC):
+class HookedModel(Sites, Weights, ABC):
     """A network with named, writable sites. Get one from ``interp.load`` or ``interp.wrap``.
 
     Attributes:
@@ -69,7 +69,7 @@ class HookedModel(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.network = network
-        self.cfg = cfg
+        self.cfg = replace(cfg, device=str(self.device))
         self.geometry = tuple(geometry)
         self.tokenizer = tokenizer
         self.interventions: tuple[Intervention, ...] = ()
@@ -77,19 +77,11 @@ class HookedModel(nn.Module, ABC):
         self.block_elements = LARGEST_BLOCK
         # From the digest of the weights as they were loaded, to that of their checkpoint's files.
         self.checkpoint_digests: dict[str, Callable[[], str]] = {}
-        self.blocks = nn.ModuleList(nn.Module() for _ in range(cfg.n_layers))
-        declared = sites if isinstance(sites, Mapping) else dict.fromkeys(sites)
-        self.site_axes = {name: axes or standard_axes(name) for name, axes in declared.items()}
+        self.blocks = nn.ModuleList(Block(self, f"blocks.{i}") for i in range(cfg.n_layers)).eval()
+        self.training = False
+        self.declare(sites)
         if not self.defers_hook_points:
             self.with_hook_points()
-
-    @cached_property
-    def hook_dict(self) -> "dict[str, HookPoint]":
-        return {name: self._add_site(name) for name in self.site_axes}
-
-    def with_hook_points(self) -> "HookedModel":
-        _ = self.hook_dict
-        return self
 
     # What an adapter provides
 
@@ -107,16 +99,6 @@ class HookedModel(nn.Module, ABC):
             if piece.keep:
                 yield logits
 
-    def axes(self, site: str) -> Axes:
-        """The names of a site's axes."""
-        if (axes := self.site_axes.get(site) or standard_axes(site)) is None:
-            self.sites(site)
-            raise InterpError(
-                f"{type(self).__name__} does not declare the axes of {site}: give its sites as a "
-                f'mapping such as {{"{site}": ("batch", "pos", "model")}}'
-            )
-        return axes
-
     def position_scheme(self, length: int) -> Hashable:
         """Prompts share a KV cache or a batch only if this is the same for their lengths."""
         return None
@@ -124,6 +106,13 @@ class HookedModel(nn.Module, ABC):
     def quantisers(self) -> dict[str, Handler]:
         """The rounding that the model's reference implementation applies, by site."""
         return {}
+
+    def entry_parts(self, layer: int, gate: Tensor, payload: Tensor, entries: range) -> Tensor:
+        """[batch, entry, slot, kv_head, dim]: each slot's part of these entries' values.
+
+        Over slots they sum to ``hook_entry_v``. Any norm on the way is held at the whole's scale.
+        """
+        return gate * payload
 
     # TransformerLens's interface
 
@@ -134,95 +123,110 @@ class HookedModel(nn.Module, ABC):
         *,
         last: int | None = None,
         positions: slice | None = None,
-    ) -> Float[Tensor, "batch pos vocab"]:
+        return_type: ReturnType = "logits",
+        prepend_bos: bool | None = None,
+        padding_side: Side | None = None,
+        stop_at_layer: int | None = None,
+    ) -> Any:
         """Logits at every position, or only in the ``last`` columns.
 
         A prompt scores the same alone and in a batch, wherever the mask puts its padding.
         With ``positions``, hooks see those tokens only, and the entries that those close.
+
+        Args:
+            return_type: ``"logits"``, the next-token ``"loss"``, ``"both"`` or ``None``.
+            padding_side: For a list of texts; the right, unless ``last`` is given.
+            stop_at_layer: Return the residual stream before this layer instead.
         """
         if last is not None and last < 1:
             raise InterpError(f"last={last}: give at least 1, or None for every position")
-        ids, padding = self._prepare(tokens, attention_mask)
-        length = ids.shape[1]
-        keep = min(last or length, length)
-        lengths = torch.tensor([length]) if padding is None else padding.lengths
-        remaining = lengths[:, None] - 1 - torch.arange(length)
-        span = _span(positions, length)
-        if padding is None:
-            return self.logits_of(self.cut(ids, Past(remember=False), remaining, keep, span))
-        if len({*map(self.position_scheme, lengths.tolist())}) > 1:
-            raise InterpError("this model's RoPE depends on the length: run these prompts singly")
-        if positions is not None:
-            raise InterpError("positions does not go with attention_mask: run such prompts singly")
-        # The caller's last columns may be computed anywhere from the shortest prompt's end on.
-        places = padding.to_caller(torch.arange(length).expand_as(ids), ("batch", "pos"))[:, -keep:]
-        first = int(places.min())
-        pieces = self.cut(ids, Past(remember=False), remaining, length - first, span, padding)
-        logits = self.logits_of(pieces)
-        return logits.take_along_dim((places - first).to(logits.device)[..., None], dim=1)
+        if return_type not in get_args(ReturnType):
+            raise InterpError(f"return_type {return_type!r}: use logits, loss, both or None")
+        side = padding_side or ("right" if last is None else "left")
+        ids, padding = self._prepare(tokens, attention_mask, prepend_bos, side)
+        if stop_at_layer is not None:
+            with self._stopping_at(stop_at_layer) as stream:
+                self._logits_in(ids, padding, 1, positions)
+            return stream[0][:, -(last or 0) :]
+        if return_type in ("logits", None):
+            logits = self._logits_in(ids, padding, last if return_type else 1, positions)
+            return logits if return_type else None
+        if last is not None:
+            raise InterpError("the loss is over every position, so it does not go with last")
+        logits = self._logits_in(ids, padding, None, positions)
+        loss = next_token_loss(logits, ids, padding)
+        return loss if return_type == "loss" else (logits, loss)
 
-    @torch.no_grad()
     def generate(
-        self, tokens: Tokens, max_new_tokens: int = 8, *, stop: Collection[int] = ()
-    ) -> Int[Tensor, "batch pos"]:
-        """The prompts, which must be of one length, followed by their greedy continuations.
+        self,
+        tokens: Tokens,
+        max_new_tokens: int = 8,
+        *,
+        stop: Collection[int] = (),
+        do_sample: bool = False,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        prepend_bos: bool | None = None,
+        return_type: Literal["tokens", "str"] = "tokens",
+    ) -> Any:
+        """The prompts, followed by their continuations: greedy ones, unless ``do_sample``.
 
         An intervention on the last k positions covers the prompt's last k and every new token.
         While a plain hook is on, each step is a whole pass. It ends early once every row has
-        given one of the ``stop`` tokens.
+        given one of the ``stop`` tokens. Shorter prompts get -100 in front.
         """
-        if max_new_tokens < 1:
-            raise InterpError(f"max_new_tokens={max_new_tokens}: give at least 1")
-        ids, _ = self._prepare(tokens, None)
-        final, past = ids.shape[1] - 1, Past()
-        for _ in range(max_new_tokens):
-            if self.is_hooked:
-                past = Past(remember=False)
-            elif self.position_scheme(past.position) != self.position_scheme(ids.shape[1]):
-                past = Past()
-            remaining = final - torch.arange(past.position, ids.shape[1])[None]
-            logits = self.logits_of(self.cut(ids[:, past.position :], past, remaining, keep=1))
-            ids = torch.cat([ids, logits.argmax(dim=-1).cpu()], dim=1)
-            if stop and all(set(row) & set(stop) for row in ids[:, final + 1 :].tolist()):
-                break
-        return ids.to(self.device)
+        if return_type not in ("tokens", "str"):
+            raise InterpError(f"return_type {return_type!r}: use tokens or str")
+        choose = chooser(do_sample, temperature=temperature, top_k=top_k, top_p=top_p)
+        ids = continued(self, self._ids(tokens, prepend_bos, "left"), max_new_tokens, choose, stop)
+        if return_type == "tokens":
+            return ids.to(self.device)
+        texts = [self.to_string(row[row != PAD]) for row in ids]
+        return texts[0] if isinstance(tokens, str) else texts
 
     def run_with_hooks(
-        self, tokens: Tokens, *, fwd_hooks: Iterable[tuple[Names, Hook]] = (), **options: Any
-    ) -> Float[Tensor, "batch pos vocab"]:
+        self,
+        tokens: Tokens,
+        *,
+        fwd_hooks: Hooks = (),
+        bwd_hooks: Hooks = (),
+        **options: Any,
+    ) -> Any:
         """Call the model with ``fn(tensor, hook)`` at each named site. See ``hooks``."""
-        with self.hooks(fwd_hooks):
+        with self.hooks(fwd_hooks, bwd_hooks):
             return self(tokens, **options)
 
     def run_with_cache(
-        self, tokens: Tokens, *, names_filter: Names | None = None, **options: Any
-    ) -> tuple[Float[Tensor, "batch pos vocab"], "ActivationCache"]:
+        self,
+        tokens: Tokens,
+        *,
+        names_filter: Names | None = None,
+        remove_batch_dim: bool = False,
+        **options: Any,
+    ) -> tuple[Any, "ActivationCache"]:
         """Logits, and a detached copy of the named sites (by default, all) after any edits."""
-        from transformer_lens import ActivationCache
+        from interp.hooks.cache import Cache
 
         saved: dict[str, Tensor] = {}
 
         def save(tensor: Tensor, hook: "HookPoint") -> None:
             saved[str(hook.name)] = tensor.detach().clone()
 
-        names = self.sites(self.site_axes if names_filter is None else names_filter)
-        batch, length = self._prepare(tokens, options.get("attention_mask"))[0].shape
+        names = self.sites((lambda name: True) if names_filter is None else names_filter)
+        batch, length = self._ids(tokens, options.get("prepend_bos"), "left").shape
         require_room(self, names, batch, _span(options.get("positions"), length), 0, held=True)
-        logits = self.run_with_hooks(tokens, fwd_hooks=[(names, save)], **options)
-        return logits, ActivationCache(saved, self)
+        if remove_batch_dim and batch > 1:
+            raise InterpError(f"remove_batch_dim needs one prompt, and there are {batch}")
+        hooks = [*options.pop("fwd_hooks", ()), (names, save)]
+        output, cache = self.run_with_hooks(tokens, fwd_hooks=hooks, **options), Cache(saved, self)
+        return output, cache.remove_batch_dim() if remove_batch_dim else cache
 
-    @contextmanager
-    def hooks(self, fwd_hooks: Iterable[tuple[Names, Hook]] = ()) -> Iterator["HookedModel"]:
-        """Keep hooks on for a block. A hook sees the whole sequence once in each pass.
+    def to_nnsight(self) -> Any:
+        """This model under nnsight, with several invokes and ``generate`` as well."""
+        from interp.hooks.traced import Traced
 
-        It may return a replacement, or ``None``. Sites are a name, several names, or a predicate.
-        """
-        with ExitStack() as stack:
-            for names, hook in fwd_hooks:
-                for name in self.sites(names):
-                    call = partial(_call_hook, hook)
-                    stack.enter_context(self.hook_dict[name].register_forward_hook(call))
-            yield self
+        return Traced(self.with_hook_points())
 
     @contextmanager
     def intervene(self, *interventions: Intervention) -> Iterator["HookedModel"]:
@@ -241,30 +245,6 @@ class HookedModel(nn.Module, ABC):
             yield self
         finally:
             self.interventions, self.geometry = before
-
-    def sites(self, names: Names) -> list[str]:
-        """The sites that a name, several names or a predicate select. Unknown names raise."""
-        if callable(names):
-            chosen = [name for name in self.site_axes if names(name)]
-            if not chosen:
-                raise InterpError("the filter matches no site; model.hook_dict lists them")
-            return chosen
-        chosen = [names] if isinstance(names, str) else list(names)
-        for name in chosen:
-            if name not in self.site_axes:
-                raise InterpError(f"no site {name!r}; nearest: {nearest(name, self.site_axes)}")
-        return chosen
-
-    def to_tokens(self, text: str) -> Int[Tensor, "1 pos"]:
-        """The ids that the model sees for ``text``, with any BOS that its tokenizer adds."""
-        return torch.tensor([self._tokenizer().encode(text)], dtype=torch.long, device=self.device)
-
-    def to_string(self, tokens: Sequence[int] | Tensor) -> str:
-        ids = torch.as_tensor(tokens).flatten().tolist()
-        for token in ids:
-            if not isinstance(token, int) or not 0 <= token < self.cfg.d_vocab:
-                raise InterpError(f"{token} is no token id: those lie in 0-{self.cfg.d_vocab - 1}")
-        return self._tokenizer().decode(ids)
 
     # What experiments use
 
@@ -333,7 +313,7 @@ class HookedModel(nn.Module, ABC):
         The tokens in ``span`` (by default all) go past the hooks in one piece. Whatever no hook
         sees goes in segments, so that no layer's intermediates grow with the length.
         """
-        length, hooks = tokens.shape[1], self._hook_stage(padding)
+        length, hooks = tokens.shape[1], self.hook_stage(padding)
         span = (span or range(length)) if self.is_hooked else range(0)
         require_room(self, hooks, len(tokens), span, keep, held=False)
         cuts = {at for at in range(0, length, self.segment(len(tokens))) if at not in span}
@@ -359,7 +339,7 @@ class HookedModel(nn.Module, ABC):
         if end > self.cfg.n_ctx:
             raise InterpError(f"{end} tokens are more than this model's {self.cfg.n_ctx}")
         past.position = end
-        tap = Tap(_chain(stages), block_elements=self.block_elements)
+        tap = Tap(with_head_results(self, _chain(stages)), block_elements=self.block_elements)
         return Piece(tokens.to(self.device), replace(past, position=start), tap, keep)
 
     def edit_stage(
@@ -368,12 +348,17 @@ class HookedModel(nn.Module, ABC):
         """The interventions as handlers, for tokens that are ``remaining`` from the end."""
 
         def bind(site: str, edit: Edit) -> Handler:
-            return lambda x: _require_like(f"an edit of {site}", edit(x, remaining), x)
+            return lambda x: require_like(f"an edit of {site}", edit(x, remaining), x)
 
         return _chain(
             {site: bind(site, edit) for site, edit in intervention.edits(self).items()}
             for intervention in interventions
         )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self.cfg = replace(self.cfg, device=str(self.device))
+        return self
 
     def extra_repr(self) -> str:
         cfg = self.cfg
@@ -389,6 +374,27 @@ class HookedModel(nn.Module, ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.extra_repr()})"
 
+    def _logits_in(
+        self, ids: Tensor, padding: Padding | None, last: int | None, positions: slice | None
+    ) -> Float[Tensor, "batch pos vocab"]:
+        length = ids.shape[1]
+        keep = min(last or length, length)
+        lengths = torch.tensor([length]) if padding is None else padding.lengths
+        remaining = lengths[:, None] - 1 - torch.arange(length)
+        span = _span(positions, length)
+        if padding is None:
+            return self.logits_of(self.cut(ids, Past(remember=False), remaining, keep, span))
+        if len({*map(self.position_scheme, lengths.tolist())}) > 1:
+            raise InterpError("this model's RoPE depends on the length: run these prompts singly")
+        if positions is not None:
+            raise InterpError("positions does not go with attention_mask: run such prompts singly")
+        # The caller's last columns may be computed anywhere from the shortest prompt's end on.
+        places = padding.to_caller(torch.arange(length).expand_as(ids), ("batch", "pos"))[:, -keep:]
+        first = int(places.min())
+        pieces = self.cut(ids, Past(remember=False), remaining, length - first, span, padding)
+        logits = self.logits_of(pieces)
+        return logits.take_along_dim((places - first).to(logits.device)[..., None], dim=1)
+
     def _geometry_under(self, intervention: Intervention) -> tuple[Geometry, ...]:
         geometry = list(self.geometry)
         for layer, new in intervention.layer_geometries(self).items():
@@ -398,84 +404,6 @@ class HookedModel(nn.Module, ABC):
                 raise InterpError(f"{intervention}: the weights fix a layer's window and stride")
             geometry[layer] = new
         return tuple(geometry)
-
-    def _add_site(self, name: str) -> "HookPoint":
-        from transformer_lens.hook_points import HookPoint
-
-        *scopes, leaf = name.split(".")
-        parent: nn.Module = self
-        for scope in scopes:
-            if scope not in parent._modules:
-                parent.add_module(scope, nn.Module())
-            parent = parent.get_submodule(scope)
-        site = HookPoint()
-        site.name = name
-        parent.add_module(leaf, site)
-        return site
-
-    def _hook_stage(self, padding: Padding | None) -> dict[str, Handler]:
-        def visit(name: str, tensor: Tensor) -> Tensor:
-            site, axes = self.hook_dict[name], self.axes(name)
-            # A copy: one tensor can serve as several sites, and a hook may write in place.
-            shown = tensor.clone() if padding is None else padding.to_caller(tensor, axes).clone()
-            result = site(shown)
-            if not isinstance(result, Tensor) or result.shape != tensor.shape:
-                got = list(result.shape) if isinstance(result, Tensor) else type(result).__name__
-                raise InterpError(
-                    f"a hook on {name} returned {got}; expected [{', '.join(axes)}] = "
-                    f"{list(tensor.shape)}"
-                )
-            _require_like(f"a hook on {name}", result, tensor)
-            return result if padding is None else padding.to_computed(result, axes)
-
-        return {name: partial(visit, name) for name in self._watched()}
-
-    def _watched(self) -> list[str]:
-        return [name for name, site in vars(self).get("hook_dict", {}).items() if is_watched(site)]
-
-    def _prepare(self, tokens: Tokens, mask: Tensor | None) -> tuple[Tensor, Padding | None]:
-        try:
-            ids = self.to_tokens(tokens) if isinstance(tokens, str) else torch.as_tensor(tokens)
-        except InterpError:
-            raise
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise InterpError(
-                "give one string, or token ids [batch, pos] in rows of equal length (pad them and "
-                "pass attention_mask)"
-            ) from error
-        ids = torch.atleast_2d(ids).cpu()
-        if ids.ndim != 2 or ids.numel() == 0 or ids.is_floating_point():
-            raise InterpError(
-                f"tokens must be integer ids [batch, pos], not {ids.dtype} {list(ids.shape)}"
-            )
-        padding = None
-        if mask is not None:
-            padding = Padding(torch.atleast_2d(torch.as_tensor(mask)), ids.shape)
-            ids = padding.to_computed(ids.where(padding.real, 0), ("batch", "pos"))
-        if ids.min() < 0 or ids.max() >= self.cfg.d_vocab:
-            raise InterpError(f"token ids must lie in 0-{self.cfg.d_vocab - 1}")
-        return ids.long(), padding
-
-    def _tokenizer(self) -> Tokenizer:
-        if self.tokenizer is None:
-            raise InterpError("this model has no tokenizer: pass token ids, or wrap it with one")
-        return self.tokenizer
-
-
-def _require_like(who: str, result: Tensor, site: Tensor) -> Tensor:
-    if not isinstance(result, Tensor):
-        raise InterpError(f"{who} returned {type(result).__name__}, not a tensor")
-    integers = not (result.is_floating_point() or site.is_floating_point())
-    if result.device != site.device or not (result.dtype == site.dtype or integers):
-        raise InterpError(
-            f"{who} returned {result.dtype} on {result.device}, and the site is {site.dtype} on "
-            f"{site.device}: convert it with .to(x)"
-        )
-    return result
-
-
-def _call_hook(hook: Hook, site: nn.Module, inputs: object, tensor: Tensor) -> Tensor | None:
-    return hook(tensor, site)
 
 
 def _span(positions: slice | None, length: int) -> range:

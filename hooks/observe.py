@@ -9,7 +9,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.hooks.model import Hook, HookedModel, Names
+from interp.hooks.model import HookedModel
+from interp.hooks.points import Hook, Names
 from interp.hooks.sites import layer_of
 from interp.hooks.sizes import require_room
 from interp.kernels.past import Past

@@ -7,9 +7,13 @@ its padding last, where causality makes it harmless. Callers and hooks see the o
 import torch
 from jaxtyping import Int
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from interp.errors import InterpError
 from interp.hooks.sites import Axes
+
+# Marks padding in token ids, as torch's losses and transformers' labels do.
+PAD = -100
 
 
 class Padding:
@@ -32,6 +36,17 @@ class Padding:
 
     def to_caller(self, tensor: Tensor, axes: Axes) -> Tensor:
         return _reorder(tensor, axes, self._place_of)
+
+
+def next_token_loss(logits: Tensor, ids: Tensor, padding: Padding | None) -> Tensor:
+    """The mean over real tokens. ``ids`` are as computed, and ``logits`` as the caller has them."""
+    targets = ids[:, 1:]
+    if padding is not None:
+        logits = padding.to_computed(logits, ("batch", "pos"))
+        targets = targets.where(padding.to_computed(padding.real, ("batch", "pos"))[:, 1:], PAD)
+    if (targets == PAD).all():
+        raise InterpError("a loss needs a prompt of at least two tokens")
+    return cross_entropy(logits[:, :-1].flatten(0, 1), targets.flatten().to(logits.device))
 
 
 def _reorder(tensor: Tensor, axes: Axes, order: Int[Tensor, "batch pos"]) -> Tensor:

@@ -6,6 +6,7 @@ from interp.common.heads import Reads
 
 Axes = tuple[str, ...]
 
+RESULT = "hook_result"
 FINAL_SITES = ("ln_final.hook_scale", "ln_final.hook_normalized")
 
 _STREAM = ("batch", "pos", "model")
@@ -18,6 +19,8 @@ _GATES = ("batch", "entry", "slot", "kv_head", "channel")
 # By the last part of a site's name.
 _AXES: dict[str, Axes] = {
     "hook_embed": _STREAM,
+    "hook_pos_embed": _STREAM,
+    RESULT: ("batch", "pos", "head", "model"),
     "hook_scale": ("batch", "pos", "scale"),
     "hook_normalized": _STREAM,
     "hook_resid_pre": _STREAM,
@@ -82,6 +85,14 @@ def z_site(layer: int, reads: Reads = "all") -> str:
 
 def input_site(layer: int) -> str:
     return f"blocks.{layer}.hook_resid_pre"
+
+
+def output_site(layer: int) -> str:
+    return f"blocks.{layer}.hook_resid_post"
+
+
+def mlp_site(layer: int) -> str:
+    return f"blocks.{layer}.hook_mlp_out"
 
 
 def layer_of(site: str) -> int:

@@ -39,6 +39,15 @@ def read_out(head: nn.Linear, final: Tensor) -> Tensor:
         return logits if head.bias is None else logits + head.bias
 
 
+def vocabulary_weight(embedding: Any, head: Any, name: str) -> Tensor | None:
+    """``W_E`` as the embedding gives it, which some scale; ``W_U`` or ``b_U``."""
+    module = embedding if name == "W_E" else head
+    with align_module_device(module):
+        if name == "W_E":
+            return module.forward(torch.arange(len(module.weight), device=module.weight.device))
+        return {"W_U": module.weight.T, "b_U": module.bias}.get(name)
+
+
 def identity_of(network: Any) -> dict[str, Any]:
     """The configuration, less what differs between two loads of one model."""
     settings = network.config.to_diff_dict()

@@ -10,21 +10,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interp.hooks.adapters.borrowed import identity_of, read_out
+from interp.hooks.adapters.borrowed import identity_of, read_out, vocabulary_weight
+from interp.hooks.adapters.deepseek_weights import attention_weight, compressor_weight
 from interp.hooks.info import ModelInfo
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import FINAL_SITES, in_block
+from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
 from interp.hooks.watching import require_called
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES
 from interp.kernels.geometry import Geometry
 from interp.kernels.hadamard import hadamard
+from interp.kernels.norm import parts_normalised
 from interp.kernels.past import Past, Piece
 from interp.kernels.quantise import qdq4, qdq8
 from interp.kernels.tap import Handler, Tap
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
 from interp.models.deepseek.forward import run_by_layer
 from interp.models.deepseek.layers import LayerSpec, layer_specs
+from interp.models.deepseek.step import rotated
 from interp.models.deepseek.storage import Storage
 from interp.tasks.tokenizer import Tokenizer
 
@@ -106,6 +109,27 @@ class HookedDeepSeek(HookedModel):
         layers = [replace(x, geometry=g) for x, g in zip(self._layers, self.geometry, strict=True)]
         return run_by_layer(self.network, layers, pieces, fp8_block, progress)
 
+    def weight(self, scope: str, name: str) -> Tensor | None:
+        if not scope:
+            return vocabulary_weight(self.network.model.embed_tokens, self.network.lm_head, name)
+        if ".attn" not in scope:
+            return None
+        layer, inner = self._layers[layer_of(scope)], scope.partition(".attn")[2]
+        if not inner:
+            return attention_weight(layer, name, self.dtype)
+        module = {".compress_k": layer.compressor, ".indexer.compress": layer.indexer}.get(inner)
+        return None if module is None else compressor_weight(layer, module, name, self.dtype)
+
+    def final_norm(self) -> Handler:
+        return self.network.model.norm.forward
+
+    def entry_parts(self, layer: int, gate: Tensor, payload: Tensor, entries: range) -> Tensor:
+        parts = parts_normalised(self._layers[layer].compressor.kv_norm, gate * payload)
+        starts = self.geometry[layer].block_start(torch.arange(entries.start, entries.stop))
+        return rotated(self.network.model.rotary_emb, parts.flatten(2, 3), starts, True).view_as(
+            parts
+        )
+
     def parameter_shapes(self) -> Mapping[str, torch.Size]:
         return super().parameter_shapes() if self.storage is None else self.storage.shapes
 
@@ -180,7 +204,7 @@ def _attention_sites(layer: LayerSpec) -> Iterator[str]:
     yield from (sites[0] for sites in reads)
     yield from SINK_SITES
     yield from (sites[stage] for stage in (1, 2) for sites in reads)
-    yield "hook_z"
+    yield from ("hook_z", RESULT)
 
 
 def _compressor_sites(scope: str, module: Any, geometry: Geometry) -> Iterator[str]:

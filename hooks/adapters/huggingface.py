@@ -5,7 +5,8 @@ ours and temporary hooks sit on its blocks; afterwards it is exactly as it was.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
@@ -13,27 +14,31 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from interp.hooks.adapters import vetting
-from interp.hooks.adapters.borrowed import evaluating, identity_of, read_out
+from interp.hooks.adapters.borrowed import evaluating, identity_of, read_out, vocabulary_weight
+from interp.hooks.adapters.probing import Wiring, probe, skipped
+from interp.hooks.adapters.projections import attention_weight, own_projection
 from interp.hooks.adapters.scaled_rope import longest_prompt, rope_table, rotating_for
 from interp.hooks.adapters.vetting import attention_of
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import FINAL_SITES, in_block, input_site
+from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
 from interp.hooks.watching import cache_withheld, require_called
 from interp.kernels.attention import RAW_SITES, Source
 from interp.kernels.cache import raw_source
 from interp.kernels.geometry import Geometry
-from interp.kernels.norm import rescaled
+from interp.kernels.norm import centres, rescaled
 from interp.kernels.past import Past
-from interp.kernels.tap import Tap
+from interp.kernels.tap import Handler, Tap
 from interp.tasks.tokenizer import Tokenizer
 
 # From a layer's input, keys and values, to what its queries read.
 Memory = Callable[[Tensor, Tensor, Tensor, Past, Tap], list[Source]]
+Visit = Callable[[str, Tensor], Tensor]
 
 
 class HookedCausalLM(HookedModel):
     network: PreTrainedModel
+    defers_hook_points = True
 
     def __init__(self, network: PreTrainedModel, tokenizer: Tokenizer | None, name: str) -> None:
         config = network.config
@@ -55,18 +60,10 @@ class HookedCausalLM(HookedModel):
         # transformers hands over queries and keys after any rotation.
         rotary = getattr(config, "rope_parameters", None) is not None
         self._inputs = ("hook_rot_q", "hook_rot_k") if rotary else ("hook_q", "hook_k")
-        attention = [f"attn.{name}" for name in (*self._inputs, "hook_v", *RAW_SITES, "hook_z")]
-        sites = ["hook_embed"]
-        for layer, block in enumerate(blocks):
-            mlp = ["hook_mlp_out"] if hasattr(block, "mlp") else []
-            names = ["hook_resid_pre", *attention, "hook_attn_out", *mlp, "hook_resid_post"]
-            sites += in_block(layer, names)
-        has_final_norm = _final_norm(network) is not None
-        sites += FINAL_SITES if has_final_norm else ["ln_final.hook_normalized"]
-        super().__init__(network, cfg, [Geometry()] * len(blocks), sites, tokenizer)
-        self._blocks = tuple(blocks)
+        super().__init__(network, cfg, [Geometry()] * len(blocks), [], tokenizer)
+        self._blocks, self._wiring = tuple(blocks), Wiring()
+        self.declare(self._sites())
         self._layer_of = {attention_of(block): i for i, block in enumerate(blocks)}
-        self._skips_blocks = False
         spans = vetting.configured_spans(config, len(blocks))
         # A dry run of a model that is too large has no weights to run.
         if hasattr(network, "hf_device_map") or network.device.type != "meta":
@@ -74,12 +71,59 @@ class HookedCausalLM(HookedModel):
                 spans = vetting.vetted_spans(network, list(blocks), cfg.n_ctx)
                 self.geometry = tuple(Geometry(local=span) for span in spans)
                 self._check_parity()
-                self._skips_blocks = self._can_skip_blocks()
+                self._wiring = probe(self._run_two_tokens, self.site_axes, self._blocks)
+                self.declare(self._sites())
+                norm, like = _final_norm(network), self._like(self._blocks[-1])
+                if norm is not None and centres(norm.forward, like.new_zeros(cfg.d_model)):
+                    self.cfg = replace(self.cfg, normalization_type="LN")
             except (RuntimeError, TypeError, AttributeError, KeyError, IndexError) as error:
                 cause = f"it fails with our attention ({error!r:.120})"
                 raise vetting.unsupported(network, cause) from error
         self.geometry = tuple(Geometry(local=span) for span in spans)
-        self.cfg = cfg.caching(self.geometry)
+        self.cfg = replace(self.cfg, sums_plainly=self._wiring.sums).caching(self.geometry)
+
+    def _sites(self) -> Iterator[str]:
+        yield "hook_embed"
+        if _position_embedding(self.network) is not None:
+            yield "hook_pos_embed"
+        for layer, block in enumerate(self._blocks):
+            attention = [*self._unrotated(block), *self._inputs, "hook_v", *RAW_SITES, "hook_z"]
+            if self._wiring.projects:
+                attention.append(RESULT)
+            names = ["hook_resid_pre", *(f"attn.{name}" for name in attention), "hook_attn_out"]
+            if self._wiring.sequential:
+                names.append("hook_resid_mid")
+            if hasattr(block, "mlp"):
+                names.append("hook_mlp_out")
+            yield from in_block(layer, [*names, "hook_resid_post"])
+        yield from FINAL_SITES if _final_norm(self.network) else ["ln_final.hook_normalized"]
+
+    def _unrotated(self, block: nn.Module) -> dict[str, nn.Module]:
+        """With RoPE, the sites of the queries and keys before it, and their projections."""
+        found = {f"hook_{x}": own_projection(attention_of(block), x, self.cfg) for x in "qk"}
+        return {site: x for site, x in found.items() if x is not None and site not in self._inputs}
+
+    def _run_two_tokens(self, tap: Tap) -> Tensor:
+        return self.compute(torch.arange(2, device=self.device)[None], Past(remember=False), tap, 2)
+
+    def _like(self, block: nn.Module) -> Tensor:
+        device = next(block.parameters()).device
+        return torch.empty(0, dtype=self.dtype, device="cpu" if device.type == "meta" else device)
+
+    def weight(self, scope: str, name: str) -> Tensor | None:
+        if not scope:
+            ends = self.network.get_input_embeddings(), self.network.get_output_embeddings()
+            found = vocabulary_weight(*ends, name)
+            scaled = found is not None and name != "W_E" and self._logit_scale != 1
+            return found * self._logit_scale if found is not None and scaled else found
+        if not scope.endswith(".attn") or (name == "W_O" and not self._wiring.projects):
+            return None
+        block = self._blocks[layer_of(scope)]
+        return attention_weight(attention_of(block), name, self.cfg, self._like(block))
+
+    def final_norm(self) -> Handler:
+        norm = _final_norm(self.network)
+        return super().final_norm() if norm is None else norm.forward
 
     def position_scheme(self, length: int) -> Hashable:
         return rope_table(self.network.config, length)
@@ -109,8 +153,8 @@ class HookedCausalLM(HookedModel):
             cache_withheld(self.network),
             vetting.using(self.network, attention),
             rotating_for(self.network, max(past.length, int(positions[-1]) + 1)),
-            self._tapped(tap),
-            _skipped(self._blocks[: tap.first_layer] if self._skips_blocks else ()),
+            self._tapped(tap, len(tokens)),
+            skipped(self._blocks[: tap.first_layer] if self._wiring.skips else ()),
             _inputs_of(self._layer_of if memories else ()) as inputs,
         ):
             final = self.network.base_model(
@@ -118,35 +162,57 @@ class HookedCausalLM(HookedModel):
             )[0]
             return self._logits(tap("ln_final.hook_normalized", final)[:, -keep:])
 
+    @property
+    def _logit_scale(self) -> float:
+        config = self.network.config
+        return getattr(config, "logit_scale", None) or 1 / getattr(config, "logits_scaling", 1)
+
     def _logits(self, final: Tensor) -> Tensor:
         logits = read_out(cast(nn.Linear, self.network.get_output_embeddings()), final)
-        config = self.network.config
-        logits *= getattr(config, "logit_scale", None) or 1 / getattr(config, "logits_scaling", 1)
-        cap = getattr(config, "final_logit_softcapping", None)
+        logits *= self._logit_scale
+        cap = getattr(self.network.config, "final_logit_softcapping", None)
         return logits if cap is None else cap * torch.tanh(logits / cap)
 
     @contextmanager
-    def _tapped(self, tap: Tap) -> Iterator[None]:
+    def _tapped(self, tap: Tap, batch: int) -> Iterator[None]:
+        streams: list[Tensor] = []
         with ExitStack() as stack:
 
-            def after(module: nn.Module | None, site: str) -> None:
+            def after(module: nn.Module | None, site: str, visit: Visit = tap) -> None:
                 if module is not None and tap.watches(site):
-                    hook = module.register_forward_hook(
-                        lambda _, __, out: _tap_first(tap, site, out)
-                    )
+                    hook = module.register_forward_hook(lambda _, __, y: _on_first(visit, site, y))
                     stack.enter_context(hook)
 
-            def before(module: nn.Module, site: str) -> None:
+            def before(module: nn.Module, site: str, visit: Visit = tap) -> None:
                 if tap.watches(site):
-                    hook = module.register_forward_pre_hook(lambda _, x: _tap_first(tap, site, x))
+                    hook = module.register_forward_pre_hook(lambda _, x: _on_first(visit, site, x))
                     stack.enter_context(hook)
+
+            def by_head(site: str, x: Tensor) -> Tensor:
+                return tap(site, x.unflatten(-1, (-1, self.cfg.d_head))).flatten(-2)
+
+            def keep(site: str, x: Tensor) -> Tensor:
+                streams[:] = [x]
+                return x
+
+            def with_stream(site: str, output: Tensor) -> Tensor:
+                """No module is given that sum alone, so a change of it goes into the output."""
+                middle = streams[0] + output
+                return output + (tap(site, middle) - middle)
 
             after(self.network.get_input_embeddings(), "hook_embed")
+            positions = _position_embedding(self.network)
+            after(positions, "hook_pos_embed", lambda site, x: tap(site, x.expand(batch, -1, -1)))
             for layer, block in enumerate(self._blocks if tap.handlers else ()):
-                before(block, f"blocks.{layer}.hook_resid_pre")
-                after(attention_of(block), f"blocks.{layer}.hook_attn_out")
-                after(getattr(block, "mlp", None), f"blocks.{layer}.hook_mlp_out")
-                after(block, f"blocks.{layer}.hook_resid_post")
+                scope = f"blocks.{layer}"
+                before(block, f"{scope}.hook_resid_pre")
+                before(block, f"{scope}.hook_resid_mid", keep)
+                for name, projection in self._unrotated(block).items():
+                    after(projection, f"{scope}.attn.{name}", by_head)
+                after(attention_of(block), f"{scope}.hook_attn_out")
+                after(attention_of(block), f"{scope}.hook_resid_mid", with_stream)
+                after(getattr(block, "mlp", None), f"{scope}.hook_mlp_out")
+                after(block, f"{scope}.hook_resid_post")
             if (norm := _final_norm(self.network)) is not None and tap.watches(FINAL_SITES[0]):
                 at = tap.at("ln_final")
                 stack.enter_context(
@@ -176,38 +242,6 @@ class HookedCausalLM(HookedModel):
         if differs(torch.cat(pieces, dim=1), 1e-3 if self.dtype.itemsize > 2 else 0.15):
             raise vetting.unsupported(self.network, "it cannot go on from our KV cache")
 
-    @torch.no_grad()
-    def _can_skip_blocks(self) -> bool:
-        """Whether a block hands on its hidden states, and nothing else."""
-        last, saved = self.cfg.n_layers - 1, []
-        tokens = torch.arange(2, device=self.device)[None]
-
-        def swap(x: Tensor) -> Tensor:
-            saved.append(x)
-            return saved[0]
-
-        tap = Tap({input_site(last): swap})
-        whole = self.compute(tokens, Past(remember=False), tap, 2)
-        with suppress(Exception), _skipped(self._blocks[:last]):
-            return self.compute(tokens, Past(remember=False), tap, 2).equal(whole)
-        return False
-
-
-@contextmanager
-def _skipped(blocks: Iterable[nn.Module]) -> Iterator[None]:
-    """For a while, these blocks give back what they are given."""
-    own = {block: vars(block).get("forward") for block in blocks}
-    for block in own:
-        vars(block)["forward"] = lambda hidden_states, *_, **__: hidden_states
-    try:
-        yield
-    finally:
-        for block, forward in own.items():
-            if forward is None:
-                del vars(block)["forward"]
-            else:
-                vars(block)["forward"] = forward
-
 
 @contextmanager
 def _inputs_of(modules: Iterable[Any]) -> Iterator[list[Tensor]]:
@@ -223,10 +257,14 @@ def _inputs_of(modules: Iterable[Any]) -> Iterator[list[Tensor]]:
         yield inputs
 
 
-def _tap_first(tap: Tap, site: str, value: Any) -> Any:
+def _on_first(visit: Visit, site: str, value: Any) -> Any:
     if isinstance(value, tuple):
-        return (tap(site, value[0]), *value[1:])
-    return tap(site, value)
+        return (visit(site, value[0]), *value[1:])
+    return visit(site, value)
+
+
+def _position_embedding(network: PreTrainedModel) -> nn.Module | None:
+    return getattr(network.base_model, "wpe", None)
 
 
 def _final_norm(network: PreTrainedModel) -> nn.Module | None:

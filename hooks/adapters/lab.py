@@ -9,10 +9,13 @@ from torch import Tensor
 from interp.common.limits import MAX_LENGTH
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import FINAL_SITES, in_block
+from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
+from interp.hooks.weights import by_head
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES
+from interp.kernels.norm import parts_normalised
 from interp.kernels.past import Past
-from interp.kernels.tap import Tap
+from interp.kernels.rope import rotate
+from interp.kernels.tap import Handler, Tap
 from interp.models.lab.compressor import compressor_sites
 from interp.models.lab.config import AttentionConfig
 from interp.models.lab.network import LabNetwork
@@ -64,6 +67,38 @@ class HookedLab(HookedModel):
         precise = torch.promote_types(final.dtype, torch.float32)
         return final.to(precise) @ self.network.unembedding.to(precise).T
 
+    def weight(self, scope: str, name: str) -> Tensor | None:
+        if not scope:
+            return {"W_E": self.network.embed_tokens.weight, "W_U": self.network.unembedding.T}.get(
+                name
+            )
+        if ".attn" not in scope:
+            return None
+        attention: Any = self.network.layers[layer_of(scope)].self_attn
+        if not scope.endswith("attn"):
+            return getattr(attention, scope.rpartition(".")[2]).weight(name)
+        values = attention.v_proj or attention.k_proj
+        modules = {
+            "W_Q": attention.q_proj,
+            "W_K": attention.k_proj,
+            "W_V": values,
+            "W_O": attention.o_proj,
+        }
+        return by_head(name, modules[name].weight.T, self.cfg.d_head) if name in modules else None
+
+    def final_norm(self) -> Handler:
+        return self.network.norm.forward
+
+    def entry_parts(self, layer: int, gate: Tensor, payload: Tensor, entries: range) -> Tensor:
+        attention: Any = self.network.layers[layer].self_attn
+        parts = gate * payload
+        if attention.compress_v is not None:
+            return parts
+        if self.network.config.qk_norm:
+            parts = parts_normalised(attention.k_norm, parts)
+        starts = self.geometry[layer].block_start(torch.arange(entries.start, entries.stop))
+        return rotate(parts.flatten(2, 3), starts, *attention.rope).view_as(parts)
+
 
 def _block_sites(attention: AttentionConfig, mlp: bool) -> Iterator[str]:
     yield from ("hook_resid_pre", "ln1.hook_normalized")
@@ -76,7 +111,7 @@ def _block_sites(attention: AttentionConfig, mlp: bool) -> Iterator[str]:
                 yield from (f"attn.compress_{branch}.{s}" for s in compressor_sites(attention))
             yield f"attn.hook_entry_{branch}"
     yield from (f"attn.{sites[stage]}" for stage in range(3) for sites in reads)
-    yield from ("attn.hook_z", "hook_attn_out")
+    yield from ("attn.hook_z", f"attn.{RESULT}", "hook_attn_out")
     if mlp:
         yield from ("hook_resid_mid", "ln2.hook_normalized")
         yield from ("mlp.hook_pre", "mlp.hook_pre_linear", "mlp.hook_post", "hook_mlp_out")

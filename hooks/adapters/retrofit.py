@@ -10,9 +10,10 @@ from torch import Tensor
 from interp.errors import InterpError
 from interp.hooks.adapters.huggingface import HookedCausalLM
 from interp.hooks.model import HookedModel
+from interp.hooks.sites import layer_of
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES
 from interp.kernels.past import Past
-from interp.kernels.tap import Tap
+from interp.kernels.tap import Handler, Tap
 from interp.models.gate import gate_sites
 from interp.models.retrofit.network import Retrofit
 from interp.tasks.tokenizer import Tokenizer
@@ -65,6 +66,20 @@ class HookedRetrofit(HookedModel):
 
     def position_scheme(self, length: int) -> Hashable:
         return self.base.position_scheme(length)
+
+    def weight(self, scope: str, name: str) -> Tensor | None:
+        """The payloads are the base model's keys and values, so their maps are its own."""
+        if ".compress_" not in scope:
+            return self.base.weight(scope, name)
+        branch = getattr(self.network.added.layers[layer_of(scope)], scope.rpartition(".")[2])
+        return branch.weight(name)
+
+    def final_norm(self) -> Handler:
+        return self.base.final_norm()
+
+    def entry_parts(self, layer: int, gate: Tensor, payload: Tensor, entries: range) -> Tensor:
+        branch: Any = self.network.added.layers[layer].compress_v
+        return gate * (payload * branch.entry_gain + branch.entry_bias)
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         layers = zip(self.network.added.layers, self.geometry, strict=True)

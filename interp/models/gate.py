@@ -39,6 +39,12 @@ class Gated(nn.Module):
             logits = logits + self.placed(tap("hook_gate_bias", self.gate_bias.clone()))
         return pool(payload, logits, self._open(filled), tap)
 
+    def weight(self, name: str) -> Tensor | None:
+        """``W_gate`` [slot, model, kv_head, channel] or ``b_gate``, by each head's own slots."""
+        if name == "W_gate" and self.gate_map is not None:
+            return self.gate_map[self.gate_map_of]
+        return self.gate_bias if name == "b_gate" else None
+
     def placed(self, by_slot: Float[Tensor, "slot ... head dim"]) -> Tensor:
         """Parameters by each head's own slots, moved to where its window lies in the layer's."""
         if not any(self.first_slots):

@@ -42,11 +42,7 @@ class Step:
     def rotate(
         self, x: Float[Tensor, "batch pos head dim"], positions: Tensor, compressed: bool = True
     ) -> Tensor:
-        """RoPE with the model's own frequencies: compressed layers have another set, with YaRN."""
-        like = x.new_empty(0, dtype=torch.promote_types(x.dtype, torch.float32))
-        kind = "compress" if compressed else "main"
-        cos, sin = self.rotary(like, position_ids=positions[None].to(x.device), layer_type=kind)
-        return rotate_pairs(x, cos[0].to(x.device), sin[0].to(x.device))
+        return rotated(self.rotary, x, positions, compressed)
 
     def inherit(self, x: Tensor, like: Tensor) -> Tensor:
         """An earlier layer's tensor, for a batch that more variants may have joined since."""
@@ -59,3 +55,13 @@ class Step:
             for piece in track.pieces
         )
         return Track(tuple(pieces), track.start)
+
+
+def rotated(
+    rotary: Any, x: Float[Tensor, "batch pos head dim"], positions: Tensor, compressed: bool
+) -> Tensor:
+    """RoPE with the model's own frequencies: compressed layers have another set, with YaRN."""
+    like = x.new_empty(0, dtype=torch.promote_types(x.dtype, torch.float32))
+    kind = "compress" if compressed else "main"
+    cos, sin = rotary(like, position_ids=positions[None].to(x.device), layer_type=kind)
+    return rotate_pairs(x, cos[0].to(x.device), sin[0].to(x.device))

@@ -48,3 +48,8 @@ class Compressor(Gated):
         if self.payload_gain is not None:
             payload = self.payload_gain * rms_norm(payload, payload.shape[-1:], eps=1e-6)
         return self.pool(h, payload, filled, tap)
+
+    def weight(self, name: str) -> Tensor | None:
+        if name == "W_payload":
+            return self.payload_map[self.payload_map_of]
+        return self.payload_bias if name == "b_payload" else super().weight(name)

@@ -1,0 +1,92 @@
+"""Trying out, on two tokens, how a transformers model is wired."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from interp.hooks.adapters.projections import output_projection
+from interp.hooks.adapters.vetting import attention_of
+from interp.hooks.sites import input_site, mlp_site, output_site, z_site
+from interp.kernels.tap import Handler, Tap
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """Nothing is assumed of a model that cannot be run.
+
+    Attributes:
+        skips: A block hands on its hidden states and nothing else, so it can be skipped.
+        projects: An attention layer's output is a linear map of its heads' outputs.
+        sums: The residual stream is the plain sum of the embeddings and the sublayers' outputs.
+        sequential: It is, and an MLP reads its own layer's attention.
+    """
+
+    skips: bool = False
+    projects: bool = False
+    sums: bool = False
+    sequential: bool = False
+
+
+@torch.no_grad()
+def probe(run: Callable[[Tap], Tensor], sites: Iterable[str], blocks: Sequence[Any]) -> Wiring:
+    """``run`` gives the logits of the same few tokens under a tap."""
+    seen: dict[str, Tensor] = {}
+
+    def keep(site: str) -> Handler:
+        return lambda x: seen.setdefault(site, x)
+
+    def close(ours: Tensor, site: str) -> bool:
+        theirs = seen[site].float()
+        tolerance = max(1e-3, 4 * torch.finfo(seen[site].dtype).eps)
+        return bool((ours.to(theirs) - theirs).norm() <= tolerance * theirs.norm())
+
+    def total(*sites: str) -> Tensor:
+        return torch.stack([seen[site].float().cpu() for site in sites if site in seen]).sum(dim=0)
+
+    logits = run(
+        Tap({site: keep(site) for site in sites if "attn." not in site or site[-2:] == "_z"})
+    )
+    layers, last = range(len(blocks)), len(blocks) - 1
+    outputs = [f"blocks.{layer}.hook_attn_out" for layer in layers]
+    projects = skips = sums = sequential = False
+    with suppress(Exception):
+        projections: list[Any] = [output_projection(attention_of(block)) for block in blocks]
+        projected = (projections[i].forward(seen[z_site(i)].flatten(2)) for i in layers)
+        projects = all(map(close, projected, outputs))
+    with suppress(Exception):
+        sums = close(total("hook_embed", "hook_pos_embed"), input_site(0)) and all(
+            close(total(input_site(i), outputs[i], mlp_site(i)), output_site(i)) for i in layers
+        )
+    with suppress(Exception), skipped(blocks[:last]):
+        restore: dict[str, Handler] = {input_site(last): lambda x: seen[input_site(last)]}
+        skips = run(Tap(restore)).equal(logits)
+    if sums and mlp_site(last) in seen:
+        moved: list[Tensor] = []
+
+        def watch(x: Tensor) -> Tensor:
+            moved.append(x)
+            return x
+
+        run(Tap({outputs[last]: lambda x: x + x.flip(-1) + 1, mlp_site(last): watch}))
+        sequential = not moved[0].equal(seen[mlp_site(last)])
+    return Wiring(skips, projects, sums, sequential)
+
+
+@contextmanager
+def skipped(blocks: Iterable[nn.Module]) -> Iterator[None]:
+    """For a while, these blocks give back what they are given."""
+    own = {block: vars(block).get("forward") for block in blocks}
+    for block in own:
+        vars(block)["forward"] = lambda hidden_states, *_, **__: hidden_states
+    try:
+        yield
+    finally:
+        for block, forward in own.items():
+            if forward is None:
+                del vars(block)["forward"]
+            else:
+                vars(block)["forward"] = forward

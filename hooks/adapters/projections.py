@@ -1,0 +1,49 @@
+"""Where a transformers attention module keeps its projections."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from interp.hooks.info import ModelInfo
+from interp.hooks.weights import by_head, matrix
+
+_OUTPUT_NAMES = ("o_proj", "out_proj", "c_proj", "dense")
+# Architectures with one projection for all three: its name, and whether it goes head by head.
+_FUSED = {
+    "gpt2": ("c_attn", False),
+    "phi3": ("qkv_proj", False),
+    "gpt_neox": ("query_key_value", True),
+}
+
+
+def output_projection(attention: Any) -> nn.Module | None:
+    return next(
+        (getattr(attention, name) for name in _OUTPUT_NAMES if hasattr(attention, name)), None
+    )
+
+
+def own_projection(attention: Any, letter: str, cfg: ModelInfo) -> nn.Module | None:
+    """That of ``q``, ``k`` or ``v``, if it gives the heads' vectors and nothing else."""
+    module, heads = (
+        getattr(attention, f"{letter}_proj", None),
+        cfg.n_heads if letter == "q" else cfg.n_kv_heads,
+    )
+    return module if getattr(module, "out_features", None) == heads * cfg.d_head else None
+
+
+def attention_weight(attention: Any, name: str, cfg: ModelInfo, like: Tensor) -> Tensor | None:
+    if name == "W_O":
+        module = output_projection(attention)
+        width = cfg.n_heads * cfg.d_head
+        if module is None:
+            return None
+        return by_head(name, matrix(module.forward, width, like), cfg.d_head)
+    if name not in ("W_Q", "W_K", "W_V"):
+        return None
+    if (module := own_projection(attention, name[-1].lower(), cfg)) is not None:
+        return by_head(name, matrix(module.forward, cfg.d_model, like), cfg.d_head)
+    if (fused := _FUSED.get(attention.config.model_type)) is None:
+        return None
+    whole = matrix(getattr(attention, fused[0]).forward, cfg.d_model, like)
+    heads, index = by_head(name, whole, cfg.d_head), "QKV".index(name[-1])
+    return heads[index::3] if fused[1] else heads.split([cfg.n_heads, *[cfg.n_kv_heads] * 2])[index]

@@ -1,0 +1,135 @@
+"""Weights under TransformerLens's names and shapes. Each is built when it is asked for.
+
+They are the model's own: no norm is folded in. A matrix is read off by giving its module the
+identity, which works alike for packed, streamed, grouped and offloaded weights.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.errors import InterpError, format_bytes
+from interp.hooks.sites import RESULT, layer_of, z_site
+from interp.hooks.text import Tokenising
+from interp.kernels.tap import Handler
+
+_LARGEST_STACK = 4_000_000_000
+_ROWS_AT_A_TIME = 1024
+
+
+class Weights(Tokenising):
+    """An adapter gives ``weight`` and ``final_norm``, as far as its architecture has them."""
+
+    def weight(self, scope: str, name: str) -> Tensor | None:
+        """Such as ``W_O`` in ``blocks.3.attn``. The scope of ``W_E``, ``W_U`` and ``b_U`` is ""."""
+        return None
+
+    def final_norm(self) -> Callable[[Tensor], Tensor]:
+        raise InterpError(f"{self.cfg.name} has no final norm that we can find")
+
+    @property
+    def W_E(self) -> Float[Tensor, "vocab model"]:
+        return self._required("", "W_E")
+
+    @property
+    def W_U(self) -> Float[Tensor, "model vocab"]:
+        return self._required("", "W_U")
+
+    @property
+    def b_U(self) -> Float[Tensor, " vocab"]:
+        bias = self.weight("", "b_U")
+        return self.W_U.new_zeros(self.cfg.d_vocab) if bias is None else bias
+
+    @property
+    def W_Q(self) -> Float[Tensor, "layer head model dim"]:
+        return self._by_layer("W_Q")
+
+    @property
+    def W_K(self) -> Float[Tensor, "layer kv_head model dim"]:
+        return self._by_layer("W_K")
+
+    @property
+    def W_V(self) -> Float[Tensor, "layer kv_head model dim"]:
+        return self._by_layer("W_V")
+
+    @property
+    def W_O(self) -> Float[Tensor, "layer head dim model"]:
+        return self._by_layer("W_O")
+
+    def tokens_to_residual_directions(
+        self, tokens: str | int | Tensor
+    ) -> Float[Tensor, "... model"]:
+        ids = torch.as_tensor(self.to_single_token(tokens) if isinstance(tokens, str) else tokens)
+        directions = self.W_U.T
+        return directions[(ids.squeeze() if ids.numel() == 1 else ids).to(directions.device)]
+
+    def _by_layer(self, name: str) -> Tensor:
+        cfg = self.cfg
+        heads = cfg.n_heads if name in ("W_Q", "W_O") else cfg.n_kv_heads
+        if (size := 4 * math.prod((cfg.n_layers, heads, cfg.d_head, cfg.d_model))) > _LARGEST_STACK:
+            raise InterpError(
+                f"{name} of all layers would take {format_bytes(size)}: "
+                f"take it by layer, as model.blocks[i].attn.{name}"
+            )
+        layers = [self._required(f"blocks.{layer}.attn", name) for layer in range(cfg.n_layers)]
+        return torch.stack([x.to(layers[0].device) for x in layers])
+
+    def _required(self, scope: str, name: str) -> Tensor:
+        if (found := self.weight(scope, name)) is None:
+            raise InterpError(
+                f"{self.cfg.name} has no {name} in TransformerLens's form: its own weights are in "
+                "model.network, and interp.attribute_phases needs none"
+            )
+        return found
+
+
+@torch.no_grad()
+def matrix(project: Handler, inputs: int, like: Tensor) -> Float[Tensor, "inputs outputs"]:
+    """Of a linear or affine map, less its bias. ``like`` has the inputs' type and device."""
+    parts = []
+    for rows in torch.arange(inputs, device=like.device).split(_ROWS_AT_A_TIME):
+        identity = (rows[:, None] == torch.arange(inputs, device=like.device)).to(like.dtype)
+        parts.append(project(identity[None])[0])
+    return torch.cat(parts) - project(like.new_zeros(1, 1, inputs))[0]
+
+
+def by_head(name: str, whole: Tensor, d_head: int) -> Tensor:
+    """[head, dim, model] of an output projection's matrix, and [head, model, dim] of the others."""
+    if name == "W_O":
+        return whole.unflatten(0, (-1, d_head))
+    return whole.unflatten(1, (-1, d_head)).transpose(0, 1)
+
+
+def head_results(z: Tensor, w_o: Tensor) -> Float[Tensor, "... head model"]:
+    return torch.einsum("...hd,hdm->...hm", z, w_o.to(z))
+
+
+def with_head_results(model: Weights, handlers: dict[str, Handler]) -> dict[str, Handler]:
+    """No layer computes each head's result. For a handler of that site they are made beside it, and
+    what it changes is added to the layer's output."""
+    seen: dict[int, Tensor] = {}
+
+    def keep(layer: int, theirs: Handler, z: Tensor) -> Tensor:
+        seen[layer] = theirs(z)
+        return seen[layer]
+
+    def add_change(layer: int, edit: Handler, theirs: Handler, output: Tensor) -> Tensor:
+        results = head_results(seen.pop(layer), model._required(f"blocks.{layer}.attn", "W_O"))
+        return theirs(output + (edit(results) - results).sum(dim=2).to(output))
+
+    for site in [site for site in handlers if site.endswith(RESULT)]:
+        layer = layer_of(site)
+        z, output = z_site(layer), f"blocks.{layer}.hook_attn_out"
+        handlers[z] = partial(keep, layer, handlers.get(z, _same))
+        handlers[output] = partial(
+            add_change, layer, handlers.pop(site), handlers.get(output, _same)
+        )
+    return handlers
+
+
+def _same(x: Tensor) -> Tensor:
+    return x

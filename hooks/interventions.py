@@ -136,7 +136,7 @@ class PatchHead(_HeadEdit):
     z: Float[Tensor, "#batch #pos head dim"] = field(kw_only=True, repr=False)
 
     def _replacement(self, z: Tensor, remaining: Remaining) -> Tensor:
-        return _aligned(self, self.z, z, remaining)
+        return aligned(self, self.z, z, remaining)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +172,7 @@ class PatchSite(Intervention):
         def edit(x: Tensor, remaining: Remaining) -> Tensor:
             chosen = (remaining < (self.last or torch.inf)).to(x.device)
             chosen = chosen.view(*chosen.shape, *[1] * (x.ndim - 2))
-            return torch.where(chosen, _aligned(self, self.value, x, remaining), x)
+            return torch.where(chosen, aligned(self, self.value, x, remaining), x)
 
         return {self.site: edit}
 
@@ -225,7 +225,7 @@ def _check_last(last: int | None) -> None:
         raise InterpError(f"last={last}: give at least 1, or None for every position")
 
 
-def _aligned(owner: Intervention, saved: Tensor, x: Tensor, remaining: Remaining) -> Tensor:
+def aligned(owner: Intervention, saved: Tensor, x: Tensor, remaining: Remaining) -> Tensor:
     """The values of ``saved`` that belong to the rows and positions of ``x``."""
     saved = saved.to(x)
     if saved.ndim != x.ndim or saved.shape[2:] != x.shape[2:] or len(x) % len(saved):

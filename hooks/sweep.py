@@ -34,12 +34,16 @@ def sweep(
     variants: Sequence[Variant],
     read: Read = lambda logits: logits,
     elements: int = ELEMENTS,
+    prefill: Past | None = None,
 ) -> Float[Tensor, "variant ..."]:
     """What ``read`` makes of the final logits under each variant. An empty variant is clean.
 
-    While a hook is on, each variant gets a plain pass.
+    While a hook is on, each variant gets a plain pass. ``prefill`` is the KV cache of the prompts'
+    start, if the caller has it.
     """
-    return sweep_continuation(model, tokens, 0, variants, lambda x: read(x[:, :, 0]), elements)
+    return sweep_continuation(
+        model, tokens, 0, variants, lambda x: read(x[:, :, 0]), elements, prefill
+    )
 
 
 def sweep_continuation(
@@ -49,6 +53,7 @@ def sweep_continuation(
     variants: Sequence[Variant],
     read: Read,
     elements: int,
+    prefill: Past | None = None,
 ) -> Float[Tensor, "variant ..."]:
     """As ``sweep``, where the last ``given`` tokens follow the prompt as if they were generated.
 
@@ -59,11 +64,15 @@ def sweep_continuation(
     remaining = torch.arange(length).flip(0)[None] - given
     reaches = {i: _reach(model, variant, length - given) for i, variant in enumerate(variants)}
     forked = [i for i, reach in reaches.items() if reach is not None]
-    if any(reaches[i] for i in forked) and not model.is_hooked:
-        reach = given + max(reaches[i] or 0 for i in forked)
+    reach = given + max((reaches[i] or 0 for i in forked), default=0)
+    if prefill is not None and prefill.position <= length - max(reach, given + 1):
+        reach = length - prefill.position
+    else:
+        prefill = None
+    if forked and reach > given and not model.is_hooked:
         forked.sort(key=lambda i: first_layer(model, variants[i]))
         outputs, chosen = [], [variants[i] for i in forked]
-        for pieces in _passes(model, tokens, remaining, chosen, reach, elements):
+        for pieces in _passes(model, tokens, remaining, chosen, reach, elements, prefill):
             for logits in model.compute_pieces(pieces):
                 outputs.append(read(logits[prompts:].unflatten(0, (-1, prompts))))
         results.update(zip(forked, torch.cat(outputs), strict=True))
@@ -71,6 +80,15 @@ def sweep_continuation(
     for i, logits in _whole_passes(model, tokens, remaining, others):
         results[i] = read(logits[None])[0]
     return torch.stack([results[i] for i in range(len(variants))])
+
+
+def prefilled(model: HookedModel, tokens: Int[Tensor, "batch pos"]) -> Past | None:
+    """The KV cache of all but the final position, for several sweeps. Hooks rule that out."""
+    if model.is_hooked:
+        return None
+    past, remaining = Past(length=tokens.shape[1]), torch.arange(1, tokens.shape[1]).flip(0)[None]
+    list(model.compute_pieces(model.cut(tokens[:, :-1], past, remaining, keep=0)))
+    return past
 
 
 def sweep_passes(
@@ -152,11 +170,12 @@ def _passes(
     variants: Sequence[Variant],
     reach: int,
     elements: int,
+    prefill: Past | None,
 ) -> Iterator[list[Piece]]:
     """The prefill, and a piece for each group of the variants, which are in order of layer."""
     prompts, length = tokens.shape
-    past, keep = Past(length=length), 1 - int(remaining[0, -1])
-    pieces = model.cut(tokens[:, :-reach], past, remaining[:, :-reach], keep=0)
+    past, keep = prefill or Past(length=length), 1 - int(remaining[0, -1])
+    pieces = [] if prefill else model.cut(tokens[:, :-reach], past, remaining[:, :-reach], keep=0)
 
     cfg = model.cfg
     keys = max(layer.most_keys(length) for layer in model.geometry) + reach

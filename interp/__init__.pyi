@@ -2,6 +2,7 @@ from .errors import InterpError as InterpError
 from .experiments.ablate import ablate_heads as ablate_heads
 from .experiments.attribute import attribute_phases as attribute_phases
 from .experiments.audit import audit_documents as audit_documents
+from .experiments.circuit import find_circuit as find_circuit
 from .experiments.compare import compare_models as compare_models
 from .experiments.cycle import cycle_gates as cycle_gates
 from .experiments.filler import sweep_filler as sweep_filler
@@ -9,11 +10,14 @@ from .experiments.gate_biases import read_gate_biases as read_gate_biases
 from .experiments.gates import analyse_gates as analyse_gates
 from .experiments.measure import measure_phases as measure_phases
 from .experiments.plan import plan_examples as plan_examples
+from .experiments.prompts import make_prompts as make_prompts
 from .experiments.rebalance import rebalance_heads as rebalance_heads
 from .experiments.score import score_file as score_file
 from .experiments.specialize import find_specialists as find_specialists
 from .experiments.theory import train_idealised as train_idealised
+from .experiments.trace import trace_prompt as trace_prompt
 from .explorer.page import build_report as build_report
+from .hooks.entry_lens import entry_lens as entry_lens
 from .hooks.gates import CycleGates as CycleGates
 from .hooks.gates import PinGate as PinGate
 from .hooks.gates import RollGateWeights as RollGateWeights

@@ -6,8 +6,10 @@ from interp.cli.command import Command
 from interp.errors import InterpError
 
 
-def add_head_flags(command: Command, what: str = "head") -> None:
+def add_head_flags(command: Command, what: str = "head", mlps: bool = False) -> None:
     text = f"layer 12, {what} 3, both from 0; repeat it, or list several with commas"
+    if mlps:
+        text += "; L12MLP is the layer's MLP"
     command.add("--head", action="append", default=[], metavar="L12H3", help=text)
     command.add("--layer", action="append", default=[], type=int, metavar="N", help="all its heads")
 

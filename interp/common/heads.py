@@ -11,6 +11,7 @@ Unit = Literal["kv", "query"]
 Reads = Literal["all", "local", "compressed"]
 
 _NAME = re.compile(r"L([0-9]{1,9})(?:H([0-9]{1,9}))?", re.IGNORECASE)
+_MLP = re.compile(r"L([0-9]{1,9}) ?MLP", re.IGNORECASE)
 
 
 class Head(NamedTuple):
@@ -21,6 +22,31 @@ class Head(NamedTuple):
 
     def __str__(self) -> str:
         return f"L{self.layer}" + ("" if self.head is None else f"H{self.head}")
+
+
+@dataclass(frozen=True)
+class Mlp:
+    layer: int
+
+    def __str__(self) -> str:
+        return f"L{self.layer}MLP"
+
+
+Part = Head | Mlp
+
+
+def parse_parts(text: str) -> tuple[Part, ...]:
+    """As ``parse_heads``, where a layer's MLP is ``L12MLP``."""
+    parts: list[Part] = []
+    for name in text.split("+"):
+        mlp = _MLP.fullmatch(name.strip())
+        parts += [Mlp(int(mlp[1]))] if mlp else parse_heads(name or text)
+    return tuple(dict.fromkeys(parts))
+
+
+def depth(part: Part) -> tuple[int, bool]:
+    """A part can reach those of a greater depth."""
+    return part.layer, isinstance(part, Mlp)
 
 
 def parse_heads(text: str) -> tuple[Head, ...]:
@@ -45,7 +71,7 @@ def parse_places(where: str | Collection[str]) -> list[Head] | None:
     return None if [*names] == ["all"] else [head for x in names for head in parse_heads(x)]
 
 
-def name_of(heads: Iterable[Head]) -> str:
+def name_of(heads: Iterable[Part]) -> str:
     return "+".join(map(str, heads))
 
 

@@ -40,4 +40,6 @@ UNITS = {
     "accuracy": ACCURACY,
     "logprob": Units("logprob", "log-probability", "nats", "nats"),
     "logit-diff": Units("logit_diff", "logit difference", "logits", "logits"),
+    "kl": Units("kl", "KL from clean", "nats", "nats"),
+    "custom": Units("metric", "your metric", "units", "units"),
 }

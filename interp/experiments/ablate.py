@@ -4,18 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import repeat
-from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from interp.common.heads import Head, name_of
+from interp.common.heads import Mlp, Part, name_of
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.hooks.interventions import Intervention, PatchHead, PatchSite, ZeroHead
+from interp.hooks.interventions import Intervention, PatchSite
 from interp.hooks.observe import last, observe
-from interp.hooks.sites import layer_of, z_site
+from interp.hooks.parts import PatchParts, all_parts, masks_of
+from interp.hooks.sites import layer_of
 from interp.hooks.sweep import sweep_passes
 from interp.options.ablate import AblateOptions
 from interp.results.ablate import Ablation
@@ -40,17 +40,19 @@ def ablate_heads(options: AblateOptions) -> Experiment[Ablation]:
 def knockout_job(options: AblateOptions, scorer: LocalScorer, kind: type[Result] = Ablation) -> Job:
     knockouts = _Knockouts(scorer, options)
     settings = {"mode": options.mode, "positions": knockouts.last, "unit": knockouts.layout.unit}
-    settings |= options.model_dump(include={"reads", "selection"}, exclude_defaults=True)
+    settings |= options.model_dump(
+        include={"reads", "selection", "keep_only"}, exclude_defaults=True
+    )
     setup = 0
     if options.mode == "mean":
         setup = settings["calibration"] = options.calibration
-    layers = [min(head.layer for head in group) for group in knockouts.groups.values()]
+    layers = [min(map(layer_of, masks), default=0) for masks in knockouts.masks.values()]
     passes = sweep_passes(scorer.model, layers, knockouts.last, scorer.task.length)
     if options.mode == "resample":
         passes += 1
     if options.selection == "frozen":
         passes += 1
-    return Job(kind, [CLEAN, *knockouts.groups], knockouts.rows, settings, passes, setup)
+    return Job(kind, [CLEAN, *knockouts.masks], knockouts.rows, settings, passes, setup)
 
 
 class _Knockouts:
@@ -61,13 +63,9 @@ class _Knockouts:
         # A sweep of compressed reads passes over the layers that have none.
         entries_only = options.reads == "compressed"
         swept = [i for i, g in enumerate(scorer.model.geometry) if g.compressed or not entries_only]
-        self.groups = {name_of(group): group for group in options.groups(self.layout, swept or [0])}
-        for head in (head for group in self.groups.values() for head in group):
-            ZeroHead(*head, unit=self.layout.unit, reads=options.reads).edits(
-                scorer.model
-            )  # Or refuse.
-        layers = {head.layer for group in self.groups.values() for head in group}
-        self.sites = [z_site(layer, options.reads) for layer in sorted(layers)]
+        groups = options.groups(self.layout, swept or [0])
+        self.masks = {name_of(group): self._masks_of(group) for group in groups}
+        self.sites = [*dict.fromkeys(site for masks in self.masks.values() for site in masks)]
         self.frozen: list[str] = []
         if options.selection == "frozen":
             self.frozen = [
@@ -83,9 +81,19 @@ class _Knockouts:
         for prompts, outputs in zip(self._batches(examples), self._sources(examples), strict=False):
             selections = self._observe(self.frozen, prompts) if self.frozen else {}
             variants = {
-                name: self._variant(g, outputs, selections) for name, g in self.groups.items()
+                name: self._variant(x, outputs, selections) for name, x in self.masks.items()
             }
             yield scorer.score(prompts, {CLEAN: (), **variants})
+
+    def _masks_of(self, group: Sequence[Part]) -> dict[str, Tensor]:
+        model, reads = self.scorer.model, self.options.reads
+        if reads != "all" and (self.options.keep_only or any(isinstance(x, Mlp) for x in group)):
+            raise InterpError("--reads is for knocking out heads, not MLPs or --keep-only")
+        masks = masks_of(model, self.layout, group, reads)
+        if not self.options.keep_only:
+            return masks
+        every = masks_of(model, self.layout, all_parts(model, self.layout))
+        return {site: x & ~masks[site] if site in masks else x for site, x in every.items()}
 
     def _batches(self, examples: range, split: Split = "evaluation") -> Iterator[Prompts]:
         return self.scorer.batches(examples, split, watched=self.last is None or self.last > _FEW)
@@ -98,35 +106,36 @@ class _Knockouts:
         return repeat(self._means if self.options.mode == "mean" else None)
 
     def _variant(
-        self, group: Sequence[Head], outputs: Outputs | None, selections: Outputs
+        self, masks: dict[str, Tensor], outputs: Outputs | None, selections: Outputs
     ) -> list[Intervention]:
-        reads = self.options.reads
-        where: dict[str, Any] = {"last": self.last, "unit": self.layout.unit, "reads": reads}
-        edits: list[Intervention] = [
-            ZeroHead(*head, **where)
-            if outputs is None
-            else PatchHead(*head, **where, z=outputs[z_site(head.layer, reads)])
-            for head in group
-        ]
-        later = (site for site in selections if layer_of(site) > min(head.layer for head in group))
+        edits: list[Intervention] = [PatchParts(masks, outputs, self.last)]
+        later = (site for site in selections if layer_of(site) > min(map(layer_of, masks)))
         return edits + [PatchSite(site, selections[site], last=self.last) for site in later]
 
     @cached_property
     def _means(self) -> Outputs:
-        """A mean for each query head and each edited position."""
-        scorer, count = self.scorer, self.options.calibration * self.scorer.task.modulus
-        sums: Outputs = {}
-        with progress_bar("calibrate", count, "prompts", scorer.options.progress) as bar:
-            for prompts in self._batches(range(self.options.calibration), "calibration"):
-                for site, z in self._observe(self.sites, prompts).items():
-                    if site in sums and sums[site].shape[1] != z.shape[1]:
-                        raise InterpError(
-                            "these prompts differ in length, so their positions have no means: "
-                            "use mode zero or resample, or fewer positions"
-                        )
-                    sums[site] = sums.get(site, 0) + z.float().sum(dim=0, keepdim=True)
-                bar.update(len(prompts))
-        return {site: total / count for site, total in sums.items()}
+        return mean_outputs(self.scorer, self.sites, self.last, self.options.calibration)
 
     def _observe(self, sites: Sequence[str], prompts: Prompts) -> Outputs:
         return observe(self.scorer.model, torch.from_numpy(prompts.tokens), sites, last(self.last))
+
+
+def mean_outputs(
+    scorer: LocalScorer, sites: Sequence[str], reach: int | None, examples: int
+) -> Outputs:
+    """Over calibration examples at every phase, for each of the last ``reach`` positions."""
+    count, watched = examples * scorer.task.modulus, reach is None or reach > _FEW
+    sums: Outputs = {}
+    with progress_bar("calibrate", count, "prompts", scorer.options.progress) as bar:
+        for prompts in scorer.batches(range(examples), "calibration", watched):
+            for site, z in observe(
+                scorer.model, torch.from_numpy(prompts.tokens), sites, last(reach)
+            ).items():
+                if site in sums and sums[site].shape[1] != z.shape[1]:
+                    raise InterpError(
+                        "these prompts differ in length, so their positions have no means: "
+                        "use mode zero or resample, or fewer positions"
+                    )
+                sums[site] = sums.get(site, 0) + z.float().sum(dim=0, keepdim=True)
+            bar.update(len(prompts))
+    return {site: total / count for site, total in sums.items()}

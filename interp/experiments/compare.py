@@ -33,6 +33,8 @@ def compare_models(options: CompareOptions) -> SideBySide:
     if not 2 <= len(given) <= MAX_MODELS:
         raise InterpError(f"give 2 to {MAX_MODELS} models or results to compare, not {len(given)}")
     options.refuse(options.unused, "does not go with compare")
+    if options.metric_function is not None and any(map(_as_result, given)):
+        raise InterpError("a metric of your own needs models: results hold no logits")
     found = [_as_result(entry) for entry in given]
     if all(found):
         options.refuse(

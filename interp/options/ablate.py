@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PositiveInt, field_validator
 
-from interp.common.heads import Head, HeadLayout, Reads, Unit, parse_heads
+from interp.common.heads import Head, HeadLayout, Part, Reads, Unit, parse_parts
 from interp.common.limits import MAX_EXAMPLES
 from interp.errors import InterpError
 from interp.options.base import OneOrMany, Options, option
@@ -21,13 +21,16 @@ class UnitOptions(Options):
 
 class AblateOptions(UnitOptions, RunOptions):
     positional = ("model", "heads")
+    edits = True
 
     heads: Annotated[tuple[str, ...], OneOrMany] = option(
         "all",
-        'one knockout or several, each "L12H3", a whole layer "L12", or heads that go together, '
+        'one knockout or several, each "L12H3", a whole layer "L12", an MLP "L12MLP", or '
+        "some that go together, "
         '"L3H0+L12H3"; "all" is each head in turn and "layers" each layer',
         None,
     )
+    keep_only: bool = option(False, "keep what is named, and knock out every other head and MLP")
     mode: Literal["mean", "zero", "resample"] = option(
         "mean",
         "what replaces a head's output: its mean over separate examples, zero, or (resample) its "
@@ -53,7 +56,7 @@ class AblateOptions(UnitOptions, RunOptions):
             raise ValueError("name at least one, such as L12H3")
         for name in names:
             if name not in ("all", "layers"):
-                parse_heads(name)
+                parse_parts(name)
         return names
 
     @field_validator("positions", mode="before")
@@ -75,14 +78,16 @@ class AblateOptions(UnitOptions, RunOptions):
             raise InterpError(f"positions is {self.positions}, but a prompt has {length} tokens")
         return self.positions
 
-    def groups(self, layout: HeadLayout, swept: list[int]) -> list[tuple[Head, ...]]:
+    def groups(self, layout: HeadLayout, swept: list[int]) -> list[tuple[Part, ...]]:
         """The heads of each knockout. ``all`` and ``layers`` cover the ``swept`` layers."""
-        groups: list[tuple[Head, ...]] = []
+        groups: list[tuple[Part, ...]] = []
         for name in self.heads:
             if name == "all":
                 groups += [(head,) for head in layout.all() if head.layer in swept]
             elif name == "layers":
                 groups += [(Head(layer),) for layer in swept]
             else:
-                groups.append(parse_heads(name))
+                groups.append(parse_parts(name))
+        if self.keep_only and not {"all", "layers"} & {*self.heads}:
+            return [tuple(dict.fromkeys(part for group in groups for part in group))]
         return groups

@@ -2,34 +2,45 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import ValidationInfo, field_validator, model_validator
 
 from interp.options.ablate import UnitOptions
 from interp.options.base import OneOrMany, option
+from interp.options.paths import parse_part, parse_receivers
 from interp.options.shared import RunOptions
 
 Role = Literal["final", "key", "value", "needle", "all"]
 
 _USED_BY = {
     "sites": ["patch"],
-    "donor": ["patch", "gradient"],
-    "from_phase": ["patch", "gradient"],
-    "at": ["patch"],
-    "unit": ["direct", "patch", "gradient"],
+    "donor": ["patch", "gradient", "path"],
+    "from_phase": ["patch", "gradient", "path"],
+    "at": ["patch", "path"],
+    "unit": ["direct", "patch", "gradient", "path", "tokens"],
+    "senders": ["path"],
+    "receivers": ["path"],
 }
 
 
-_METRICS = {"direct": ["logit-diff"], "gradient": ["logit-diff", "logprob"], "stages": ["accuracy"]}
+_METRICS = {
+    "direct": ["logit-diff"],
+    "gradient": ["logit-diff", "logprob"],
+    "stages": ["accuracy"],
+    "tokens": ["logit-diff"],
+}
 
 
 class AttributeOptions(UnitOptions, RunOptions):
     positional = ("model", "method")
+    edits = True
 
-    method: Literal["direct", "patch", "gradient", "stages"] = option(
+    method: Literal["direct", "patch", "gradient", "stages", "tokens", "lens", "path"] = option(
         "direct",
         "direct: each head's and MLP's share of the answer's logit; patch: activation patching; "
         "gradient: its linear estimate, beside the true values; stages: whether a miss happened in "
-        "writing, selecting or reading",
+        "writing, selecting or reading; tokens: the source tokens behind each head's share; lens: "
+        "what "
+        "each layer would answer; path: path patching",
     )
     sites: Annotated[tuple[str, ...], OneOrMany] | None = option(
         None,
@@ -48,6 +59,31 @@ class AttributeOptions(UnitOptions, RunOptions):
         "those that hold them",
         usual="final, or for entries needle",
     )
+
+    senders: Annotated[tuple[str, ...], OneOrMany] | None = option(
+        None,
+        "where paths start: a head or an MLP such as L4H0 or L4MLP; there may be several",
+        {"name": "--from", "action": "append", "metavar": "PART"},
+        usual="each one",
+        min_length=1,
+    )
+    receivers: Annotated[tuple[str, ...], OneOrMany] | None = option(
+        None,
+        "where they end: L12H3.q, .k, .v or .gate, L12H3 for the first three, L12MLP or logits",
+        {"name": "--to", "action": "append", "metavar": "INPUT"},
+        usual="the logits, and with senders every later input",
+        min_length=1,
+    )
+
+    @field_validator("senders", "receivers")
+    @classmethod
+    def _readable(
+        cls, given: tuple[str, ...] | None, info: ValidationInfo
+    ) -> tuple[str, ...] | None:
+        names = [name for each in given or () for name in each.split(",")]
+        for name in names:
+            (parse_part if info.field_name == "senders" else parse_receivers)(name)
+        return tuple(names) or None
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:

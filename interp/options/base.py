@@ -117,7 +117,9 @@ class Options(Schema):
             default = None if field.json_schema_extra["usual"] else field.default
             leading = name in cls.positional
             kind = parameter.POSITIONAL_OR_KEYWORD if leading else parameter.KEYWORD_ONLY
-            default = parameter.empty if field.is_required() else default
+            if field.is_required():
+                after_optional = leading and any(p.default is not p.empty for p in parameters)
+                default = None if after_optional else parameter.empty
             parameters.append(parameter(name, kind, default=default))
         if cls.rest:
             parameters.append(parameter(cls.rest, parameter.VAR_KEYWORD))

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
@@ -25,7 +25,8 @@ from interp.readers.documents import Documents, read_documents
 from interp.readers.items import Items, Shift, read_items
 
 Api = Literal["completions", "chat"]
-Metric = Literal["accuracy", "logprob", "logit-diff"]
+NamedMetric = Literal["accuracy", "logprob", "logit-diff", "kl"]
+Metric = Literal[NamedMetric, "custom"]
 TaskName = Literal["text", "ids", "128k"]
 PaddingKind = Literal["prefix", "in-sequence"]
 # The fastest first.
@@ -48,7 +49,9 @@ class SuiteOptions(Options):
 
     task: TaskName | None = option(
         None,
-        "a needle suite as text, as raw ids or as the paper's 128k; or a file of your own items",
+        "a needle suite as text, as raw ids or as the paper's 128k; or a file of your own items, "
+        "in "
+        "Python also a list or a DataFrame",
         {"metavar": "{text,ids,128k,FILE}", "choices": None},
         usual="text if there is a tokenizer",
     )
@@ -208,11 +211,20 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
     title = "task"
     positional: ClassVar[tuple[str, ...]] = ("model",)
     rest = "options"
+    # Whether it compares edits with a clean run.
+    edits: ClassVar[bool] = False
 
     examples: int | None = option(
         None, "examples per phase", usual="100; 32 above 10M parameters", ge=1, le=MAX_EXAMPLES
     )
-    metric: Metric = option("accuracy", "what is compared: accuracy, logprob or logit-diff", UNSET)
+    metric: Metric = option(
+        "accuracy",
+        "what is compared: accuracy, logprob, logit-diff, or an edit's kl from the clean run; in "
+        "Python also a function from final logits [prompt, vocab], and perhaps the prompts, to "
+        "[prompt]",
+        UNSET | {"choices": get_args(NamedMetric)},
+    )
+    metric_function: Callable[..., Any] | None = None
     wording: Wording | None = option(
         None, "a file with your own instruction, question or prose for 128k", {"metavar": "FILE"}
     )
@@ -246,6 +258,8 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
             if not sources or not all(isinstance(each, str | os.PathLike) for each in sources):
                 raise InterpError("text takes the paths of files or folders")
             given["text"] = read_documents(sources, given.get("encoding"))
+        if callable(given.get("metric")):
+            given |= {"metric": "custom", "metric_function": given["metric"]}
         if given.get("wording") is not None:
             given["wording"] = Wording.read(given["wording"])
         return given
@@ -253,6 +267,8 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
     @classmethod
     def _items(cls, given: dict[str, Any]) -> Items | None:
         task = given.get("task")
+        if isinstance(task, list | tuple) or hasattr(task, "columns"):
+            return read_items(task, FileOptions.among(given).columns)
         if not isinstance(task, str | os.PathLike) or task in get_args(TaskName):
             return task if isinstance(task, Items) else None
         if not Path(task).expanduser().exists():
@@ -263,6 +279,12 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
 
     @model_validator(mode="after")
     def _fit_the_task(self) -> Self:
+        if self.metric == "custom" and self.metric_function is None:
+            raise InterpError("for a metric of your own, give the function itself")
+        if self.metric == "kl" and not self.edits:
+            raise InterpError(
+                "kl compares an edit with the clean run: use it in ablate or attribute"
+            )
         if self.task != "128k":
             self.refuse(["wording"], "goes with --task 128k")
         if self.text is not None:

@@ -8,7 +8,7 @@ from interp.options.ablate import AblateOptions
 
 
 class SpecializeOptions(AblateOptions):
-    unused = ("positions", "selection", "calibration")
+    unused = ("positions", "selection", "calibration", "keep_only")
 
     @model_validator(mode="after")
     def _counts_answers(self) -> Self:

@@ -1,3 +1,4 @@
+from .circuit import circuit_figure as circuit_figure
 from .gates import gates_figure as gates_figure
 from .maps import agreement_figure as agreement_figure
 from .maps import head_map_figure as head_map_figure
@@ -13,3 +14,4 @@ from .stages import stages_figure as stages_figure
 from .style import COLOURS as COLOURS
 from .style import Figure as Figure
 from .theory import theory_figure as theory_figure
+from .trace import trace_figure as trace_figure

@@ -36,10 +36,14 @@ class Item(Schema):
     answer: tuple[str, ...] = ()
     fact: str = ""
     rival: str = ""
+    corrupt: str = ""
+    corrupt_question: str = ""
     filler: Family | None = None
     filler_tokens: int = Field(default=24, ge=1, le=MAX_LENGTH)
 
-    @field_validator("id", "document", "question", "fact", "rival", mode="before")
+    @field_validator(
+        "id", "document", "question", "fact", "rival", "corrupt", "corrupt_question", mode="before"
+    )
     @classmethod
     def _as_text(cls, value: Any) -> Any:
         return json.dumps(value) if isinstance(value, int | float) else value
@@ -74,6 +78,8 @@ class Item(Schema):
     def _consistent(self) -> Self:
         if self.messages and self.document:
             raise ValueError("give messages or a document, not both")
+        if self.messages and self.corrupt:
+            raise ValueError("corrupt takes the place of a document, not of messages")
         if strange := {turn["role"] for turn in self.messages} - set(_ROLES):
             raise ValueError(f"the role {min(strange)[:40]!r} is none of {', '.join(_ROLES)}")
         texts = [turn["content"] for turn in self.turns]
@@ -95,6 +101,17 @@ class Item(Schema):
             return [*self.messages, *asking]
         parts = [self.document.rstrip(), self.question] if self.question else [self.document]
         return [{"role": "user", "content": "\n\n".join(filter(None, parts))}]
+
+    @property
+    def corrupted(self) -> Self | None:
+        """The item to patch from, if it names one."""
+        if not (self.corrupt or self.corrupt_question):
+            return None
+        texts = {
+            "document": self.corrupt or self.document,
+            "question": self.corrupt_question or self.question,
+        }
+        return self.model_copy(update=texts)
 
     @property
     def question_at(self) -> Place:
@@ -146,8 +163,9 @@ class Items(Schema):
 
 
 def read_items(
-    path: PathLike, columns: Mapping[str, str] | None = None, encoding: str | None = None
+    path: Any, columns: Mapping[str, str] | None = None, encoding: str | None = None
 ) -> Items:
+    """From a file, a list of mappings or a DataFrame."""
     from interp.readers.layouts import items_of  # Only now, since it loads pandas.
 
     return items_of(path, columns or {}, encoding)

@@ -9,7 +9,6 @@ from statistics import median
 from string import ascii_uppercase
 from typing import Any
 
-from interp.common.files import PathLike
 from interp.common.limits import MAX_EXAMPLES
 from interp.errors import InterpError
 from interp.readers.items import Item, Items
@@ -17,14 +16,16 @@ from interp.readers.tables import Table, is_blank, plain, read_table
 
 _COLUMNS = {
     "id": ("item", "index"),
-    "document": ("context text prompt passage",),
+    "document": ("context text prompt passage", "clean clean_prompt"),
     "question": ("query",),
     "messages": (),
     "answer": ("answers expected expected_answer", "target targets outputs"),
     "answer_prefix": (),
     "choices": (),
     "fact": (),
-    "rival": (),
+    "rival": ("", "corrupt_answer corrupted_answer"),
+    "corrupt": ("corrupted corrupt_document corrupt_prompt corrupted_prompt",),
+    "corrupt_question": (),
     "filler": (),
     "filler_tokens": (),
 }
@@ -38,7 +39,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _NUMBER = r"[-+]?\d[\d.eE+-]*+"
 
 
-def items_of(path: PathLike, given: Mapping[str, str], encoding: str | None) -> Items:
+def items_of(path: Any, given: Mapping[str, str], encoding: str | None) -> Items:
     """Either every item has an answer, or none has."""
     table = read_table(path, _COLUMNS, given, encoding)
     if len(table.rows) > MAX_EXAMPLES:

@@ -1,6 +1,7 @@
 """Reading a table that a person or a program saved: CSV, TSV, JSON, Parquet or Excel."""
 
 import json
+import os
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -72,10 +73,13 @@ class Table:
 
 
 def read_table(
-    source: PathLike, spellings: Spellings, given: Mapping[str, str], encoding: str | None
+    source: PathLike | Sequence[Mapping] | pd.DataFrame,
+    spellings: Spellings,
+    given: Mapping[str, str],
+    encoding: str | None,
 ) -> Table:
     """``given`` maps our names to the user's headings. Case and spacing do not matter."""
-    path = Path(source).expanduser()
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path("the table")
     if strange := [name for name in given if name.strip().lower() not in spellings]:
         raise InterpError(f"--column {strange[0]}=...: ours are {', '.join(spellings)}")
     given = {name.strip().lower(): heading for name, heading in given.items()}
@@ -85,7 +89,9 @@ def read_table(
     def known(headings: Iterable[str]) -> int:
         return len(wanted.intersection(map(plain, headings)))
 
-    if path.suffix.lower() in (".parquet", ".xlsx"):
+    if not isinstance(source, str | os.PathLike):
+        table = _in_memory(path, source)
+    elif path.suffix.lower() in (".parquet", ".xlsx"):
         table = _binary(path, known)
     else:
         table = _textual(path, known, encoding)
@@ -272,7 +278,25 @@ def _parquet(path: Path) -> Table:
     require_size(path, sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)))
     if about.num_rows > MAX_TABLE_ROWS:
         raise InterpError(f"{path} is over the limit of {MAX_TABLE_ROWS:,} rows: split it")
-    frame = pd.read_parquet(path)
+    return _of_frame(path, pd.read_parquet(path))
+
+
+def _in_memory(name: Path, source: Sequence[Mapping] | pd.DataFrame) -> Table:
+    if isinstance(source, pd.DataFrame):
+        if source.columns.has_duplicates:
+            raise InterpError(
+                f"{name} has two columns named {source.columns[source.columns.duplicated()][0]!r}"
+            )
+        return _of_frame(name, source)
+    for number, item in enumerate(source, start=1):
+        if not isinstance(item, Mapping):
+            raise InterpError(
+                f'{name}, row {number}: expected a mapping such as {{"document": ..., "answer": ...}}'
+            )
+    return _of_frame(name, pd.DataFrame([*map(dict, source)], dtype=object))
+
+
+def _of_frame(path: Path, frame: pd.DataFrame) -> Table:
     frame = frame.reset_index(drop=not any(frame.index.names))
 
     def text(cells: pd.Series) -> Any:

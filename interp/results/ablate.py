@@ -17,4 +17,15 @@ class Ablation(EditResult):
         )
         reads = f" of {settings['reads']} reads" if "reads" in settings else ""
         frozen = ", selection frozen" if "selection" in settings else ""
-        return f"{settings['mode']} ablation{reads} at {where}{frozen}"
+        others = " of everything else" if settings.get("keep_only") else ""
+        return f"{settings['mode']} ablation{reads}{others} at {where}{frozen}"
+
+    @property
+    def _keeps(self) -> bool:
+        return bool(self.manifest.identity.settings.get("keep_only"))
+
+    def _edited(self, name: str) -> str:
+        return f"only {name}" if self._keeps else super()._edited(name)
+
+    def _action(self, name: str) -> str:
+        return f"Keeping only {name}" if self._keeps else super()._action(name)

@@ -115,6 +115,9 @@ class EditResult(Paired):
     def _edited(self, name: str) -> str:
         return f"without {name}"
 
+    def _action(self, name: str) -> str:
+        return f"{self._verb} {name}"
+
     def _side_by_side(self, name: str) -> pd.DataFrame:
         units, effects, i = self._units, self._effects, self.heads.index(name)
         columns = {
@@ -156,5 +159,5 @@ class EditResult(Paired):
     def _finding(self, name: str) -> str:
         differences = self._table(name) - self._table(CLEAN)
         return describe_effect(
-            f"{self._verb} {name}", self._effects, self.heads.index(name), differences, self._units
+            self._action(name), self._effects, self.heads.index(name), differences, self._units
         )

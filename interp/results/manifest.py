@@ -16,9 +16,9 @@ FORMAT_VERSION = 2
 FILE = "manifest.json"
 
 
-# A row for each prompt; for each channel of a gate, with sums over a shard's prompts; or for each
-# phase of a group of prompts, with counts.
-Layout = Literal["prompts", "channels", "counts"]
+# A row for each prompt; for each channel of a gate, with sums over a shard's prompts; for each
+# phase of a group of prompts, with counts; or for each token of a prompt.
+Layout = Literal["prompts", "channels", "counts", "tokens"]
 
 
 class Identity(Schema):

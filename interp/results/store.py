@@ -18,9 +18,9 @@ KEY = ["condition", "example", "phase"]
 # What a run may put in its folder before its manifest.
 REPLIES, MODELS = "replies.jsonl", "models"
 # Saved as JSON strings, so that no spreadsheet takes a model's words for a formula.
-_QUOTED = "reply"
+_QUOTED = ("reply", "text")
 _DAMAGED = "is damaged or was edited: delete it and run the same command again"
-_WORDS = {"condition": str, "ending": str, _QUOTED: str}
+_WORDS = {"condition": str, "ending": str, **dict.fromkeys(_QUOTED, str)}
 
 
 class Shards:
@@ -131,8 +131,7 @@ def _path(folder: Path, shard: range) -> Path:
 
 
 def _write_shard(path: Path, rows: pd.DataFrame) -> None:
-    if _QUOTED in rows:
-        rows = rows.assign(**{_QUOTED: rows[_QUOTED].map(json.dumps)})
+    rows = rows.assign(**{name: rows[name].map(json.dumps) for name in _QUOTED if name in rows})
     data = rows.to_csv(index=False, lineterminator="\n").encode()
     _write_checksum(path, data)  # First, so that no shard is ever without one.
     with replacing(path) as scratch:
@@ -156,8 +155,7 @@ def _read_shard(folder: Path, shard: range, manifest: Manifest, checked: bool) -
     try:
         data = path.read_bytes()
         rows = pd.read_csv(io.BytesIO(data), dtype=_WORDS)
-        if _QUOTED in rows:
-            rows[_QUOTED] = rows[_QUOTED].map(json.loads)
+        rows = rows.assign(**{name: rows[name].map(json.loads) for name in _QUOTED if name in rows})
         numbers = rows.drop(columns=list(_WORDS), errors="ignore")
         numeric = numbers.dtypes.map(pd.api.types.is_numeric_dtype).all()
         whole = data.endswith(b"\n") and numeric and _complete(rows, shard, manifest)
@@ -189,6 +187,8 @@ def _complete(rows: pd.DataFrame, shard: range, manifest: Manifest) -> bool:
     if manifest.identity.layout == "channels":
         counted = rows["channel"] == rows.groupby("condition").cumcount()
         return bool(counted.all()) and set(rows["condition"]) == set(conditions)
+    if manifest.identity.layout == "tokens":
+        rows = rows.drop_duplicates(KEY)
     expected = pd.MultiIndex.from_product([conditions, shard, range(manifest.modulus)])
     return len(rows) == len(expected) and bool(
         expected.isin(pd.MultiIndex.from_frame(rows[KEY])).all()

@@ -39,7 +39,7 @@ class Job:
     def table(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         """These rows in an order that does not depend on the batches."""
         rows = pd.concat(parts, ignore_index=True)
-        if self.kind.layout != "prompts":
+        if self.kind.layout not in ("prompts", "tokens"):
             return rows
         place = rows.condition.map({name: i for i, name in enumerate(self.conditions)})
         return rows.iloc[np.lexsort((rows.phase, rows.example, place))].reset_index(drop=True)

@@ -3,19 +3,23 @@
 import json
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from interp.common.limits import MAX_MODULUS
+from interp.common.units import UNITS
 from interp.errors import InterpError
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
-from interp.hooks.sweep import Variant, sweep_continuation
+from interp.hooks.sweep import Variant, sweep, sweep_continuation
+from interp.kernels.past import Past
 from interp.loading import open_model
 from interp.options.shared import RunOptions, ServerOptions
 from interp.results.base import CLEAN
@@ -25,9 +29,17 @@ from interp.runner.cost import Cost
 from interp.runner.forecast import forecast
 from interp.runner.interventions import as_intervention
 from interp.runner.job import Job
+from interp.runner.metrics import kl_from, own_metric
+from interp.runner.prompt_set import PromptSet
 from interp.runner.replies import reply_to
 from interp.runner.sample import take_sample
-from interp.runner.scoring import answer_outcomes, averaged_rows, best_answer, judged_rows
+from interp.runner.scoring import (
+    answer_outcomes,
+    averaged_logits,
+    best_answer,
+    judged_rows,
+    plain_rows,
+)
 from interp.runner.task_scorer import TaskScorer
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts, Split, joined
@@ -92,17 +104,51 @@ class LocalScorer(TaskScorer):
                 for i in range(count):
                     yield prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
 
-    def score(self, prompts: Prompts, conditions: Mapping[str, Variant]) -> pd.DataFrame:
-        """A row for each prompt under each condition."""
+    def score(
+        self, prompts: Prompts, conditions: Mapping[str, Variant], prefill: Past | None = None
+    ) -> pd.DataFrame:
+        """A row for each prompt under each condition. ``prefill`` is as for ``sweep``."""
         variants, elements = list(conditions.values()), self.budget.variant_elements
-        reads = []
+        reads, reader = [], self.reader(prompts, prefill)
         answers = prompts.answers if self.whole_answers else prompts.answers[:, :1, :1]
         for answer in answers.swapaxes(0, 1):
             answer = answer[:, (answer >= 0).any(axis=0)]
             tokens = torch.from_numpy(np.hstack([prompts.tokens, answer[:, :-1].clip(min=0)]))
-            given, read = answer.shape[1] - 1, partial(answer_outcomes, prompts, answer)
-            reads.append(sweep_continuation(self.model, tokens, given, variants, read, elements))
-        return judged_rows(self.model, prompts, self.task, conditions, best_answer(reads))
+            given, read = answer.shape[1] - 1, partial(reader, answer)
+            reads.append(
+                sweep_continuation(self.model, tokens, given, variants, read, elements, prefill)
+            )
+        return judged_rows(
+            self.model, prompts, self.task, conditions, best_answer(reads), self._column
+        )
+
+    def reader(
+        self, prompts: Prompts, prefill: Past | None = None
+    ) -> Callable[[np.ndarray, Tensor], Tensor]:
+        """From an answer and its logits to ``answer_outcomes``, and any metric beyond those."""
+        metric: Callable[[Tensor], Tensor]
+        if (function := self.options.metric_function) is not None:
+            metric = partial(own_metric, function, PromptSet.of([prompts], self.task.modulus))
+        elif self.options.metric == "kl":
+            tokens = torch.from_numpy(prompts.tokens)
+            metric = partial(kl_from, sweep(self.model, tokens, [()], prefill=prefill)[0])
+        else:
+            return partial(answer_outcomes, prompts)
+
+        def read(answer: np.ndarray, logits: Tensor) -> Tensor:
+            more = metric(logits[:, :, 0]).cpu()[..., None]
+            return torch.cat([answer_outcomes(prompts, answer, logits), more], dim=2)
+
+        return read
+
+    def rows_of(self, prompts: Prompts, conditions: Sequence[str], read: Tensor) -> pd.DataFrame:
+        """From what a ``reader`` gave for the answers' first tokens."""
+        return plain_rows(self.model, prompts, self.task, list(conditions), read, self._column)
+
+    @property
+    def _column(self) -> str:
+        metric = self.options.metric
+        return UNITS[metric].column if metric in ("kl", "custom") else ""
 
     def rows(self, conditions: Mapping[str, Variant], examples: range) -> Iterator[pd.DataFrame]:
         return (self.score(prompts, conditions) for prompts in self.batches(examples))
@@ -110,7 +156,14 @@ class LocalScorer(TaskScorer):
     def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
         if copies == 1 or not isinstance(task := self.task, NeedleSuite):
             return self.rows({CLEAN: ()}, examples)
-        return (averaged_rows(self.model, each, task, copies) for each in self.batches(examples))
+
+        def averaged(prompts: Prompts) -> pd.DataFrame:
+            logits = averaged_logits(self.model, prompts, task, copies)[None, :, None]
+            return self.rows_of(
+                prompts, [CLEAN], self.reader(prompts)(prompts.gold[:, None], logits)
+            )
+
+        return map(averaged, self.batches(examples))
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
         return reply_to(self.model, queries, max_tokens, self.budget.batch)
@@ -155,6 +208,9 @@ class LocalScorer(TaskScorer):
         if model.is_hooked:
             # Nothing says what a plain hook does, so such a run is never taken for another.
             interventions.append(f"plain hooks (run {uuid.uuid4().hex[:8]})")
+        if self._column:  # Nor does anything say what a function computes.
+            run = f" (run {uuid.uuid4().hex[:8]})" if self.options.metric_function else ""
+            job = replace(job, settings={**job.settings, "scored": self.options.metric + run})
         config = json.loads(json.dumps(dict(model.cfg.settings), default=str))
         identity = {
             "model": {"weights": self._weights, "config": config},

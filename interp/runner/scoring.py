@@ -1,6 +1,6 @@
 """From prompts and variants of a model to per-prompt rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
 
 import numpy as np
@@ -13,7 +13,6 @@ from interp.common.heads import HeadLayout
 from interp.errors import InterpError
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import Variant
-from interp.results.base import CLEAN
 from interp.runner.replies import judge_replies
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts, Task
@@ -25,10 +24,11 @@ def judged_rows(
     task: Task,
     conditions: Mapping[str, Variant],
     read: Tensor,
+    column: str = "",
 ) -> pd.DataFrame:
     """A row for each prompt under each condition, from the ``outcomes`` of a sweep."""
     variants = list(conditions.values())
-    rows = _rows(model, prompts, task, list(conditions), read)
+    rows = plain_rows(model, prompts, task, list(conditions), read, column)
     if task.reply_tokens > 1 and model.tokenizer is not None:
         pairs = zip(variants, rows.predicted.to_numpy().reshape(len(variants), -1), strict=True)
         judged = [judge_replies(model, prompts, *pair, task.reply_tokens) for pair in pairs]
@@ -36,27 +36,24 @@ def judged_rows(
     return rows
 
 
-def averaged_rows(
-    model: HookedModel, prompts: Prompts, task: NeedleSuite, copies: int
-) -> pd.DataFrame:
-    """Clean rows from the mean next-token distribution of each prompt's shifted copies."""
+def averaged_logits(model: HookedModel, prompts: Prompts, task: NeedleSuite, copies: int) -> Tensor:
+    """[batch, vocab]: of the mean next-token distribution of each prompt's shifted copies."""
     each = (model(task.moved_on(prompts.tokens, k), last=1)[:, 0] for k in range(copies))
-    total = reduce(torch.logaddexp, (logits.log_softmax(dim=1) for logits in each))
-    return _rows(
-        model,
-        prompts,
-        task,
-        [CLEAN],
-        answer_outcomes(prompts, prompts.gold[:, None], total[None, :, None]),
-    )
+    return reduce(torch.logaddexp, (logits.log_softmax(dim=1) for logits in each))
 
 
-def _rows(
-    model: HookedModel, prompts: Prompts, task: Task, conditions: list[str], read: Tensor
+def plain_rows(
+    model: HookedModel,
+    prompts: Prompts,
+    task: Task,
+    conditions: list[str],
+    read: Tensor,
+    column: str = "",
 ) -> pd.DataFrame:
+    """``read`` has the four ``answer_outcomes``, and then any ``column``."""
     if not read.isfinite().all():
         raise InterpError(f"{model.cfg.name} gave logits that are not finite: check its weights")
-    predicted, logprob, logit_diff, correct = read.flatten(0, 1).numpy().T
+    predicted, logprob, logit_diff, correct, *more = read.flatten(0, 1).numpy().T
     gold, predicted = np.tile(prompts.gold, len(conditions)), predicted.astype(np.int64)
     columns = {
         **_keys(prompts, task, conditions),
@@ -66,6 +63,8 @@ def _rows(
         "logprob": logprob.round(6),
         "logit_diff": logit_diff.round(6),
     }
+    if column:
+        columns[column] = more[0].round(6)
     return pd.DataFrame(columns)
 
 
@@ -85,6 +84,13 @@ def outcomes(prompts: Prompts, logits: Float[Tensor, "variant batch vocab"]) -> 
     return torch.stack([outcome.cpu().double() for outcome in three], dim=2)
 
 
+def target_of(prompts: Prompts, against_rival: bool) -> Callable[[Tensor], Tensor]:
+    """From final logits [batch, vocab] to the answer's, or to its lead over the best rival."""
+    if against_rival:
+        return lambda logits: outcomes(prompts, logits[None])[0, :, 2].float()
+    return lambda logits: logits[range(len(prompts)), prompts.gold]
+
+
 def answer_outcomes(
     prompts: Prompts, answer: np.ndarray, logits: Float[Tensor, "variant batch token vocab"]
 ) -> Tensor:
@@ -100,8 +106,9 @@ def answer_outcomes(
 
 def best_answer(reads: list[Tensor]) -> Tensor:
     """The ``answer_outcomes`` of several answers, of which any will do."""
-    best = torch.stack(reads).amax(dim=0)
-    return torch.stack([reads[0][..., 0], best[..., 1], reads[0][..., 2], best[..., 3]], dim=2)
+    best = reads[0].clone()
+    best[..., 1:4:2] = torch.stack(reads).amax(dim=0)[..., 1:4:2]
+    return best
 
 
 def component_rows(

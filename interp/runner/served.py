@@ -40,6 +40,8 @@ _WIDTH = 64
 class ServerScorer(TaskScorer):
     def __init__(self, options: RunOptions) -> None:
         options.refuse(LOCAL, "is for a local model, not a server")
+        if options.metric_function is not None:
+            raise InterpError("a server gives no logits for a metric of your own")
         self.server = Server(options.model, options, options.folder and options.folder / REPLIES)
         if not options.dry_run and not (options.folder and (options.folder / REPLIES).exists()):
             _ = self.server.handshake.models  # A dead server or a wrong key, before anything slow.

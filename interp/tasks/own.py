@@ -112,6 +112,8 @@ class OwnTask:
             for _, alike in groupby(self.shifted(number), key=lambda each: len(each.query.tokens)):
                 shifted = list(alike)
                 tokens = np.array([[*each.query.tokens, *blank] for each in shifted])
+                filler = np.array([np.isin(range(tokens.shape[1]), s.filler) for s in shifted])
+                corrupt = self._corrupt(number, tokens, filler, blank)
                 if split == "calibration":
                     tokens[:, 1:] = np.roll(tokens[:, 1:], 1 + int(turn * tokens.shape[1]), axis=1)
                 yield Prompts(
@@ -121,5 +123,28 @@ class OwnTask:
                     gold=np.full(len(tokens), answers[0][0]),
                     answers=np.tile(padded, (len(tokens), 1, 1)),
                     rivals=np.tile(np.array(rivals, np.int64), (len(tokens), 1)),
-                    filler=np.array([np.isin(range(tokens.shape[1]), s.filler) for s in shifted]),
+                    filler=filler,
+                    corrupt=corrupt,
                 )
+
+    def _corrupt(
+        self, number: int, tokens: np.ndarray, filler: np.ndarray, blank: list[int]
+    ) -> np.ndarray:
+        """The corrupt text's tokens in the places of the clean one's, with the same filler."""
+        item = self.items[number % self.size]
+        if (twin := item.corrupted) is None:
+            return tokens[:, :0]
+        shifter = Shifter(twin, number, self.tokenizer, self.chat)
+        if (fact := item.fact_at) is not None:  # Only its message counts, as where filler goes.
+            shifter.fact = fact._replace(offset=0)
+        shifted = shifter.at_every_phase(self.modulus, self.shift)[0]
+        words = np.delete([*shifted.query.tokens, *blank], list(shifted.filler))
+        if more := len(words) - (~filler[0]).sum():
+            raise InterpError(
+                f"{item.id}: the corrupt prompt has {abs(more)} token(s) "
+                f"{'more' if more > 0 else 'fewer'} "
+                "than the clean one, and patching needs them to line up"
+            )
+        corrupt = tokens.copy()
+        corrupt[~filler] = np.tile(words, len(tokens))
+        return corrupt

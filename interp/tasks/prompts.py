@@ -1,7 +1,7 @@
 """What a task hands to a scorer."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -27,6 +27,7 @@ class Prompts:
         filler: [prompt, pos]; the tokens that only move the others. The others have the same
             roles, in the same order, at every phase of an example.
         answers: [prompt, answer, token]; each right answer whole, padded with -1. By default, gold.
+        corrupt: [prompt, pos]; the prompts to patch from, if a user has given them.
     """
 
     tokens: NDArray[np.int64]
@@ -36,8 +37,11 @@ class Prompts:
     rivals: NDArray[np.int64]
     filler: NDArray[np.bool_]
     answers: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    corrupt: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     def __post_init__(self) -> None:
+        if self.corrupt.ndim == 1:
+            object.__setattr__(self, "corrupt", self.tokens[:, :0])
         if self.answers.ndim == 1:
             object.__setattr__(self, "answers", self.gold[:, None, None])
 
@@ -52,6 +56,27 @@ class Prompts:
         found = (self.tokens == self.gold[:, None]) & (np.arange(length) > self.position[:, None])
         following = (self.position + 1).clip(max=length - 1)
         return np.where(found.any(axis=1), found.argmax(axis=1), following)
+
+    def swapped(self) -> "Prompts":
+        """The twins to patch from. Their answer is the last rival, and this one takes its place.
+
+        Unless they are given, the needle and that rival exchange values, so the form stays.
+        """
+        tokens, gold, rival = self.corrupt, self.gold[:, None], self.rivals[:, -1:]
+        if not tokens.size:
+            if not rival.size or not (self.tokens == gold).any(axis=1).all():
+                raise InterpError(
+                    "donor value swaps the answer in the prompt for its rival, so each item needs "
+                    "both: add a rival column or a corrupt one, or use donor phase"
+                )
+            tokens = np.where(
+                self.tokens == gold, rival, np.where(self.tokens == rival, gold, self.tokens)
+            )
+        twins = replace(self, tokens=tokens, corrupt=self.tokens)
+        if not rival.size:
+            return twins
+        rivals = np.hstack([self.rivals[:, :-1], gold])
+        return replace(twins, gold=rival[:, 0], rivals=rivals, answers=rival[:, None])
 
     @staticmethod
     def concatenate(groups: Sequence["Prompts"]) -> "Prompts":
@@ -69,9 +94,8 @@ def joined(groups: Iterable[Prompts]) -> Iterator[Prompts]:
     """The same prompts, with all the groups of one shape as one."""
     alike: dict[tuple[int, ...], list[Prompts]] = {}
     for prompts in groups:
-        alike.setdefault(
-            (prompts.tokens.shape[1], prompts.rivals.shape[1], *prompts.answers.shape[1:]), []
-        ).append(prompts)
+        shape = tuple(size for column in vars(prompts).values() for size in column.shape[1:])
+        alike.setdefault(shape, []).append(prompts)
     return map(Prompts.concatenate, alike.values())
 
 

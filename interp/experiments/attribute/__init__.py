@@ -1,11 +1,14 @@
-"""Per-phase attribution: one entry point for its four methods."""
+"""Per-phase attribution: one entry point for its methods."""
 
 from dataclasses import replace
 
 from interp.experiments.attribute.direct import direct_contributions
 from interp.experiments.attribute.gradient import gradient_estimates
+from interp.experiments.attribute.lens import logit_lens
 from interp.experiments.attribute.patch import patch_sites
+from interp.experiments.attribute.path import patch_paths
 from interp.experiments.attribute.stages import trace_stages
+from interp.experiments.attribute.tokens import token_shares
 from interp.options.attribute import AttributeOptions
 from interp.results.base import Result
 from interp.runner.job import Job
@@ -16,7 +19,7 @@ from interp.runner.local import LocalScorer
 @experiment(AttributeOptions)
 def attribute_phases(options: AttributeOptions) -> Experiment[Result]:
     """Say, for each phase, what produced the answer or where it was lost."""
-    if options.method == "gradient" and not options.has("metric"):
+    if options.method in ("gradient", "path") and not options.has("metric"):
         options = options.model_copy(update={"metric": "logit-diff"})
     return Experiment(options, _job)
 
@@ -32,6 +35,9 @@ def _method(options: AttributeOptions, scorer: LocalScorer) -> Job:
         return direct_contributions(scorer, layout)
     if options.method == "stages":
         return trace_stages(scorer)
-    return (patch_sites if options.method == "patch" else gradient_estimates)(
-        scorer, layout, options
-    )
+    if options.method == "tokens":
+        return token_shares(scorer, layout)
+    if options.method == "lens":
+        return logit_lens(scorer)
+    patching = {"patch": patch_sites, "gradient": gradient_estimates, "path": patch_paths}
+    return patching[options.method](scorer, layout, options)

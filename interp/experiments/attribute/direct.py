@@ -1,40 +1,26 @@
-"""Each component's direct contribution to the answer's logit.
-
-With attention weights, values, stream mixing and the final norm's scale held fixed, the logit is
-linear in each attention weight, each MLP's output and the embedding. Each one's share is then
-itself times its gradient, so one backward pass gives all of them, on any architecture.
-"""
+"""Each component's direct contribution to the answer's logit."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 import torch
 from torch import Tensor
-from transformer_lens.hook_points import HookPoint
 
 from interp.common.heads import Head, HeadLayout
-from interp.errors import InterpError
+from interp.hooks.linear import linearised, require_additive
 from interp.hooks.model import HookedModel
-from interp.hooks.observe import final_logits
 from interp.hooks.sites import input_site, layer_of
 from interp.results.attribute.direct import EMBEDDING, READS, REMAINDER, Contributions
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.local import LocalScorer
-from interp.runner.scoring import by_head, component_rows, outcomes
+from interp.runner.scoring import by_head, component_rows, target_of
 from interp.tasks.prompts import Prompts
-
-_SOURCES = ("hook_pattern", "hook_entry_pattern", "hook_mlp_out")
-_FIXED = ("hook_v", "hook_entry_v", "hook_pre_mix", "hook_post_mix", "hook_comb", "hook_scale")
 
 
 def direct_contributions(scorer: LocalScorer, layout: HeadLayout) -> Job:
     model, against_rival = scorer.model, scorer.options.metric == "logit-diff"
-    if not model.cfg.additive:
-        raise InterpError(
-            f"{model.cfg.name} rescales its sublayers' outputs or its logits, so they do not add "
-            "up: use method patch or gradient"
-        )
+    require_additive(model)
     mlps = [_mlp_name(site) for site in model.site_axes if site.endswith("hook_mlp_out")]
     conditions = [CLEAN, EMBEDDING, *map(str, layout.all()), *mlps, REMAINDER]
 
@@ -50,7 +36,8 @@ def direct_contributions(scorer: LocalScorer, layout: HeadLayout) -> Job:
 def _decompose(
     model: HookedModel, layout: HeadLayout, prompts: Prompts, against_rival: bool
 ) -> dict[str, dict[str, Tensor]]:
-    logit, shares = _shares(model, prompts, against_rival)
+    linear = linearised(model, torch.from_numpy(prompts.tokens), target_of(prompts, against_rival))
+    logit, shares = linear.logit, linear.shares
     parts = {EMBEDDING: {"value": shares[input_site(0)][:, -1].flatten(1).sum(dim=1)}}
     for layer, geometry in enumerate(model.geometry):
         local = shares[f"blocks.{layer}.attn.hook_pattern"][:, :, -1].sum(dim=-1)
@@ -72,29 +59,6 @@ def _decompose(
         parts[_mlp_name(site)] = {"value": shares[site][:, -1].sum(dim=-1)}
     explained = sum(part["value"] for part in parts.values())
     return {**parts, CLEAN: {"value": logit}, REMAINDER: {"value": logit - explained}}
-
-
-@torch.enable_grad()
-def _shares(
-    model: HookedModel, prompts: Prompts, against_rival: bool
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """The logit, and each source site times its gradient."""
-    leaves: dict[str, Tensor] = {}
-
-    def cut(x: Tensor, hook: HookPoint) -> Tensor:
-        return leaves.setdefault(str(hook.name), x.detach().requires_grad_())
-
-    hooks = [
-        (lambda site: site.endswith(_SOURCES) or site == input_site(0), cut),
-        (lambda site: site.endswith(_FIXED), lambda x, hook: x.detach()),
-    ]
-    logits = final_logits(model, torch.from_numpy(prompts.tokens), hooks).cpu()
-    logit = logits[range(len(prompts)), prompts.gold]
-    if against_rival:
-        logit = outcomes(prompts, logits[None])[0, :, 2].float()
-    gradients = torch.autograd.grad(logit.sum(), list(leaves.values()), materialize_grads=True)
-    pairs = zip(leaves.items(), gradients, strict=True)
-    return logit.detach(), {site: (x.detach().float() * g).cpu() for (site, x), g in pairs}
 
 
 def _mlp_name(site: str) -> str:

@@ -1,6 +1,5 @@
 """The prompts that activations are patched from, and how their positions line up."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -37,15 +36,7 @@ class Donors:
             if others:
                 raise InterpError("these prompts change length with the phase: use donor value")
             return every[rows * self.scorer.task.modulus + self.phase]
-        if not prompts.rivals.size or not (prompts.tokens == prompts.gold[:, None]).any(1).all():
-            raise InterpError(
-                "donor value swaps the answer in the prompt for its rival, so each item needs "
-                "both: add a rival column, or use donor phase"
-            )
-        # The needle and another record exchange values, so the prompt keeps its words and form.
-        tokens, gold, rival = prompts.tokens, prompts.gold[:, None], prompts.rivals[:, -1:]
-        swapped = np.where(tokens == gold, rival, np.where(tokens == rival, gold, tokens))
-        return replace(prompts, tokens=swapped)
+        return prompts.swapped()
 
     @cached_property
     def phase(self) -> int:

@@ -42,7 +42,7 @@ def patch_sites(scorer: LocalScorer, layout: HeadLayout, options: AttributeOptio
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         for prompts in scorer.batches(examples, watched=watched):
             values = aligned_values(model, sites, prompts, donors.of(prompts), at == "final")
-            masks = {site: _chosen(model, site, values[site], prompts, at) for site in sites}
+            masks = {site: role_mask(model, site, values[site], prompts, at) for site in sites}
             variants = {}
             for name, (site, head) in targets.items():
                 mask = masks[site] if head is None else masks[site] & _one_head(values[site], *head)
@@ -121,7 +121,7 @@ def _targets(model: HookedModel, layout: HeadLayout, sites: Sequence[str]) -> di
     return targets
 
 
-def _chosen(model: HookedModel, site: str, value: Tensor, prompts: Prompts, at: Role) -> Tensor:
+def role_mask(model: HookedModel, site: str, value: Tensor, prompts: Prompts, at: Role) -> Tensor:
     """A mask of the tokens with this role, or of the entries that hold them."""
     axes, length = model.axes(site), prompts.tokens.shape[1]
     if at == "all":

@@ -1,6 +1,15 @@
 """The result of activation patching."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from interp.results.edits import EditResult
+
+
+def source_words(settings: Mapping[str, Any]) -> str:
+    donor = "another value" if settings["donor"] == "value" else f"phase {settings['from_phase']}"
+    at = {"all": "every position", "final": "the final position"}.get(settings["at"])
+    return f"at {at or 'the ' + settings['at']}, from {donor}"
 
 
 class Patching(EditResult):
@@ -11,12 +20,7 @@ class Patching(EditResult):
 
     def _method(self) -> str:
         settings = self.manifest.identity.settings
-        donor = (
-            "another value" if settings["donor"] == "value" else f"phase {settings['from_phase']}"
-        )
-        at = {"all": "every position", "final": "the final position"}.get(settings["at"])
-        sites = ", ".join(settings["sites"])
-        return f"patching {sites} at {at or 'the ' + settings['at']}, from {donor}"
+        return f"patching {', '.join(settings['sites'])} {source_words(settings)}"
 
     def _edited(self, name: str) -> str:
         return f"{name} patched"

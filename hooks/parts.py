@@ -1,0 +1,68 @@
+"""Heads and MLPs alike: where each writes, and replacing what it writes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from interp.common.heads import Head, HeadLayout, Mlp, Part, Reads, depth
+from interp.errors import InterpError
+from interp.hooks.interventions import Edit, Intervention, Remaining, aligned
+from interp.hooks.model import HookedModel
+from interp.hooks.sites import mlp_site, z_site
+
+
+def all_parts(model: HookedModel, layout: HeadLayout) -> list[Part]:
+    """In the order of the forward pass."""
+    mlps = [Mlp(layer) for layer in range(layout.n_layers) if mlp_site(layer) in model.site_axes]
+    return sorted([*layout.all(), *mlps], key=depth)
+
+
+def site_of(part: Part, reads: Reads = "all") -> str:
+    return mlp_site(part.layer) if isinstance(part, Mlp) else z_site(part.layer, reads)
+
+
+def masks_of(
+    model: HookedModel, layout: HeadLayout, parts: Iterable[Part], reads: Reads = "all"
+) -> dict[str, Tensor]:
+    """For each site of these parts, what they take of its axes after the position's."""
+    masks: dict[str, Tensor] = {}
+    for part in parts:
+        site = site_of(part, reads)
+        if isinstance(part, Head):
+            masks.setdefault(site, torch.zeros(layout.n_heads, 1, dtype=torch.bool))
+            masks[site][layout.query_heads(part)] = True
+        elif site in model.site_axes:
+            masks[site] = torch.ones(1, dtype=torch.bool)
+        else:
+            raise InterpError(f"{part}: {model.cfg.name} has no MLP in layer {part.layer}")
+        if site not in model.site_axes:
+            raise InterpError(f"layer {part.layer} reads no entries, so it has no compressed reads")
+    return masks
+
+
+@dataclass(frozen=True, eq=False)
+class PatchParts(Intervention):
+    """Write ``values``, aligned at the end, or zeros, where ``masks_of`` says."""
+
+    masks: Mapping[str, Tensor] = field(repr=False)
+    values: Mapping[str, Tensor] | None = field(repr=False)
+    last: int | None
+
+    @property
+    def reach(self) -> int | None:
+        return self.last
+
+    def edits(self, model: HookedModel) -> dict[str, Edit]:
+        return {site: partial(self._edit, site) for site in self.masks}
+
+    def _edit(self, site: str, x: Tensor, remaining: Remaining) -> Tensor:
+        within = (remaining < (self.last or torch.inf)).view(*remaining.shape, *[1] * (x.ndim - 2))
+        new = (
+            x.new_zeros(())
+            if self.values is None
+            else aligned(self, self.values[site], x, remaining)
+        )
+        return torch.where((within & self.masks[site]).to(x.device), new, x)

@@ -1,0 +1,15 @@
+"""Find the few heads and MLPs that carry a phase, and the paths between them."""
+
+import interp
+from interp.cli.command import Argv, Command
+from interp.options.circuit import CircuitOptions
+
+
+def main(argv: Argv = None) -> int:
+    examples = ["--phase 2", "--phase 1 --model v4-mini --out runs/circuit"]
+    command = Command("circuit", __doc__, examples, CircuitOptions)
+    return command.run(argv, lambda options: interp.find_circuit(options))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

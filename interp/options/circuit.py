@@ -1,0 +1,24 @@
+"""The options of ``interp.circuit``."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from interp.options.ablate import UnitOptions
+from interp.options.base import option
+from interp.options.shared import RunOptions
+
+
+class CircuitOptions(UnitOptions, RunOptions):
+    positional = ("model", "phase")
+    unused = ("metric",)
+
+    phase: int = option(..., "the phase whose circuit to find", {"required": True}, ge=0)
+    positions: Literal["final", "all"] = option(
+        "final", "where parts are knocked out and paths start; all costs a pass for each"
+    )
+
+    @model_validator(mode="after")
+    def _counts_answers(self) -> Self:
+        self.refuse(self.unused, "does not go with circuit, which counts right answers")
+        return self

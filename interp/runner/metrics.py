@@ -1,0 +1,45 @@
+"""The metrics that need all the logits: KL from the clean run, and a user's function."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.errors import InterpError
+from interp.runner.prompt_set import PromptSet
+
+Logits = Float[Tensor, "variant prompt vocab"]
+
+
+def kl_from(
+    clean: Float[Tensor, "prompt vocab"], logits: Logits
+) -> Float[Tensor, "variant prompt"]:
+    p, q = clean.double().log_softmax(dim=-1), logits.double().log_softmax(dim=-1)
+    return (p.exp() * (p - q)).sum(dim=-1).clamp(min=0)
+
+
+def own_metric(
+    function: Callable[..., Any], prompts: PromptSet, logits: Logits
+) -> Float[Tensor, "variant prompt"]:
+    form = (
+        "a metric takes final logits [prompt, vocab], and gives one finite number for each prompt"
+    )
+    try:
+        inspect.signature(function).bind(None)
+        arguments: tuple = ()
+    except TypeError:
+        arguments = (prompts,)
+    values = []
+    for each in logits:
+        try:
+            value = torch.as_tensor(function(each.cpu().clone(), *arguments))
+        except IndexError as error:
+            raise InterpError(f"{form}; this one fails with: {error}") from error
+        if value.shape != (len(prompts),) or not value.isfinite().all():
+            got = "NaN or infinity" if value.shape == (len(prompts),) else list(value.shape)
+            raise InterpError(f"{form}; this one gave {got} for {len(prompts)} prompts")
+        values.append(value.double())
+    return torch.stack(values)

@@ -1,0 +1,22 @@
+"""Follow one prompt through the windows, gates and heads, at each phase."""
+
+import interp
+from interp.cli.command import Argv, Command
+from interp.cli.heads import add_head_flags, named_heads
+from interp.options.trace import TraceOptions
+
+
+def main(argv: Argv = None) -> int:
+    prompt = '"cat Alice dog Bob fox Carl owl Emma . . . . . . . . dog"'
+    examples = [f"{prompt} --answer Bob", f"{prompt} --head L12H3 --out runs/trace"]
+    command = Command("trace", __doc__, examples, TraceOptions)
+    add_head_flags(command)
+    return command.run(
+        argv,
+        lambda options: interp.trace_prompt(options),
+        lambda flags: {"heads": named_heads(flags) or None},
+    )
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -17,7 +17,8 @@ from interp.training.recipe import Recipe
 
 ROOT = Path(__file__).parents[1]
 PIN = ROOT / "tests" / "fixtures" / "surface.txt"
-MODEL_METHODS = "forward generate run_with_hooks run_with_cache hooks intervene to_tokens to_string"
+MODEL_METHODS = """forward generate run_with_hooks run_with_cache hooks intervene to_tokens
+to_string to_str_tokens to_single_token add_hook reset_hooks set_use_attn_result to_nnsight"""
 
 
 def arguments(name, function):

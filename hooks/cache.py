@@ -97,7 +97,9 @@ class Cache(ActivationCache):
 
     def logit_attrs(self, *arguments: Any, **options: Any) -> Any:
         self._require_plain_sum("logit_attrs")
-        return super().logit_attrs(*arguments, **{"has_batch_dim": self.has_batch_dim} | options)
+        if len(arguments) < 6:
+            options.setdefault("has_batch_dim", self.has_batch_dim)
+        return super().logit_attrs(*arguments, **options)
 
     def logit_lens(self, **options: Any) -> Any:
         self._require_plain_sum("logit_lens")

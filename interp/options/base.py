@@ -111,7 +111,8 @@ class Options(Schema):
 
     @classmethod
     def signature(cls) -> inspect.Signature:
-        parameter, parameters = inspect.Parameter, []
+        parameter = inspect.Parameter
+        parameters: list[inspect.Parameter] = []
         for name in cls.keywords():
             field: Any = cls.model_fields[name]
             default = None if field.json_schema_extra["usual"] else field.default

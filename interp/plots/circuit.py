@@ -55,7 +55,12 @@ def _draw_graph(
         arc = f"arc3,rad={bend}"
         axes.add_patch(
             FancyArrowPatch(
-                start, end, connectionstyle=arc, arrowstyle="-|>", mutation_scale=13, **look
+                tuple(start),
+                tuple(end),
+                connectionstyle=arc,
+                arrowstyle="-|>",
+                mutation_scale=13,
+                **look,
             )
         )
         dx, dy = end - start

@@ -291,7 +291,7 @@ def _in_memory(name: Path, source: Sequence[Mapping] | pd.DataFrame) -> Table:
     for number, item in enumerate(source, start=1):
         if not isinstance(item, Mapping):
             raise InterpError(
-                f'{name}, row {number}: expected a mapping such as {{"document": ..., "answer": ...}}'
+                f"{name}, row {number}: expected a mapping with a document and an answer"
             )
     return _of_frame(name, pd.DataFrame([*map(dict, source)], dtype=object))
 

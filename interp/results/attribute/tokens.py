@@ -74,7 +74,7 @@ class TokenShares(Result):
         }
         largest = sorted(rows, key=lambda name: -np.abs(rows[name]).max())[:_MAPPED]
         shown = {name: share for name, share in rows.items() if name in largest}
-        shown["all others"] = sum(rows.values()) - sum(shown.values())
+        shown["all others"] = np.sum([*rows.values()], axis=0) - np.sum([*shown.values()], axis=0)
         total = self._table(CLEAN)
         curve = plots.Curve("total", total.mean(axis=0), interval(bootstrap_means(total)))
         title = f"{self.manifest.title}: the source tokens of the answer's {self._units.name}"

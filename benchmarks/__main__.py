@@ -5,11 +5,24 @@ import platform
 
 import torch
 
-from benchmarks import estimates, flash, gpu, jobs, long, overhead, prompts, scaling, sweep, tables
+from benchmarks import (
+    estimates,
+    flash,
+    gpu,
+    jobs,
+    long,
+    overhead,
+    paths,
+    prompts,
+    scaling,
+    sweep,
+    tables,
+)
 from benchmarks.timing import print_table
 
 TABLES = {
     "sweep": sweep.rows,
+    "paths": paths.rows,
     "overhead": overhead.rows,
     "long": long.rows,
     "scaling": scaling.rows,

@@ -24,6 +24,7 @@ class ReproduceOptions(OutputOptions, DeviceOptions, ClusterOptions):
         200, "examples per phase, and runs of the idealised model", ge=1, le=MAX_EXAMPLES
     )
     seed: int = option(0, "decides the examples, not the models", ge=0, le=MAX_SEED)
+    repeats: int = option(3, "how many evaluation seeds, counting up from seed", ge=1, le=100)
 
     @model_validator(mode="after")
     def _training_fits(self) -> Self:
@@ -31,4 +32,6 @@ class ReproduceOptions(OutputOptions, DeviceOptions, ClusterOptions):
             raise ValueError("ray shares out the family's training, so it goes with retrain")
         if self.retrain and self.out is None:
             raise ValueError("retrain needs a folder for the models: give out")
+        if self.seed + self.repeats - 1 > MAX_SEED:
+            raise ValueError(f"the last seed would pass {MAX_SEED}: lower seed or repeats")
         return self

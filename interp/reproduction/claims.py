@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.common.units import ACCURACY
-from interp.reproduction.evidence import Evidence
-from interp.reproduction.family import CONTROL, MEMBERS, REFERENCE
+from interp.reproduction.evidence import Evidence, ReferenceEvidence
+from interp.reproduction.family import CONTROL, FLAT_CONTROL, MEMBERS, REFERENCE
+from interp.reproduction.swap import lead, recalls
 from interp.results.base import CLEAN
 from interp.results.measure import Measurement
 from interp.stats.profile import paired_profile, wilson
@@ -16,16 +17,47 @@ from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
 number, span = ACCURACY.number, ACCURACY.span
 
 
-class Claim(NamedTuple):
+class Outcome(NamedTuple):
+    """A claim on one model and one draw of examples."""
+
     claim: str
     paper: str
     ours: str
     holds: bool
 
 
-def judge(evidence: Evidence) -> list[Claim]:
-    rules = (_periods, _one_window, _hidden_worst, _heads, _gates, _cycling, _idealised)
-    return [claim for rule in rules for claim in rule(evidence)]
+def judge(evidence: Evidence) -> list[Outcome]:
+    periods = (
+        judge_period(name, evidence.profiles[name], evidence.swapped[name]) for name in MEMBERS
+    )
+    control = evidence.profiles[CONTROL]
+    flat = control.period is None and control.p_value > ALPHA and control.mean >= 0.9
+    return [
+        *periods,
+        Outcome(FLAT_CONTROL, "no period; gap 3.1 to 6.1", _profile(control), flat),
+        *judge_reference(evidence),
+        *_idealised(evidence),
+    ]
+
+
+def judge_period(name: str, profile: Measurement, swapped: Measurement) -> Outcome:
+    member, recalled = MEMBERS[name], recalls(profile, swapped)
+    ours = f"{_profile(profile)}; the swap costs {span(lead(profile, swapped))}"
+    return Outcome(
+        member.claim,
+        f"period {member.stride}; gap {member.gap}",
+        ours if recalled else f"{ours}, so no recall",
+        recalled and profile.period == member.stride,
+    )
+
+
+def judge_reference(evidence: ReferenceEvidence) -> list[Outcome]:
+    """None of these holds on a model that does not recall."""
+    rules = (_in_sequence, _one_window, _hidden_worst, _heads, _gates, _cycling)
+    outcomes = [outcome for rule in rules for outcome in rule(evidence)]
+    if recalls(evidence.profiles[REFERENCE], evidence.swapped[REFERENCE]):
+        return outcomes
+    return [each._replace(ours=f"{each.ours}; no recall", holds=False) for each in outcomes]
 
 
 def _profile(result: Measurement) -> str:
@@ -36,17 +68,11 @@ def _profile(result: Measurement) -> str:
     )
 
 
-def _periods(evidence: Evidence) -> Iterator[Claim]:
-    for name, member in MEMBERS.items():
-        result = evidence.profiles[name]
-        paper = f"period {member.stride}; gap {member.gap}"
-        yield Claim(member.claim, paper, _profile(result), result.period == member.stride)
-    spaced, control = evidence.in_sequence, evidence.profiles[CONTROL]
-    yield Claim(
+def _in_sequence(evidence: ReferenceEvidence) -> Iterator[Outcome]:
+    spaced = evidence.in_sequence
+    yield Outcome(
         "The effect survives in-sequence padding", "period 8", _profile(spaced), spaced.period == 8
     )
-    flat = control.period is None and control.p_value > ALPHA and control.mean >= 0.9
-    yield Claim("The control is flat", "no period; gap 3.1 to 6.1", _profile(control), flat)
 
 
 def _by_slot(result: Measurement) -> Array:
@@ -55,26 +81,26 @@ def _by_slot(result: Measurement) -> Array:
     return table.reshape(len(table), -1, MEMBERS[REFERENCE].stride).mean(axis=1)
 
 
-def _one_window(evidence: Evidence) -> Iterator[Claim]:
+def _one_window(evidence: ReferenceEvidence) -> Iterator[Outcome]:
     inside = paired_profile(_by_slot(evidence.profiles[REFERENCE])[:, :-1], proportion=False)
     ours = f"without the boundary, gap {number(inside.gap)} {span(inside.gap_ci)}"
     ours += f"; p = {inside.p_value:.2g}"
-    yield Claim("Phases inside one window differ", "they do", ours, inside.p_value <= ALPHA)
+    yield Outcome("Phases inside one window differ", "they do", ours, inside.p_value <= ALPHA)
 
 
-def _hidden_worst(evidence: Evidence) -> Iterator[Claim]:
+def _hidden_worst(evidence: ReferenceEvidence) -> Iterator[Outcome]:
     table = _by_slot(evidence.profiles[REFERENCE])
     draws = bootstrap_means(table)
     shortfall = interval(draws.mean(axis=1) - draws.min(axis=1))
     mean, worst = table.mean(), table.mean(axis=0).min()
     ours = f"mean {number(mean)}%, worst {number(worst)}%: "
     ours += f"{number(mean - worst)} {span(shortfall)} points less"
-    yield Claim(
+    yield Outcome(
         "The mean hides the worst phase", "mean 59.4%, worst 9.9%", ours, bool(shortfall[0] >= 0.1)
     )
 
 
-def _heads(evidence: Evidence) -> Iterator[Claim]:
+def _heads(evidence: ReferenceEvidence) -> Iterator[Outcome]:
     ours, control = (evidence.specialization[name] for name in (REFERENCE, CONTROL))
     edits = ours.to_dict()["knockouts"]
     costs = []
@@ -83,7 +109,7 @@ def _heads(evidence: Evidence) -> Iterator[Claim]:
         change, ends = edits[head]["change"][worst], edits[head]["change_ci"][worst]
         costs.append(f"{head} {number(change, True)} {span(ends, True)} at phase {worst}")
     narrow = [phases for phases in ours.specialists.values() if len(phases) <= 3]
-    yield Claim(
+    yield Outcome(
         "Heads specialize",
         "heads matter at one to three phases; in the control, equally at all",
         f"{len(costs)} confirmed ({'; '.join(costs)}); {len(control.specialists)} in the control",
@@ -91,7 +117,7 @@ def _heads(evidence: Evidence) -> Iterator[Claim]:
     )
 
 
-def _gates(evidence: Evidence) -> Iterator[Claim]:
+def _gates(evidence: ReferenceEvidence) -> Iterator[Outcome]:
     heads = list(evidence.specialization[REFERENCE].specialists)
     gates = [f"{head} {branch}" for head in heads for branch in ("keys", "values")]
     before, after = (
@@ -108,7 +134,7 @@ def _gates(evidence: Evidence) -> Iterator[Claim]:
     )
     claim = "Gates become static, the value one slot after the key"
     holds = bool(heads) and formed and following == len(heads)
-    yield Claim(claim, "in the heads that matter", ours, holds)
+    yield Outcome(claim, "in the heads that matter", ours, holds)
 
 
 def _range(values: Iterable[float]) -> str:
@@ -116,26 +142,26 @@ def _range(values: Iterable[float]) -> str:
     return f"{ordered[0]:.1f} to {ordered[-1]:.1f}" if ordered else "no"
 
 
-def _cycling(evidence: Evidence) -> Iterator[Claim]:
+def _cycling(evidence: ReferenceEvidence) -> Iterator[Outcome]:
     result = evidence.cycling
     shifts = result.to_dict()["shifts"]
     fits = [(shift["r2_without_observed_boundary"] or 0.0, name) for name, shift in shifts.items()]
     least, name = min(fits)
     low, high = result.r2_interval(int(name), without_image=False)
     ours = f"R² {least:.2f} [{low:.2f}, {high:.2f}] to {max(fits)[0]:.2f} over {len(fits)} shifts"
-    yield Claim("Cycling the gates moves the profile", "R² 0.88 to 1.00", ours, least >= 0.8)
+    yield Outcome("Cycling the gates moves the profile", "R² 0.88 to 1.00", ours, least >= 0.8)
 
     highest = max(shift["boundary_accuracy"] for shift in shifts.values())
     n = result.manifest.examples
     ends = wilson(np.array([highest * n]), np.array([n]))[0]
     predicted = max(shift["predicted"][-1] for shift in shifts.values())
     ours = f"at most {number(highest)}% {span(ends)}, where up to {number(predicted)}% is predicted"
-    yield Claim(
+    yield Outcome(
         "The boundary stays weak", "at most 2.9%", ours, highest <= 0.15 and predicted > 0.5
     )
 
 
-def _idealised(evidence: Evidence) -> Iterator[Claim]:
+def _idealised(evidence: Evidence) -> Iterator[Outcome]:
     summary = evidence.theory.to_dict()
     distinct, shared = (summary["final_loss"][kind] for kind in ("distinct", "shared"))
     ours, holds = "no run of one of the two kinds", False
@@ -145,7 +171,7 @@ def _idealised(evidence: Evidence) -> Iterator[Claim]:
             f"{shared[0]:.3f} to {shared[1]:.3f} in all others"
         )
         holds = distinct[1] < shared[0]
-    yield Claim(
+    yield Outcome(
         "Idealised model: the best gates are one-hot, at distinct phases",
         "so, for a large vocabulary",
         ours,
@@ -156,7 +182,7 @@ def _idealised(evidence: Evidence) -> Iterator[Claim]:
         f"{number(summary['uncovered'])}% {span(summary['uncovered_ci'])} of runs"
     )
     holds = summary["one_hot"] >= 0.95 and summary["uncovered_ci"][0] > 0
-    yield Claim(
+    yield Outcome(
         "Idealised model: descent ends one-hot, and may leave phases uncovered",
         "so, for a large vocabulary",
         ours,

@@ -32,5 +32,18 @@ MEMBERS = {
     "open-tail": Member(f"{_SURVIVES} an open tail", 8, "33.9"),
     "deepseek-style": Member(f"{_SURVIVES} the DeepSeek style", 4, "38.3"),
     "one-kv-head": Member(f"{_SURVIVES} one KV head", 8, "as for 8/8, which has one"),
+    "vector-gates-wide": Member(f"{_SURVIVES} vector gates, in wide heads", 8, "34.0"),
+    "tied-wide": Member(f"{_SURVIVES} tied keys and values, in wide heads", 8, "39.1"),
+    "tied-vector": Member(f"{_SURVIVES} both, in wide heads", 8, "not listed"),
 }
+WIDE = ("vector-gates-wide", "tied-wide", "tied-vector")
 FAMILY = (CONTROL, *MEMBERS)
+
+FLAT_CONTROL = "The control is flat"
+# What a reader must know of a claim's model, whatever is measured on it.
+CAVEATS = {
+    FLAT_CONTROL: "it is at its ceiling",
+    MEMBERS["w8s6"].claim: "seed 1 was chosen, after seed 0 gave period 3",
+    MEMBERS["w12s12"].claim: "the family's recipe failed in four seeds, and was changed",
+    **{MEMBERS[name].claim: "it takes wider heads, and another recipe" for name in WIDE},
+}

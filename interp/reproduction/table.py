@@ -8,36 +8,49 @@ import pandas as pd
 
 from interp import plots
 from interp.common.files import PathLike, replacing, write_json
-from interp.reproduction.claims import Claim, judge
+from interp.reproduction.claims import judge
 from interp.reproduction.evidence import Evidence
+from interp.reproduction.verdicts import NOT_REPRODUCED, VERDICTS, Claim, study_runs, weigh
 from interp.results.gallery import plot_profiles
 
 FORMAT = "phase-interp claims"
 FORMAT_VERSION = 1
 FILE = "claims.json"
-_COLUMNS = ["Claim", "Paper", "Ours, with 95% interval", "Holds?"]
+_COLUMNS = ["Claim", "Paper", "Ours, with 95% intervals", "Training seeds", "Verdict"]
 
 
 def markdown(claims: Sequence[Claim]) -> str:
-    rows = [
-        _COLUMNS,
-        ["---"] * 4,
-        *([*claim[:3], "yes" if claim.holds else "**no**"] for claim in claims),
-    ]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    rows = [_COLUMNS, ["---"] * len(_COLUMNS), *map(_cells, claims)]
+    text = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return text.replace(NOT_REPRODUCED, f"**{NOT_REPRODUCED}**")
+
+
+def tally(claims: Sequence[Claim]) -> str:
+    held, qualified, failed = (sum(c.verdict == each for c in claims) for each in VERDICTS)
+    return (
+        f"Of {len(claims)} claims, {held} hold, {qualified} hold with a caveat and {failed} are "
+        "not reproduced"
+    )
+
+
+def _cells(claim: Claim) -> list[str]:
+    seeds = claim.seeds or [claim.holds]
+    verdict = f"{claim.verdict}: {'; '.join(claim.caveats)}" if claim.caveats else claim.verdict
+    return [*claim[:3], f"{sum(seeds)} of {len(seeds)}", verdict]
 
 
 class Reproduction:
     """Each claim of the paper beside what we measure.
 
     Attributes:
-        claims: Each has ``claim``, ``paper``, ``ours`` and ``holds``.
-        evidence: The results that they were judged on.
+        claims: Each has ``claim``, ``paper``, ``ours``, ``holds``, ``verdict``, ``caveats``, and
+            its outcomes by evaluation seed (``evaluations``) and by training seed (``seeds``).
+        evidence: The results at the first evaluation seed.
     """
 
-    def __init__(self, evidence: Evidence, settings: dict[str, Any]) -> None:
-        self.evidence, self.settings = evidence, settings
-        self.claims = judge(evidence)
+    def __init__(self, evidence: Sequence[Evidence], settings: dict[str, Any]) -> None:
+        self.evidence, self.settings, runs = evidence[0], settings, study_runs()
+        self.claims = [weigh(each, runs) for each in zip(*map(judge, evidence), strict=True)]
 
     def to_dict(self) -> dict[str, Any]:
         return {**self.settings, "claims": [claim._asdict() for claim in self.claims]}
@@ -59,15 +72,13 @@ class Reproduction:
 
     def __str__(self) -> str:
         lines = [
-            f"{'holds' if claim.holds else 'FAILS'}  {claim.claim}\n"
-            f"       paper: {claim.paper}\n       ours:  {claim.ours}"
-            for claim in self.claims
+            f"{claim}\n    {verdict}\n    paper: {paper}\n    ours:  {ours}\n    seeds: {seeds}"
+            for claim, paper, ours, seeds, verdict in map(_cells, self.claims)
         ]
-        held = sum(claim.holds for claim in self.claims)
-        return "\n".join([*lines, f"\n{held} of {len(self.claims)} claims hold at this scale."])
+        return "\n".join([*lines, f"\n{tally(self.claims)} at this scale."])
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        rows = [[*claim[:3], "yes" if claim.holds else "no"] for claim in self.claims]
+        rows = map(_cells, self.claims)
         return str(pd.DataFrame(rows, columns=_COLUMNS).to_html(index=False, border=0))

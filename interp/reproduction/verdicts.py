@@ -1,0 +1,65 @@
+"""A claim's verdict, from its outcomes over evaluation seeds and over training seeds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from interp.checkpoints.locate import ARTIFACTS
+from interp.common.files import read_json
+from interp.reproduction.claims import Outcome
+from interp.reproduction.family import CAVEATS
+
+HOLDS, WITH_CAVEAT, NOT_REPRODUCED = VERDICTS = "holds", "holds with a caveat", "not reproduced"
+STUDY = ARTIFACTS / "results" / "seeds.json"
+# Multiples of a recipe's steps.
+USUAL, LONGER = 1, 3
+
+
+class Claim(Outcome):
+    """A row of the table. As a tuple it is ``claim``, ``paper``, ``ours`` and ``holds``.
+
+    Attributes:
+        holds: False if it is not reproduced. ``ours`` is from the first evaluation seed.
+        evaluations: Whether the family's model met the rule, at each evaluation seed.
+        seeds: Whether it was met for each seed of training; empty if only one was trained.
+        longer: The same, at three times the training.
+    """
+
+    verdict: str
+    caveats: list[str]
+    evaluations: list[bool]
+    seeds: list[bool]
+    longer: list[bool]
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> Self:
+        claim = cls(*(fields[name] for name in cls._fields))
+        vars(claim).update({k: v for k, v in fields.items() if k not in cls._fields})
+        return claim
+
+    def _asdict(self) -> dict[str, Any]:
+        return super()._asdict() | vars(self)
+
+
+def study_runs() -> list[dict[str, Any]]:
+    return list(read_json(STUDY)["runs"])
+
+
+def weigh(outcomes: Sequence[Outcome], runs: Sequence[Mapping[str, Any]]) -> Claim:
+    """From one claim's outcome at each evaluation seed, and the runs of the study of seeds."""
+    name, evaluations = outcomes[0].claim, [bool(outcome.holds) for outcome in outcomes]
+    seeds, longer = (
+        [run["claims"][name] for run in runs if run["training"] == times and name in run["claims"]]
+        for times in (USUAL, LONGER)
+    )
+    counted = {"evaluation seeds": evaluations, "seeds": seeds, "seeds trained longer": longer}
+    caveats = [
+        f"fails in {met.count(False)} of {len(met)} {what}"
+        for what, met in counted.items()
+        if not all(met)
+    ]
+    caveats += [CAVEATS[name]] if name in CAVEATS else []
+    holds = any(evaluations) and 2 * sum(seeds) >= len(seeds)
+    verdict = (WITH_CAVEAT if caveats else HOLDS) if holds else NOT_REPRODUCED
+    counts = {"evaluations": evaluations, "seeds": seeds, "longer": longer}
+    found = {"holds": holds, "verdict": verdict, "caveats": caveats}
+    return Claim.of(outcomes[0]._asdict() | found | counts)

@@ -15,6 +15,7 @@ import pytest
 
 import interp
 from interp.__main__ import COMMANDS
+from interp.hooks.parts import PatchParts
 
 ROOT = Path(__file__).parents[1]
 # A package may import only from those before it.
@@ -64,14 +65,14 @@ def test_the_root_holds_only_commands():
 
 
 def test_a_knockout_is_at_most_twenty_frames_deep(command, monkeypatch):
-    depths, replacement = [], interp.ZeroHead._replacement
+    depths, replacement = [], PatchParts._edit
 
     def recorded(*arguments):
         files = [Path(frame.filename) for frame in inspect.stack(0)]
         depths.append(sum(file.is_relative_to(ROOT / "interp") for file in files))
         return replacement(*arguments)
 
-    monkeypatch.setattr(interp.ZeroHead, "_replacement", recorded)
+    monkeypatch.setattr(PatchParts, "_edit", recorded)
     command("ablate", "--head", "L12H3", "--mode", "zero", "--examples", 1)
     assert 10 < max(depths) <= 20
 

@@ -1,4 +1,6 @@
 import json
+import pydoc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,3 +114,50 @@ def test_a_missing_text_or_a_small_vocabulary_is_refused(recipe, tmp_path, comma
     recipe["model"]["vocab_size"] = 50
     with pytest.raises(interp.InterpError, match="vocab_size of 131"):
         interp.train_model(recipe, tmp_path / "out")
+
+
+@pytest.fixture
+def code(tmp_path):
+    """code-mini's recipe, made tiny, on a few files."""
+    folder = Path(json.__file__).parent
+    return {
+        "base": "code-mini",
+        "model": {"vocab_size": 300, "d_model": 16, "n_heads": 1, "n_kv_heads": 1, "d_mlp": 8},
+        "text": {"files": [str(folder / "encoder.py")], "held_out": [pydoc.__file__]},
+        "stages": [{"steps": 3, "context": 32, "batch": 2}],
+        "autocast": False,
+    }
+
+
+def test_a_model_with_its_own_tokenizer_is_measured_on_held_out_copies(code, tmp_path):
+    model = interp.train_model(code, tmp_path, progress=False)
+    card = json.loads((tmp_path / "card.json").read_text())
+    assert model.to_string(model.to_tokens("naïve = 1")[0]) == "naïve = 1"
+    assert card["profile"]["task"]["name"] == "copies"
+    # Three steps leave it near a uniform guess.
+    assert card["training"]["held_out_loss"] == pytest.approx(np.log(300), abs=0.3)
+
+
+@pytest.mark.parametrize("has_bf16", [False, True])
+def test_autocast_is_used_only_where_the_device_has_bf16(has_bf16, code, tmp_path, monkeypatch):
+    monkeypatch.setattr("interp.training.loop.has_bf16", lambda device: has_bf16)
+    plain, asked = (
+        interp.train_model(code | {"autocast": x}, tmp_path / str(x), progress=False)
+        for x in (False, True)
+    )
+    assert asked.dtype == torch.float32
+    assert (plain.weights_digest() != asked.weights_digest()) == has_bf16
+    torch.testing.assert_close(plain.W_E, asked.W_E, atol=0.01, rtol=0)
+
+
+def test_seeds_train_one_model_each_as_single_runs_would(command, tmp_path):
+    recipe = {"base": "quick", "stages": [{"steps": 2, "context": 8, "batch": 2}]}
+    (tmp_path / "r.json").write_text(json.dumps(recipe))
+    start = ["train", "--config", tmp_path / "r.json", "--out", tmp_path / "many"]
+    done = command(*start, "--seeds", "2-3", "--json")
+    assert list(json.loads(done.out)["seeds"]) == ["2", "3"]
+    alone = interp.train_model(recipe, tmp_path / "one", seed=3, progress=False).weights_digest()
+    digests = [interp.load(tmp_path / "many" / f"seed-{i}").weights_digest() for i in (2, 3)]
+    assert digests[0] != digests[1] == alone
+    for bad in (["3-1"], ["a"], ["0-9999999"], ["0-1", "--seed", 4]):
+        assert command(*start, "--seeds", *bad).code == 2

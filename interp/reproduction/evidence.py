@@ -63,12 +63,13 @@ class Evaluation:
     def reference(
         self,
         model: PathLike,
+        start: PathLike,
         profiles: dict[str, Measurement],
         swapped: dict[str, Measurement],
         control: Specialization,
     ) -> ReferenceEvidence:
+        """``start`` is the same model before training."""
         spaced = {"modulus": MODULUS, "padding": "in-sequence"}
-        start = f"{model}/step-0"
         return ReferenceEvidence(
             profiles=profiles,
             swapped=swapped,
@@ -86,7 +87,8 @@ class Evaluation:
         swapped: dict[str, Measurement],
     ) -> Evidence:
         control = self.specialization(CONTROL, models[CONTROL])
-        reference = self.reference(models[REFERENCE], profiles, swapped, control)
+        model = models[REFERENCE]
+        reference = self.reference(model, f"{model}/step-0", profiles, swapped, control)
         out = self.folder and self.folder / "theory"
         theory = train_idealised(runs=self.examples, seed=self.seed, out=out, progress=False)
         return Evidence(**vars(reference), theory=theory)

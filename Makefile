@@ -35,6 +35,12 @@ $(BIN)/python:
 	$(INSTALL) .
 	touch $@
 
+# The tests' oracle for V4.1 pins GPU packages that it does not need on a CPU.
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	$(BIN)/python -m pip install --no-deps nemo-automodel==0.7.0
+	touch $@ .venv/installed
+
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[$*]'
 	touch $@ .venv/installed

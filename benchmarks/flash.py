@@ -1,4 +1,4 @@
-"""The stand-ins for V4-Flash. They are written to ``runs/`` unless they are there already."""
+"""The stand-ins for V4-Flash and V4.1. Each is written to ``runs/`` if it is not there."""
 
 import io
 import time
@@ -27,11 +27,11 @@ SUITE = f"--task ids --length {LENGTH} --records 8 --modulus {PROMPTS} --example
 def folder(name: str) -> Path:
     path = Path("runs", name)
     if not (path / "model.safetensors.index.json").exists():
-        standin.write(path, standin.SLICE if name == "slice" else standin.FLASH, name != "slice")
+        standin.write(path, standin.CONFIGS[name], name != "slice")
     return path
 
 
-def first_result(path: Path, flags: str) -> tuple[float, list[MatrixOnDisk]]:
+def first_result(path: Path, flags: str, suite: str = SUITE) -> tuple[float, list[MatrixOnDisk]]:
     """The command's peak gigabytes, and the matrices that it read."""
     read, matrices = MatrixOnDisk.read, []
 
@@ -39,7 +39,7 @@ def first_result(path: Path, flags: str) -> tuple[float, list[MatrixOnDisk]]:
         matrices.append(matrix)
         return read(matrix, pinned)
 
-    arguments = ["--model", str(path), "--device", "cpu", *flags.split(), *SUITE.split()]
+    arguments = ["--model", str(path), "--device", "cpu", *flags.split(), *suite.split()]
     with patch.object(MatrixOnDisk, "read", recorded), redirect_stdout(io.StringIO()):
         code, peak = with_anonymous_peak(lambda: ablate(arguments))
     if code:
@@ -126,6 +126,13 @@ def full_rows() -> Iterator[dict[str, object]]:
         **{name: f"{part:.0f} s" for name, part in parts.items()},
         "Time over their sum": f"{taken / sum(parts.values()):.2f}",
     }
+
+
+def v41_rows() -> Iterator[dict[str, object]]:
+    suite = "--task ids --length 16 --records 3 --modulus 2 --examples 1 --mode zero"
+    taken, peak, matrices = timed_alone(folder("v41"), "--head L12H3", suite)
+    read = f"{sum(matrix.codes.nbytes for matrix in matrices) / 1e9:.0f} GB"
+    yield {"Time": f"{taken:.0f} s", "Anonymous memory": f"{peak:.1f} GB", "Read": read}
 
 
 @torch.no_grad()

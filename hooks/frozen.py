@@ -13,7 +13,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import input_site, layer_of
+from interp.hooks.sites import MIXING_SITES, input_site, layer_of
 from interp.hooks.sizes import require_room
 from interp.hooks.sweep import ELEMENTS
 from interp.kernels.past import Past, Piece, tile, with_new_variants
@@ -23,15 +23,15 @@ HeadInput = Literal["q", "k", "v", "gate"]
 # Site, mask and value. Both broadcast to the site at the pass's positions.
 Write = tuple[str, Tensor, Tensor]
 
-_OUTPUTS = ("hook_z", "hook_mlp_out", "hook_pre_mix", "hook_post_mix", "hook_comb")
+_OUTPUTS = ("hook_z", "hook_mlp_out", "hook_ple_out", *MIXING_SITES)
 _VALUES = ("hook_v", "hook_entry_v")
-_QUERIES, _KEYS = ("hook_q", "hook_rot_q"), ("hook_k", "hook_rot_k")
+_QUERIES, _KEYS = ("hook_q", "hook_rot_q", "hook_output_gate"), ("hook_k", "hook_rot_k")
 # What is held clean so that a head notices a change through one input alone. A tied head's values
 # are made from its keys, so for values the patterns are held.
 _HELD: dict[HeadInput | None, tuple[str, ...]] = {
     "q": (*_KEYS, "hook_entry_k", *_VALUES, "hook_selection"),
     "k": (*_QUERIES, *_VALUES, "hook_gate_logits", "hook_selection"),
-    "v": ("hook_pattern", "hook_entry_pattern", "hook_gate_logits"),
+    "v": ("hook_pattern", "hook_entry_pattern", "hook_gate_logits", "hook_output_gate"),
     "gate": (*_QUERIES, *_KEYS, "hook_v", "hook_payload", "hook_selection"),
     None: (),
 }

@@ -1,10 +1,12 @@
 """Edits to a forward pass, as values: they print, pickle and leave the weights alone."""
 
+import math
 import operator
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar, get_args
 
 import torch
@@ -17,6 +19,7 @@ from interp.hooks import digests
 from interp.hooks.sites import z_site
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import tile
+from interp.kernels.quantise import qdq8
 
 if TYPE_CHECKING:
     from interp.hooks.model import HookedModel
@@ -80,7 +83,7 @@ class _HeadEdit(Intervention):
         require_whole(self, "layer", "; for L12H3, give 12 and 3")
         if self.head is not None:
             require_whole(self, "head", "; for several heads, use an intervention for each")
-        _check_last(self.last)
+        check_last(self.last)
 
     @property
     def reach(self) -> int | None:
@@ -155,7 +158,7 @@ class PatchSite(Intervention):
     last: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        _check_last(self.last)
+        check_last(self.last)
 
     @property
     def reach(self) -> int | None:
@@ -185,26 +188,32 @@ class Quantise(Intervention):
         cache: Round local keys and compressed entries.
         indexer: Round the indexer's queries and keys.
         linears: Round the inputs of the attention's and the experts' linear layers to FP8.
+        outputs: Round the heads' outputs to FP8, as V4.1's 1017 release does.
     """
 
     cache: bool = True
     indexer: bool = True
     linears: bool = False
-    _added_fields = ("linears",)
+    outputs: bool = False
+    _added_fields = ("linears", "outputs")
 
     def __repr__(self) -> str:
-        # Manifests record this, so it names ``linears`` only where that is set.
-        linears = ", linears=True" if self.linears else ""
-        return f"Quantise(cache={self.cache}, indexer={self.indexer}{linears})"
+        # Manifests record this, so it names a later field only where that is set.
+        added = "".join(f", {name}=True" for name in self._added_fields if getattr(self, name))
+        return f"Quantise(cache={self.cache}, indexer={self.indexer}{added})"
 
     def edits(self, model: "HookedModel") -> dict[str, Edit]:
         if not (quantisers := model.quantisers()):
             raise InterpError(f"{model.cfg.name} has no quantised cache: only DeepSeek models do")
-        return {
+        edits = {
             site: everywhere(quantiser)
             for site, quantiser in quantisers.items()
             if (self.indexer if ".indexer." in site else self.cache)
         }
+        if self.outputs:
+            rounding = everywhere(partial(qdq8, block=math.gcd(32, model.cfg.d_head)))
+            edits |= {z_site(layer): rounding for layer in range(model.cfg.n_layers)}
+        return edits
 
 
 def everywhere(change: Callable[[Tensor], Tensor]) -> Edit:
@@ -220,7 +229,7 @@ def require_whole(intervention: Intervention, name: str, advice: str = "") -> No
         raise InterpError(f"{kind}: {name} is {value!r}, not a whole number{advice}") from None
 
 
-def _check_last(last: int | None) -> None:
+def check_last(last: int | None) -> None:
     if last is not None and (not hasattr(last, "__index__") or last < 1):
         raise InterpError(f"last={last}: give at least 1, or None for every position")
 

@@ -1,8 +1,8 @@
 """A logit as a sum of parts.
 
 With attention weights, values, stream mixing and the final norm's scale held fixed, the logit is
-linear in each attention weight, each MLP's output and the embedding. Each one's share is then
-itself times its gradient, so one backward pass gives all of them, on any architecture.
+linear in each attention weight, each MLP's output, Engram's value and the embedding. Each one's
+share is then itself times its gradient, so one backward pass gives all of them.
 """
 
 from collections.abc import Callable
@@ -14,13 +14,13 @@ from torch import Tensor
 from interp.errors import InterpError
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits
-from interp.hooks.sites import input_site
+from interp.hooks.sites import MIXING_SITES, input_site
 
 if TYPE_CHECKING:
     from transformer_lens.hook_points import HookPoint
 
-_SOURCES = ("hook_pattern", "hook_entry_pattern", "hook_mlp_out")
-_FIXED = ("hook_v", "hook_entry_v", "hook_pre_mix", "hook_post_mix", "hook_comb", "hook_scale")
+_SOURCES = ("hook_pattern", "hook_entry_pattern", "hook_mlp_out", "engram.hook_value")
+_FIXED = ("hook_v", "hook_entry_v", "hook_scale", *MIXING_SITES)
 _SEEN = ("hook_sink_pattern", "hook_selection")
 
 

@@ -8,6 +8,8 @@ Axes = tuple[str, ...]
 
 RESULT = "hook_result"
 FINAL_SITES = ("ln_final.hook_scale", "ln_final.hook_normalized")
+# The weights with which a sublayer reads and writes several residual streams.
+MIXING_SITES = ("hook_pre_mix", "hook_post_mix", "hook_comb", "hook_stream_gate")
 
 _STREAM = ("batch", "pos", "model")
 _HEADS = ("batch", "pos", "head", "dim")

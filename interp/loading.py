@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from interp.checkpoints.card import Card
-from interp.checkpoints.locate import DEFAULT, has_tokenizer, locate
+from interp.checkpoints.locate import DEFAULT, has_tokenizer, is_replication, locate
 from interp.checkpoints.weights import CONFIG
 from interp.common.devices import resolve_device
 from interp.common.files import PathLike, read_json
@@ -37,18 +37,19 @@ def load(
     offload: PathLike | None = None,
     weights: Weights = "auto",
 ) -> HookedModel:
-    """Load a model with its sites. Only safetensors weights are read, and no remote code runs.
+    """Load a model with its sites. No remote code runs.
 
     Args:
         model: A bundled model's name, a checkpoint folder or a Hugging Face id. By default, the
-            bundled ``"default"``. A Qwen3-KVC configuration file gives random weights.
+            bundled ``"default"``. A Qwen3-KVC configuration file gives random weights. Weights are
+            safetensors, or else a ``.pt`` file of ``wsedoc/phase-sensitive-kv``.
         device: By default CUDA if there is one, else the CPU. ``"auto"`` spreads a Hugging Face
             model over all GPUs and then the CPU.
         dtype: By default FP32, except for a Hugging Face model on an accelerator or of more than
             a billion parameters, which keeps its own. FP8 and FP4 weights are widened to it.
         device_map: Places a Hugging Face model's modules, as in transformers.
         offload: A folder for the weights of a Hugging Face model that do not fit in memory.
-        weights: How a DeepSeek-V4 keeps them: ``"widened"`` to ``dtype`` once; ``"packed"`` in
+        weights: How a V4 or V4.1 keeps them: ``"widened"`` to ``dtype`` once; ``"packed"`` in
             memory as they are stored, and widened as they are used; or ``"streamed"`` from disk in
             each pass. ``"auto"`` takes the first of these that fits.
     """
@@ -68,25 +69,26 @@ def open_model(
     if weights not in get_args(Weights):
         raise InterpError(f"weights {weights!r}: use one of {', '.join(get_args(Weights))}")
     source, where = locate(model), resolve_device(device)
-    name = DEFAULT if model is None else os.fspath(model)
     local = source if isinstance(source, Path) else None
+    name = os.fspath(source if local is None else model or DEFAULT)
     card = None if local is None else Card.read(local)
     if card is not None and card.training is None:
         raise InterpError(f"{name} is still in training: run the same interp.train command again")
 
-    network, tokenizer = (None, None) if local is None else _ours(local, where, dtype)
+    network, tokenizer = _ours(source, where, dtype)
     if network is None:
-        from interp.checkpoints.pretrained import load_pretrained, load_tokenizer, read_config
-        from interp.models.deepseek.checkpoint import is_v4, load_v4
+        from interp.checkpoints.pretrained import load_pretrained, load_tokenizer, read_settings
+        from interp.models.deepseek.checkpoint import is_deepseek, load_deepseek
 
         if device_map is None and (device == "auto" or offload is not None):
             device_map = "auto"
-        if is_v4(config := read_config(source)):
-            network = load_v4(source, config, weights, where, dtype, device_map, offload, estimate)
+        placement = where, dtype, device_map, offload, estimate
+        if is_deepseek(read_settings(source)):
+            tokenizer = load_tokenizer(source)
+            network = load_deepseek(source, tokenizer, weights, *placement)
         else:
             _require_widened(name, weights)
-            network = load_pretrained(source, where, dtype, device_map, offload, estimate)
-        tokenizer = load_tokenizer(source)
+            network, tokenizer = load_pretrained(source, *placement), load_tokenizer(source)
     elif device_map is not None or offload is not None:
         raise InterpError(f"{name} runs on one device: device_map and offload do not apply")
     else:
@@ -95,7 +97,7 @@ def open_model(
     if card is not None:
         hooked = _hook(network, card.tokenizer or tokenizer, name, card.suite)
     else:
-        untrained = local is not None and local.is_file()
+        untrained = local is not None and local.is_file() and local.suffix == ".json"
         hooked = _hook(network, tokenizer, f"{name} (random weights)" if untrained else name, {})
     if (storage := getattr(network, "storage", None)) is not None:
         hooked.checkpoint_digests[hooked.weights_digest()] = cache(storage.digest)
@@ -105,7 +107,8 @@ def open_model(
 def _require_widened(name: str, weights: Weights) -> None:
     if weights not in ("auto", "widened"):
         raise InterpError(
-            f"only a DeepSeek-V4's weights can be {weights}, and {name} is none: leave weights out"
+            f"only a DeepSeek-V4's or a released V4.1's weights can be {weights}, and {name} is "
+            "neither: leave weights out"
         )
 
 
@@ -125,7 +128,8 @@ def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) 
     """The adapter for a network. Imports wait until they are needed, as each takes seconds."""
     words: Tokenizer | None = tokenizer
     if not isinstance(tokenizer, WordTokenizer | None):
-        words = HubTokenizer(tokenizer)
+        is_v41 = getattr(getattr(network, "spec", None), "model_type", None) == "deepseek_v41"
+        words = HubTokenizer(tokenizer, marks_system=is_v41)
     if isinstance(network, LabNetwork):
         return HookedLab(network, words, name, suite)
     if isinstance(network, Retrofit):
@@ -138,6 +142,11 @@ def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) 
 
         if isinstance(network, DeepSeekNetwork):
             return HookedDeepSeek(network, words, name, suite)
+
+    if getattr(getattr(network, "config", None), "model_type", "").startswith("qwen4_exp"):
+        from interp.hooks.adapters.qwen import HookedQwen
+
+        return HookedQwen(network, words, name)
 
     from transformers import PreTrainedModel
 
@@ -152,9 +161,19 @@ def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) 
 
 
 def _ours(
-    source: Path, device: torch.device, dtype: torch.dtype | None
+    source: Path | str, device: torch.device, dtype: torch.dtype | None
 ) -> tuple[nn.Module | None, Any]:
     """The network and any tokenizer, if they are in a format that transformers does not read."""
+    if is_replication(source):
+        from interp.models.lab.replication import Replication
+
+        saved = Replication(source)
+        trained = checkpoint.kvc_network(
+            kvc_config(saved.config(), source), saved.tensors, saved.path
+        )
+        return trained.to(device, dtype), saved.tokenizer()
+    if isinstance(source, str):
+        return None, None
     if source.is_file():
         if not is_kvc(config := read_json(source)):
             raise InterpError(f"{source} is a file: give the checkpoint's folder, {source.parent}")

@@ -15,7 +15,7 @@ from interp.hooks.adapters.deepseek_weights import attention_weight, compressor_
 from interp.hooks.info import ModelInfo
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
+from interp.hooks.sites import FINAL_SITES, RESULT, Axes, in_block, layer_of
 from interp.hooks.watching import require_called
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES
 from interp.kernels.geometry import Geometry
@@ -24,11 +24,13 @@ from interp.kernels.norm import parts_normalised
 from interp.kernels.past import Past, Piece
 from interp.kernels.quantise import qdq4, qdq8
 from interp.kernels.tap import Handler, Tap
+from interp.models.deepseek import engram
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
 from interp.models.deepseek.forward import run_by_layer
 from interp.models.deepseek.layers import LayerSpec, layer_specs
 from interp.models.deepseek.step import rotated
 from interp.models.deepseek.storage import Storage
+from interp.models.deepseek.v41 import digest_of
 from interp.tasks.tokenizer import Tokenizer
 
 _MIXER_SITES = ("hook_pre_mix", "hook_post_mix", "hook_comb")
@@ -51,6 +53,9 @@ class HookedDeepSeek(HookedModel):
         spec = network.spec if isinstance(network, V41Network) else None
         storage: Storage | None = getattr(network, "storage", None)
         settings = identity_of(network) if spec is None else spec.model_dump(mode="json")
+        engrams = [layer.engram for layer in layers if layer.engram is not None]
+        if engrams and hasattr(engrams[0], "classes"):
+            settings["token_classes"] = digest_of(engrams[0].classes)
         if network.lm_head.weight.dtype.itemsize < 4:
             settings["in_fp32"] = ["compressors", "routing"]
         cfg = ModelInfo(
@@ -80,12 +85,18 @@ class HookedDeepSeek(HookedModel):
             sites += in_block(number, _block_sites(layer))
         if spec is None:
             sites.append("final_hc.hook_pre_mix")
-        axes = {site: _STREAMS if "hook_resid" in site else None for site in [*sites, *FINAL_SITES]}
+        axes = {site: _own_axes(site) for site in [*sites, *FINAL_SITES]}
         super().__init__(network, cfg, [layer.geometry for layer in layers], axes, tokenizer)
         self._layers, self.storage = layers, storage
         self._bypassed = [network, network.model]
         for layer in layers:
-            owned = (layer.block, layer.block.self_attn, layer.compressor, layer.indexer)
+            owned = (
+                layer.block,
+                layer.block.self_attn,
+                layer.compressor,
+                layer.indexer,
+                layer.engram,
+            )
             self._bypassed += [*filter(None, owned), layer.block.attn_hc, layer.block.ffn_hc]
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
@@ -140,7 +151,8 @@ class HookedDeepSeek(HookedModel):
 
     def weights_digest(self, sampled: bool = False) -> str:
         in_memory = super().weights_digest(sampled)
-        if self.storage is None or not self.cfg.layerwise:
+        on_disk = self.cfg.layerwise or any(layer.engram for layer in self._layers)
+        if self.storage is None or not on_disk:
             return in_memory
         return hashlib.sha256(f"{in_memory}{self.storage.files}".encode()).hexdigest()
 
@@ -176,8 +188,16 @@ def _after_hadamard(quantise: Handler, x: Tensor) -> Tensor:
     return quantise(hadamard(x))
 
 
+def _own_axes(site: str) -> Axes | None:
+    if ".engram." in site:
+        return engram.SITES[site.rpartition(".")[2]]
+    return _STREAMS if "hook_resid" in site else None
+
+
 def _block_sites(layer: LayerSpec) -> Iterator[str]:
     yield "hook_resid_pre"
+    if layer.engram is not None:
+        yield from (f"engram.{name}" for name in engram.SITES)
     yield from (f"attn_hc.{name}" for name in _MIXER_SITES)
     yield "ln1.hook_normalized"
     yield from (f"attn.{name}" for name in _attention_sites(layer))

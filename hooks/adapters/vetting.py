@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
+from interp.checkpoints.grids import refuse_unknown_grid
 from interp.errors import InterpError
 from interp.hooks.adapters.borrowed import evaluating
 from interp.kernels.attention import Source, attend
@@ -64,6 +65,7 @@ def attention_of(block: nn.Module) -> nn.Module | None:
 def find_blocks(network: PreTrainedModel) -> nn.ModuleList:
     """Raises if the configuration alone rules the model out."""
     config = network.config
+    refuse_unknown_grid(config.model_type, type(network).__name__)
     if network.get_output_embeddings() is None or getattr(config, "is_encoder_decoder", False):
         raise unsupported(network, "it is not a causal language model with an output head")
     if not all(

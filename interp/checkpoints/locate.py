@@ -10,6 +10,8 @@ from interp.common.files import PathLike
 from interp.errors import InterpError, nearest
 
 DEFAULT = "default"
+REPLICATION = "wsedoc/phase-sensitive-kv"
+_USUAL_FILE = "c0-3p5b/seed-42.pt"
 
 ARTIFACTS = Path(import_module("interp.artifacts").__path__[0])
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -34,6 +36,13 @@ def is_server(model: object) -> TypeGuard[str]:
     return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
 
 
+def is_replication(source: Path | str) -> bool:
+    """Of what ``locate`` gave."""
+    if isinstance(source, str):
+        return source.startswith(f"{REPLICATION}/")
+    return source.suffix == ".pt" and source.is_file()
+
+
 def locate(model: PathLike | None) -> Path | str:
     """The path of a bundled or local model, or else a Hugging Face hub id."""
     name = DEFAULT if model is None else os.fspath(model)
@@ -46,13 +55,19 @@ def locate(model: PathLike | None) -> Path | str:
     if not isinstance(model, os.PathLike) and name in bundled:
         return bundled[name]
     path = Path(name).expanduser()
-    if path.is_file() and path.suffix != ".json":
+    if path.is_file() and path.suffix not in (".json", ".pt"):
         raise InterpError(f"{name} is a file: give the checkpoint's folder, {path.parent}")
     if name and path.exists():
         return path
+    if name.startswith(f"{REPLICATION}/") and name.endswith(".pt"):
+        return name
+    if name == REPLICATION:
+        return f"{name}/{_USUAL_FILE}"
     in_a_folder = len(path.parts) > 1 and path.parent.is_dir()
     if isinstance(model, os.PathLike) or in_a_folder or not _HUB_ID.fullmatch(name):
-        raise InterpError(f"no folder {name!r}: {choices(name)}")
+        raise InterpError(
+            f"no {'file' if name.endswith('.pt') else 'folder'} {name!r}: {choices(name)}"
+        )
     return name
 
 

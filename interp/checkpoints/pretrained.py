@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from safetensors import SafetensorError
@@ -19,11 +19,14 @@ from transformers import (
 from transformers.utils.logging import set_tqdm_hook
 
 from interp.checkpoints.download import download
+from interp.checkpoints.grids import refuse_unknown_grid
 from interp.checkpoints.locate import choices, has_tokenizer
 from interp.checkpoints.shards import has_weights, index_tensors
 from interp.common.devices import free_disk, free_memory, gpus
 from interp.common.files import PathLike
 from interp.errors import InterpError, format_bytes
+
+Network = TypeVar("Network", bound=nn.Module)
 
 _WIDENED_UP_TO = 1_000_000_000
 
@@ -76,11 +79,21 @@ def meta_network(
     """The network without weights, in ``dtype`` or else in the type that suits it on ``device``."""
     with reading(source), torch.device("meta"):
         shell = AutoModelForCausalLM.from_config(deepcopy(config), trust_remote_code=False)
+    return typed(shell, config.dtype, device, dtype)
+
+
+def typed(shell: Network, own: object, device: torch.device, dtype: torch.dtype | None) -> Network:
+    """``own`` is the type that its configuration names."""
     # BF16 rounding on a CPU changes with the batch, which blurs small paired effects.
-    widen = device.type == "cpu" and shell.num_parameters() <= _WIDENED_UP_TO
-    own = config.dtype if isinstance(config.dtype, torch.dtype) else torch.bfloat16
-    shell.config.dtype = dtype or (torch.float32 if widen else own)
-    return nn.Module.to(shell, shell.config.dtype)
+    if dtype is None and device.type == "cpu" and _size(shell) <= _WIDENED_UP_TO:
+        dtype = torch.float32
+    dtype = dtype or (own if isinstance(own, torch.dtype) else torch.bfloat16)
+    cast(PreTrainedConfig, shell.config).dtype = dtype
+    return nn.Module.to(shell, dtype)
+
+
+def _size(network: nn.Module) -> int:
+    return sum(weight.numel() for weight in network.parameters())
 
 
 def parameter_type(network: PreTrainedModel, name: str, dtype: torch.dtype) -> torch.dtype:
@@ -94,10 +107,10 @@ def type_name(dtype: torch.dtype) -> str:
 
 
 def too_large(
-    source: Path | str, shell: PreTrainedModel, needed: int, how: str, free: int, advice: str
+    source: Path | str, shell: nn.Module, needed: int, how: str, free: int, advice: str
 ) -> InterpError:
     return InterpError(
-        f"{source} has {shell.num_parameters() / 1e9:,.1f} billion parameters and needs "
+        f"{source} has {_size(shell) / 1e9:,.1f} billion parameters and needs "
         f"{format_bytes(needed)} {how}, but {format_bytes(free)} is free: {advice}"
     )
 
@@ -109,20 +122,20 @@ def load_tokenizer(source: Path | str) -> Any:
         return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
 
 
-def read_config(source: Path | str) -> PreTrainedConfig:
+def read_settings(source: Path | str) -> dict[str, Any]:
+    """The configuration as it is written, which transformers need not know."""
     try:
         settings, _ = PreTrainedConfig.get_config_dict(str(source))
     except OSError as error:
         raise InterpError(
             f"no folder {source!r}, and the Hugging Face hub did not supply it: {choices(source)}"
         ) from error
-    if settings.get("model_type") == "deepseek_v41":
-        raise InterpError(
-            f"{source} is a DeepSeek-V4.1 checkpoint. Its logits need the Engram n-gram lookups, "
-            "which are not implemented here, so they would be wrong: run it in a server such as "
-            "vLLM and give its URL as --model to measure or audit, or study the attention in "
-            "v41-mini"
-        )
+    refuse_unknown_grid(settings.get("model_type"), source)
+    return settings
+
+
+def read_config(source: Path | str) -> PreTrainedConfig:
+    read_settings(source)
     with reading(source):
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
     return config

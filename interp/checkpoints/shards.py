@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -44,11 +45,22 @@ class OnDisk:
         self.read_into(data.numpy().data, 0)
         return data.view(DTYPES[self.dtype]).view(self.shape)
 
+    def read_rows(self, rows: Sequence[int]) -> Tensor:
+        size = self.nbytes // self.shape[0]
+        data = torch.empty(len(rows), size, dtype=torch.uint8, device="cpu")
+        self._read((x.data, row * size) for x, row in zip(data.numpy(), rows, strict=True))
+        return data.view(DTYPES[self.dtype]).view(len(rows), *self.shape[1:])
+
     def read_into(self, buffer: memoryview, offset: int) -> None:
+        self._read([(buffer, offset)])
+
+    def _read(self, parts: Iterable[tuple[memoryview, int]]) -> None:
+        whole = True
         try:
             with self.path.open("rb") as file:
-                file.seek(self.start + offset)
-                whole = file.readinto(buffer) == len(buffer)
+                for buffer, offset in parts:
+                    file.seek(self.start + offset)
+                    whole &= file.readinto(buffer) == len(buffer)
                 unchanged = os.fstat(file.fileno()).st_mtime_ns == self.modified
         except OSError as error:
             raise InterpError(f"cannot read {self.path}: {error.strerror}") from error

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from interp.errors import InterpError, nearest
 from interp.readers.items import Message
-from interp.tasks.chat import MARKERS, v4_chat
+from interp.tasks.chat import MARKERS, SYSTEM, v4_chat
 
 # Chat templates know one name or the other.
 NO_THINKING = {"thinking": False, "enable_thinking": False}
@@ -79,8 +79,8 @@ class WordTokenizer:
 class HubTokenizer:
     """A transformers tokenizer. Only ``chat`` applies its template."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        self.original = tokenizer
+    def __init__(self, tokenizer: Any, marks_system: bool = False) -> None:
+        self.original, self._known_to_mark_system = tokenizer, marks_system
 
     def encode(self, text: str, special: bool = True) -> list[int]:
         return list(self.original.encode(text, add_special_tokens=special, verbose=False))
@@ -106,7 +106,7 @@ class HubTokenizer:
         if not self.has_template:
             return self.encode(_joined(messages))
         if not self.original.chat_template:
-            return self.encode(v4_chat(messages), special=False)
+            return self.encode(v4_chat(messages, self._marks_system), special=False)
         prefill = messages[-1]["role"] == "assistant"
         how = {"add_generation_prompt": not prefill, "continue_final_message": prefill}
         try:
@@ -114,6 +114,10 @@ class HubTokenizer:
         except Exception as error:  # A template raises whatever it likes.
             raise InterpError(f"the chat template refuses these messages: {error!s:.200}") from None
         return self.encode(text, special=False)
+
+    @cached_property
+    def _marks_system(self) -> bool:
+        return self._known_to_mark_system or SYSTEM in self.vocabulary()
 
     @cached_property
     def has_template(self) -> bool:

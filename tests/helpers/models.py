@@ -6,7 +6,7 @@ import transformers
 import interp
 from interp.kernels.past import Past
 from interp.models.deepseek.build import V41Network, build_network
-from interp.models.deepseek.config import DeepSeekConfig
+from interp.models.deepseek.config import DeepSeekConfig, ReleasedV41Config
 from interp.models.deepseek.forward import run
 from interp.models.deepseek.layers import layer_specs
 from interp.models.lab.config import LabConfig
@@ -80,6 +80,47 @@ def v41_network(**changes):
     return randomised(build_network(deepseek_spec("deepseek_v41", **layout | changes)))
 
 
+def v41_engram_network():
+    sizes = {"max_ngram_size": 3, "n_heads": 2, "head_dim": 4, "vocab_size": 10, "pad_token_id": 2}
+    engram = sizes | {
+        "layer_ids": (0, 2),
+        "num_embeddings": (120, 120),
+        "compressed_vocab_size": 40,
+    }
+    layout = {"kv_source_layer_ids": (1,), "index_source_layer_ids": (1,)}
+    spec = deepseek_spec("deepseek_v41", compress_ratios=(0, 2, 2), **layout)
+    network = build_network(ReleasedV41Config(**dict(spec), engram=engram))
+    for each in network.engrams.values():
+        each.table, each.classes = torch.nn.Embedding(*each.table_shape), torch.arange(VOCAB) % 40
+    return randomised(network)
+
+
+def qwen_config(**changes):
+    """With few indexer heads, many scores are exactly zero and top-k ties."""
+    indexed, linear = "indexed_attention", "linear_attention"
+    sizes = {"vocab_size": VOCAB, "hidden_size": 32, "hc_count": 2, "hc_lowrank": 8}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+    sizes |= {"linear_key_head_dim": 8, "linear_value_head_dim": 8}
+    sizes |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2}
+    sizes |= {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 16}
+    sizes |= {"shared_expert_intermediate_size": 16, "indexer_kv_heads": 1, "indexer_n_heads": 16}
+    sizes |= {"indexer_head_dim": 16, "indexer_budget": 8, "indexer_compress_ratio": 4}
+    sizes |= {"ple_layer_ids": [3], "heads_per_ngram": 2, "ngram_vocab_size_base": 50}
+    rope = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.5}
+    sizes |= {"rope_parameters": rope | {"mrope_section": [2, 1, 1]}, "eos_token_id": 2}
+    sizes |= {"layer_types": [indexed, indexed, linear, indexed]} | changes
+    return transformers.Qwen4ExpTextConfig(num_hidden_layers=len(sizes["layer_types"]), **sizes)
+
+
+def qwen_network(**changes):
+    """Its norms' gains are 1 + weight."""
+    network = randomised(transformers.Qwen4ExpForCausalLM(qwen_config(**changes)))
+    for module in network.modules():
+        if type(module).__name__ == "Qwen4ExpTextRMSNorm":
+            module.weight.data -= 1
+    return network
+
+
 def retrofit_network(base="llama", **attention):
     pooling = {"window": 4, "stride": 4, "local": 3} | attention
     return randomised(Retrofit(RetrofitConfig(retrofit=base, attention=pooling), hf_network(base)))
@@ -88,6 +129,8 @@ def retrofit_network(base="llama", **attention):
 NETWORKS = {
     "v4": v4_network,
     "v41": v41_network,
+    "v41-engram": v41_engram_network,
+    "qwen-next": qwen_network,
     "lab": lab_network,
     "lab-mixed": lambda: lab_network(
         [

@@ -69,7 +69,7 @@ RENAMES = [
     ("down_proj", "w2"),
     (r"\.up_proj", ".w3"),
 ]
-QUANTISED = r"(attn\.w(q_a|q_b|kv|o_a|o_b)|indexer\.wq_b|experts\.(\d+\.)?w\d)\.weight"
+QUANTISED = r"(attn\.w(q_a|q_b|kv|o_a|o_b)|indexer\.wq_b|experts\.(\d+\.)?w\d|engram\.\w+)\.weight"
 
 
 def build(config):
@@ -117,7 +117,7 @@ def official_tensors(network):
     return tensors
 
 
-def quantised(tensors, fp4_experts, scale_dtype):
+def quantised(tensors, fp4_experts, scale_dtype, side=128):
     """The released storage of these tensors. They are rounded in place to what it holds."""
     stored = {}
     for name, weight in tensors.items():
@@ -132,8 +132,9 @@ def quantised(tensors, fp4_experts, scale_dtype):
                 unpack_fp4(packed) * scale.repeat_interleave(32, 1),
             )
         else:
-            scale = 2.0 ** torch.randint(-9, -6, (len(weight) // 128, weight.shape[1] // 128))
-            tiles = scale.repeat_interleave(128, 0).repeat_interleave(128, 1)
+            rows = 1 if "engram.embed" in name else side
+            scale = 2.0 ** torch.randint(-9, -6, (len(weight) // rows, weight.shape[1] // side))
+            tiles = scale.repeat_interleave(rows, 0).repeat_interleave(side, 1)
             codes = (weight / tiles).clamp(-448, 448).to(E4M3)
             values = codes.float() * tiles
         weight.copy_(values)

@@ -21,8 +21,13 @@ from interp.tasks.prompts import Prompts
 def direct_contributions(scorer: LocalScorer, layout: HeadLayout) -> Job:
     model, against_rival = scorer.model, scorer.options.metric == "logit-diff"
     require_additive(model)
-    mlps = [_mlp_name(site) for site in model.site_axes if site.endswith("hook_mlp_out")]
-    conditions = [CLEAN, EMBEDDING, *map(str, layout.all()), *mlps, REMAINDER]
+    conditions = [
+        CLEAN,
+        EMBEDDING,
+        *map(str, layout.all()),
+        *_other_writers(model).values(),
+        REMAINDER,
+    ]
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         for prompts in scorer.batches(examples):
@@ -55,11 +60,14 @@ def _decompose(
             split = {name: x[:, head] for name, x in reads.items()}
             total = torch.stack([*split.values()]).sum(0)
             parts[str(Head(layer, head))] = {"value": total, **split}
-    for site in filter(lambda site: site.endswith("hook_mlp_out"), shares):
-        parts[_mlp_name(site)] = {"value": shares[site][:, -1].sum(dim=-1)}
+    for site, name in _other_writers(model).items():
+        parts[name] = {"value": shares[site][:, -1].sum(dim=-1)}
     explained = sum(part["value"] for part in parts.values())
     return {**parts, CLEAN: {"value": logit}, REMAINDER: {"value": logit - explained}}
 
 
-def _mlp_name(site: str) -> str:
-    return f"L{layer_of(site)} mlp"
+def _other_writers(model: HookedModel) -> dict[str, str]:
+    """By site, the names of the MLPs and of Engram."""
+    kinds = {"hook_mlp_out": "mlp", "engram.hook_value": "engram"}
+    found = ((site, kinds.get(site.split(".", 2)[-1])) for site in model.site_axes)
+    return {site: f"L{layer_of(site)} {kind}" for site, kind in found if kind}

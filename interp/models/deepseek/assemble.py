@@ -1,4 +1,4 @@
-"""Giving a V4 on the meta device the weights of a checkpoint."""
+"""Giving a DeepSeek model on the meta device the weights of a checkpoint."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +13,7 @@ from interp.checkpoints.shards import OnDisk
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.models.deepseek import layout
+from interp.models.deepseek.engram import TableOnDisk
 from interp.models.deepseek.experts import StoredExperts
 from interp.models.deepseek.footprint import part_of
 from interp.models.deepseek.linear import StoredLinear
@@ -27,10 +28,12 @@ _EXPERTS_AHEAD_ON_CPU = 8
 
 def check_tensors(source: Path | str, network: Any, tensors: Mapping[str, OnDisk]) -> None:
     """Raise unless every tensor that the network needs is there, with its shape and its scales."""
-    shapes, tile = layout.wanted_shapes(network), layout.tile_size(network.config)
+    tables = layout.table_shapes(network)
     needed: dict[str, tuple[tuple[int, ...], tuple[str, ...]]] = {}
-    for name, shape in shapes.items():
-        dtype = tensors[name].dtype if name in tensors and layout.is_matrix(name) else ""
+    for name, shape in (layout.wanted_shapes(network) | tables).items():
+        tile = layout.TABLE_TILE if name in tables else layout.tile_size(network.config)
+        may_be_scaled = layout.is_matrix(name) or name in tables
+        dtype = tensors[name].dtype if name in tensors and may_be_scaled else ""
         if dtype in _FP4_TYPES:
             needed[name] = (shape[0], shape[1] // 2), _FP4_TYPES
             needed[layout.scale_name(name)] = (shape[0], shape[1] // layout.FP4_BLOCK), _SCALE_TYPES
@@ -63,6 +66,10 @@ def assemble(network: Any, tensors: Mapping[str, OnDisk], mode: WeightMode, plac
     }
     gpus = [device for device in places.values() if device.type != "cpu"]
     computing = {part: gpus[-1] if gpus and d.type == "cpu" else d for part, d in places.items()}
+    for layer, engram in getattr(network, "engrams", {}).items():
+        codes = tensors[name := layout.table_name(layer)]
+        scale = None if codes.dtype in _PLAIN_TYPES else tensors[layout.scale_name(name)]
+        engram.table = TableOnDisk(codes, scale)
     if mode != "widened":
         _store_matrices(network, matrices, mode, places)
 

@@ -84,11 +84,9 @@ def _select(
     layer: LayerSpec, h: Hidden, low_rank: Tensor, closed: Tensor, step: Step, tap: Tap
 ) -> None:
     assert step.index_keys is not None
-    if (
-        step.index_keys.stop <= layer.geometry.topk
-        and layer.candidates is None
-        and not tap.watches_any()
-    ):
+    topk = layer.geometry.topk
+    keeps_all = not topk or (step.index_keys.stop <= topk and layer.candidates is None)
+    if keeps_all and not layer.picks_candidates and not tap.watches_any():
         step.selection = None  # Nothing would be dropped.
         return
     weights = layer.indexer.scorer.weights_proj(h.detach())
@@ -99,5 +97,5 @@ def _select(
     keys = step.inherit_track(step.index_keys, h)
     within = None if step.candidates is None else step.inherit(step.candidates, h)
     step.selection, step.candidates = select(
-        q, keys, weights, closed, layer.geometry.topk, layer.candidates, within, tap
+        q, keys, weights, closed, topk, layer.candidates, within, tap
     )

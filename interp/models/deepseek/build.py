@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import torch
 from torch import nn
 from transformers import DeepseekV4Config, DeepseekV4ForCausalLM
 from transformers.models.deepseek_v4.modeling_deepseek_v4 import DeepseekV4RMSNorm
@@ -14,18 +15,22 @@ from interp.models.deepseek.config import (
     V41_FORMAT,
     V41_FORMAT_VERSION,
     DeepSeekConfig,
+    ReleasedV41Config,
 )
+from interp.models.deepseek.engram import Engram
 
 _V41_ONLY = {
     name for name in DeepSeekConfig.model_fields if "source" in name or "candidate" in name
-}
+} | {"engram"}
 
 
 class V41Network(nn.Module):
-    """V4.1 without Engram, which transformers does not have. ``forward.run`` computes it.
+    """V4.1, which transformers does not have. ``forward.run`` computes it.
 
     It is V4's modules, less the final mixer and the per-head query norm, with V4.1's compressors.
     """
+
+    _keep_in_fp32_modules_strict = DeepseekV4ForCausalLM._keep_in_fp32_modules_strict
 
     def __init__(self, spec: DeepSeekConfig) -> None:
         super().__init__()
@@ -42,6 +47,15 @@ class V41Network(nn.Module):
                 attention.compressor = _Compressor(spec, gated=ratio > 1)
             if number in spec.index_source_layer_ids:
                 attention.indexer = _Indexer(spec, has_keys=is_kv_source)
+        self.engrams: dict[int, Engram] = {}
+        if isinstance(spec, ReleasedV41Config) and spec.engram is not None:
+            for number in (x for x in spec.engram.layer_ids if x < spec.n_layers):
+                self.engrams[number] = Engram(spec.engram, number, spec.hidden_size, spec.hc_mult)
+                self.model.layers[number].engram = self.engrams[number]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.lm_head.weight.dtype
 
 
 class _Compressor(nn.Module):

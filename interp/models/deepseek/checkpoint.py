@@ -1,14 +1,20 @@
-"""Opening a V4 checkpoint with its weights widened, packed or streamed."""
+"""Opening a V4 or V4.1 checkpoint with its weights widened, packed or streamed."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import PreTrainedConfig
 
 from interp.checkpoints.download import download, missing_files, snapshot
-from interp.checkpoints.pretrained import load_pretrained, meta_network, reading
+from interp.checkpoints.pretrained import (
+    load_pretrained,
+    meta_network,
+    read_config,
+    read_settings,
+    reading,
+)
 from interp.checkpoints.shards import has_weights, index_tensors
 from interp.common.files import PathLike
 from interp.common.progress import announce
@@ -16,20 +22,22 @@ from interp.errors import InterpError
 from interp.models.deepseek.assemble import assemble, check_tensors
 from interp.models.deepseek.footprint import Footprint
 from interp.models.deepseek.layout import by_released_name, quantisation, released_layout
+from interp.models.deepseek.v41 import MODEL_TYPES, give_classes, meta_v41
 from interp.options.shared import Weights
 
 _SPREADING = ("auto", "balanced", "balanced_low_0", "sequential")
 
 
-def is_v4(config: PreTrainedConfig) -> bool:
-    """Whether this is a V4 whose weights are plain, or quantised as DeepSeek releases them."""
-    method = quantisation(config).get("quant_method", "fp8")
-    return bool(config.model_type == "deepseek_v4" and method == "fp8")
+def is_deepseek(settings: Mapping[str, Any]) -> bool:
+    """Whether this is a V4.1, or a V4 whose weights are plain or quantised as in the releases."""
+    kind, quantised = settings.get("model_type"), settings.get("quantization_config") or {}
+    is_v4 = kind == "deepseek_v4" and quantised.get("quant_method", "fp8") == "fp8"
+    return is_v4 or kind in MODEL_TYPES
 
 
-def load_v4(
+def load_deepseek(
     source: Path | str,
-    config: PreTrainedConfig,
+    tokenizer: Any,
     weights: Weights,
     device: torch.device,
     dtype: torch.dtype | None,
@@ -39,14 +47,29 @@ def load_v4(
 ) -> Any:
     """The network, with its ``storage``. For an ``estimate``, the weights are left on the meta
     device, unless they are on this machine and fit widened."""
-    if weights in ("auto", "widened") and (offload is not None or isinstance(device_map, dict)):
+    settings = read_settings(source)
+    is_v41 = settings.get("model_type") in MODEL_TYPES
+    if is_v41 and offload is not None:
+        raise InterpError("V4.1 takes no offload: use streamed weights, which need no folder")
+    if (
+        not is_v41
+        and weights in ("auto", "widened")
+        and (offload is not None or isinstance(device_map, dict))
+    ):
         return load_pretrained(source, device, dtype, device_map, offload, estimate)
     if offload is not None:
         raise InterpError(f"offload is for widened weights; {weights} ones need no folder")
     if isinstance(device_map, str) and device_map not in _SPREADING:
         device, device_map = torch.device(device_map), None
 
-    network = meta_network(source, config, device, dtype)
+    network: Any
+    if is_v41:
+        network = meta_v41(source, settings, device, dtype)
+        if tokenizer is not None or not estimate:
+            give_classes(source, network, tokenizer)
+    else:
+        network = meta_network(source, read_config(source), device, dtype)
+    quantised = bool(quantisation(network.config))
     with reading(source):
         folder = snapshot(source)
         is_here = has_weights(folder) and not missing_files(source, folder)
@@ -66,10 +89,10 @@ def load_v4(
     check_tensors(source, network, tensors)
 
     storage = replace(footprint, tensors=tensors).storage(mode)
-    if quantisation(config) or mode != "widened":
+    if quantised or mode != "widened":
         announce(f"{source}: {storage.describe()}")
     # transformers' own forward pass needs accelerate's hooks to cross devices.
-    if mode == "widened" and (not quantisation(config) or len(set(places.values())) > 1):
+    if not is_v41 and mode == "widened" and (not quantised or len(set(places.values())) > 1):
         network = load_pretrained(source, device, dtype, device_map)
     else:
         assemble(network, tensors, mode, places)

@@ -1,6 +1,6 @@
-"""The architecture of a small DeepSeek model, under the names of the released configurations."""
+"""The architecture of a DeepSeek model, under the names of the released configurations."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -86,3 +86,42 @@ class DeepSeekConfig(Schema):
         picker = self.candidate_source_layer_id
         if picker >= 0 and (picker not in index or max(kv) > picker):
             raise ValueError("the candidate source must be an index source with no KV source after")
+
+
+class EngramConfig(Schema):
+    """The released configuration's fields that start with ``engram_``."""
+
+    layer_ids: tuple[NonNegativeInt, ...]
+    num_embeddings: tuple[PositiveInt, ...]
+    max_ngram_size: int = Field(ge=2, le=64)
+    n_heads: int = Field(ge=1, le=1024)
+    head_dim: PositiveInt
+    vocab_size: int = Field(ge=1, le=10**10)
+    compressed_vocab_size: PositiveInt
+    pad_token_id: NonNegativeInt
+
+    @property
+    def columns(self) -> int:
+        return (self.max_ngram_size - 1) * self.n_heads
+
+    @model_validator(mode="after")
+    def _a_table_for_each(self) -> Self:
+        if not len(self.num_embeddings) == len(self.layer_ids) == len({*self.layer_ids}):
+            raise ValueError("engram_num_embeddings needs a size for each of engram_layer_ids")
+        return self
+
+
+class ReleasedV41Config(DeepSeekConfig):
+    """With what a release has, and a small trained model does not."""
+
+    rope_scaling: dict[str, Any] | None = None
+    max_position_embeddings: PositiveInt = 1_048_576
+    swiglu_limit: PositiveFloat = 10.0
+    routed_scaling_factor: PositiveFloat = 1.5
+    hc_eps: PositiveFloat = 1e-6
+    scoring_func: Literal["sqrtsoftplus"] = "sqrtsoftplus"
+    norm_topk_prob: Literal[True] = True
+    hidden_act: Literal["silu"] = "silu"
+    attention_bias: Literal[False] = False
+    n_shared_experts: Literal[1] = 1
+    engram: EngramConfig | None = None

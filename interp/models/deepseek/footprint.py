@@ -1,4 +1,4 @@
-"""The memory that a V4's weights take in each mode, and which modes fit."""
+"""The memory that a DeepSeek model's weights take in each mode, and which modes fit."""
 
 from collections import Counter
 from collections.abc import Mapping

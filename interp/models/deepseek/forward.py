@@ -15,6 +15,7 @@ from interp.kernels.streams import Streams, collapse, expand, hc_split_sinkhorn,
 from interp.kernels.tap import NO_TAP, Tap
 from interp.models.deepseek.attention import attention
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
+from interp.models.deepseek.engram import with_engram
 from interp.models.deepseek.experts import mixture
 from interp.models.deepseek.layers import LayerSpec
 from interp.models.deepseek.step import Step
@@ -78,6 +79,9 @@ def _embed(model: Any, piece: Piece, fp8_block: int) -> Step:
 def _attention_sublayer(layer: LayerSpec, step: Step, tap: Tap, lagged: bool) -> None:
     block = layer.block
     step.streams = tap("hook_resid_pre", step.streams.to(device_of(block.input_layernorm)))
+    if layer.engram is not None:
+        eps = block.self_attn.config.rms_norm_eps
+        step.streams = with_engram(layer.engram, step, eps, tap.at("engram"))
     x, post, comb = _read(block.attn_hc, step, tap.at("attn_hc"), lagged)
     h = tap("ln1.hook_normalized", block.input_layernorm(x))
     output = tap("hook_attn_out", attention(layer, h, step, tap.at("attn")))

@@ -6,6 +6,7 @@ from typing import Any
 from interp.kernels.geometry import Geometry
 from interp.kernels.indexer import Candidates
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
+from interp.models.deepseek.engram import Engram
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class LayerSpec:
         indexer: ``None`` if it reads all entries, or those that an earlier layer selected.
         candidates: Set on the indexer that picks candidate blocks, and on those after it.
         index_keys_from_entries: V4.1's indexer projects the entries; V4's has its own compressor.
+        engram: ``None`` if the layer has none.
     """
 
     block: Any
@@ -27,6 +29,7 @@ class LayerSpec:
     candidates: Candidates | None = None
     picks_candidates: bool = False
     index_keys_from_entries: bool = False
+    engram: Engram | None = None
 
 
 def layer_specs(network: DeepSeekNetwork) -> tuple[LayerSpec, ...]:
@@ -49,7 +52,7 @@ def _v41_layer(network: Any, number: int) -> LayerSpec:
     block, spec = network.model.layers[number], network.spec
     ratio, local = spec.compress_ratios[number], spec.sliding_window
     if ratio == 0:
-        return LayerSpec(block, Geometry(local=local))
+        return LayerSpec(block, Geometry(local=local), engram=network.engrams.get(number))
     source = max(layer for layer in spec.kv_source_layer_ids if layer <= number)
     picker = spec.candidate_source_layer_id
     candidates = Candidates(spec.candidate_block_size, spec.candidate_topk_blocks)
@@ -62,4 +65,5 @@ def _v41_layer(network: Any, number: int) -> LayerSpec:
         candidates if 0 <= picker <= number else None,
         picks_candidates=picker == number,
         index_keys_from_entries=True,
+        engram=network.engrams.get(number),
     )

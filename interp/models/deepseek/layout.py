@@ -1,4 +1,4 @@
-"""A V4 checkpoint as DeepSeek releases it: its tensors' names, shapes and types."""
+"""A V4 or V4.1 checkpoint as DeepSeek releases it: its tensors' names, shapes and types."""
 
 import re
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from typing import Any
 from interp.checkpoints.shards import DTYPES, OnDisk
 
 FP4_BLOCK = 32
+TABLE_TILE = 1, 32
 EXPERT_MATRICES = ("w1", "w3", "w2")
 
 # From transformers' names, and from those that its ``save_pretrained`` writes. In order.
@@ -26,11 +27,12 @@ _RENAMED = {
     ".compressor.indexer.scorer.": ".indexer.",
     ".compressor.indexer.q_b_proj.": ".indexer.wq_b.",
     ".compressor.indexer.": ".indexer.compressor.",
+    ".indexer.scorer.": ".indexer.",
     ".compressor.kv_norm.": ".compressor.norm.",
     ".compressor.gate_proj.": ".compressor.wgate.",
     ".attn.norm.": ".attn.kv_norm.",
     ".q_a_norm.": ".q_norm.",
-    **{f".{name}_proj.": f".w{name}." for name in ("q_a", "q_b", "kv", "o_a", "o_b")},
+    **{f".{name}_proj.": f".w{name}." for name in ("q_a", "q_b", "kv", "k", "o_a", "o_b")},
     ".gate_proj.": ".w1.",
     ".down_proj.": ".w2.",
     ".up_proj.": ".w3.",
@@ -39,9 +41,11 @@ _RENAMED = {
     ".e_score_correction_bias": ".bias",
     ".weight_scale_inv": ".scale",
 }
-_FP8 = re.compile(r".*(attn\.w(q_a|q_b|kv|o_a|o_b)|indexer\.wq_b|experts\.(\d+\.)?w\d)\.weight")
+_FP8 = re.compile(
+    r".*((attn|engram)\.w(q_a|q_b|kv|o_a|o_b)|indexer\.wq_b|experts\.(\d+\.)?w\d)\.weight"
+)
 _MATRIX = re.compile(
-    r"layers\.\d+\..*(\.(w(q_a|q_b|kv|gate|o_a|o_b|\d)|weights_proj)\.(weight|scale)|_proj)"
+    r"layers\.\d+\..*(\.(w(q_a|q_b|kv?|gate|o_a|o_b|\d)|weights_proj)\.(weight|scale)|_proj)"
 )
 _FP32 = re.compile(r".*(\.ape|attn_sink|gate\.bias|hc_\w+)")
 # transformers keeps all the experts of a layer in two tensors.
@@ -110,6 +114,16 @@ def wanted_shapes(network: Any) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+def table_shapes(network: Any) -> dict[str, tuple[int, int]]:
+    """Engram's, which are no part of the network's state."""
+    engrams = getattr(network, "engrams", {})
+    return {table_name(layer): engram.table_shape for layer, engram in engrams.items()}
+
+
+def table_name(layer: int) -> str:
+    return f"layers.{layer}.engram.embed.weight"
+
+
 def _unstacked(name: re.Match[str], shape: tuple[int, ...]) -> tuple[list[str], tuple[int, ...]]:
     matrices = EXPERT_MATRICES[:2] if name[2] == "gate_up" else EXPERT_MATRICES[2:]
     kind = "scale" if name[3] else "weight"
@@ -131,6 +145,10 @@ def released_layout(network: Any) -> dict[str, Stored]:
     """How a release with this network's configuration stores each tensor, scales included."""
     settings, tile = quantisation(network.config), tile_size(network.config)
     layout = {}
+    for name, (rows, width) in table_shapes(network).items():
+        layout[name] = Stored("F8_E4M3" if settings else "BF16", (rows, width))
+        if settings:
+            layout[scale_name(name)] = Stored("F8_E8M0", tiles((rows, width), TABLE_TILE))
     for name, shape in wanted_shapes(network).items():
         if not settings or not _FP8.fullmatch(name):
             dtype = "F32" if _FP32.fullmatch(name) else "BF16"

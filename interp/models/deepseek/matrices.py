@@ -24,6 +24,12 @@ class Packed:
     scale: Tensor | None
     tile_rows: int
 
+    @classmethod
+    def of(cls, codes: Tensor, scale: Tensor | None, tile_rows: int) -> "Packed":
+        if scale is not None and scale.dtype == torch.float8_e8m0fnu:
+            scale = scale.view(torch.uint8)  # Not every device has that type.
+        return cls(codes, scale, tile_rows)
+
     def to(self, device: torch.device) -> "Packed":
         # A copy to the host must finish before the host reads it.
         at_once = device.type == "cuda"
@@ -44,9 +50,7 @@ class MatrixOnDisk:
 
     def read(self, pinned: bool = False) -> Packed:
         scale = None if self.scale is None else self.scale.read(pinned)
-        if scale is not None and scale.dtype == torch.float8_e8m0fnu:
-            scale = scale.view(torch.uint8)  # Not every device has that type.
-        return Packed(self.codes.read(pinned), scale, self.tile_rows)
+        return Packed.of(self.codes.read(pinned), scale, self.tile_rows)
 
 
 @dataclass

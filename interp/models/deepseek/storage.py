@@ -1,4 +1,4 @@
-"""How a V4 that was loaded from a checkpoint keeps its weights, and has them at hand in a pass."""
+"""How a DeepSeek model from a checkpoint keeps its weights, and has them at hand in a pass."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -71,10 +71,12 @@ class Contributions(Result):
             return sum((self._table(name, column) for name in names), 0 * self._table(CLEAN))
 
         mlps = [name for name in self.manifest.identity.conditions if name.endswith("mlp")]
+        engrams = [name for name in self.manifest.identity.conditions if name.endswith("engram")]
         reads = {label: total(self._heads, read) for read, label in READS.items()}
         return {
             **reads,
             "MLPs": total(mlps),
+            **({"Engram": total(engrams)} if engrams else {}),
             **{name: total([name]) for name in (EMBEDDING, REMAINDER)},
         }
 

@@ -14,6 +14,7 @@ from benchmarks import (
     overhead,
     paths,
     prompts,
+    replication,
     scaling,
     sweep,
     tables,
@@ -34,6 +35,8 @@ TABLES = {
     "weights": flash.weights_rows,
     "streamed": flash.streamed_rows,
     "flash": flash.full_rows,
+    "v41": flash.v41_rows,
+    "replication": replication.rows,
 }
 if torch.cuda.is_available():
     TABLES |= {"gpu": gpu.rows, "flash-gpu": flash.gpu_rows}

@@ -3,7 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub import (
+    constants,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.errors import EntryNotFoundError
 
 from interp.checkpoints.weights import CONFIG, WEIGHTS, shard_names
@@ -41,15 +47,34 @@ def download(source: Path | str) -> Path:
     folder = snapshot(source)
     if not (sizes := missing_files(source, folder)):
         return folder
-    needed, free = sum(sizes.values()), free_disk(folder)
-    if needed > free:
-        raise InterpError(
-            f"{source} is a download of {format_bytes(needed)}, and {folder.parents[2]} has "
-            f"{format_bytes(free)} free: make room, or point HF_HOME at a larger disk"
-        )
-    announce(f"Downloading {format_bytes(needed)} of {source}; {format_bytes(free)} is free.")
+    _announce_or_refuse(source, sum(sizes.values()), folder.parents[2])
     with progress_bar("download", len(sizes), "files", shown=len(sizes) > 1) as bar:
         for name in sizes:
             hf_hub_download(str(source), name, revision=folder.name)
             bar.update()
     return folder
+
+
+def download_file(repository: str, name: str) -> Path:
+    if isinstance(cached := try_to_load_from_cache(repository, name), str):
+        return Path(cached)
+    try:
+        size = get_hf_file_metadata(hf_hub_url(repository, name)).size or 0
+        _announce_or_refuse(f"{repository}/{name}", size, Path(constants.HF_HUB_CACHE))
+        return Path(hf_hub_download(repository, name))
+    except InterpError:
+        raise
+    except Exception as error:  # The hub's client, and so its errors, differ between releases.
+        raise InterpError(
+            f"the Hugging Face hub did not supply {name} of {repository} ({type(error).__name__}): "
+            "check the name, or download the file and give its path"
+        ) from error
+
+
+def _announce_or_refuse(source: Path | str, needed: int, cache: Path) -> None:
+    if needed > (free := free_disk(cache)):
+        raise InterpError(
+            f"{source} is a download of {format_bytes(needed)}, and {cache} has "
+            f"{format_bytes(free)} free: make room, or point HF_HOME at a larger disk"
+        )
+    announce(f"Downloading {format_bytes(needed)} of {source}; {format_bytes(free)} is free.")

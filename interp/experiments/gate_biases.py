@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr, softmax
 
-from interp.checkpoints.locate import DEFAULT, locate
+from interp.checkpoints.locate import DEFAULT, is_replication, locate
 from interp.checkpoints.ranges import Checkpoint
 from interp.errors import InterpError
 from interp.models.lab.config import FORMAT, AttentionConfig, LabConfig
@@ -33,7 +33,12 @@ _LAB = re.compile(_LAYER + r"(?:compress_([kv])\.gate_bias|compressor\.z_([kv])\
 def read_gate_biases(options: GateBiasOptions) -> Gates:
     """Each gate as it would be with no content, from a few kilobytes of any checkpoint."""
     model, progress = options.model, options.progress
-    name, checkpoint = str(model or DEFAULT), Checkpoint(locate(model))
+    name, source = str(model or DEFAULT), locate(model)
+    checkpoint: Any = Checkpoint(source)
+    if is_replication(source):
+        from interp.models.lab.replication import Replication
+
+        checkpoint = Replication(source)
     config = checkpoint.config()
     deepseek = str(config.get("model_type")).startswith("deepseek_v4")
     pattern = _DEEPSEEK if deepseek else _LAB

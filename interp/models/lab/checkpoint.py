@@ -1,9 +1,11 @@
 """A lab model on disk: ``config.json`` and ``model.safetensors``."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from interp.checkpoints.weights import (
@@ -51,9 +53,13 @@ def load_network(folder: Path) -> LabNetwork:
 def load_kvc(folder: Path) -> LabNetwork:
     """A ``save_pretrained`` folder in the paper's format."""
     config = kvc_config(read_json(folder / CONFIG), folder / CONFIG)
+    return kvc_network(config, read_shards(folder), folder)
+
+
+def kvc_network(config: LabConfig, saved: Mapping[str, Tensor], source: Path) -> LabNetwork:
     network = _without_weights(config)
     wanted, tensors = network.state_dict(), {}
-    for name, tensor in read_shards(folder).items():
+    for name, tensor in saved.items():
         if name.endswith("group_ids") or (name == "lm_head.weight" and config.tie_embeddings):
             continue
         scope, attention, part = name.removeprefix("model.").partition("self_attn.")
@@ -63,5 +69,5 @@ def load_kvc(folder: Path) -> LabNetwork:
             heads = config.n_kv_heads
             tensor = tensor if tensor.shape[-1] % heads else tensor.unflatten(-1, (heads, -1))
         tensors[name] = tensor.float()
-    assign_weights(network, tensors, folder)
+    assign_weights(network, tensors, source)
     return network

@@ -279,7 +279,9 @@ class HookedModel(Sites, Weights, ABC):
 
     @property
     def heads(self) -> HeadLayout:
-        return HeadLayout(self.cfg.n_layers, self.cfg.n_heads, self.cfg.n_kv_heads, self.cfg.unit)
+        cfg = self.cfg
+        recurrent = tuple(i for i, layer in enumerate(self.geometry) if layer.local == 0)
+        return HeadLayout(cfg.n_layers, cfg.n_heads, cfg.n_kv_heads, cfg.unit, recurrent)
 
     @property
     def is_hooked(self) -> bool:
@@ -362,7 +364,7 @@ class HookedModel(Sites, Weights, ABC):
 
     def extra_repr(self) -> str:
         cfg = self.cfg
-        strides = sorted({layer.stride for layer in self.geometry if layer.compressed})
+        strides = sorted({layer.stride for layer in self.geometry if layer.stride})
         memory = f"stride {', '.join(map(str, strides))}" if strides else "no compression"
         if cfg.layerwise:
             memory += f", weights {cfg.weights}"

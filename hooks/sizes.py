@@ -27,11 +27,12 @@ def site_bytes(model: "HookedModel", site: str, batch: int, span: range) -> int:
         "stream": cfg.n_streams,
         "head": cfg.n_heads,
         "index_head": cfg.n_heads,
+        "recurrent_head": cfg.n_heads,
         "kv_head": cfg.n_kv_heads,
         "dim": cfg.d_head,
         "channel": cfg.d_head,
     }
-    if site.startswith("blocks.") and (layer := model.geometry[layer_of(site)]).compressed:
+    if site.startswith("blocks.") and (layer := model.geometry[layer_of(site)]).stride:
         sizes["entry"] = (span.stop if "pos" in axes else len(span)) // layer.stride
         sizes["slot"] = layer.window
     return 4 * math.prod(sizes.get(axis, 1) for axis in axes)

@@ -49,10 +49,10 @@ def value_scope(model: HookedModel, layer: int) -> str | None:
 @torch.no_grad()
 def token_sources(
     model: HookedModel, tokens: Int[Tensor, "batch pos"], linear: Linearised
-) -> list[Sources]:
-    """For each layer. It takes one more pass, in which the windows are split as they go by."""
-    length, shares, layers = tokens.shape[1], linear.shares, []
-    for layer in range(model.cfg.n_layers):
+) -> dict[int, Sources]:
+    """By layer. It takes one more pass, in which the windows are split as they go by."""
+    length, shares, layers = tokens.shape[1], linear.shares, {}
+    for layer in model.heads.layers:
         site = f"blocks.{layer}.attn.hook_{{}}pattern".format
         raw, raw_share = (x[site("")][:, :, -1] for x in (linear.values, shares))
         raw, raw_share = (pad(x, (length - x.shape[-1], 0)) for x in (raw, raw_share))
@@ -61,11 +61,11 @@ def token_sources(
             share += shares[site("entry_")][:, :, -1].sum(dim=-1)
         if site("sink_") in linear.values:
             sink += linear.values[site("sink_")][:, :, -1, 0]
-        layers.append(
-            Sources(raw, torch.zeros_like(raw), sink, raw_share, torch.zeros_like(raw), share)
+        layers[layer] = Sources(
+            raw, torch.zeros_like(raw), sink, raw_share, torch.zeros_like(raw), share
         )
     readers: dict[str, dict[int, Sources]] = {}
-    for layer, sources in enumerate(layers):
+    for layer, sources in layers.items():
         if (scope := value_scope(model, layer)) is not None:
             readers.setdefault(scope, {})[layer] = sources
     if readers:

@@ -17,12 +17,15 @@ class Geometry:
         window: Tokens pooled into one entry; 0 if the layer pools nothing.
         stride: Tokens between two entries; 0 if the layer pools nothing.
         offset: Every window closes this many tokens early.
-        local: Raw tokens that a query reads, its own included; ``None`` for all of them.
+        local: Raw tokens that a query reads, its own included; ``None`` for all of them, and 0 in
+            a recurrent layer.
         open_tail: Read only the raw tokens that no entry covers yet.
         entries_from: The layer whose entries this one reads, if they are not its own.
         cycle: How many adjacent slots gate cycling rotates together; 0 if the gate has the same
             parameters at every slot.
         topk: How many entries an indexer keeps for each query; 0 if all are read.
+        index_only: The entries are only an indexer's keys. A query reads the raw tokens of the
+            windows that it selects, and of the open one.
     """
 
     window: int = 0
@@ -33,10 +36,12 @@ class Geometry:
     entries_from: int | None = None
     cycle: int = field(default=0, compare=False)
     topk: int = field(default=0, compare=False)
+    index_only: bool = False
 
     @property
     def compressed(self) -> bool:
-        return self.stride > 0
+        """Whether attention reads entries."""
+        return self.stride > 0 and not self.index_only
 
     @property
     def raw_reach(self) -> int | None:
@@ -53,7 +58,7 @@ class Geometry:
     def most_keys(self, length: int) -> int:
         """The raw tokens and entries that the layer holds after so many tokens, at most."""
         entries = self.entries_after(length) if self.compressed else 0
-        return min(length, self.raw_reach or length) + entries
+        return (length if self.raw_reach is None else min(length, self.raw_reach)) + entries
 
     def entries_after(self, tokens: Position) -> Position:
         """How many entries have closed once this many tokens have been seen."""

@@ -83,6 +83,7 @@ class HeadLayout:
     n_heads: int
     n_kv_heads: int
     unit: Unit
+    recurrent: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if self.unit not in get_args(Unit):
@@ -92,8 +93,13 @@ class HeadLayout:
     def per_layer(self) -> int:
         return self.n_kv_heads if self.unit == "kv" else self.n_heads
 
+    @property
+    def layers(self) -> list[int]:
+        """Those that have attention heads."""
+        return [layer for layer in range(self.n_layers) if layer not in self.recurrent]
+
     def all(self) -> list[Head]:
-        return [Head(layer, h) for layer in range(self.n_layers) for h in range(self.per_layer)]
+        return [Head(layer, h) for layer in self.layers for h in range(self.per_layer)]
 
     def query_heads(self, head: Head) -> slice:
         """The run of query heads that ``head`` stands for."""
@@ -102,6 +108,11 @@ class HeadLayout:
             raise InterpError(
                 f"{head}: this model has layers 0-{self.n_layers - 1} "
                 f"and {kind} heads 0-{self.per_layer - 1}"
+            )
+        if head.layer in self.recurrent:
+            raise InterpError(
+                f"{head}: that layer is recurrent, with the site blocks.{head.layer}.recurrent."
+                f"hook_z; attention heads are in layers {', '.join(map(str, self.layers))}"
             )
         if head.head is None:
             return slice(0, self.n_heads)

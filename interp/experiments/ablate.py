@@ -62,8 +62,10 @@ class _Knockouts:
         self.layout = replace(scorer.model.heads, unit=options.unit or scorer.model.cfg.unit)
         # A sweep of compressed reads passes over the layers that have none.
         entries_only = options.reads == "compressed"
-        swept = [i for i, g in enumerate(scorer.model.geometry) if g.compressed or not entries_only]
-        groups = options.groups(self.layout, swept or [0])
+        swept = [
+            i for i in self.layout.layers if scorer.model.geometry[i].compressed or not entries_only
+        ]
+        groups = options.groups(self.layout, swept or self.layout.layers[:1])
         self.masks = {name_of(group): self._masks_of(group) for group in groups}
         self.sites = [*dict.fromkeys(site for masks in self.masks.values() for site in masks)]
         self.frozen: list[str] = []

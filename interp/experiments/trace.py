@@ -107,7 +107,7 @@ class _Tracer:
         self.model, self.layout, self.prompts = model, layout, prompts
         self.tokens, self.phases = torch.from_numpy(prompts.tokens), prompts.position % modulus
         self.linear: Linearised = linearised(model, self.tokens, target_of(prompts, False))
-        self.sources: list[Sources] = token_sources(model, self.tokens, self.linear)
+        self.sources: dict[int, Sources] = token_sources(model, self.tokens, self.linear)
         sites = [x for x in model.site_axes if x.endswith("hook_gate") and ".indexer." not in x]
         self.gates = {
             x: gate.float().mean(dim=-1).cpu()

@@ -28,7 +28,7 @@ def forecast(
     tokens, batch = task.modulus * task.length, budget.batch(task.length)
     setup = job.setup if examples else 0
     work = (examples * job.passes + setup) * tokens
-    layers = Counter(Attention.of(model, layer) for layer in range(model.cfg.n_layers))
+    layers = Counter(Attention.of(model, layer) for layer in model.heads.layers)
     # The middle of a prompt stands for all of it, since a query's cost is linear in its position.
     middle = max(1, task.length // 2)
     products = 2 * _active_weights(model)
@@ -72,11 +72,13 @@ def forecast(
 def _active_weights(model: HookedModel) -> float:
     """Those that one token passes through: no embedding, and only its share of the experts."""
     settings = getattr(model.network, "config", None)
-    share = getattr(settings, "num_experts_per_tok", 1) / getattr(settings, "n_routed_experts", 1)
+    settings = getattr(settings, "text_config", settings)
+    experts = getattr(settings, "n_routed_experts", None) or getattr(settings, "num_experts", 1)
+    share = getattr(settings, "num_experts_per_tok", 1) / experts
     return sum(
         shape.numel() * (min(1, share) if ".experts." in name else 1)
         for name, shape in model.parameter_shapes().items()
-        if model.cfg.d_vocab not in shape
+        if model.cfg.d_vocab not in shape and "ngram_embedding" not in name
     )
 
 

@@ -42,7 +42,8 @@ class Attention:
 
     def operations(self, model: HookedModel, position: int) -> float:
         cfg, (raw, entries) = model.cfg, self.keys(position)
-        scoring = 2 * cfg.index_heads * cfg.d_index * entries if self.has_indexer else 0
+        scored = self.geometry.entries_after(position + 1) if self.has_indexer else 0
+        scoring = 2 * cfg.index_heads * cfg.d_index * scored
         read = raw + min(entries, self.geometry.topk or entries)
         return 4 * cfg.n_heads * cfg.d_head * read + scoring
 

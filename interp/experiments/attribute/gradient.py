@@ -50,7 +50,7 @@ def gradient_estimates(scorer: LocalScorer, layout: HeadLayout, options: Attribu
 
 
 def donor_outputs(model: HookedModel, donors: Prompts) -> dict[str, Tensor]:
-    sites = [z_site(layer) for layer in range(model.cfg.n_layers)]
+    sites = [z_site(layer) for layer in model.heads.layers]
     return observe(model, torch.from_numpy(donors.tokens), sites, last(1))
 
 

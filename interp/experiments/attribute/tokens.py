@@ -27,7 +27,7 @@ def token_shares(scorer: LocalScorer, layout: HeadLayout) -> Job:
             tokens, roles = torch.from_numpy(prompts.tokens), _roles(prompts)
             linear = linearised(model, tokens, target_of(prompts, against_rival))
             parts = {CLEAN: {"value": linear.logit}}
-            for layer, sources in enumerate(token_sources(model, tokens, linear)):
+            for layer, sources in token_sources(model, tokens, linear).items():
                 columns = _by_role(sources, roles, layout)
                 for head in range(layout.per_layer):
                     parts[str(Head(layer, head))] = {

@@ -30,6 +30,9 @@ from .hooks.interventions import PatchSite as PatchSite
 from .hooks.interventions import Quantise as Quantise
 from .hooks.interventions import ZeroHead as ZeroHead
 from .hooks.model import HookedModel as HookedModel
+from .hooks.selection import ForceBlocks as ForceBlocks
+from .hooks.selection import KeepAll as KeepAll
+from .hooks.selection import SetBudget as SetBudget
 from .loading import load as load
 from .loading import wrap as wrap
 from .reproduction.job import reproduce_paper as reproduce_paper

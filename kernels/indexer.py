@@ -87,7 +87,7 @@ def select(
     within: Selection | None = None,
     tap: Tap = NO_TAP,
 ) -> tuple[Selection, Selection | None]:
-    """Each query's best entries, and the candidate blocks.
+    """Each query's best entries, and the candidate blocks. A ``topk`` of 0 keeps all.
 
     With ``candidates``, the search is confined to the blocks ``within``; if those are not given,
     it is free and picks them. Unless the scores are watched, queries go a block at a time.
@@ -101,7 +101,7 @@ def select(
     closed_on_host, closed = closed.tolist(), closed.to(q.device)
     # Filled in place: small results kept between large temporaries would fragment the heap until
     # a long prompt ran out of memory.
-    selection = q.new_empty(*q.shape[:2], topk, dtype=torch.int32)
+    selection = q.new_empty(*q.shape[:2], topk or keys.stop, dtype=torch.int32)
     picking = candidates is not None and within is None
     if candidates is not None and picking:
         within = selection.new_empty(*q.shape[:2], candidates.count)
@@ -112,11 +112,11 @@ def select(
         scores = tap("hook_index_scores", scores).detach()
         if candidates is not None and within is not None and picking:
             within[:, queries] = best_blocks(scores, closed[queries], candidates)
-        elif candidates is not None and within is not None:
+        elif candidates is not None and within is not None and topk:
             blocks = times_chosen(within[:, queries], -(-seen.stop // candidates.size))
             allowed = blocks.repeat_interleave(candidates.size, dim=-1)[..., : seen.stop] > 0
             scores = scores.where(allowed, -torch.inf)
-        selection[:, queries] = best(scores, topk)
+        selection[:, queries] = best(scores, selection.shape[-1])
     if within is not None and picking:
         within = tap("hook_candidates", within)
     return tap("hook_selection", selection), within

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import ValidationInfo, field_validator, model_validator
+from pydantic import PositiveInt, ValidationInfo, field_validator, model_validator
 
 from interp.options.ablate import UnitOptions
 from interp.options.base import OneOrMany, option
@@ -10,6 +10,8 @@ from interp.options.paths import parse_part, parse_receivers
 from interp.options.shared import RunOptions
 
 Role = Literal["final", "key", "value", "needle", "all"]
+
+FORCED_QUERIES = 16
 
 _USED_BY = {
     "sites": ["patch"],
@@ -19,6 +21,8 @@ _USED_BY = {
     "unit": ["direct", "patch", "gradient", "path", "tokens"],
     "senders": ["path"],
     "receivers": ["path"],
+    "budgets": ["selection"],
+    "last": ["selection"],
 }
 
 
@@ -34,13 +38,15 @@ class AttributeOptions(UnitOptions, RunOptions):
     positional = ("model", "method")
     edits = True
 
-    method: Literal["direct", "patch", "gradient", "stages", "tokens", "lens", "path"] = option(
+    method: Literal[
+        "direct", "patch", "gradient", "stages", "tokens", "lens", "path", "selection"
+    ] = option(
         "direct",
         "direct: each head's and MLP's share of the answer's logit; patch: activation patching; "
         "gradient: its linear estimate, beside the true values; stages: whether a miss happened in "
         "writing, selecting or reading; tokens: the source tokens behind each head's share; lens: "
-        "what "
-        "each layer would answer; path: path patching",
+        "what each layer would answer; path: path patching; selection: the needle's rank in each "
+        "indexer, and what forcing its blocks in or out does",
     )
     sites: Annotated[tuple[str, ...], OneOrMany] | None = option(
         None,
@@ -73,6 +79,15 @@ class AttributeOptions(UnitOptions, RunOptions):
         {"name": "--to", "action": "append", "metavar": "INPUT"},
         usual="the logits, and with senders every later input",
         min_length=1,
+    )
+    budgets: Annotated[tuple[PositiveInt, ...], OneOrMany] | None = option(
+        None,
+        "also let each query keep this many blocks; there may be several",
+        {"name": "--budget", "action": "append", "type": int, "metavar": "N"},
+        min_length=1,
+    )
+    last: int | None = option(
+        None, "force blocks for this many final queries", usual=str(FORCED_QUERIES), ge=1
     )
 
     @field_validator("senders", "receivers")

@@ -7,9 +7,12 @@ from interp.errors import InterpError, nearest
 
 BUILT_IN = (
     "CycleGates",
+    "ForceBlocks",
+    "KeepAll",
     "PinGate",
     "Quantise",
     "RollGateWeights",
+    "SetBudget",
     "SharpenGate",
     "ShiftWindows",
     "UniformGate",

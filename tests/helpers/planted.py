@@ -5,12 +5,14 @@ the model says the filler.
 """
 
 import torch
+import transformers
 
 import interp
 from interp.models.deepseek.build import build_network
 from interp.models.deepseek.config import DeepSeekConfig
 from interp.models.lab.config import LabConfig
 from interp.models.lab.network import LabNetwork
+from tests.helpers.models import VOCAB, qwen_config
 
 V = 40
 EYE = torch.eye(V)
@@ -98,3 +100,45 @@ def v4_circuit(value_phase=2, selecting=1, reading=1):
         module.kv_proj.weight[start : start + V, :V] = EYE
         module.position_bias[phase, start : start + V] = 20
     return interp.wrap(network)
+
+
+@torch.no_grad()
+def qwen_that_selects_only_the_key(budget=12):
+    """A recurrent layer copies the previous token, and a head answers with the token that followed
+    the query's. Its indexer finds the key's block, so it misses a value that starts the next one.
+    """
+    words, dim = VOCAB, VOCAB + 3
+    rope = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 2 / dim}
+    config = qwen_config(
+        layer_types=["linear_attention", "indexed_attention"],
+        ple_layer_ids=[],
+        hidden_size=3 * words + 1,
+        rope_parameters=rope | {"mrope_section": [1, 0, 0]},
+        linear_value_head_dim=words,
+        indexer_budget=budget,
+        **dict.fromkeys(["head_dim", "indexer_head_dim"], dim),
+        **dict.fromkeys(["num_attention_heads", "num_key_value_heads", "indexer_n_heads"], 1),
+        **dict.fromkeys(["linear_num_key_heads", "linear_num_value_heads"], 1),
+    )
+    network = transformers.Qwen4ExpForCausalLM(config).eval().requires_grad_(False)
+    for weight in network.parameters():
+        weight.zero_()
+    own, previous, answer = (slice(i * words, (i + 1) * words) for i in range(3))
+    eye, unrotated = torch.eye(words), slice(2, 2 + words)
+    network.model.embed_tokens.weight[:, own], network.model.embed_tokens.weight[:, -1] = eye, 1
+    network.lm_head.weight[:, answer] = eye
+
+    copy, head = network.model.layers[0].linear_attn, network.model.layers[1].self_attn
+    keys = 2 * copy.key_dim
+    copy.in_proj_qkv.weight[:keys, -1], copy.in_proj_qkv.weight[keys:, own] = 1, eye
+    copy.conv1d.weight[:keys, 0, -1], copy.conv1d.weight[keys:, 0, -2] = 1, 1
+    copy.A_log += 4  # It forgets at once.
+    copy.in_proj_z.weight[:, -1], copy.norm.weight[:] = 1, 1
+    copy.out_proj.weight[previous] = eye / 40
+
+    head.q_proj.weight[unrotated, own], head.k_proj.weight[unrotated, previous] = eye, eye
+    head.v_proj.weight[unrotated, own], head.o_proj.weight[answer, unrotated] = eye, eye
+    head.q_norm.weight += 2
+    for part in head.indexer.index_qk_proj.weight.split(dim):
+        part[unrotated, own] = eye
+    return network

@@ -7,6 +7,7 @@ from interp.experiments.attribute.gradient import gradient_estimates
 from interp.experiments.attribute.lens import logit_lens
 from interp.experiments.attribute.patch import patch_sites
 from interp.experiments.attribute.path import patch_paths
+from interp.experiments.attribute.selection import overrule_selection
 from interp.experiments.attribute.stages import trace_stages
 from interp.experiments.attribute.tokens import token_shares
 from interp.options.attribute import AttributeOptions
@@ -39,5 +40,7 @@ def _method(options: AttributeOptions, scorer: LocalScorer) -> Job:
         return token_shares(scorer, layout)
     if options.method == "lens":
         return logit_lens(scorer)
+    if options.method == "selection":
+        return overrule_selection(scorer, options)
     patching = {"patch": patch_sites, "gradient": gradient_estimates, "path": patch_paths}
     return patching[options.method](scorer, layout, options)

@@ -52,7 +52,7 @@ class Replication:
     def config(self) -> dict[str, Any]:
         """As Qwen3-KVC would write it."""
         fields = self._fields
-        config = fields | {"rope_dims": fields.get("head_dim", 128)}
+        config = fields | {"model_type": "qwen3_kvc", "rope_dims": fields.get("head_dim", 128)}
         if (layout := fields.get("layout_kind", "fixed")) == "full":
             return config | {"local_attention_mode": "full"}
         if layout != "fixed" or fields.get("variant") not in list(_POOLING):

@@ -9,7 +9,7 @@ from interp.options.plan import PlanOptions
 
 def main(argv: Argv = None) -> int:
     examples = ["--gap 10", "--gap 5 --modulus 4 --accuracy 90"]
-    command = Command("plan", __doc__, examples, PlanOptions)
+    command = Command("plan", __doc__, examples, PlanOptions, figures=())
     return command.run(argv, _SampleSize)
 
 

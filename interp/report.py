@@ -11,7 +11,7 @@ from interp.options.report import ReportOptions
 
 def main(argv: Argv = None) -> int:
     examples = ["runs --out page.html", "runs/profile runs/knockouts --out page.html"]
-    command = Command("report", __doc__, examples, ReportOptions)
+    command = Command("report", __doc__, examples, ReportOptions, figures=())
     return command.run(argv, lambda options: interp.build_report(options), _paths)
 
 

@@ -7,7 +7,7 @@ from interp.options.reproduce import ReproduceOptions
 
 def main(argv: Argv = None) -> int:
     examples = ["", "--retrain --out runs/retrained"]
-    command = Command("reproduce", __doc__, examples, ReproduceOptions)
+    command = Command("reproduce", __doc__, examples, ReproduceOptions, figures=())
     return command.run(argv, lambda options: interp.reproduce_paper(options))
 
 

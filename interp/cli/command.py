@@ -16,6 +16,7 @@ from typing import Any, NoReturn, Protocol
 
 from interp.checkpoints.locate import is_server, locate
 from interp.cli.flags import add_flags, given_flags
+from interp.common.files import FIGURES, figure_file
 from interp.common.progress import announce
 from interp.errors import InterpError, printable
 from interp.options.base import Options
@@ -43,7 +44,12 @@ class Command(argparse.ArgumentParser):
     """A parser whose mistakes are one line, like all others."""
 
     def __init__(
-        self, name: str, description: str | None, examples: Sequence[str], schema: type[Options]
+        self,
+        name: str,
+        description: str | None,
+        examples: Sequence[str],
+        schema: type[Options],
+        figures: Sequence[str] = FIGURES,
     ) -> None:
         prog = f"python -m interp.{name}"
         super().__init__(
@@ -56,6 +62,13 @@ class Command(argparse.ArgumentParser):
             allow_abbrev=False,
         )
         self.add_argument("--json", action="store_true", help="print one JSON object instead")
+        self.figures = figures
+        if figures:
+            self.add_argument(
+                "--figure",
+                metavar="FILE",
+                help=f"also write the figure, as {', '.join(figures)}",
+            )
         # For the flags that are no option of the function.
         self.add, self.schema = self.add_argument_group(name).add_argument, schema
         add_flags(self, schema)
@@ -80,11 +93,17 @@ class Command(argparse.ArgumentParser):
             sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
         try:
             flags = self.parse_args(argv)
+            if figure := getattr(flags, "figure", None):
+                figure_file(figure, self.figures)
+            if figure and getattr(flags, "dry_run", False):
+                raise InterpError("a dry run has no figure: leave out --figure")
             # Ray, for one, reports its troubles on stdout.
             with redirect_stdout(sys.stderr), warnings.catch_warnings():
                 warnings.showwarning = lambda text, *_, **__: announce(f"warning: {text}")
-                result = function(self._options(flags, more(flags)))
+                result: Any = function(self._options(flags, more(flags)))
             print(json.dumps(result.to_dict()) if flags.json else result, flush=True)
+            if figure:
+                result.save_figure(figure)
             return 0 if getattr(result, "passed", True) else 1
         except InterpError as error:
             print("error:", printable(" ".join(str(error).split())), file=sys.stderr)

@@ -21,9 +21,11 @@ class Units:
         return self.name if self.level == "logits" else f"{self.name} ({self.level})"
 
     def number(self, value: float, signed: bool = False) -> str:
+        """The explorer's page rounds by the same steps."""
         digits = 1 if self.proportion else 2
         # Adding zero turns -0.0 into 0.0.
-        return f"{round(value * self.scale, digits) + 0:{'+' if signed else ''}.{digits}f}"
+        rounded = round(value * self.scale * 10**digits, 0) / 10**digits + 0
+        return f"{rounded:{'+' if signed else ''}.{digits}f}"
 
     def amount(self, value: float) -> str:
         return self.number(value) + ("%" if self.proportion else f" {self.level}")

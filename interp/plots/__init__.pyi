@@ -1,4 +1,5 @@
 from .circuit import circuit_figure as circuit_figure
+from .folding import folded as folded
 from .gates import gates_figure as gates_figure
 from .maps import agreement_figure as agreement_figure
 from .maps import head_map_figure as head_map_figure
@@ -14,5 +15,6 @@ from .stages import repairs_figure as repairs_figure
 from .stages import stages_figure as stages_figure
 from .style import COLOURS as COLOURS
 from .style import Figure as Figure
+from .style import write_figure as write_figure
 from .theory import theory_figure as theory_figure
 from .trace import trace_figure as trace_figure

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from interp.plots.folding import rows_that_matter
 from interp.plots.maps import label_rows
 from interp.plots.style import SEQUENTIAL, new_figure
 from interp.stats.resampling import Array
@@ -17,10 +18,11 @@ def gates_figure(panels: Mapping[str, Mapping[str, Array]], title: str) -> Figur
 
     A band's channels are sorted by their favourite slot, so groups of them show as steps.
     """
+    panels = _folded(panels)
     per_channel = any(len(x) > 1 for heads in panels.values() for x in heads.values())
     most = max(map(len, panels.values()))
-    height = float(np.clip(most * (0.4 if per_channel else 0.13), 2.5, 10))
-    figure = new_figure(1.5 + 2.8 * len(panels), height + 1.2, title)
+    height = float(np.clip(most * (0.4 if per_channel else 0.2), 2.2, 10))
+    figure = new_figure(1.5 + 3.3 * len(panels), height + 1.2, title)
     top = max(x.max() for heads in panels.values() for x in heads.values())
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (name, heads) in zip(row, panels.items(), strict=True):
@@ -35,6 +37,22 @@ def gates_figure(panels: Mapping[str, Mapping[str, Array]], title: str) -> Figur
         axes.set_title(name, fontsize=10)
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
         label_rows(axes, list(heads))
-    row[0].set_ylabel("KV head, channels sorted by favourite slot" if per_channel else "KV head")
+    row[0].set_ylabel("KV head, and its channels" if per_channel else "KV head")
     figure.colorbar(image, ax=row, label="mean gate weight", aspect=30)
     return figure
+
+
+def _folded(panels: Mapping[str, Mapping[str, Array]]) -> dict[str, dict[str, Array]]:
+    """The heads that are far from uniform in any panel, and the mean of the others."""
+    sharpness: dict[str, float] = {}
+    for heads in panels.values():
+        for name, weights in heads.items():
+            own = float(weights.var(axis=1).mean())
+            sharpness[name] = max(own, sharpness.get(name, 0))
+    kept = {list(sharpness)[i] for i in rows_that_matter(list(sharpness.values()))}
+    folded = {}
+    for title, heads in panels.items():
+        folded[title] = {name: x for name, x in heads.items() if name in kept}
+        if others := [x.mean(axis=0) for name, x in heads.items() if name not in kept]:
+            folded[title][f"mean of {len(others)} others"] = np.mean(others, axis=0)[None]
+    return folded

@@ -7,11 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from interp.common.units import Units
+from interp.plots.folding import folded
 from interp.plots.profiles import Curve, draw_levels
 from interp.plots.style import COLOURS, DIVERGING, SEQUENTIAL, literal, new_figure, phase_axis
 from interp.stats.resampling import Array
-
-_MOST_LABELS = 64
 
 
 def head_map_figure(
@@ -22,18 +21,20 @@ def head_map_figure(
     title: str,
     label: str,
     significant: np.ndarray | None = None,
+    levels: bool = False,
 ) -> Figure:
-    """Profiles, over a map with a row for each name."""
+    """Profiles, over a map with a row for each name, of changes or else of ``levels``."""
     height, above = _height(rows), 1.5 if len(curves) == 1 else 2.5
     figure = new_figure(7, height + above + 1.1, title)
     top, axes = figure.subplots(2, sharex=True, height_ratios=(above, height))
     draw_levels(top, curves, units, boundaries)
     top.set_xlabel("")
-    _draw_map(figure, axes, rows, units, label)
-    if significant is not None:
+    _draw_map(figure, axes, rows, units, label, levels)
+    if significant is not None and significant.any():
         row, phase = np.nonzero(significant)
-        axes.scatter(phase, row, s=9, color="black", edgecolors="white", linewidths=0.5)
-        axes.set_ylabel("dot: significant after correction")
+        dots = axes.scatter(phase, row, s=14, color="black", edgecolors="white", linewidths=0.6)
+        legend = ["significant after correction"]
+        figure.legend([dots], legend, loc="outside lower center", frameon=False, fontsize=9)
     return figure
 
 
@@ -57,9 +58,10 @@ def agreement_figure(
     estimated: Mapping[str, Array], true: Mapping[str, Array], units: Units, title: str
 ) -> Figure:
     """The map of estimates, and each of its cells against the true value."""
-    figure = new_figure(10, max(4, _height(estimated) + 1), title)
+    shown, _ = folded(estimated, "largest")
+    figure = new_figure(10, max(4, _height(shown) + 1), title)
     left, right = figure.subplots(1, 2)
-    _draw_map(figure, left, estimated, units, f"estimated change ({units.difference})")
+    _draw_map(figure, left, shown, units, f"estimated change ({units.difference})")
     right.axline((0, 0), slope=1, color="0.6", linewidth=1)
     right.scatter(list(true.values()), list(estimated.values()), s=12, color=COLOURS[0], alpha=0.7)
     right.set(xlabel=f"true change in {units.label}", ylabel="estimate, for each head and phase")
@@ -68,27 +70,27 @@ def agreement_figure(
 
 
 def label_rows(axes: Axes, names: Sequence[str]) -> None:
-    """Name all rows if they fit; otherwise each layer's first, thinned out as needed."""
-    rows = list(range(len(names)))
-    if len(rows) > _MOST_LABELS:
-        layers = [name.partition("H")[0] for name in names]
-        rows = [row for row in rows if row == 0 or layers[row] != layers[row - 1]]
-    rows = rows[:: -(-len(rows) // _MOST_LABELS)]
-    axes.set_yticks(rows, [literal(names[row]) for row in rows], fontsize=7)
+    axes.set_yticks(range(len(names)), [*map(literal, names)], fontsize=8)
 
 
 def _height(rows: Mapping[str, Array]) -> float:
-    return float(np.clip(0.13 * len(rows), 2, 9))
+    return max(1.6, (0.22 if len(rows) < 30 else 0.15) * len(rows))
 
 
 def _draw_map(
-    figure: Figure, axes: Axes, rows: Mapping[str, Array], units: Units, label: str
+    figure: Figure,
+    axes: Axes,
+    rows: Mapping[str, Array],
+    units: Units,
+    label: str,
+    levels: bool = False,
 ) -> None:
     table = np.stack(list(rows.values())) * units.scale
     limit = max(np.abs(table).max(), 10 if units.proportion else 0.01)
-    image = axes.imshow(
-        table, DIVERGING, vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
-    )
+    colours, low, high = DIVERGING, -limit, limit
+    if levels:
+        colours, low, high = SEQUENTIAL, *((0, 100) if units.proportion else (None, None))
+    image = axes.imshow(table, colours, vmin=low, vmax=high, aspect="auto", interpolation="nearest")
     phase_axis(axes, table.shape[1])
     label_rows(axes, list(rows))
-    figure.colorbar(image, ax=axes, label=label, aspect=30)
+    figure.colorbar(image, ax=axes, aspect=30).set_label(label, fontsize=9)

@@ -1,6 +1,7 @@
 """Scores when an indexer is overruled, over the needle's rank in it."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -22,8 +23,12 @@ def selection_figure(
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     draw_levels(top, levels, units, boundaries)
     top.set_xlabel("")
-    for (name, rank), look in zip(ranks.items(), ("ko-", "kx:"), strict=True):
-        bottom.plot(rank, look, ms=5, linewidth=1.2, label=name)
+    looks: Any = (
+        {"color": "0.6", "marker": "o", "ms": 8},
+        {"color": "black", "marker": "x", "ls": ":"},
+    )
+    for (name, rank), look in zip(ranks.items(), looks, strict=True):
+        bottom.plot(rank, linewidth=1.2, label=name, **look)
     if budget:
         bottom.axhline(budget + 0.5, color="0.5", linestyle="--", linewidth=1, label="budget")
     bottom.set_yscale("log", base=2)

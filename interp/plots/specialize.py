@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from interp.plots.maps import label_rows
-from interp.plots.style import COLOURS, SEQUENTIAL, legend_above, new_figure, phase_axis
+from interp.plots.style import COLOURS, SEQUENTIAL, new_figure, phase_axis
 from interp.stats.specialize import Verdict
 
 
@@ -14,7 +14,7 @@ def specialists_figure(
     heads: Mapping[str, Verdict], boundaries: Sequence[int], title: str
 ) -> Figure:
     verdicts, rows = list(heads.values()), np.arange(len(heads))
-    figure = new_figure(8.5, float(np.clip(0.25 * len(heads), 1.5, 9)) + 1.6, title)
+    figure = new_figure(8.5, float(np.clip(0.25 * len(heads), 1.5, 9)) + 1.9, title)
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
     rates = 100 * np.stack([verdict.rate for verdict in verdicts])
     phase_axis(left, rates.shape[1], boundaries)
@@ -24,11 +24,17 @@ def specialists_figure(
     figure.colorbar(image, ax=left, label="right answers broken (%)")
 
     right.barh(rows, [v.null_index for v in verdicts], color="0.8", label="by chance")
-    for confirmed, marker, label in ((True, "o", "confirmed"), (False, "x", "not")):
+    for confirmed, marker, label in ((True, "o", "confirmed"), (False, "x", "not confirmed")):
         chosen = [i for i in rows if verdicts[i].confirmed == confirmed]
         indices = [verdicts[i].index for i in chosen]
         right.plot(indices, chosen, marker, color=COLOURS[0 if confirmed else 1], label=label)
     right.set(xlim=(0, 1.05), xlabel="specialization index")
     right.spines[["top", "right"]].set_visible(False)
-    legend_above(right)
+    figure.legend(
+        *right.get_legend_handles_labels(),
+        loc="outside lower right",
+        ncols=3,
+        frameon=False,
+        fontsize=9,
+    )
     return figure

@@ -2,10 +2,14 @@
 
 import io
 from collections.abc import Sequence
+from pathlib import Path
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+
+from interp.errors import printable
 
 # Okabe and Ito's colour-blind-safe palette.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -30,9 +34,15 @@ def new_figure(width: float, height: float, title: str) -> Figure:
     return figure
 
 
+def write_figure(figure: Figure, path: Path) -> None:
+    """Text stays editable in SVG, and a PDF has the TrueType fonts that journals ask for."""
+    with rc_context({"svg.fonttype": "none", "pdf.fonttype": 42}):
+        figure.savefig(path)
+
+
 def literal(text: str) -> str:
     """Keep matplotlib from reading a user's text as mathematics."""
-    return text.replace("$", r"\$")
+    return printable(text).replace("$", r"\$")
 
 
 def phase_axis(axes: Axes, modulus: int, boundaries: Sequence[int] = ()) -> None:

@@ -19,10 +19,10 @@ def theory_figure(
         for weights, name, line in zip(branches, ("key", "value"), ("-", "--"), strict=True):
             peak, colour = int(weights[-1].argmax()), COLOURS[head % len(COLOURS)]
             left.plot(steps, weights, line, color=colour, linewidth=0.6, alpha=0.4)
-            left.plot(
-                steps, weights[:, peak], line, color=colour, label=f"H{head} {name}, slot {peak}"
-            )
-    left.set(xlabel="step", ylabel="gate weight, first run (thin: other slots)", xscale="symlog")
+            label = f"H{head} {name}, slot {peak}" if head < len(COLOURS) else None
+            left.plot(steps, weights[:, peak], line, color=colour, label=label)
+    left.plot([], [], color="0.5", linewidth=0.6, label="other slots")
+    left.set(xlabel="step", ylabel="gate weight in the first run", xscale="symlog")
     left.set_xlim(left=0)
 
     counts = np.arange(len(covered))

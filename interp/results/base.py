@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from interp import plots
-from interp.common.files import PathLike, replacing
+from interp.common.files import PathLike, figure_file, replacing
 from interp.common.units import UNITS, Units
 from interp.errors import InterpError, printable
 from interp.results.manifest import Layout, Manifest
@@ -78,9 +78,12 @@ class Result(ABC):
         self.save_figure(path)
         return path
 
-    def save_figure(self, folder: Path) -> None:
-        with replacing(folder / FIGURE) as scratch:
-            self.plot().savefig(scratch)
+    def save_figure(self, folder: PathLike) -> None:
+        """Write ``figure.png`` into a folder, or else a file that ends in .png, .svg or .pdf."""
+        path = Path(folder).expanduser()
+        file = path / FIGURE if path.is_dir() or not path.suffix else figure_file(path)
+        with replacing(file) as scratch:
+            plots.write_figure(self.plot(), scratch)
 
     def __str__(self) -> str:
         text = "\n\n".join(
@@ -92,17 +95,20 @@ class Result(ABC):
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        parts = [
-            "<p>" + html.escape(block).replace("\n", "<br>") + "</p>"
-            if isinstance(block, str)
-            else block.to_html(index=False, border=0, escape=True)
-            for block in self._blocks()
-        ]
+        parts = [self._summary_html()]
         png = io.BytesIO()
         self.plot().savefig(png, format="png", dpi=100)
         data = base64.b64encode(png.getvalue()).decode()
         parts.append(f'<img alt="{self.experiment} by phase" src="data:image/png;base64,{data}">')
         return "\n".join(parts)
+
+    def _summary_html(self) -> str:
+        return "\n".join(
+            "<p>" + html.escape(block).replace("\n", "<br>") + "</p>"
+            if isinstance(block, str)
+            else block.to_html(index=False, border=0, escape=True)
+            for block in self._blocks()
+        )
 
     @property
     def _units(self) -> Units:

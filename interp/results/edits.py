@@ -81,8 +81,9 @@ class EditResult(Paired):
         clean = plots.Curve(CLEAN, self._clean.value, self._clean.ci)
         if len(self.heads) > _SHOWN_SINGLY:
             label = f"change in {units.name} ({units.difference})"
+            rows, significant = plots.folded(self.change, "largest", effects.significant)
             return plots.head_map_figure(
-                [clean], self.change, units, manifest.boundaries, title, label, effects.significant
+                [clean], rows, units, manifest.boundaries, title, label, significant
             )
         levels, changes = [clean], []
         for i, name in enumerate(self.heads):

@@ -32,7 +32,7 @@ class Specialization(Ablation):
     def plot(self) -> "plots.Figure":
         title = f"{self.manifest.title}: phase specialization"
         return plots.specialists_figure(
-            self._shown or self._verdicts, self.manifest.boundaries, title
+            self._shown or dict([*self._verdicts.items()][:_SHOWN]), self.manifest.boundaries, title
         )
 
     @cached_property

@@ -50,9 +50,9 @@ class Contributions(Result):
         del tables[REMAINDER]
         curves = [plots.Curve(name, *_estimate(table).values()) for name, table in tables.items()]
         title = f"{self.manifest.title}: direct contributions to the answer's {self._units.name}"
-        label = "contribution (logits)"
+        label, (rows, _) = "contribution (logits)", plots.folded(self.components, "sum")
         return plots.head_map_figure(
-            curves, self.components, self._units, self.manifest.boundaries, title, label
+            curves, rows, self._units, self.manifest.boundaries, title, label
         )
 
     @property

@@ -44,7 +44,7 @@ class Lens(Paired):
         curve = plots.Curve(CLEAN, self._clean.value, self._clean.ci)
         title, units = f"{self.manifest.title}: logit lens", self._units
         return plots.head_map_figure(
-            [curve], self.layers, units, self.manifest.boundaries, title, units.label
+            [curve], self.layers, units, self.manifest.boundaries, title, units.label, levels=True
         )
 
     def _appears(self) -> list[str | None]:

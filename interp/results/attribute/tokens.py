@@ -21,7 +21,6 @@ _TOKENS = {
     "query": "the final token",
     "other": "other tokens",
 }
-_MAPPED = 16
 # More than rounding, as a part of the largest share.
 _UNEXPLAINED = 0.01
 
@@ -67,20 +66,21 @@ class TokenShares(Result):
         return dict(plain(summary))
 
     def plot(self) -> "plots.Figure":
-        rows = {
-            f"{head} {x.replace('_', ' ')}": share
-            for head, each in self.sources.items()
-            for x, share in each.items()
-        }
-        largest = sorted(rows, key=lambda name: -np.abs(rows[name]).max())[:_MAPPED]
-        shown = {name: share for name, share in rows.items() if name in largest}
-        shown["all others"] = np.sum([*rows.values()], axis=0) - np.sum([*shown.values()], axis=0)
+        shown, _ = plots.folded(self._by_source, "sum")
         total = self._table(CLEAN)
         curve = plots.Curve("total", total.mean(axis=0), interval(bootstrap_means(total)))
         title = f"{self.manifest.title}: the source tokens of the answer's {self._units.name}"
         return plots.head_map_figure(
             [curve], shown, self._units, self.manifest.boundaries, title, "share (logits)"
         )
+
+    @property
+    def _by_source(self) -> dict[str, Array]:
+        return {
+            f"{head} {x.replace('_', ' ')}": share
+            for head, each in self.sources.items()
+            for x, share in each.items()
+        }
 
     @property
     def _units(self) -> Units:

@@ -68,7 +68,7 @@ class Excerpt(Schema):
 
 
 class Sample(Schema):
-    """The first examples at each phase, and the texts of their tokens and of the answers given."""
+    """The first examples and some misses, with the texts of their tokens and of the answers."""
 
     prompts: tuple[Excerpt, ...] = Field(min_length=1)
     texts: dict[int, str] = {}

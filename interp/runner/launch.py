@@ -17,9 +17,10 @@ from interp.options.shared import JobOptions, RunOptions
 from interp.results import store
 from interp.results.base import Result
 from interp.results.manifest import Manifest, Sample
+from interp.results.shown import shown_examples
 from interp.runner.cost import Cost
 from interp.runner.job import Job, Scorer
-from interp.runner.sample import with_answers
+from interp.runner.sample import completed
 
 Kind = TypeVar("Kind", bound=Result)
 Given = TypeVar("Given", bound=JobOptions)
@@ -122,15 +123,17 @@ class Worker:
     ) -> Iterator[tuple[range, pd.DataFrame]]:
         return zip(runs, map(partial(self.scorer.compute, self.jobs[name]), runs), strict=True)
 
-    def name_answers(self, rows: pd.DataFrame, sample: Sample) -> Sample:
-        return with_answers(sample, rows, self.scorer.tokenizer)
+    def complete(self, rows: pd.DataFrame, sample: Sample) -> Sample:
+        scorer: Any = self.scorer
+        return completed(sample, rows, scorer.task, scorer.tokenizer)
 
 
 def _with_answers(worker: Worker, shards: store.Shards) -> Manifest:
-    """Which tokens the model answers a manifest's sample with is known only once the rows are."""
+    """What the model answers, and where it misses, is known only once the rows are."""
     manifest, rows = shards.manifest, shards.rows()
     if (sample := manifest.sample) is not None:
-        sample = worker.name_answers(rows[rows.example <= sample.prompts[-1].example], sample)
+        shown = shown_examples(rows, sample.prompts[-1].example + 1)
+        sample = worker.complete(rows[rows.example.isin(shown)], sample)
         manifest = manifest.model_copy(update={"sample": sample})
         if shards.folder is not None:
             manifest.write(shards.folder)

@@ -36,8 +36,8 @@ class RayWorkers:
     ) -> Iterator[tuple[range, pd.DataFrame]]:
         return self.pool.map(partial(_rows, name, manifest.identity), runs)
 
-    def name_answers(self, rows: pd.DataFrame, sample: Sample) -> Sample:
-        return next(self.pool.map(partial(Worker.name_answers, sample=sample), [rows]))[1]
+    def complete(self, rows: pd.DataFrame, sample: Sample) -> Sample:
+        return next(self.pool.map(partial(Worker.complete, sample=sample), [rows]))[1]
 
 
 def _rows(name: str, identity: Identity, worker: Worker, examples: range) -> pd.DataFrame:

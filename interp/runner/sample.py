@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from interp.errors import InterpError
+from interp.results.base import CLEAN
 from interp.results.manifest import Excerpt, Sample
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts
@@ -24,7 +25,11 @@ _LONGEST_TEXT = 64
 def take_sample(task: NeedleSuite, examples: int, tokenizer: Tokenizer | None) -> Sample:
     """The first examples of a run, at each phase."""
     count = min(examples, _MOST_EXAMPLES, max(1, _DRAWN_TOKENS // (task.modulus * task.length)))
-    drawn = [task.prompts([number]) for number in range(count)]
+    return _sample_of(task, range(count), tokenizer)
+
+
+def _sample_of(task: NeedleSuite, examples: Iterable[int], tokenizer: Tokenizer | None) -> Sample:
+    drawn = (task.prompts([number]) for number in examples)
     prompts = [each[i : i + 1] for each in drawn for i in range(len(each))]
     excerpts = tuple(_excerpt(prompt, task.modulus) for prompt in prompts)
     shown = {token for each in excerpts for token in (*each.tokens, *each.ending)}
@@ -32,14 +37,27 @@ def take_sample(task: NeedleSuite, examples: int, tokenizer: Tokenizer | None) -
     return Sample(prompts=excerpts, texts=_texts(sorted(ids), tokenizer))
 
 
-def with_answers(sample: Sample, rows: pd.DataFrame, tokenizer: Tokenizer | None) -> Sample:
-    """Add the texts of what the model answered to these prompts, the commonest first."""
-    if "predicted" not in rows:
-        return sample
-    answers = rows.predicted[rows.example <= sample.prompts[-1].example].dropna().astype(int)
-    new = [token for token in answers.value_counts().index.tolist() if token not in sample.texts]
-    texts = sample.texts | _texts(new[:_MOST_ANSWERS], tokenizer)
-    return sample.model_copy(update={"texts": texts})
+def completed(
+    sample: Sample, rows: pd.DataFrame, task: NeedleSuite, tokenizer: Tokenizer | None
+) -> Sample:
+    """Add the other examples of these rows, and the texts of the answers, the commonest first."""
+    prompts, texts = list(sample.prompts), dict(sample.texts)
+    missed = rows[(rows.condition == CLEAN) & (rows.get("correct", 1) == 0)]
+    for example in sorted({*rows.example.tolist()} - {each.example for each in prompts}):
+        more, phases = (
+            _sample_of(task, [example], tokenizer),
+            missed[missed.example == example].phase,
+        )
+        # Among many phases, only the misses are kept.
+        wanted = range(task.modulus) if task.modulus <= _FRAME else phases.tolist()
+        prompts += [each for each in more.prompts if each.position % task.modulus in wanted]
+        texts |= more.texts
+    if "predicted" in rows:
+        answers = rows.predicted.dropna().astype(int).value_counts().index.tolist()
+        texts |= _texts(
+            [token for token in answers if token not in texts][:_MOST_ANSWERS], tokenizer
+        )
+    return Sample(prompts=tuple(prompts), texts=texts)
 
 
 def _excerpt(prompt: Prompts, modulus: int) -> Excerpt:

@@ -3,13 +3,14 @@
 import interp
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
+from interp.common.files import FIGURES
 from interp.options.trace import TraceOptions
 
 
 def main(argv: Argv = None) -> int:
     prompt = '"cat Alice dog Bob fox Carl owl Emma . . . . . . . . dog"'
-    examples = [f"{prompt} --answer Bob", f"{prompt} --head L12H3 --out runs/trace"]
-    command = Command("trace", __doc__, examples, TraceOptions)
+    examples = [f"{prompt} --answer Bob", f"{prompt} --head L12H3 --figure trace.html"]
+    command = Command("trace", __doc__, examples, TraceOptions, figures=(*FIGURES, ".html"))
     add_head_flags(command)
     return command.run(
         argv,

@@ -4,13 +4,31 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from interp.explorer.finding import SHOWN
+from interp.explorer.attribution import attribution, circuit
 from interp.explorer.gates import gates, writers
 from interp.explorer.scores import scores
+from interp.explorer.trace import trace
+from interp.explorer.wording import labels, opening, setting, verdicts
 from interp.results.ablate import Ablation
 from interp.results.base import Result, plain
-from interp.results.gates import Gates
+from interp.results.measure import Measurement, Paired
 
+# For each experiment, in the page's order, what the page draws of it.
+PANELS: dict[str, Any] = {
+    **dict.fromkeys(("measure", "ablate", "specialize"), scores),
+    "gates": gates,
+    "cycle": scores,
+    **dict.fromkeys(
+        (
+            f"attribute {x}"
+            for x in "direct tokens lens patch gradient path selection stages".split()
+        ),
+        attribution,
+    ),
+    "cycle heads": attribution,
+    "circuit": circuit,
+    "trace": trace,
+}
 _HASH_SHOWN = 8
 
 
@@ -26,11 +44,23 @@ def models(results: Iterable[Result]) -> list[dict[str, Any]]:
         name = _name(group[0])
         if uses[name] > 1:
             name += f" ({digest[:_HASH_SHOWN]})"
-        group.sort(key=lambda result: SHOWN.index(result.experiment))
+        group.sort(key=lambda result: list(PANELS).index(result.experiment))
         layers = [layer for result in group for layer in result.manifest.geometry]
-        pools = any(layer.stride for layer in layers) if layers else None
-        runs = _numbered([*map(_run, group)])
-        found.append({"name": name, "weights": digest, "pools": pools, "runs": runs})
+        cleans = (x.clean if isinstance(x, Paired) else x for x in group)
+        profiles = [x for x in cleans if isinstance(x, Measurement)]
+        # The model as it stands, on the most examples.
+        profiles.sort(
+            key=lambda x: (x.manifest.title != x.manifest.model_name, -x.manifest.examples)
+        )
+        found.append(
+            {
+                "name": name,
+                "weights": digest,
+                "pools": any(layer.stride for layer in layers) if layers else None,
+                "opening": opening(profiles[0]) if profiles else "",
+                "runs": [*map(_run, group, labels(group))],
+            }
+        )
     return list(plain(found))
 
 
@@ -39,21 +69,11 @@ def _name(result: Result) -> str:
     return manifest.model_name + ("" if "weights" in manifest.identity.model else " (gate biases)")
 
 
-def _run(result: Result) -> dict[str, Any]:
-    if isinstance(result, Gates):
-        return gates(result)
-    run = scores(result)
+def _run(result: Result, label: str) -> dict[str, Any]:
+    run = {"label": label, "setting": setting(result), "verdicts": verdicts(result)}
+    run |= PANELS[result.experiment](result)
     if isinstance(result, Ablation):
-        for condition in run["conditions"][1:]:
+        conditions: Any = run["conditions"]
+        for condition in conditions[1:]:
             condition |= writers(condition["name"], result.manifest)
     return run
-
-
-def _numbered(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Runs whose labels would be the same get a number."""
-    seen: Counter[str] = Counter()
-    for run in runs:
-        seen[label := run["label"]] += 1
-        if seen[label] > 1:
-            run["label"] = f"{label} ({seen[label]})"
-    return runs

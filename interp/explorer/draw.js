@@ -17,18 +17,27 @@ const shape = (tag, attributes = {}, ...children) =>
 const text = (x, y, kind, words) => shape("text", { x, y, class: kind }, words);
 const line = (x1, y1, x2, y2, kind = "") => shape("line", { x1, y1, x2, y2, class: kind });
 const box = (x, y, width, height, more) => shape("rect", { x, y, width, height, ...more });
+// With a view box, a figure shrinks to fit a printed page.
+const sized = (width, height) => ({ width, height, viewBox: `0 0 ${width} ${height}` });
 const figure = (width, height, label, ...children) =>
-  shape("svg", { width, height, role: "img", "aria-label": label }, children);
+  shape("svg", { ...sized(width, height), role: "img", "aria-label": label }, children);
 
 function show(id, ...children) {
   $(id).replaceChildren();
   filled($(id), {}, children);
 }
 
+// By the same steps as `Units.number`, which rounds a half to the even digit.
 function number(value, units, signed = false) {
-  const digits = Math.abs(value).toFixed(units.proportion ? 1 : 2);
-  return (value < 0 && Number(digits) ? "−" : signed ? "+" : "") + digits;
+  if (value === null) return "n/a";
+  const places = units.proportion ? 1 : 2;
+  const exact = Math.abs(value) * 10 ** places;
+  const whole = exact % 1 === 0.5 ? 2 * Math.round(exact / 2) : Math.round(exact);
+  return (value < 0 && whole ? "−" : signed ? "+" : "") + (whole / 10 ** places).toFixed(places);
 }
+
+const PERCENT = { proportion: true, level: "%" };
+const LOGITS = { proportion: false, level: "logits" };
 
 const amount = (value, units) => number(value, units) + (units.proportion ? "" : " ") + units.level;
 const span = (ends, units, signed) => `[${ends.map((x) => number(x, units, signed)).join(", ")}]`;
@@ -45,6 +54,16 @@ function colour(stops, share) {
   const part = (stop, i) => parseInt(stops[stop].slice(2 * i, 2 * i + 2), 16);
   const mixed = range(3).map((i) => part(low, i) + (at - low) * (part(low + 1, i) - part(low, i)));
   return `rgb(${mixed.map(Math.round).join(", ")})`;
+}
+
+// A coloured cell of a map, with its number if that fits. `share` is its place on the scale.
+function heatCell(x, y, width, height, stops, share, words) {
+  const dark = stops === DIVERGING ? Math.abs(share - 0.5) > 0.3 : share > 0.6;
+  return [
+    box(x, y, width, height, { class: "heat", fill: colour(stops, share) }),
+    5.6 * words.length <= width &&
+      text(x + width / 2, y + height / 2 + 3.5, `middle small ${dark ? "light" : ""}`, words),
+  ];
 }
 
 // A bar of colours from `left` to `right`, with the ticks spread evenly under it.
@@ -101,11 +120,22 @@ function valueAxis(x, top, bottom, low, high, label) {
   return { y, marks: [marks, upright(11, (top + bottom) / 2, label)] };
 }
 
-function legend(entries) {
-  const swatch = (mark) => shape("svg", { width: 22, height: 14, "aria-hidden": true }, mark);
+// At least `rows` high, so that the chart below it holds still as entries come and go.
+function legend(width, entries, rows = 1) {
+  let [x, row] = [0, 0];
+  const drawn = entries.filter(Boolean).map(([mark, name]) => {
+    const words = clipped(name, Math.floor((width - 28) / 6.4));
+    const wide = 38 + 6.2 * words.length;
+    if (x > 0 && x + wide - 12 > width) [x, row] = [0, row + 1];
+    const at = `translate(${x} ${17 * row + 1})`;
+    x += wide;
+    return shape("g", { transform: at }, mark, text(26, 11, "", words));
+  });
   return element("div", { class: "legend" },
-    entries.filter(Boolean).map(([mark, words]) => element("span", {}, swatch(mark), words)));
+    figure(width, 17 * Math.max(rows, row + 1), "legend", drawn));
 }
 
 const patch = (kind) => box(1, 2, 20, 10, { class: kind });
 const boundaryEntry = (present) => present && [patch("boundary"), "window boundary"];
+const dotEntry = (present) => present &&
+  [shape("circle", { class: "dot", cx: 11, cy: 7, r: 3 }), "significant after correction"];

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from interp.common.files import PathLike
 from interp.errors import InterpError
+from interp.explorer.data import PANELS
 from interp.explorer.paths import source
 from interp.results.base import Result
 from interp.results.loading import load_result
 from interp.results.manifest import FILE, Manifest
-
-SHOWN = ("measure", "ablate", "specialize", "gates", "cycle")
 
 
 class Found:
@@ -36,7 +35,7 @@ class Found:
             first = " ({source}: {reason})".format(**self.skipped[0]) if self.skipped else ""
             raise InterpError(
                 f"found no result to show{first}: save one with --out of "
-                f"{', '.join(SHOWN[:-1])} or {SHOWN[-1]}"
+                "measure, ablate, specialize, gates, cycle, attribute, circuit or trace"
             )
 
     def _search(self, root: Path) -> None:
@@ -61,10 +60,10 @@ class Found:
 
     def _shows(self, manifest: Manifest, where: str) -> bool:
         identity, reason = manifest.identity, None
-        if identity.experiment not in SHOWN:
+        if identity.experiment not in PANELS:
             reason = f"the page has no panel for {identity.experiment}"
-        elif "served" in identity.model or "records" not in identity.task:
-            reason = "the page draws a local model's windows over a needle suite"
+        elif "served" in identity.model:
+            reason = "the page draws a local model's windows, and this is a server's result"
         if reason is not None:
             self.skipped.append({"source": where, "reason": reason})
         return reason is None

@@ -20,7 +20,7 @@ function drawGate(gate, width, prompt) {
   const uniform = y(1 / gate.window);
   return element("div", { class: "gate" },
     element("h3", {}, `${gate.name}: ${gate.kind}`),
-    legend([
+    legend(width, [
       [line(0, 7, 22, 7, "uniform"), "uniform"],
       prompt && [patch("cursor"), `the ${role}'s slot`],
       boundaryEntry(boundary.length),
@@ -51,3 +51,9 @@ function drawChannels(gate, x, width) {
       columnAxis(x, height, "slot in the window")),
   ];
 }
+
+const gateTable = (gate) => [
+  [gate.name, ...range(gate.window).map((slot) => `slot ${slot}`)],
+  ["mean", ...gate.mean.map((weight) => weight.toFixed(3))],
+  ...(gate.rows ?? []).map((row) => ["a channel", ...row.map((weight) => weight.toFixed(3))]),
+];

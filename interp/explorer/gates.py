@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from interp.common.heads import Head, parse_heads
-from interp.explorer.scores import label, setting
+from interp.common.heads import Head, parse_parts
+from interp.explorer.wording import verdicts
 from interp.results.gates import Gates
 from interp.results.manifest import Manifest
 
@@ -13,7 +13,7 @@ _MOST_CHANNELS = 32
 
 
 def gates(result: Gates) -> dict[str, Any]:
-    summary, manifest, drawn = result.to_dict(), result.manifest, []
+    summary, drawn = result.to_dict(), []
     for name, gate in summary["gates"].items():
         weights = result.gates[name].weights
         ordered = weights[np.lexsort([-weights.max(axis=1), weights.argmax(axis=1)])]
@@ -28,13 +28,7 @@ def gates(result: Gates) -> dict[str, Any]:
                 "rows": ordered[picked.astype(int)].round(3) if len(weights) > 1 else None,
             }
         )
-    biases = summary["weights_only"]
-    return {
-        "kind": "gates",
-        "label": "gate biases" if biases else label(manifest),
-        "setting": summary["warnings"][0] if biases else f"Means over windows. {setting(manifest)}",
-        "gates": drawn,
-    }
+    return {"kind": "gates", "gates": drawn, "verdicts": summary["warnings"] + verdicts(result)}
 
 
 def writers(knockout: str, manifest: Manifest) -> dict[str, Any]:
@@ -44,7 +38,10 @@ def writers(knockout: str, manifest: Manifest) -> dict[str, Any]:
     """
     heads, notes = [], []
     by_query = manifest.identity.settings["unit"] == "query"
-    for head in parse_heads(knockout):
+    for head in parse_parts(knockout):
+        if not isinstance(head, Head):
+            notes.append(f"{head} is an MLP, so it has no gates.")
+            continue
         layer, number = head
         if by_query and number is not None:
             if manifest.queries_per_kv is None:

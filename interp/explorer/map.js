@@ -13,7 +13,7 @@ function mapRows(run, order) {
     : (a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
 }
 
-function buildMap(run, order, width, choose) {
+function buildMap(run, order, width, choose, title) {
   const rows = mapRows(run, order);
   const longest = Math.min(14, Math.max(...rows.map((row) => row.name.length)));
   const x = columns(32 + 7.5 * longest, width - 3, run.modulus);
@@ -34,13 +34,14 @@ function buildMap(run, order, width, choose) {
       box(17, y + 1, x.right - 16, ROW - 1, { class: "frame" }));
     option.addEventListener("click", (event) => {
       const along = event.clientX - option.ownerSVGElement.getBoundingClientRect().left - x.left;
+      built.selected = row; // Scrolling it into view would move the rows under the pointer.
       choose(row, along < 0 ? null : Math.min(x.count - 1, Math.floor(along / x.step)));
     });
     return option;
   });
   const height = rows.length * ROW + 2;
   const cursor = box(0, 0, x.step, height, { class: "cursor" });
-  show("map", shape("svg", { width, height, role: "presentation" },
+  show("map", shape("svg", { ...sized(width, height), role: "presentation" },
     height > 40 && upright(11, Math.min(height, TALLEST) / 2, "knockout"), options, cursor));
   $("map").style.maxHeight = `${TALLEST}px`;
   $("map").scrollTop = 0;
@@ -50,18 +51,20 @@ function buildMap(run, order, width, choose) {
   show("scale", colourBar(x.left, x.right, DIVERGING, ticks, label));
   show("map-axis",
     figure(width, 36, "phase", bands(x, run.boundaries, 1, 18, "boundary"), phaseAxis(x, 1)),
-    legend([
-      [shape("circle", { class: "dot", cx: 11, cy: 7, r: 3 }), "significant after correction"],
-      boundaryEntry(run.boundaries.length),
-    ]));
+    legend(width, [dotEntry(true), boundaryEntry(run.boundaries.length)]));
+  describeChart("knockouts", title, () => [[
+    ["knockout", ...range(run.modulus)],
+    ...rows.map(({ name, change, change_ci: ci, significant }) => [name, ...change.map((c, p) =>
+      `${number(c, run.units, true)} ${span(ci[p], run.units, true)}${significant[p] ? " •" : ""}`)]),
+  ]]);
   return { run, order, width, rows, options, cursor, x };
 }
 
 // `phase` is null if the prompt above belongs to a result with other phases.
-function drawMap(run, order, selected, phase, choose) {
+function drawMap(run, order, selected, phase, choose, title) {
   const map = $("map");
   if (built.run !== run || built.order !== order || built.width !== map.clientWidth) {
-    built = buildMap(run, order, map.clientWidth, choose);
+    built = buildMap(run, order, map.clientWidth, choose, title);
   }
   const at = built.rows.indexOf(selected);
   built.options.forEach((option, i) => option.setAttribute("aria-selected", i === at));

@@ -17,7 +17,8 @@ from interp.options.base import takes
 from interp.options.report import ReportOptions
 
 # They share one scope, and each uses only those before it.
-_SCRIPTS = ("draw.js", "profile.js", "prompt.js", "map.js", "gates.js", "page.js")
+_SCRIPTS = """draw charts profile tokens prompt map gates attribution circuit trace view panels
+page""".split()
 
 
 class Report:
@@ -66,16 +67,17 @@ class Report:
 
     def _repr_html_(self) -> str:
         # A frame of its own keeps the page's ids and styles from the notebook and from other pages.
+        traces = all(run["kind"] == "trace" for model in self._models for run in model["runs"])
         return (
-            '<iframe title="Phase explorer" sandbox="allow-scripts" '
-            'style="width: 100%; height: 900px; border: 0" '
+            '<iframe title="Phase explorer" sandbox="allow-scripts allow-downloads" '
+            f'style="width: 100%; height: {620 if traces else 900}px; border: 0" '
             f'srcdoc="{html.escape(self.html)}"></iframe>'
         )
 
 
 @takes(ReportOptions)
 def build_report(options: ReportOptions) -> Report:
-    """A page for exploring results of measure, ablate, specialize, gates and cycle."""
+    """One page for profiles, knockouts, gates, shifts, attributions, circuits and traces."""
     results, out = options.results, options.out
     one = isinstance(results, str | os.PathLike) or not isinstance(results, Iterable)
     sources: Any = [results] if one else results
@@ -91,7 +93,7 @@ def _assemble(data: list[dict[str, Any]]) -> str:
 
     pieces = {
         "style": read("page.css"),
-        "script": "\n".join(map(read, _SCRIPTS)),
+        "script": "\n".join(read(f"{name}.js") for name in _SCRIPTS),
         # With no "<" left, no token or name can end the element that holds the data.
         "data": json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c"),
     }

@@ -7,7 +7,7 @@ const marker = (kind, x, y, size) =>
     : shape("circle", { cx: x, cy: y, r: size, class: "point" });
 
 // A curve is {name, kind, value, ci}. A click on a phase goes to `choose`.
-function drawProfile(id, run, curves, phase, choose) {
+function drawProfile(id, run, curves, phase, choose, title) {
   const width = $(id).clientWidth;
   const [top, bottom] = [8, 178];
   const x = columns(52, width - 6, run.modulus);
@@ -29,7 +29,7 @@ function drawProfile(id, run, curves, phase, choose) {
   targets.forEach((target, p) => {
     const lines = curves.map((curve) => `${curve.name}: ${reading(curve, p, run.units)}`);
     target.append(shape("title", {}, [`phase ${p}`, ...lines].join("\n")));
-    target.addEventListener("click", () => choose(p));
+    target.addEventListener("click", () => choose?.(p));
   });
   const entries = curves.map(({ kind, name }) => [
     shape("g", { class: `curve ${kind}` },
@@ -37,10 +37,14 @@ function drawProfile(id, run, curves, phase, choose) {
     name,
   ]);
   show(id,
-    legend([...entries, boundaryEntry(run.boundaries.length)]),
+    legend(width, [...entries, boundaryEntry(run.boundaries.length)], width < 420 ? 3 : 2),
     figure(width, bottom + 36, `${run.units.name} by phase`,
       bands(x, run.boundaries, top, bottom - top, "boundary"), marks, phaseAxis(x, bottom), drawn,
       phase !== null && bands(x, [phase], top, bottom - top, "cursor"), targets));
+  describeChart(id, title, () => [[
+    ["phase", ...curves.map(({ name }) => name)],
+    ...range(run.modulus).map((p) => [p, ...curves.map((curve) => reading(curve, p, run.units))]),
+  ]]);
 }
 
 const reading = (curve, phase, units) =>

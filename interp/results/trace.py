@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+import interp
 from interp import plots
+from interp.common.files import PathLike
 from interp.common.heads import parse_heads
 from interp.common.units import ACCURACY
 from interp.errors import InterpError
@@ -17,6 +20,7 @@ from interp.stats.resampling import Array
 if TYPE_CHECKING:
     import xarray as xr
 
+PAGE = "trace.html"
 _LISTED = 3
 
 
@@ -92,6 +96,17 @@ class Trace(Result):
         return plots.trace_figure(
             texts, table, self.probability, self._phase_labels(), label, title
         )
+
+    def save_figure(self, folder: PathLike) -> None:
+        """As for any result. The live view goes into a folder too, or to a file ending in .html."""
+        path = Path(folder).expanduser()
+        if path.is_dir() or path.suffix.lower() != ".html":
+            super().save_figure(path)
+        if path.is_dir() or path.suffix.lower() == ".html":
+            interp.build_report(self, path / PAGE if path.is_dir() else path)
+
+    def _repr_html_(self) -> str:
+        return str(interp.build_report(self)._repr_html_()) + self._summary_html()
 
     @cached_property
     def _ends(self) -> pd.DataFrame:

@@ -1,14 +1,11 @@
 """The explorer page, driven in headless Chromium and checked against the results' rows."""
 
 import json
-import math
-import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,125 +17,20 @@ from interp.runner.sample import take_sample
 from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import WordTokenizer
 from tests.helpers import models, planted
+from tests.helpers.pages import (
+    FEW,
+    assert_answer,
+    assert_gates,
+    attributes,
+    knockout,
+    numbers,
+    plotted,
+    row_of,
+    texts,
+    windows,
+)
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
-FEW = {"examples": 2, "progress": False}
 SMALL = {**FEW, "length": 42, "records": 8}
-
-
-@pytest.fixture(scope="module")
-def lab(default, tmp_path_factory):
-    """Results of the default model at two moduli, and of a planted circuit, saved in one tree."""
-    runs, circuit = tmp_path_factory.mktemp("runs"), planted.lab_circuit()
-    heads = ["L0H0", "L12H0", "L12H1", "L12H2", "L12H3"]
-    return SimpleNamespace(
-        runs=runs,
-        measure=interp.measure_phases(default, examples=6, out=runs / "a/measure"),
-        wide=interp.measure_phases(default, **FEW, modulus=16, out=runs / "a/wide"),
-        ablate=interp.ablate_heads(default, heads, **FEW, mode="zero", out=runs / "a/ablate"),
-        gates=interp.analyse_gates(default, **FEW, knockouts=False, out=runs / "a/gates"),
-        cycle=interp.cycle_gates(default, [2, -1], **FEW, out=runs / "a/cycle"),
-        circuit=interp.analyse_gates(circuit, **planted.SUITE, out=runs / "b"),
-    )
-
-
-@pytest.fixture(scope="module")
-def whole(lab):
-    return interp.build_report(lab.runs)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if not os.environ.get("CI"):
-        pytest.importorskip("playwright")
-        if path is None:
-            pytest.skip("no Chromium is installed")
-    assert path, f"CI needs one of {BROWSERS}"
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield (browser := playwright.chromium.launch(executable_path=path, args=QUIET))
-        browser.close()
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a page offline. Any console message, error or further request fails the test."""
-    context, trouble, file = browser.new_context(offline=True), [], tmp_path / "visited.html"
-
-    def open_page(report, width=1200):
-        file.write_text(getattr(report, "html", report), encoding="utf-8")
-        page = context.new_page()
-        page.set_default_timeout(10_000)
-        page.set_viewport_size({"width": width, "height": 900})
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(str(error)))
-        page.on("request", lambda r: r.url == file.as_uri() or trouble.append(r.url))
-        page.goto(file.as_uri())
-        return page
-
-    yield open_page
-    context.close()
-    assert not trouble
-
-
-def row_of(result, condition, example, phase):
-    return result.rows.set_index(["condition", "example", "phase"]).loc[condition, example, phase]
-
-
-def attributes(page, selector, name):
-    read = "(all, name) => all.map((each) => each.getAttribute(name))"
-    return page.eval_on_selector_all(selector, read, name)
-
-
-def texts(page, selector):
-    return page.locator(selector).all_text_contents()
-
-
-def numbers(words):
-    return [float(x) for x in re.findall(r"[-+]?\d+\.\d+", words.replace("−", "-"))]
-
-
-def plotted(page, chart, kind):
-    """A curve's values and intervals, read back from the pixels through the axis's ticks."""
-    grid = [float(y) for y in attributes(page, f"{chart} .grid", "y1")]
-    ticks = [float(tick.replace("−", "-")) for tick in texts(page, f"{chart} .grid + text")]
-    value = np.poly1d(np.polyfit(grid, ticks, 1))
-    curve = f"{chart} > svg .curve.{kind}"
-    points = attributes(page, f"{curve} polyline", "points")[0].split()
-    ends = [attributes(page, f"{curve} .interval", end) for end in ("y1", "y2")]
-    return value([float(p.split(",")[1]) for p in points]), value(np.array(ends, float).T)
-
-
-def assert_answer(page, model, row, kind="clean"):
-    line = f"#answers .{kind}"
-    words = [model.to_string([int(token)]).strip() for token in (row.predicted, row.gold)]
-    assert texts(page, f"{line} .token") == words
-    assert ("✓ right" if row.correct else "✗ wrong") in (said := page.inner_text(line))
-    assert numbers(said) == pytest.approx([100 * math.exp(row.logprob)], abs=0.051)
-
-
-def assert_gates(page, result, *names):
-    assert [title.split(":")[0] for title in texts(page, ".gate h3")] == list(names)
-    means = np.concatenate([result.gates[name].mean for name in names])
-    assert numbers(" ".join(texts(page, ".gate .bar title"))) == pytest.approx(means, abs=6e-4)
-
-
-def windows(page, selector=".window"):
-    ends = (attributes(page, f"#strip {selector}", f"data-{end}") for end in ("start", "end"))
-    return [(int(start), int(end)) for start, end in zip(*ends, strict=True)]
-
-
-def knockout(page, name):
-    return page.locator(f'#map [aria-label="{name}"]')
 
 
 def test_the_slider_moves_the_real_prompt_across_windows_that_hold_still(
@@ -218,7 +110,7 @@ def test_shifts_are_stepped_through_in_order_and_results_keep_their_moduli(
     visit, whole, lab, default
 ):
     page, summary = visit(whole), lab.cycle.to_dict()["shifts"]
-    page.select_option("#run", "measure, mod 16, 2 examples")
+    page.select_option("#run", index=1)
     page.fill("#phase", "13")
     assert_answer(page, default, row_of(lab.wide, "clean", 0, 13))
     for step, shift in [(0, -1), (2, 2)]:
@@ -239,7 +131,7 @@ def test_each_panel_chooses_among_several_results_of_its_kind(visit):
     maps = [interp.ablate_heads(circuit, "L1H0", **suite)]
     maps.append(interp.find_specialists(circuit, ["L1H0", "L1H1"], **planted.SUITE))
     page = visit(interp.build_report([*gates, *cycles, *maps]))
-    page.select_option("#gates-run", "gates, mod 4, 12 examples (2)")
+    page.select_option("#gates-run", "gates, seed 1, mod 4, 12 examples")
     assert "seed 1" in page.inner_text("#gates-note")
     page.select_option("#cycle-run", index=1)
     page.fill("#shift", "1")
@@ -258,14 +150,27 @@ def test_the_keyboard_reaches_and_works_every_control(visit, whole, lab, default
     page, reached = visit(whole), []
     keys = {"phase": ["End", "ArrowLeft"], "example": ["ArrowDown"], "shift": ["ArrowRight"]}
     keys["map"] = ["End", "ArrowUp", "ArrowLeft"]
-    while "kv-head" not in reached and len(reached) < 12:
+    while "kv-head" not in reached and len(reached) < 24:
         page.keyboard.press("Tab")
         reached.append(page.evaluate("document.activeElement.id"))
         for key in keys.get(reached[-1], []):
             page.keyboard.press(key)
         if reached[-1] == "shift":
             assert_answer(page, default, row_of(lab.cycle, "shift +2", 1, 6), "edited")
-    assert reached == ["model", "phase", "example", "run", "shift", "order", "map", "kv-head"]
+    controls = [
+        "model",
+        "phase",
+        "example",
+        "miss",
+        "run",
+        "shift",
+        "order",
+        "restore",
+        "map",
+        "kv-head",
+    ]
+    assert [each for each in reached if each in controls] == controls
+    assert {"profile-save", "profile-open", "knockouts-save", "knockouts-open"} < {*reached}
     name = lab.ablate.ranking()[-2]
     assert attributes(page, "#map [aria-selected=true]", "aria-label") == [name]
     assert_answer(page, default, row_of(lab.ablate, name, 1, 5), "edited")
@@ -350,7 +255,7 @@ def test_markup_stays_text_and_two_pages_share_a_notebook(visit, lab, default):
     result.manifest = result.manifest.model_copy(update={"model_name": name, "sample": sample})
     reports = interp.build_report(result), interp.build_report(lab.wide)
     page = visit('<link rel="icon" href="data:,">' + "".join(r._repr_html_() for r in reports))
-    assert attributes(page, "iframe", "sandbox") == ["allow-scripts"] * 2
+    assert attributes(page, "iframe", "sandbox") == ["allow-scripts allow-downloads"] * 2
     first, second = (frame.content_frame() for frame in page.query_selector_all("iframe"))
     second.fill("#phase", "9")
     assert_answer(second, default, row_of(lab.wide, "clean", 0, 9))

@@ -1,0 +1,234 @@
+// Each panel and its controls, drawn from the state and from nothing else.
+
+const MOST_GATES = 8;
+const NARROWEST_PAGE = 220;
+
+const editIn = (run) =>
+  state.run === run && state.condition !== cleanOf(run) ? state.condition : null;
+const phaseIn = (run) => (run.modulus === state.run?.modulus ? state.phase : null);
+const shiftSteps = () => state.cycle.conditions.toSorted((a, b) => (a.shift ?? 0) - (b.shift ?? 0));
+const cleanCurve = (run) => ({ ...cleanOf(run), kind: "clean" });
+const editedCurve = (edit) => ({ ...edit, kind: "edited", name: edit.edited });
+const titleOf = (run) => `${state.model.name}: ${run.label}`;
+const onlyTraces = () => state.model.runs.every(({ kind }) => kind === "trace");
+const missesOf = (run, example) =>
+  range(run.modulus).filter((p) => cleanOf(run).correct[run.examples.indexOf(example)][p] === 0);
+const missesHere = () =>
+  state.run.examples.filter((example) => missesOf(state.run, example).includes(state.phase));
+
+// A function that changes the state, and then brings the page and its address up to date.
+const acting = (change, step = true) => (...given) => {
+  change(...given);
+  render();
+  remember(step);
+};
+
+function menu(id, labels, chosen, values = labels) {
+  const select = $(id);
+  const same = select.length === labels.length && labels.every((x, i) => select[i].textContent === x);
+  if (!same) show(id, labels.map((label, i) => element("option", { value: values[i] }, label)));
+  select.selectedIndex = chosen;
+  select.parentElement.hidden = labels.length < 2 && id.endsWith("run");
+}
+
+const runMenu = (id, runs, run) => menu(id, runs.map(({ label }) => label), runs.indexOf(run));
+
+function slider(id, count, at, words) {
+  Object.assign($(id), { max: count - 1, value: at });
+  $(id).setAttribute("aria-valuetext", words);
+  show(`${id}-value`, words);
+}
+
+// The command's own sentences, and then what was measured.
+const note = (id, verdicts, ...more) => show(id,
+  verdicts.map((words) => element("span", { class: "verdict" }, words)), element("span", {}, more));
+
+// Show a panel if there is a result for it; otherwise say which command makes one.
+function panel(name, result, command, needsGates = false) {
+  const [missing, body] = $(`${name}-panel`).querySelectorAll(".missing, .body");
+  [missing.hidden, body.hidden] = [Boolean(result), !result];
+  $(`${name}-panel`).hidden = !result && onlyTraces();
+  const advice = needsGates && state.model.pools === false
+    ? ["This model pools nothing, so it has no gates."]
+    : ["No result for this model. To add one, run ",
+      element("code", {}, `python -m interp.${command} --model MODEL --out DIR`),
+      " and include DIR in the report."];
+  missing.replaceChildren(...(result ? [] : advice));
+  return Boolean(result);
+}
+
+function renderPrompt() {
+  const { run, phase, example } = state;
+  panel("prompt", run, "measure");
+  if (!panel("profile", run, "measure")) return;
+  const { units, examples } = run;
+  const curves = [cleanCurve(run), ...(editIn(run) ? [editedCurve(editIn(run))] : [])];
+  slider("phase", run.modulus, phase, String(phase));
+  const named = (each, misses = missesOf(run, each)) =>
+    misses.length ? `${each}: misses at ${clipped(misses.join(", "), 20)}` : String(each);
+  menu("example", examples.map((each) => named(each)), examples.indexOf(example), examples);
+  $("miss").setAttribute("aria-disabled", !missesHere().length);
+  runMenu("run", scoredRuns(), run);
+  const seen = {
+    ...run, ...editIn(run)?.grid, length: run.lengths[examples.indexOf(example)],
+    title: `${state.model.name}: example ${example} at phase ${phase}`,
+  };
+  drawPrompt(seen, curves, example, phase);
+  show("held", `The page holds ${examples.length} of this result's ${run.measured} examples: the `,
+    "first, and a miss for each phase that has one. The charts are over all of them.");
+  drawProfile("profile", seen, curves, phase, acting((p) => (state.phase = p)), titleOf(run));
+  const readings = curves.map((curve) => `${curve.name} ${reading(curve, phase, units)}`);
+  show("profile-readout", `Phase ${phase}: ${readings.join("; ")}.`);
+  note("profile-note", run.profile, run.setting);
+}
+
+const answerHere = (run, edit) =>
+  [` Example ${state.example} is answered `, answer(run, edit, state.example, state.phase)];
+
+function renderShifts() {
+  const run = state.cycle;
+  if (!panel("shift", run, "cycle", true)) return;
+  const [edit, steps, clean] = [editIn(run), shiftSteps(), cleanCurve(run)];
+  slider("shift", steps.length, steps.indexOf(edit ?? cleanOf(run)),
+    edit ? edit.name.replace("shift ", "") : "0");
+  runMenu("cycle-run", runsOf("cycle"), run);
+  const moved = (values) => values.map((_, p) => values[mod(p - edit.shift, run.modulus)]);
+  const curves = edit
+    ? [{ name: "predicted: clean, moved", kind: "moved", value: moved(clean.value),
+      ci: moved(clean.ci) }, editedCurve(edit)]
+    : [clean];
+  const choosePhase = acting((p) => choose(run, edit ?? cleanOf(run), p));
+  drawProfile("shifted", { ...run, ...edit?.grid }, curves, phaseIn(run), choosePhase, titleOf(run));
+  show("shift-readout", edit
+    ? [`${edit.finding} R² is ${number(edit.r2, LOGITS)}, ` +
+      `where a dead model would score ${number(edit.r2_if_dead, LOGITS)}.`,
+      answerHere(run, edit)]
+    : "Move the slider to shift the gates, or the windows.");
+  note("shift-note", run.verdicts, run.setting);
+}
+
+function renderMap() {
+  const run = state.knockouts;
+  if (!panel("map", run, "ablate --all")) return;
+  const [edit, { units }, { phase }] = [editIn(run), run, state];
+  runMenu("knockouts-run", runsOf("knockouts"), run);
+  $("order").value = state.order;
+  $("restore").setAttribute("aria-disabled", !edit);
+  const chooseRow = acting((row, p) => chooseKnockout(run, row, p));
+  drawMap(run, state.order, edit, phaseIn(run), chooseRow, titleOf(run));
+  show("map-readout", edit
+    ? [`${edit.edited.replace(/^./, (first) => first.toUpperCase())}, ${units.name} at phase `,
+      `${phase} changes by ${number(edit.change[phase], units, true)} ${units.difference} `,
+      `${span(edit.change_ci[phase], units, true)}.`,
+      edit.specialist && ` It is a confirmed specialist for phases ${edit.specialist.join(", ")}.`,
+      answerHere(run, edit)]
+    : "Click a row, or use the arrow keys, to knock it out and see its gates.");
+  note("map-note", run.verdicts, `${run.conditions.length - 1} knockout(s). `, run.setting);
+}
+
+function renderGates() {
+  const run = state.gates;
+  if (!panel("gates", run, "gates", true)) return;
+  const { knockout } = state.gatesOf;
+  const writes = (gate) => knockout.writers.some(
+    ({ layer, head }) => gate.layer === layer && (head === null || head === gate.head));
+  const gates = run.gates.filter(knockout ? writes : (gate) => headName(gate) === state.gatesOf);
+  const names = new Set(gates.map(headName));
+  menu("kv-head", kvHeads(), names.size === 1 ? kvHeads().indexOf([...names][0]) : -1);
+  runMenu("gates-run", runsOf("gates"), run);
+  const prompt = state.run && excerptOf(state.run, state.example, state.phase);
+  show("gates-readout", knockout && [
+    knockout.note,
+    !gates.length && knockout.writers.length > 0 &&
+      ` This result has no gate for ${knockout.name}.`,
+    gates.length > MOST_GATES && ` The first ${MOST_GATES} of ${gates.length} gates are shown.`,
+  ]);
+  const [width, shown] = [$("gates").clientWidth, gates.slice(0, MOST_GATES)];
+  show("gates", shown.map((gate) => drawGate(gate, width, prompt)));
+  describeChart("gates", titleOf(run), () => shown.map(gateTable));
+  note("gates-note", run.verdicts,
+    "Gates are means over windows, drawn unshifted, and are not this prompt's own. ", run.setting);
+}
+
+function renderAttribution() {
+  const run = state.attribution;
+  if (!panel("attribution", run, "attribute")) return;
+  runMenu("attribution-run", runsOf("attribution"), run);
+  drawAttribution(run, phaseIn(run), titleOf(run));
+  note("attribution-note", run.verdicts, run.setting);
+}
+
+function renderCircuit() {
+  const run = state.circuit;
+  if (!panel("circuit", run, "circuit --phase P")) return;
+  runMenu("circuit-run", runsOf("circuit"), run);
+  drawCircuit(run, titleOf(run));
+  drawProfile("circuit-profile", run, run.conditions, run.phase, null, titleOf(run));
+  note("circuit-note", run.verdicts, run.setting);
+}
+
+function renderTrace() {
+  const { trace: run, traceHead: head, dots } = state;
+  if (!panel("trace", run, 'trace "TEXT"')) return;
+  const shift = run.shifts[dots];
+  slider("dots", run.shifts.length, dots, `+${dots}: phase ${shift.phase}`);
+  const named = ({ name, size }) =>
+    (run.measure === "share" && size >= 0.1 ? `${name} (up to ${amount(size, LOGITS)})` : name);
+  menu("trace-head", run.heads.map(named), run.heads.indexOf(head), run.heads.map(({ name }) => name));
+  runMenu("trace-run", runsOf("trace"), run);
+  drawTrace(run, head, dots, `${state.model.name}: ${head.name} at phase ${shift.phase}`);
+  show("trace-answer", "The model says ", tokenChip(visible(shift.predicted), "predicted"), " ",
+    element("strong", {}, shift.correct ? "✓ right" : "✗ wrong"), "; ",
+    tokenChip(visible(run.answer), "gold"),
+    ` has probability ${amount(100 * shift.probability, PERCENT)}.`);
+  show("trace-readout", traceReadout(run, head, dots));
+  note("trace-note", run.verdicts.slice(0, -1),
+    "A gate is a token's weight in its window's entry. Attention and shares are the last token's. ",
+    run.heads.length < run.traced &&
+      `The page holds the ${run.heads.length} of ${run.traced} heads that matter most.`);
+}
+
+// No panel ever shrinks, which would move whatever is under it.
+function holdHeights() {
+  const boxes = [...document.querySelectorAll("main, section")];
+  const heights = boxes.map((each) => each.getBoundingClientRect().height);
+  boxes.forEach((each, i) => (each.style.minHeight = `${heights[i]}px`));
+}
+
+// Give the upper panels the room of their tallest views, so that they do not grow later either.
+function makeRoom() {
+  for (const each of document.querySelectorAll("main, section")) each.style.minHeight = "";
+  const chosen = { ...state };
+  for (const run of scoredRuns()) {
+    const wordiest = run.conditions.toSorted((a, b) => b.name.length - a.name.length);
+    for (const condition of run.kind === "cycle" ? wordiest : wordiest.slice(0, 2)) {
+      for (const phase of [0, run.modulus - 1]) {
+        choose(run, condition, phase);
+        renderPrompt();
+        renderShifts();
+        holdHeights();
+      }
+    }
+  }
+  Object.assign(state, chosen);
+  document.querySelector("main").style.minHeight = "";
+}
+
+let laidOut = {};
+
+function render() {
+  const width = document.body.clientWidth;
+  // A frame in a hidden notebook tab has no width yet, and is drawn once it has.
+  if (width < NARROWEST_PAGE) return;
+  menu("model", MODELS.map(({ name }) => name), MODELS.indexOf(state.model));
+  show("opening", state.model.opening);
+  const panels = [renderPrompt, renderShifts, renderMap, renderGates, renderAttribution,
+    renderCircuit, renderTrace];
+  if (laidOut.model !== state.model || laidOut.width !== width) {
+    laidOut = { model: state.model, width };
+    for (const draw of panels) draw();
+    makeRoom();
+  }
+  for (const draw of panels) draw();
+  holdHeights();
+}

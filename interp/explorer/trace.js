@@ -1,0 +1,83 @@
+// One prompt under one head's windows, with what that head writes, reads and adds to the answer.
+
+const GUTTER = 130;
+const [TRACE_CELL, WIDEST_CELL] = [32, 48];
+const ENTRY = 18;
+
+const cellNumber = (row, value) => number(value, row.share ? LOGITS : PERCENT);
+
+function drawEntries(x, head, entries, length) {
+  const none = "This layer pools nothing, and reads every token raw.";
+  if (!head.pooling) return text(x.left, 14, "faint", none);
+  return [
+    text(x.left - 6, 14, "end", "entries read"),
+    placedWindows(x, 1, ENTRY, head.pooling, 0, length).map(({ entry, place }) => {
+      const { read = 0, kept = 1 } = entries[entry] ?? {};
+      const words = entries[entry] ? (kept ? amount(read, PERCENT) : "dropped") : "";
+      return shape("g", {},
+        shape("rect",
+          { ...place, class: `entry ${kept ? "" : "dropped"}`, fill: colour(SEQUENTIAL, read / 100) }),
+        6 * words.length <= place.width && text(place.x + place.width / 2, place.y + 13,
+          `middle ${read > 60 ? "light" : ""}`, words));
+    }),
+  ];
+}
+
+function drawTrace(run, head, dots, title) {
+  const [shift, { rows, entries }] = [run.shifts[dots], head.shifts[dots]];
+  const words = shift.tokens.map(visible);
+  // Sized for every shift and head, so that the windows hold still while the text slides.
+  const count = Math.max(...run.shifts.map(({ tokens }) => tokens.length));
+  const lanes = Math.max(...run.heads.map(({ pooling }) => (pooling ? lanesOf(pooling) : 1)));
+  const most = Math.max(...run.heads.flatMap(({ shifts }) => shifts.map((x) => x.rows.length)));
+  const room = roomFor(run.shifts.at(-1).tokens.map(visible));
+  const cell = room <= WIDEST_CELL ? Math.max(TRACE_CELL, room + 1) : TRACE_CELL;
+  const strip = $("trace-strip");
+  const width = Math.max(strip.clientWidth, GUTTER + count * cell);
+  const x = columns(GUTTER, width - 1, count);
+  const { cells, bottom } = tokenRow(x, lanes * (ENTRY + 4), {
+    ...run, words, start: 0, room, roles: { [shift.position]: "key" },
+  });
+  const drawn = rows.map((row, i) => shape("g", { "data-name": row.name },
+    text(x.left - 6, bottom + i * ROW + 15, "end", row.name),
+    row.values.map((value, at) => value !== null && heatCell(
+      x.start(at), bottom + i * ROW, x.step - 1, ROW - 1, row.share ? DIVERGING : SEQUENTIAL,
+      row.share ? 0.5 + value / (2 * run.largest || 1) : value / 100,
+      value ? cellNumber(row, value) : ""))));
+  const { scrollLeft } = strip;
+  show("trace-strip", figure(width, bottom + most * ROW, "tokens under their windows",
+    drawEntries(x, head, entries, words.length), cells, drawn));
+  const key = x.centre(shift.position) - scrollLeft;
+  const hidden = key < 0 || key > strip.clientWidth;
+  strip.scrollLeft = hidden ? scrollLeft + key - strip.clientWidth / 2 : scrollLeft;
+  show("trace-legend", legend(strip.clientWidth, [
+    [box(1, 2, 20, 10, { fill: colour(SEQUENTIAL, 0.75) }), "gates and attention, in %"],
+    run.measure === "share" &&
+      [box(1, 2, 20, 10, { fill: colour(DIVERGING, 0.85) }), "shares, in logits; red is negative"],
+    boundaryEntry(run.boundaries.length),
+  ]));
+  describeChart("trace", title, () => [
+    [["position", "token", ...rows.map(({ name }) => name)],
+      ...words.map((word, at) => [at, word, ...rows.map((row) => cellNumber(row, row.values[at]))])],
+    [["entry", "read", "kept"], ...Object.entries(entries).map(([entry, { read, kept }]) =>
+      [entry, amount(read, PERCENT), kept ? "yes" : "no"])],
+  ]);
+}
+
+// The token that the head takes most from, and the entry that it reads most.
+function traceReadout(run, head, dots) {
+  const [{ tokens }, { rows, entries }] = [run.shifts[dots], head.shifts[dots]];
+  const found = rows.filter(({ name }) => name.startsWith(run.measure))
+    .flatMap((row) => row.values.map((value, at) => ({ row, value, at })))
+    .reduce((best, each) => (each.value > best.value ? each : best));
+  const said = Object.entries(entries).find(([, { says }]) => says);
+  const size = amount(found.value, found.row.share ? LOGITS : PERCENT);
+  return [
+    found.value > 0
+      ? [`${head.name} takes most from `, tokenChip(visible(tokens[found.at]), "source"),
+        ` at position ${found.at}: ${size} (${found.row.name}).`]
+      : `${head.name} adds nothing to this answer directly.`,
+    said && [` Entry ${said[0]}, which it reads most, would make it say `,
+      tokenChip(visible(said[1].says)), "."],
+  ];
+}

@@ -1,0 +1,94 @@
+// What is chosen, and the address that holds it. Names stand there, so a link outlives a rebuild.
+
+const MODELS = JSON.parse($("data").textContent);
+const KINDS = ["knockouts", "cycle", "gates", "attribution", "circuit", "trace"];
+
+// `run` and `condition` say whose rows the prompt and the profile show, and each of KINDS is the
+// result in another panel. `gatesOf` is a KV head's name, or a knockout and its result.
+const state = { phase: 0, example: 0, order: "effect" };
+
+const runsOf = (kind) => state.model.runs.filter((run) => run.kind === kind);
+const scoredRuns = () => state.model.runs.filter((run) => run.examples);
+const cleanOf = (run) => run.conditions[0];
+const headName = (gate) => `L${gate.layer}H${gate.head}`;
+const kvHeads = () => [...new Set(state.gates?.gates.map(headName))];
+
+function chooseModel(model) {
+  Object.assign(state, { model, run: null, condition: null, gatesOf: null });
+  for (const kind of KINDS) state[kind] = runsOf(kind)[0];
+  if (scoredRuns().length) choose(scoredRuns()[0]);
+  chooseGates(state.gates);
+  chooseTrace(state.trace);
+}
+
+function choose(run, condition = cleanOf(run), phase = null) {
+  Object.assign(state, { run, condition, [run.kind]: run });
+  state.phase = (phase ?? state.phase) % run.modulus;
+  if (!run.examples.includes(state.example)) state.example = run.examples[0];
+}
+
+function chooseKnockout(run, knockout, phase) {
+  choose(run, knockout, phase);
+  state.gatesOf = { run, knockout };
+}
+
+function chooseGates(run) {
+  state.gates = run;
+  if (run && !state.gatesOf?.knockout && !kvHeads().includes(state.gatesOf)) {
+    state.gatesOf = headName(run.gates.find(({ kind }) => kind !== "uniform") ?? run.gates[0]);
+  }
+}
+
+function chooseTrace(trace) {
+  const traceHead = trace?.heads.find(({ name }) => name === trace.usual);
+  Object.assign(state, { trace, traceHead, dots: 0 });
+}
+
+function address() {
+  const { model, run, condition, gatesOf } = state;
+  const fields = {
+    model: model.name,
+    ...(run && { result: run.label, edit: condition.name, phase: state.phase, example: state.example }),
+    ...Object.fromEntries(KINDS.filter((kind) => runsOf(kind).length > 1)
+      .map((kind) => [kind, state[kind].label])),
+    ...(state.knockouts && { order: state.order }),
+    ...(gatesOf?.knockout ? { "gates-of": gatesOf.knockout.name, in: gatesOf.run.label } : {}),
+    ...(typeof gatesOf === "string" && { "kv-head": gatesOf }),
+    ...(state.trace && { head: state.traceHead.name, dots: state.dots }),
+  };
+  return `#${new URLSearchParams(fields)}`;
+}
+
+// Take the view from an address. Gives what it names that this page does not have.
+function restore(hash) {
+  const [fields, unknown] = [new URLSearchParams(hash.slice(1)), []];
+  function pick(field, choices = [], nameOf = (choice) => choice.label ?? choice.name ?? choice) {
+    const found = choices.find((choice) => String(nameOf(choice)) === fields.get(field));
+    if (fields.has(field) && found === undefined) unknown.push(`${field} “${fields.get(field)}”`);
+    return found;
+  }
+  Object.assign(state, { phase: 0, example: 0, order: "effect" });
+  chooseModel(pick("model", MODELS) ?? MODELS[0]);
+  if (unknown.length) return unknown;
+  for (const kind of KINDS) state[kind] = pick(kind, runsOf(kind)) ?? state[kind];
+  const run = pick("result", scoredRuns()) ?? state.run;
+  if (run) {
+    choose(run, pick("edit", run.conditions), pick("phase", range(run.modulus)));
+    state.example = pick("example", run.examples) ?? state.example;
+  }
+  state.order = pick("order", ["effect", "layer"]) ?? state.order;
+  const among = pick("in", runsOf("knockouts"));
+  const knockout = pick("gates-of", among?.conditions.slice(1));
+  state.gatesOf = knockout ? { run: among, knockout } : pick("kv-head", kvHeads());
+  chooseGates(state.gates);
+  chooseTrace(state.trace);
+  state.traceHead = pick("head", state.trace?.heads) ?? state.traceHead;
+  state.dots = pick("dots", range(state.trace?.modulus ?? 0)) ?? 0;
+  return unknown;
+}
+
+// A `step` can be undone with Back. In a notebook's frame the page has no address.
+function remember(step) {
+  if (location.protocol === "about:" || address() === location.hash) return;
+  history[step ? "pushState" : "replaceState"](null, "", address());
+}

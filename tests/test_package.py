@@ -15,6 +15,7 @@ import pytest
 
 import interp
 from interp.__main__ import COMMANDS
+from interp.common.files import pack
 from interp.hooks.parts import PatchParts
 
 ROOT = Path(__file__).parents[1]
@@ -136,10 +137,13 @@ def test_the_wheel_holds_every_module_and_runs_offline_elsewhere(tmp_path):
         assert site.joinpath("interp", *parts).with_suffix(".py").is_file(), parts
 
     names = [".".join(("interp", *parts)) for parts, _ in modules() if parts[-1] != "__init__"]
-    script = f"""import sys, {", ".join(names)}
+    script = f"""import contextlib, sys, {", ".join(names)}
 assert all(sys.modules[name].__file__.startswith({str(site)!r}) for name in {names!r})
 assert "default" in interp.training.recipe.presets()
+with contextlib.redirect_stdout(sys.stderr):
+    assert interp.notebooks.main(["mine"]) == 0
 sys.exit(interp.ablate.main("--head L12H3 --examples 8 --json".split()))"""
     environment = os.environ | {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}
     summary = json.loads(python(["-c", script], cwd=tmp_path, env=environment))
     assert min(summary["knockouts"]["L12H3"]["change"]) < 0
+    assert pack(tmp_path / "mine") == pack(ROOT / "notebooks")

@@ -52,6 +52,11 @@ def gates_of(model: HookedModel) -> list[Gate]:
             else:
                 separate = site.replace("compress_k", "compress_v") in model.site_axes
                 gates.append(Gate(scope, "keys" if separate else "tied", geometry))
+    if not gates and any(layer.index_only for layer in model.geometry):
+        raise InterpError(
+            f"{model.cfg.name} has no gates, since it only averages its index keys: use "
+            "interp.attribute --method selection, or interp.cycle --windows"
+        )
     if not gates:
         raise InterpError(
             f"{model.cfg.name} has no gates, since none of its layers pools tokens: "

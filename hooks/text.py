@@ -61,6 +61,7 @@ class Tokenising:
         return texts[0] if len(texts) == 1 else texts
 
     def to_single_token(self, text: str) -> int:
+        """The id of a text that is one token; any other raises."""
         if len(ids := self._encode(text, prepend_bos=False)) != 1:
             raise InterpError(f"{text!r} is {len(ids)} tokens: {self.to_str_tokens(text, False)}")
         return ids[0]

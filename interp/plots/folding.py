@@ -31,7 +31,7 @@ def folded(
 ) -> tuple[dict[str, Array], np.ndarray | None]:
     """The rows that matter, and one for the ``rest``; and ``significant`` to match."""
     names, table = list(rows), np.stack(list(rows.values()))
-    marked = None if significant is None else significant.any(axis=1).tolist()
+    marked = None if significant is None else [bool(row.any()) for row in significant]
     kept = rows_that_matter(np.abs(table).max(axis=1).tolist(), marked)
     shown, others = {names[i]: table[i] for i in kept}, np.delete(table, kept, axis=0)
     if not len(others):

@@ -1,6 +1,7 @@
 """Head by phase maps."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -87,10 +88,10 @@ def _draw_map(
 ) -> None:
     table = np.stack(list(rows.values())) * units.scale
     limit = max(np.abs(table).max(), 10 if units.proportion else 0.01)
-    colours, low, high = DIVERGING, -limit, limit
+    scale: dict[str, Any] = {"cmap": DIVERGING, "vmin": -limit, "vmax": limit}
     if levels:
-        colours, low, high = SEQUENTIAL, *((0, 100) if units.proportion else (None, None))
-    image = axes.imshow(table, colours, vmin=low, vmax=high, aspect="auto", interpolation="nearest")
+        scale = {"cmap": SEQUENTIAL} | ({"vmin": 0, "vmax": 100} if units.proportion else {})
+    image = axes.imshow(table, aspect="auto", interpolation="nearest", **scale)
     phase_axis(axes, table.shape[1])
     label_rows(axes, list(rows))
     figure.colorbar(image, ax=axes, aspect=30).set_label(label, fontsize=9)

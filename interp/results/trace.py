@@ -180,9 +180,10 @@ class Trace(Result):
         if wrong:
             found = f"The model misses {summary['answer']!r} at phase(s) {', '.join(wrong)}."
         notes = [found, *self._notes()[len(self.manifest.notes) :]]
+        shares = "Shares are direct, in logits. " if self._measure == "share" else ""
         notes.append(
-            "Shares are direct, in logits. In Python, .sources(head, phase) has each token's "
-            "gates, selection and attention."
+            f"{shares}In Python, .sources(head, phase) has each token's gates, selection and "
+            "attention."
         )
         return [
             f"{self._heading()}\nDots in front shift the prompt; {self._unit()}",

@@ -100,7 +100,7 @@ def test_attribution_runs(model, method):
 
 def test_what_it_has_not_is_refused(model):
     for method in ("direct", "tokens", "stages"):
-        with pytest.raises(interp.InterpError, match=r"do not add up|no (compressor|gate)"):
+        with pytest.raises(interp.InterpError, match=r"do not add up|no gates.*selection"):
             interp.attribute_phases(model, method, examples=2)
 
 

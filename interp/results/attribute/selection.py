@@ -45,7 +45,7 @@ class SelectionEffects(EditResult):
                 }
             )
             for token in TOKENS
-            for layer in self.manifest.about["layers"]
+            for layer in self._about["layers"]
         }
         return pd.concat(tables, names=["token", "layer"]).sort_index()
 
@@ -53,7 +53,7 @@ class SelectionEffects(EditResult):
         ranks: dict[str, dict[str, Any]] = {token: {} for token in TOKENS}
         for (token, layer), table in self.ranks.groupby(["token", "layer"]):
             ranks[str(token)][f"L{layer}"] = table.to_dict("list")
-        about = {name: self.manifest.about[name] for name in ("budget", "blocks")}
+        about = {name: self._about[name] for name in ("budget", "blocks")}
         return super().to_dict() | about | plain({"ranks": ranks})
 
     def plot(self) -> "plots.Figure":
@@ -65,8 +65,12 @@ class SelectionEffects(EditResult):
         ]
         ranks = {name: table["rank"].to_numpy() for name, table in self._best_layers().items()}
         title = f"{manifest.title}: {self._method()}"
-        budget = manifest.about["budget"]
+        budget = self._about["budget"]
         return plots.selection_figure(levels, ranks, budget, units, manifest.boundaries, title)
+
+    @property
+    def _about(self) -> dict[str, Any]:
+        return self.manifest.about
 
     def _method(self) -> str:
         return "overruling the indexer"
@@ -83,7 +87,7 @@ class SelectionEffects(EditResult):
         return best
 
     def _blocks(self) -> Sequence[Block]:
-        about, units, phases = self.manifest.about, self._units, {"phase": self._phase_labels()}
+        about, units, phases = self._about, self._units, {"phase": self._phase_labels()}
         ranks, scores = dict(phases), dict(phases)
         for name, table in self._best_layers().items():
             ranks[f"rank of the {name}"] = ["-" if np.isnan(x) else f"{x:g}" for x in table["rank"]]

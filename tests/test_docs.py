@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import shlex
 import tomllib
 from pathlib import Path
 
@@ -14,17 +15,64 @@ from tests.helpers.models import NETWORKS, hooked
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+WALKED = ("README.md", "tutorial.md")
 
 
 def text(page):
     return PAGES[page].read_text(encoding="utf-8")
 
 
+def alike(stated, printed):
+    """Word for word. On another CPU, the last digit of a number may round the other way."""
+    (words, ours), (others, theirs) = (
+        (re.sub(r"\d+\.\d+", "#", line), re.findall(r"\d+\.\d+", line))
+        for line in map(" ".join, (stated, printed))
+    )
+    return words == others and all(
+        abs(int(a.replace(".", "")) - int(b.replace(".", ""))) <= 1
+        for a, b in zip(ours, theirs, strict=True)
+    )
+
+
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", text(page), flags=re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize("page", [WALKED[0], pytest.param(WALKED[1], marks=pytest.mark.slow)])
+def test_every_command_and_block_runs_and_prints_what_is_stated(
+    page, command, capsys, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    printed, names, checked = "", {}, 0
+    for language, block in re.findall(r"```(\w*)\n(.*?)```", text(page), flags=re.DOTALL):
+        if language == "text":
+            lines = (line.split() for line in printed.splitlines())
+            for stated in filter(None, map(str.split, block.splitlines())):
+                assert any(alike(stated, line) for line in lines), (stated, printed)
+                checked += 1
+        elif language == "python":
+            exec(block, names)
+            printed = capsys.readouterr().out
+        else:
+            assert language == "sh"
+            for words in (shlex.split(line, comments=True) for line in block.splitlines()):
+                if words[0] not in ("pip", "make") and "http://localhost:8000/v1" not in words:
+                    assert words[:2] == ["python", "-m"]
+                    run = command(words[2].removeprefix("interp."), *words[3:])
+                    assert run.code == 0, run.err
+                    printed = run.out
+    assert checked >= 10
+
+
+def test_the_api_reference_is_built_from_todays_docstrings():
+    assert runpy.run_path(str(ROOT / "docs" / "api.py"))["page"]() == text("api.md")
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES if f"(docs/{page})" not in text("README.md")] == ["README.md"]
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "python") and x not in WALKED])
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # A file, because nnsight reads the source of the block that it traces.
@@ -58,4 +106,4 @@ def test_the_remedy_tables_are_the_saved_study():
     rows = json.loads((ROOT / "artifacts" / "results" / "remedies.json").read_text())["rows"]
     assert {row["remedy"] for row in rows} >= set(remedies.REMEDIES)
     for load in remedies.LOADS:
-        assert remedies.table(rows, load) in text("remedies.md")
+        assert remedies.table(rows, load) in text("remedy-study.md")

@@ -54,7 +54,7 @@ def net_of_position(period: int, table: Array, positions: Array, smallest: float
         shift = 2 * (positions - positions.min(axis=1, keepdims=True)) / (modulus - 1) - 1
         terms = [shift**power for power in range(1, 4 if modulus >= 16 else 2)]
         shorter = [d for d in range(2, modulus // 6 + 1) if period % d == 0 and d < period]
-    elif (wave := _stray_wave(centred, positions)) is not None:
+    elif (wave := _stray_wave(centred, positions, period)) is not None:
         terms = wave
     else:
         return period
@@ -85,7 +85,7 @@ def _means_without(centred: Array, terms: list[Array]) -> tuple[Array, Array]:
     return rest.mean(axis=0), flipped_means(rest - fits(rest) @ design.mean(axis=0).T)
 
 
-def _stray_wave(centred: Array, positions: Array) -> list[Array] | None:
+def _stray_wave(centred: Array, positions: Array, period: int) -> list[Array] | None:
     """The cosine and sine of the best wave in position, if it explains more than phases can."""
     residual = centred - centred.mean(axis=0)
     places, index = np.unique(positions.ravel(), return_inverse=True)
@@ -98,7 +98,12 @@ def _stray_wave(centred: Array, positions: Array) -> list[Array] | None:
     # The score is exponential by chance, and there is about one free frequency for two places.
     if score.max() < math.log(len(places) / 2 / ALPHA):
         return None
-    angle = 2 * np.pi * _FREQUENCIES[score.argmax()] * positions
+    frequency = _FREQUENCIES[score.argmax()]
+    # A wave that stays within half a turn of the period's own is that wave, changing in height.
+    nearest = max(1, round(frequency * period)) / period
+    if abs(frequency - nearest) * np.ptp(places) < 0.5:
+        return None
+    angle = 2 * np.pi * frequency * positions
     return [np.cos(angle), np.sin(angle)]
 
 

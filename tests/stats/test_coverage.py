@@ -100,6 +100,16 @@ def test_a_wave_in_distance_is_not_a_period():
     assert np.mean([period(seed) is not None for seed in RUNS]) <= 0.07
 
 
+def test_a_period_of_2_that_fades_with_position_is_not_taken_for_a_wave_in_distance():
+    def found(seed):
+        rng = np.random.default_rng(seed)
+        positions = 16 + np.arange(24) + 24 * rng.integers(0, 3, (100, 24))
+        table = rng.random((100, 24)) < np.where(positions % 2, 0.01, 1 - (positions / 200) ** 2)
+        return paired_profile(table.astype(float), True, positions).period
+
+    assert np.mean([found(seed) == 2 for seed in range(20)]) >= 0.9
+
+
 def test_a_period_whose_height_changes_with_depth_is_kept():
     """Its phases score about 98, 98, 2 and 32%, and the last falls with depth."""
     assert interp.measure_phases("w8s4", modulus=24, examples=200, progress=False).period == 4

@@ -73,6 +73,7 @@ class RetrofitTrainee:
         for layer, memory in enumerate(self.layers):
             h, q, k, v, z = (seen[layer, name] for name in "hqkvz")
             tap = Tap(handlers).at(f"blocks.{layer}.attn")
-            ours = attend(q, memory(h, k, v, Past(remember=False), tap), q.shape[-1] ** -0.5)
+            sources = memory(h, k, v, Past(remember=False), tap, self.model.geometry[layer])
+            ours = attend(q, sources, q.shape[-1] ** -0.5)
             errors.append((ours - z).square().mean() / z.square().mean())
         return torch.stack(errors).mean()

@@ -30,7 +30,7 @@ def test_tokens_shares_sum_to_the_heads_and_its_attention_to_one(name, monkeypat
     monkeypatch.setattr(hooked_model, "SEGMENT", 7)
     model = hooked(name)
     with model.intervene(*([interp.ShiftWindows(1)] if name == "v4" else [])):
-        for layer in sources_of(model):
+        for layer in sources_of(model).values():
             assert_close((layer.raw_share + layer.entry_share).sum(dim=-1), layer.share, **CLOSE)
             attention = (layer.raw_attention + layer.entry_attention).sum(dim=-1) + layer.sink
             assert_close(attention, torch.ones_like(attention), **CLOSE)

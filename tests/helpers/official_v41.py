@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
+from torch.compiler import set_stance
 from transformers import PreTrainedTokenizerFast
 
 from benchmarks.standin import V41
@@ -94,5 +95,5 @@ def nemo_logits(theirs, tokens, rounded=False):
     def instead(x, **how):
         return quantise(x.bfloat16(), **how).to(x) if rounded else x
 
-    with patch.object(attention, "quantize_cache", instead):
+    with patch.object(attention, "quantize_cache", instead), set_stance("force_eager"):
         return theirs(tokens).logits

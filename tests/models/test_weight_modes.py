@@ -83,7 +83,10 @@ def test_every_mode_equals_transformers_clean_and_under_a_knockout(checkpoints, 
 
 
 def test_every_site_holds_the_same_in_every_mode(model, network):
-    ours, theirs = (m.run_with_cache(TOKENS)[1] for m in (model, interp.wrap(network)))
+    ours, theirs = (
+        m.run_with_cache(TOKENS, names_filter=list(m.hook_dict))[1]
+        for m in (model, interp.wrap(network))
+    )
     assert ours.keys() == theirs.keys() == model.hook_dict.keys()
     for site in filter(lambda site: "selection" not in site, ours):
         assert_close(ours[site], theirs[site], atol=1e-3, rtol=1e-4, msg=site)

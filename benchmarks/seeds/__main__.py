@@ -1,6 +1,6 @@
 """The study behind ``docs/seeds.md``: ``python -m benchmarks.seeds [--ray]``.
 
-It takes about five hours on one core. A rerun goes on where the last one stopped.
+It takes three to four hours on one core. A rerun goes on where the last one stopped.
 """
 
 import argparse

@@ -5,13 +5,18 @@ from pathlib import Path
 import pytest
 
 import interp
+from benchmarks.seeds.runs import runs
+from benchmarks.seeds.tables import tables
 from interp.checkpoints.locate import ARTIFACTS
-from interp.reproduction.claims import Claim, judge
-from interp.reproduction.family import CONTROL, FAMILY, MEMBERS, REFERENCE
-from interp.reproduction.table import markdown
+from interp.reproduction.claims import Outcome, judge, judge_period
+from interp.reproduction.evidence import Evaluation
+from interp.reproduction.family import CONTROL, FAMILY, MEMBERS, REFERENCE, WIDE
+from interp.reproduction.table import markdown, tally
+from interp.reproduction.verdicts import Claim, study_runs, weigh
 from interp.training.recipe import read_recipe
 
-QUIET = {"progress": False}
+ONCE = {"repeats": 1, "progress": False}
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -21,13 +26,13 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def reproduction(folder):
-    return interp.reproduce_paper(folder, **QUIET)
+    return interp.reproduce_paper(folder, **ONCE)
 
 
 @pytest.fixture(scope="module")
 def committed():
     saved = json.loads((ARTIFACTS / "results" / "claims.json").read_text())
-    return [Claim(**claim) for claim in saved["claims"]]
+    return [Claim.of(claim) for claim in saved["claims"]]
 
 
 def test_the_family_differs_only_in_compression_or_seed():
@@ -37,27 +42,66 @@ def test_the_family_differs_only_in_compression_or_seed():
             recipe["stages"][0].update(context=24, queries=20)
         return recipe | {"model": recipe["model"] | {"attention": None, "n_kv_heads": None}}
 
-    assert all(rest(name) == rest(REFERENCE) for name in FAMILY)
+    assert all(rest(name) == rest(REFERENCE) for name in FAMILY if name not in WIDE)
+    assert all(rest(name) == rest(WIDE[0]) for name in WIDE)
     assert all(read_recipe(name).model.layers[0].stride == m.stride for name, m in MEMBERS.items())
     assert sum(path.stat().st_size for path in ARTIFACTS.rglob("*") if path.is_file()) < 30e6
 
 
 @pytest.mark.slow
 def test_a_new_run_gives_the_committed_verdicts(reproduction, committed):
-    assert [(c.claim, c.holds) for c in reproduction.claims] == [
-        (c.claim, c.holds) for c in committed
+    assert [(c.claim, c.evaluations, c.seeds) for c in reproduction.claims] == [
+        (c.claim, c.evaluations[:1], c.seeds) for c in committed
     ]
 
 
 def test_the_manual_shows_the_committed_table(committed):
-    page = Path(__file__).parents[2] / "docs" / "reproduction.md"
-    assert markdown(committed) in page.read_text(encoding="utf-8")
+    assert markdown(committed) in (ROOT / "docs" / "reproduction.md").read_text(encoding="utf-8")
+    assert tally(committed) in " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
+    assert {len(claim.evaluations) for claim in committed} == {3}
+
+
+def test_the_manual_shows_every_run_of_the_study():
+    saved, page = study_runs(), (ROOT / "docs" / "seeds.md").read_text(encoding="utf-8")
+    assert [(x["family"], x["training"], x["seed"]) for x in saved] == [x[:3] for x in runs()]
+    assert [table for table in tables(saved) if table not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("evaluations", "seeds", "longer", "verdict", "caveat"),
+    [
+        ("111", "", "", "holds", ""),
+        ("111", "1111", "1111", "holds", ""),
+        ("101", "1111", "", "holds with a caveat", "fails in 1 of 3 evaluation seeds"),
+        ("011", "", "", "holds with a caveat", "fails in 1 of 3 evaluation seeds"),
+        ("111", "1010", "", "holds with a caveat", "fails in 2 of 4 seeds"),
+        ("111", "11", "00", "holds with a caveat", "fails in 2 of 2 seeds trained longer"),
+        ("111", "1000", "", "not reproduced", "fails in 3 of 4 seeds"),
+        ("000", "1111", "", "not reproduced", "fails in 3 of 3 evaluation seeds"),
+    ],
+)
+def test_a_verdict_weighs_every_seed(evaluations, seeds, longer, verdict, caveat):
+    outcomes = [Outcome("A", "theirs", "ours", met == "1") for met in evaluations]
+    trained = [(1, met) for met in seeds] + [(3, met) for met in longer]
+    study = [{"training": times, "claims": {"A": met == "1"}} for times, met in trained]
+    claim = weigh(outcomes, [*study, {"training": 1, "claims": {"B": False}}])
+    assert (claim.verdict, "; ".join(claim.caveats)) == (verdict, caveat)
+    assert tuple(claim) == ("A", "theirs", "ours", verdict != "not reproduced")
+
+
+@pytest.mark.parametrize(("name", "recalls"), [("reference", True), ("mean-pooling", False)])
+def test_the_swap_tells_recall_from_guessing_within_the_window(name, recalls):
+    evaluation = Evaluation(examples=120, seed=3)
+    profile = evaluation.profile(name, name)
+    outcome = judge_period(name, profile, evaluation.swapped(name, name))
+    assert profile.period == 8
+    assert (outcome.holds, "no recall" not in outcome.ours) == (recalls, recalls)
 
 
 @pytest.mark.slow
 def test_a_rerun_scores_nothing_and_writes_the_same_table(reproduction, folder, monkeypatch):
     monkeypatch.delattr(interp.HookedModel, "advance")
-    assert interp.reproduce_paper(folder, **QUIET).claims == reproduction.claims
+    assert interp.reproduce_paper(folder, **ONCE).claims == reproduction.claims
     assert (folder / "claims.md").read_text(encoding="utf-8") == markdown(reproduction.claims)
 
 
@@ -85,10 +129,10 @@ def test_retraining_measures_the_new_models(tmp_path, monkeypatch):
         interp.train_model({"base": name, **changes}, out, **options)
 
     monkeypatch.setattr("interp.training.many.train_model", briefly)
-    result = interp.reproduce_paper(tmp_path, retrain=True, examples=2, progress=False)
+    result = interp.reproduce_paper(tmp_path, retrain=True, examples=2, **ONCE)
     assert sorted(path.name for path in (tmp_path / "models").iterdir()) == sorted(FAMILY)
     assert max(profile.mean for profile in result.evidence.profiles.values()) < 0.3
-    assert "**no**" in (tmp_path / "claims.md").read_text(encoding="utf-8")
+    assert "**not reproduced**" in (tmp_path / "claims.md").read_text(encoding="utf-8")
 
 
 def test_the_published_counts_give_the_published_gaps():

@@ -28,6 +28,7 @@ def kernel(tmp_path_factory):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS)
+@pytest.mark.slow
 def test_a_notebook_is_committed_with_its_answer_and_runs_at_reduced_size(path, kernel):
     notebook = nbformat.read(path, as_version=4)
     cells = notebook.cells

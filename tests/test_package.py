@@ -124,6 +124,7 @@ def test_every_public_name_resolves_and_is_documented():
         interp.nothing  # noqa: B018
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_module_and_runs_offline_elsewhere(tmp_path):
     junk = shutil.ignore_patterns(".*", "build", "dist", "runs", "*.egg-info", "__pycache__")
     source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=junk)

@@ -85,6 +85,7 @@ def test_training_changes_only_what_is_new_and_brings_it_nearer_the_base(hub_tok
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_the_bundled_retrofit_recalls_by_phase_and_was_taught_on_other_words():
     model = interp.load("smollm2-retrofit", device="cpu")
     assert model.cfg.cache_per_token == model.base.cfg.cache_per_token / 4

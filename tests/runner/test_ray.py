@@ -63,6 +63,7 @@ def test_it_listens_on_loopback_only_and_reports_no_usage(ray):
     assert (len(running("gcs_server --")), running("dashboard.py")) == (1, [])
 
 
+@pytest.mark.slow
 def test_workers_need_no_shared_files_and_one_may_be_killed(tmp_path):
     folder = shutil.copytree(bundled_models()["reference"], tmp_path / "model")
     options = {"examples": 320, "records": 4, "length": 40, **SMALL}

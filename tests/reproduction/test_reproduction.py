@@ -50,8 +50,8 @@ def test_the_family_differs_only_in_compression_or_seed():
 
 @pytest.mark.slow
 def test_a_new_run_gives_the_committed_verdicts(reproduction, committed):
-    assert [(c.claim, c.evaluations, c.seeds) for c in reproduction.claims] == [
-        (c.claim, c.evaluations[:1], c.seeds) for c in committed
+    assert [(c.claim, c.holds, c.evaluations, c.seeds) for c in reproduction.claims] == [
+        (c.claim, c.holds, c.evaluations[:1], c.seeds) for c in committed
     ]
 
 

@@ -61,9 +61,9 @@ def test_the_released_class_is_wrapped_and_loaded(tmp_path):
     network.save_pretrained(tmp_path)
     expected = original_logits(network, tokens)
     assert_close(interp.wrap(network)(tokens), expected, **CLOSE)
-    assert_close(interp.load(tmp_path)(tokens), expected, **CLOSE)
+    assert_close(interp.load(tmp_path)(tokens).cpu(), expected, **CLOSE)
     offloaded = interp.load(tmp_path, device_map={"": "disk"}, offload=tmp_path / "disk")
-    assert_close(offloaded(tokens), expected, **CLOSE)
+    assert_close(offloaded(tokens).cpu(), expected, **CLOSE)
 
 
 def test_its_geometry_gives_the_modulus_the_boundary_and_the_heads(model):

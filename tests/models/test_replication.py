@@ -66,7 +66,7 @@ def test_it_equals_a_plain_reference(path, changes):
     model = interp.load(path)
     assert model.cfg.name == str(path)
     expected = plain_logits(state, tokens[0], "layout_kind" in changes)
-    assert_close(model(tokens)[0], expected, atol=1e-4, rtol=1e-4)
+    assert_close(model(tokens)[0].cpu(), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_knockouts_cycling_and_gates_run_on_it(path):

@@ -29,6 +29,7 @@ SPARSE_FROM = 8
 RAW_SITES = ("hook_attn_scores", "hook_pattern", "hook_local_z")
 ENTRY_SITES = ("hook_entry_scores", "hook_entry_pattern", "hook_entry_z")
 SINK_SITES = ("hook_sink_scores", "hook_sink_pattern")
+ATTENTION_SITES = (*RAW_SITES, *ENTRY_SITES, *SINK_SITES)
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,14 @@ class Source:
     selection: Selection | None = None
     bounds: Int[Tensor, "2 pos 1"] | None = None
 
+    @property
+    def requires_grad(self) -> bool:
+        return self.keys.requires_grad or self.values.requires_grad
+
     def bounds_on(self, device: torch.device) -> Int[Tensor, "2 pos 1"]:
         if self.bounds is not None:
             return self.bounds
-        return torch.stack([self.first, self.stop])[..., None].to(device)
+        return to_device(torch.stack([self.first, self.stop])[..., None], device)
 
     def seen_by(self, queries: slice) -> "Source":
         """Only what these queries read."""

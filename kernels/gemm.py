@@ -1,17 +1,26 @@
-"""DeepSeek's two scaled matrix products: FP8 activations times FP8 or FP4 weights.
+"""DeepSeek's matrix products: one in FP32, and FP8 activations times FP8 or FP4 weights.
 
-They sum in FP32 and return BF16. Given a ``dtype``, the operands and the result have that type
-instead; BF16 holds the operands exactly if the scales are powers of two, as the releases' are.
+The last two sum in FP32 and return BF16. Given a ``dtype``, the operands and the result have that
+type instead; BF16 holds the operands exactly if the scales are powers of two, as the releases' are.
 """
 
 import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor
+from torch.nn.functional import linear
 
 from interp.errors import InterpError
 from interp.kernels.quantise import scale_values
 from interp.kernels.tap import NO_TAP, Tap
 from interp.kernels.widen import widen
+
+
+def precise_linear(
+    x: Float[Tensor, "... k"], weight: Float[Tensor, "n k"]
+) -> Float[Tensor, "... n"]:
+    """x Wᵀ in at least FP32, whatever their types."""
+    precise = torch.promote_types(x.dtype, torch.float32)
+    return linear(x.to(precise), weight.to(precise))
 
 
 def fp8_gemm(
@@ -24,7 +33,8 @@ def fp8_gemm(
 ) -> Float[Tensor, "... n"]:
     """A Bᵀ, for E4M3 weights with one scale for each square tile (V4: 128, V4.1: 32)."""
     tile = b.shape[1] // b_scale.shape[1]
-    return _product(a, a_scale, widen(b, b_scale, dtype or torch.float32, tile), tap, dtype)
+    weights = tap.run(widen, b, b_scale, dtype or torch.float32, tile)
+    return _product(a, a_scale, weights, tap, dtype)
 
 
 def fp4_gemm(
@@ -36,7 +46,7 @@ def fp4_gemm(
     dtype: torch.dtype | None = None,
 ) -> Float[Tensor, "... n"]:
     """A Bᵀ, for packed E2M1 weights with a scale for each block of a row."""
-    return _product(a, a_scale, widen(b, b_scale, dtype or torch.float32), tap, dtype)
+    return _product(a, a_scale, tap.run(widen, b, b_scale, dtype or torch.float32), tap, dtype)
 
 
 def _product(

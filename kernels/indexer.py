@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from interp.kernels.past import Track, shared_product
 from interp.kernels.tap import NO_TAP, Tap
+from interp.kernels.transfer import to_device
 
 # Indices, of which -1 is empty.
 Selection = Int[Tensor, "batch pos rank"]
@@ -93,12 +94,16 @@ def select(
     it is free and picks them. Unless the scores are watched, queries go a block at a time.
     """
     whole = tap.watches("hook_index_scores")
-    step = q.shape[1] if whole else _queries_per_block(q, keys.stop, tap)
-    precise = torch.promote_types(q.dtype, torch.float32)
-    q, weights = q.to(precise), weights.to(precise)
-    keys = Track(tuple(piece.to(precise) for piece in keys.pieces), keys.start)
+    if tap.fuses(index_scores, q, keys, weights):
+        step = max(1, tap.block_elements // max(1, len(q) * keys.stop))
+    else:
+        step = _queries_per_block(q, keys.stop, tap)
+        precise = torch.promote_types(q.dtype, torch.float32)
+        q, weights = q.to(precise), weights.to(precise)
+        keys = Track(tuple(piece.to(precise) for piece in keys.pieces), keys.start)
+    step = q.shape[1] if whole else step
     # The host's copy sizes the blocks, so that it never waits for the device.
-    closed_on_host, closed = closed.tolist(), closed.to(q.device)
+    closed_on_host, closed = closed.tolist(), to_device(closed, q.device)
     # Filled in place: small results kept between large temporaries would fragment the heap until
     # a long prompt ran out of memory.
     selection = q.new_empty(*q.shape[:2], topk or keys.stop, dtype=torch.int32)
@@ -108,7 +113,7 @@ def select(
     for at in range(0, q.shape[1], step):
         queries = slice(at, at + step)
         seen = keys if whole else keys.between(0, max(closed_on_host[queries]))
-        scores = index_scores(q[:, queries], seen, weights[:, queries], closed[queries])
+        scores = tap.run(index_scores, q[:, queries], seen, weights[:, queries], closed[queries])
         scores = tap("hook_index_scores", scores).detach()
         if candidates is not None and within is not None and picking:
             within[:, queries] = best_blocks(scores, closed[queries], candidates)

@@ -1,4 +1,4 @@
-"""A norm layer whose scale can be read, written or held fixed."""
+"""Norms, and a norm layer's scale: it can be read, written or held fixed."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.kernels.tap import Tap
+
+
+def unit_rms(x: Float[Tensor, "... dim"], eps: float) -> Float[Tensor, "... dim"]:
+    """An RMS norm with no gain, as V4 has on each head's query."""
+    return x * torch.rsqrt(x.float().square().mean(dim=-1, keepdim=True) + eps).to(x.dtype)
 
 
 @torch.no_grad()

@@ -28,6 +28,10 @@ class Track:
     def stop(self) -> int:
         return self.start + sum(piece.shape[1] for piece in self.pieces)
 
+    @property
+    def requires_grad(self) -> bool:
+        return any(piece.requires_grad for piece in self.pieces)
+
     def whole(self) -> Tensor:
         """One tensor, in which every variant has its own copy of the shared pieces."""
         if len(self.pieces) == 1:

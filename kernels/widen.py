@@ -9,6 +9,7 @@ from torch import Tensor
 from interp.errors import InterpError
 from interp.kernels.quantise import E4M3, scale_values, unpack_fp4
 
+FP4_TYPES = (torch.uint8, torch.int8, torch.float4_e2m1fn_x2)
 # Values that a CPU widens at a time, so that they are still in its cache when they are scaled.
 _CPU_BLOCK = 1 << 20
 
@@ -20,10 +21,7 @@ def widen(
 
     A scale covers ``tile_rows`` rows and an equal share of the columns. It may be an E8M0 byte.
     """
-    fp4 = codes.dtype in (torch.uint8, torch.int8, torch.float4_e2m1fn_x2)
-    rows, columns = len(codes), codes.shape[1] * (2 if fp4 else 1)
-    if len(scale) != -(-rows // tile_rows) or columns % scale.shape[1]:
-        raise InterpError(f"scales {list(scale.shape)} do not tile weights {[rows, columns]}")
+    fp4, (rows, columns) = codes.dtype in FP4_TYPES, widened_shape(codes, scale, tile_rows)
     factors = _factors(scale, dtype)[:, :, None]
     if tile_rows > 1:
         factors = factors.repeat_interleave(tile_rows, dim=0)[:rows]
@@ -44,6 +42,14 @@ def widen(
             block.copy_(words.gather(1, index.long()).view(torch.bfloat16))
         block.view(*factor.shape[:2], -1).mul_(factor)
     return weight
+
+
+def widened_shape(codes: Tensor, scale: Tensor, tile_rows: int) -> tuple[int, int]:
+    """Raises unless the scales tile it."""
+    rows, columns = len(codes), codes.shape[1] * (2 if codes.dtype in FP4_TYPES else 1)
+    if len(scale) != -(-rows // tile_rows) or columns % scale.shape[1]:
+        raise InterpError(f"scales {list(scale.shape)} do not tile weights {[rows, columns]}")
+    return rows, columns
 
 
 @cache

@@ -2,12 +2,18 @@ import functools
 import importlib
 import os
 from importlib.metadata import distribution
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import settings
 
 import interp
+
+# Triton reads this when it is imported. Without a GPU, its interpreter runs the fused kernels.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -25,6 +31,10 @@ def hub_is_reachable():
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    if item.get_closest_marker("triton") and not os.environ.get("CI") and not find_spec("triton"):
+        pytest.skip("needs Triton, which exists only for Linux")
     if item.get_closest_marker("hub") and not os.environ.get("CI") and not hub_is_reachable():
         pytest.skip("the Hugging Face hub cannot be reached")
 

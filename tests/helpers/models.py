@@ -16,6 +16,7 @@ from interp.models.retrofit.network import Retrofit
 from tests.helpers.reference_retrofit import retrofit_logits
 
 VOCAB = 61
+DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
 
 
 def randomised(network, seed=0):
@@ -152,6 +153,14 @@ NETWORKS = {
     "gemma2": lambda: hf_network("gemma2", sliding_window=5, attn_logit_softcapping=2.0),
     "gpt_neox": lambda: hf_network("gpt_neox"),
 }
+
+
+def on_device(network):
+    """Frozen, and on the GPU if there is one. Engram's tables stay on the host, as a release's do."""
+    network.requires_grad_(False).to(DEVICE)
+    for engram in getattr(network, "engrams", {}).values():
+        engram.table = engram._modules.pop("table").cpu().forward
+    return network
 
 
 def hooked(name):

@@ -71,7 +71,7 @@ def test_batches_shrink_when_an_accelerator_runs_out(monkeypatch, most):
             interp.ablate_heads(model, **SMALL)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_batches_shrink_when_a_real_gpu_runs_out():
     model, options = interp.load(device="cuda"), {"examples": 16, "progress": False}
     torch.cuda.reset_peak_memory_stats()

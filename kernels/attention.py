@@ -10,8 +10,9 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 from interp.kernels.indexer import Selection, times_chosen
 from interp.kernels.past import Track, shared_product
-from interp.kernels.sparse_attention import sparse_attn
+from interp.kernels.sparse_attention import selected_attn, sparse_attn
 from interp.kernels.tap import NO_TAP, Tap
+from interp.kernels.transfer import to_device
 
 QUERY_BLOCK = 256
 # With a short local window most of such a block is masked, so a large batch takes smaller ones.
@@ -20,10 +21,14 @@ _NARROW_BLOCK = 32
 _ACCELERATOR_QUERY_BLOCK = 1024
 # Gathered keys that a CPU holds at a time, in numbers.
 _GATHERED_ELEMENTS = 1 << 22
+# The same where few heads share each key, so that it pays to keep them in the CPU's cache.
+_CACHED_ELEMENTS = 1 << 20
 # Plain causal attention goes in one call up to this length. Some of torch's kernels are quadratic.
 _CAUSAL_UP_TO = 2048
 # Gathering each query's keys beats masking once a selection keeps less than one entry in this many.
 SPARSE_FROM = 8
+# The same for raw tokens, whose values are apart from their keys. Measured at Qwen's sizes.
+_RAW_SPARSE_FROM = 2
 
 # A source's scores, its weights, and what the heads read from it.
 RAW_SITES = ("hook_attn_scores", "hook_pattern", "hook_local_z")
@@ -144,8 +149,14 @@ def _blockwise(q: Tensor, sources: Sequence[Source], softmax: _Softmax, tap: Tap
     if q.requires_grad and torch.is_autocast_enabled("cpu"):
         fusable = False
     tied = all(s.values is s.keys and s.keys.pieces[0].shape[2] == 1 for s in sources)
-    if fusable and tied and sink is not None and any(map(_is_sparse, sources)):
+    if fusable and tied and sink is not None and any(_is_sparse(s, SPARSE_FROM) for s in sources):
         return _gathered(q, sources, scale, sink, tap)
+    # A backward pass would hold every query's own copy of its keys and values.
+    fusable_alone = fusable and plain and not (q.requires_grad or sources[0].requires_grad)
+    if fusable_alone and _is_sparse(source := sources[0], _RAW_SPARSE_FROM):
+        keys, values = source.keys.whole(), source.values.whole()
+        elements = _CACHED_ELEMENTS if q.device.type == "cpu" else tap.block_elements
+        return [selected_attn(q, keys, values, source.listed(q), scale, elements)]
 
     def block(queries: slice) -> list[Tensor]:
         seen = [source.seen_by(queries) for source in sources]
@@ -179,9 +190,9 @@ def _in_blocks(block: Callable[[slice], list[Tensor]], q: Tensor, step: int) -> 
     return reads
 
 
-def _is_sparse(source: Source) -> bool:
+def _is_sparse(source: Source, one_in: int) -> bool:
     selection = source.selection
-    return selection is not None and source.keys.stop > SPARSE_FROM * selection.shape[-1]
+    return selection is not None and source.keys.stop > one_in * selection.shape[-1]
 
 
 def _gathered(

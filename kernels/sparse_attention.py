@@ -1,4 +1,4 @@
-"""Attention of each query to its own short list of keys, with a sink."""
+"""Attention of each query to its own short list of keys."""
 
 import torch
 from jaxtyping import Float, Int
@@ -28,3 +28,38 @@ def sparse_attn(
     sinks = sink.to(precise)[:, None].expand(*scores.shape[:3], 1)
     weights = tap("hook_weights", torch.cat([scores, sinks], dim=-1).softmax(dim=-1)[..., :-1])
     return (weights @ chosen).to(q.dtype)
+
+
+@torch.no_grad()
+def selected_attn(
+    q: Float[Tensor, "batch pos head dim"],
+    keys: Float[Tensor, "batch key kv_head dim"],
+    values: Float[Tensor, "batch key kv_head dim"],
+    indices: Int[Tensor, "#batch pos rank"],
+    scale: float,
+    block_elements: int,
+) -> Float[Tensor, "batch pos head dim"]:
+    """As ``sparse_attn``, with values apart from the keys, several KV heads, and no sink.
+
+    Up to ``block_elements`` numbers are gathered at a time, always into the same memory.
+    """
+    (batch, count, kv_heads, dim), ranks = keys.shape, indices.shape[-1]
+    precise = torch.promote_types(q.dtype, torch.float32)
+    keys, values = (x.reshape(-1, dim).to(precise) for x in (keys, values))
+    grouped = (q.to(precise) * scale).unflatten(2, (kv_heads, -1))
+    # The row of each prompt's first key, for each KV head.
+    starts = torch.arange(len(keys), device=q.device).view(batch, count, kv_heads, 1)[:, :1]
+    step = max(1, min(q.shape[1], block_elements // (batch * kv_heads * ranks * dim)))
+    z, memory = torch.empty_like(grouped), keys.new_empty(batch * step * kv_heads * ranks, dim)
+
+    def gather(table: Tensor, rows: Tensor) -> Tensor:
+        found = torch.index_select(table, 0, rows.flatten(), out=memory[: rows.numel()])
+        return found.view(*rows.shape, dim)
+
+    for at in range(0, q.shape[1], step):
+        listed = indices[:, at : at + step, None]
+        rows = starts.add(listed.clamp(min=0), alpha=kv_heads)
+        scores = grouped[:, at : at + step] @ gather(keys, rows).mT
+        weights = scores.masked_fill_(listed[..., None, :] < 0, -torch.inf).softmax(dim=-1)
+        z[:, at : at + step] = weights @ gather(values, rows)
+    return z.flatten(2, 3).to(q.dtype)

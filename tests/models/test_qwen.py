@@ -4,9 +4,12 @@ import pytest
 import torch
 import transformers
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 import interp
 from interp.hooks.sweep import sweep
+from interp.kernels.attention import Source, attend
+from interp.kernels.past import Track
 from tests.helpers.models import (
     hooked,
     original_logits,
@@ -35,6 +38,18 @@ def test_it_equals_transformers_past_its_budget(model, length, monkeypatch):
     assert_close(model(tokens), expected, **CLOSE)
     with model.intervene(interp.KeepAll()):
         assert (model(tokens) - expected).abs().max() > 0.01
+
+
+def test_its_attention_does_as_much_work_for_a_late_query_as_for_an_early_one():
+    def operations(position):
+        keys, values = (Track((torch.randn(2, position, 2, 16),)) for _ in range(2))
+        at, selection = torch.arange(position - 5, position), torch.randint(position, (2, 5, 13))
+        source = Source(keys, values, 0 * at, at + 1, selection=selection)
+        with FlopCounterMode(display=False) as counter:
+            attend(torch.randn(2, 5, 4, 16), [source], 1.0)
+        return counter.get_total_flops()
+
+    assert operations(30) == operations(3000) == 4 * (2 * 5 * 4 * 16) * 13
 
 
 def test_the_selection_is_transformers_mask(model):

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from interp.common.heads import Unit
 from interp.kernels.geometry import Geometry
-from interp.options.shared import WeightMode
+from interp.options.shared import KernelMode, WeightMode
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class ModelInfo:
         additive: Whether the logits are a sum of the sublayers' outputs, up to the final norm.
         sums_plainly: Whether the embeddings and those outputs enter the stream with no factor.
         weights: Whether they are ``"widened"``, ``"packed"`` or ``"streamed"``.
+        kernels: Whether the steps that nothing watches are ``"fused"`` or ``"plain"``.
         suite: Needle suite settings that the model was trained for, if it has a card.
         settings: Whatever decides the logits besides the weights; results record it.
     """
@@ -45,6 +46,7 @@ class ModelInfo:
     sums_plainly: bool = True
     normalization_type: str = "RMS"
     device: str = field(default="cpu", compare=False)
+    kernels: KernelMode = field(default="plain", compare=False)
 
     @property
     def n_key_value_heads(self) -> int:
@@ -54,6 +56,11 @@ class ModelInfo:
     def layerwise(self) -> bool:
         """Whether each pass widens the weights, and so takes all its tokens layer by layer."""
         return self.weights != "widened"
+
+    @property
+    def work_per_token(self) -> int:
+        """The numbers that are alive at once for a token inside a layer, its MLP's included."""
+        return 24 * self.d_model * self.n_streams + 4 * self.n_heads * self.d_head
 
     def caching(self, geometry: Iterable[Geometry]) -> Self:
         """With the cache size of layers that keep a key and a value for each KV head."""

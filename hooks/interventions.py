@@ -20,6 +20,7 @@ from interp.hooks.sites import z_site
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import tile
 from interp.kernels.quantise import qdq8
+from interp.kernels.transfer import to_device
 
 if TYPE_CHECKING:
     from interp.hooks.model import HookedModel
@@ -100,7 +101,7 @@ class _HeadEdit(Intervention):
         def edit(z: Tensor, remaining: Remaining) -> Tensor:
             chosen = torch.zeros(*remaining.shape, z.shape[2], 1, dtype=torch.bool)
             chosen[:, :, heads] = self.last is None or (remaining < self.last)[..., None, None]
-            return torch.where(chosen.to(z.device), self._replacement(z, remaining), z)
+            return torch.where(to_device(chosen, z.device), self._replacement(z, remaining), z)
 
         if self.reads not in get_args(Reads):
             raise InterpError(f"reads {self.reads!r}: use one of {', '.join(get_args(Reads))}")
@@ -173,7 +174,7 @@ class PatchSite(Intervention):
             )
 
         def edit(x: Tensor, remaining: Remaining) -> Tensor:
-            chosen = (remaining < (self.last or torch.inf)).to(x.device)
+            chosen = to_device(remaining < (self.last or torch.inf), x.device)
             chosen = chosen.view(*chosen.shape, *[1] * (x.ndim - 2))
             return torch.where(chosen, aligned(self, self.value, x, remaining), x)
 
@@ -244,4 +245,4 @@ def aligned(owner: Intervention, saved: Tensor, x: Tensor, remaining: Remaining)
         raise InterpError(f"{owner}: it holds {held} positions, but {needed} are edited")
     rows = torch.arange(len(saved), device=x.device)
     rows = rows if len(saved) == 1 else tile(rows, len(x))
-    return saved[rows[:, None], (held - 1 - remaining).clamp(0, held - 1).to(x.device)]
+    return saved[rows[:, None], to_device((held - 1 - remaining).clamp(0, held - 1), x.device)]

@@ -26,7 +26,8 @@ from interp.hooks.watching import has_foreign_hook
 from interp.hooks.weights import Weights, with_head_results
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past, Piece
-from interp.kernels.tap import LARGEST_BLOCK, Handler, Tap
+from interp.kernels.tap import LARGEST_BLOCK, Handler, Tap, Twins
+from interp.options.shared import Kernels
 from interp.tasks.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ ReturnType = Literal["logits", "loss", "both", None]
 SEGMENT = 2048
 # A layerwise model takes large batches, so its segments are of this many tokens in all.
 _LAYERWISE_TOKENS, _LAYERWISE_TOKENS_ELSEWHERE, _SHORTEST_SEGMENT = 1024, 8192, 16
+# More positions are no faster, and an indexer's scores, if they are edited, grow with them.
+_LONGEST_FUSED_SEGMENT = 8192
 
 
 class HookedModel(Sites, Weights, ABC):
@@ -58,6 +61,8 @@ class HookedModel(Sites, Weights, ABC):
     defers_hook_points = False
     # Whether each pass reads ``self.geometry``, so that an intervention may replace it.
     follows_geometry = False
+    # Where a model computes, or would, whose weights are not in memory.
+    device_if_unloaded = torch.device("cpu")
 
     def __init__(
         self,
@@ -75,6 +80,9 @@ class HookedModel(Sites, Weights, ABC):
         self.interventions: tuple[Intervention, ...] = ()
         self.progress = True
         self.block_elements = LARGEST_BLOCK
+        self.segment_tokens = 0
+        self._kernels: Kernels = "plain"
+        self._twins: tuple[object, Twins] = None, {}
         # From the digest of the weights as they were loaded, to that of their checkpoint's files.
         self.checkpoint_digests: dict[str, Callable[[], str]] = {}
         self.blocks = nn.ModuleList(Block(self, f"blocks.{i}") for i in range(cfg.n_layers)).eval()
@@ -106,6 +114,10 @@ class HookedModel(Sites, Weights, ABC):
     def quantisers(self) -> dict[str, Handler]:
         """The rounding that the model's reference implementation applies, by site."""
         return {}
+
+    def fusable(self) -> fusing.Fusable | None:
+        """The kernels that its pass calls through ``tap.run``, if any."""
+        return None
 
     def entry_parts(self, layer: int, gate: Tensor, payload: Tensor, entries: range) -> Tensor:
         """[batch, entry, slot, kv_head, dim]: each slot's part of these entries' values.
@@ -252,7 +264,7 @@ class HookedModel(Sites, Weights, ABC):
     def device(self) -> torch.device:
         """Where token ids go."""
         device = next(self.network.parameters()).device
-        return torch.device("cpu") if device.type == "meta" else device
+        return self.device_if_unloaded if device.type == "meta" else device
 
     @property
     def devices(self) -> set[torch.device]:
@@ -270,8 +282,27 @@ class HookedModel(Sites, Weights, ABC):
     def weight_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.network.parameters())
 
+    def with_kernels(self, choice: Kernels) -> Self:
+        self._kernels, self._twins = choice, (None, {})
+        self.twins()
+        return self
+
+    def twins(self) -> Twins:
+        """The fused kernels in use. They are chosen again if the weights move or change type."""
+        weight = next(self.network.parameters())
+        if (place := (weight.device, weight.dtype)) != self._twins[0]:
+            twins = fusing.chosen_twins(self, self._kernels)
+            self._twins = place, twins
+            self.cfg = replace(self.cfg, kernels="fused" if twins else "plain")
+            if twins:
+                free = min(map(free_memory, self.devices))
+                self.segment_tokens = fusing.segment_tokens(self.cfg, free)
+        return self._twins[1]
+
     def segment(self, batch: int) -> int:
         """How many positions of a batch go through a layer at a time, if no hook watches."""
+        if self.twins():
+            return min(_LONGEST_FUSED_SEGMENT, max(_SHORTEST_SEGMENT, self.segment_tokens // batch))
         if not self.cfg.layerwise:
             return SEGMENT
         tokens = _LAYERWISE_TOKENS if self.device.type == "cpu" else _LAYERWISE_TOKENS_ELSEWHERE
@@ -326,11 +357,14 @@ class HookedModel(Sites, Weights, ABC):
             past.length = max(past.length, past.position + ahead)
         pieces = []
         for start, stop in bounds:
-            stages = [self.edit_stage(self.interventions, remaining[:, start:stop])]
-            if start in span:
-                stages.append(hooks)
+            own = remaining[:, start:stop]
+            stages = [self.edit_stage(self.interventions, own), hooks if start in span else {}]
             kept = max(0, stop - max(start, length - keep))
-            pieces.append(self.piece(tokens[:, start:stop], past, stages, kept))
+            piece = self.piece(tokens[:, start:stop], past, stages, kept)
+            if piece.tap.twins and not any(map(fusing.is_in_attention, stages[1])):
+                edited = fusing.queries_edited(self, self.interventions, own)
+                piece = replace(piece, tap=replace(piece.tap, last_queries=edited))
+            pieces.append(piece)
         return pieces
 
     def piece(
@@ -341,7 +375,8 @@ class HookedModel(Sites, Weights, ABC):
         if end > self.cfg.n_ctx:
             raise InterpError(f"{end} tokens are more than this model's {self.cfg.n_ctx}")
         past.position = end
-        tap = Tap(with_head_results(self, _chain(stages)), block_elements=self.block_elements)
+        handlers = with_head_results(self, _chain(stages))
+        tap = Tap(handlers, block_elements=self.block_elements, twins=self.twins())
         return Piece(tokens.to(self.device), replace(past, position=start), tap, keep)
 
     def edit_stage(
@@ -350,7 +385,15 @@ class HookedModel(Sites, Weights, ABC):
         """The interventions as handlers, for tokens that are ``remaining`` from the end."""
 
         def bind(site: str, edit: Edit) -> Handler:
-            return lambda x: require_like(f"an edit of {site}", edit(x, remaining), x)
+            def handler(x: Tensor) -> Tensor:
+                own = remaining
+                if self.cfg.kernels == "fused" and fusing.is_in_attention(site):
+                    own = remaining[
+                        :, -x.shape[self.axes(site).index("pos")] :
+                    ]  # The last queries.
+                return require_like(f"an edit of {site}", edit(x, own), x)
+
+            return handler
 
         return _chain(
             {site: bind(site, edit) for site, edit in intervention.edits(self).items()}
@@ -360,6 +403,7 @@ class HookedModel(Sites, Weights, ABC):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         super()._apply(fn, recurse)
         self.cfg = replace(self.cfg, device=str(self.device))
+        self.twins()
         return self
 
     def extra_repr(self) -> str:

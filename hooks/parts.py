@@ -12,6 +12,7 @@ from interp.errors import InterpError
 from interp.hooks.interventions import Edit, Intervention, Remaining, aligned
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import mlp_site, z_site
+from interp.kernels.transfer import to_device
 
 
 def all_parts(model: HookedModel, layout: HeadLayout) -> list[Part]:
@@ -65,4 +66,4 @@ class PatchParts(Intervention):
             if self.values is None
             else aligned(self, self.values[site], x, remaining)
         )
-        return torch.where((within & self.masks[site]).to(x.device), new, x)
+        return torch.where(to_device(within & self.masks[site], x.device), new, x)

@@ -15,6 +15,7 @@ from interp.hooks.interventions import Edit, Intervention, Remaining, check_last
 from interp.hooks.model import HookedModel
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import tile
+from interp.kernels.transfer import to_device
 
 
 def indexer_site(layer: int, name: str) -> str:
@@ -139,9 +140,7 @@ class ForceBlocks(Intervention):
                 f"{len(scores)}"
             )
         holds = geometry.holds(torch.arange(scores.shape[-1]), positions[..., None]).any(dim=1)
-        edited = remaining < (self.last or torch.inf)
-        chosen = tile(holds, len(scores))[:, None].to(scores.device) & edited[..., None].to(
-            scores.device
-        )
+        edited = to_device(remaining < (self.last or torch.inf), scores.device)
+        chosen = to_device(tile(holds, len(scores)), scores.device)[:, None] & edited[..., None]
         forced = torch.finfo(scores.dtype).max if self.keep else -torch.inf
         return scores.masked_fill(chosen & scores.isfinite(), forced)

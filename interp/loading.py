@@ -15,6 +15,7 @@ from interp.common.devices import resolve_device
 from interp.common.files import PathLike, read_json
 from interp.errors import InterpError
 from interp.hooks.adapters.lab import HookedLab
+from interp.hooks.fusing import require_possible
 from interp.hooks.model import HookedModel
 from interp.models.deepseek.config import V41_FORMAT
 from interp.models.lab import checkpoint
@@ -24,7 +25,7 @@ from interp.models.lab.kvc import is_kvc, kvc_config
 from interp.models.lab.network import LabNetwork
 from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
 from interp.models.retrofit.network import Retrofit
-from interp.options.shared import Weights
+from interp.options.shared import Kernels, Weights
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
 
 
@@ -36,6 +37,7 @@ def load(
     device_map: str | dict[str, Any] | None = None,
     offload: PathLike | None = None,
     weights: Weights = "auto",
+    kernels: Kernels = "auto",
 ) -> HookedModel:
     """Load a model with its sites. No remote code runs.
 
@@ -52,8 +54,12 @@ def load(
         weights: How a V4 or V4.1 keeps them: ``"widened"`` to ``dtype`` once; ``"packed"`` in
             memory as they are stored, and widened as they are used; or ``"streamed"`` from disk in
             each pass. ``"auto"`` takes the first of these that fits.
+        kernels: A DeepSeek or a Qwen3.8-Flash-Next on a CUDA GPU can use ``"fused"`` kernels for
+            the steps that nothing watches. They are first compared with the ``"plain"`` ones.
+            ``"auto"`` takes them if they agree, and ``model.cfg.kernels`` says which it took.
     """
-    return open_model(model, device, dtype, device_map, offload, weights).with_hook_points()
+    opened = open_model(model, device, dtype, device_map, offload, weights, kernels=kernels)
+    return opened.with_hook_points()
 
 
 def open_model(
@@ -64,12 +70,14 @@ def open_model(
     offload: PathLike | None = None,
     weights: Weights = "auto",
     estimate: bool = False,
+    kernels: Kernels = "auto",
 ) -> HookedModel:
     """As ``load``. For an ``estimate``, a model too large to load stays on the meta device."""
     if weights not in get_args(Weights):
         raise InterpError(f"weights {weights!r}: use one of {', '.join(get_args(Weights))}")
     source, where = locate(model), resolve_device(device)
     local = source if isinstance(source, Path) else None
+    require_possible(kernels, [where])
     name = os.fspath(source if local is None else model or DEFAULT)
     card = None if local is None else Card.read(local)
     if card is not None and card.training is None:
@@ -101,7 +109,9 @@ def open_model(
         hooked = _hook(network, tokenizer, f"{name} (random weights)" if untrained else name, {})
     if (storage := getattr(network, "storage", None)) is not None:
         hooked.checkpoint_digests[hooked.weights_digest()] = cache(storage.digest)
-    return hooked
+    if estimate and not hasattr(network, "hf_device_map"):
+        hooked.device_if_unloaded = where
+    return hooked.with_kernels(kernels)
 
 
 def _require_widened(name: str, weights: Weights) -> None:
@@ -112,16 +122,16 @@ def _require_widened(name: str, weights: Weights) -> None:
         )
 
 
-def wrap(model: nn.Module, tokenizer: Any = None) -> HookedModel:
+def wrap(model: nn.Module, tokenizer: Any = None, *, kernels: Kernels = "auto") -> HookedModel:
     """Give sites to a Hugging Face causal language model that is already in memory.
 
     The result runs the model's own weights where they are, and leaves the model as it found it.
-    Without ``tokenizer``, experiments use raw token ids.
+    Without ``tokenizer``, experiments use raw token ids. ``kernels`` is as for ``load``.
     """
     if isinstance(model, HookedModel):
         raise InterpError("this model is hooked already: use it as it is")
     name = getattr(model, "name_or_path", "") or type(model).__name__
-    return _hook(model, tokenizer, name, {}).with_hook_points()
+    return _hook(model, tokenizer, name, {}).with_kernels(kernels).with_hook_points()
 
 
 def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) -> HookedModel:

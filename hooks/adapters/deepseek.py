@@ -12,18 +12,25 @@ from torch import Tensor
 
 from interp.hooks.adapters.borrowed import identity_of, read_out, vocabulary_weight
 from interp.hooks.adapters.deepseek_weights import attention_weight, compressor_weight
+from interp.hooks.fusing import Fusable, sizes_of
 from interp.hooks.info import ModelInfo
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, RESULT, Axes, in_block, layer_of
 from interp.hooks.watching import require_called
-from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES
+from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES, attend
+from interp.kernels.experts import add_rows, swiglu
+from interp.kernels.gemm import precise_linear
 from interp.kernels.geometry import Geometry
 from interp.kernels.hadamard import hadamard
-from interp.kernels.norm import parts_normalised
+from interp.kernels.indexer import index_scores
+from interp.kernels.norm import parts_normalised, unit_rms
 from interp.kernels.past import Past, Piece
 from interp.kernels.quantise import qdq4, qdq8
+from interp.kernels.rope import rotate_pairs
+from interp.kernels.streams import collapse, expand, hc_split_sinkhorn, mixing_logits
 from interp.kernels.tap import Handler, Tap
+from interp.kernels.widen import widen
 from interp.models.deepseek import engram
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
 from interp.models.deepseek.forward import run_by_layer
@@ -35,6 +42,10 @@ from interp.tasks.tokenizer import Tokenizer
 
 _MIXER_SITES = ("hook_pre_mix", "hook_post_mix", "hook_comb")
 _STREAMS = ("batch", "pos", "stream", "model")
+_FUSABLE = (
+    *(attend, index_scores, rotate_pairs, unit_rms, precise_linear),
+    *(mixing_logits, hc_split_sinkhorn, collapse, expand, swiglu, add_rows),
+)
 
 
 class HookedDeepSeek(HookedModel):
@@ -119,6 +130,11 @@ class HookedDeepSeek(HookedModel):
         progress = self.progress and self.cfg.layerwise
         layers = [replace(x, geometry=g) for x, g in zip(self._layers, self.geometry, strict=True)]
         return run_by_layer(self.network, layers, pieces, fp8_block, progress)
+
+    def fusable(self) -> Fusable:
+        kernels = (*_FUSABLE, widen) if self.cfg.layerwise else _FUSABLE
+        pairs = len(self.network.model.rotary_emb.main_inv_freq)
+        return kernels, sizes_of(self, entries=True, rotary_pairs=pairs)
 
     def weight(self, scope: str, name: str) -> Tensor | None:
         if not scope:

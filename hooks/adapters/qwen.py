@@ -10,12 +10,14 @@ from torch import Tensor
 from interp.hooks.adapters import vetting
 from interp.hooks.adapters.borrowed import evaluating, identity_of, read_out, vocabulary_weight
 from interp.hooks.adapters.scaled_rope import longest_prompt
+from interp.hooks.fusing import Fusable, sizes_of
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import RESULT, Axes, in_block, layer_of
 from interp.hooks.watching import require_called
 from interp.hooks.weights import by_head, matrix
-from interp.kernels.attention import RAW_SITES
+from interp.kernels.attention import RAW_SITES, attend
+from interp.kernels.indexer import index_scores
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
 from interp.models.qwen import layer_geometry, run
@@ -79,6 +81,9 @@ class HookedQwen(HookedModel):
         require_called(self._bypassed)
         final = run(self._text[0], self.geometry, tokens, past, tap)
         return read_out(self.network.lm_head, final[:, -keep:])
+
+    def fusable(self) -> Fusable:
+        return (attend, index_scores), sizes_of(self, entries=False)
 
     def weight(self, scope: str, name: str) -> Tensor | None:
         (text,), cfg = self._text, self.cfg

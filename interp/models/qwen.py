@@ -21,6 +21,7 @@ from interp.kernels.geometry import Geometry
 from interp.kernels.indexer import Selection, select
 from interp.kernels.past import Past, tile
 from interp.kernels.tap import Tap
+from interp.kernels.transfer import to_device
 
 Hidden = Float[Tensor, "batch pos model"]
 Streams = Float[Tensor, "batch pos stream model"]
@@ -71,7 +72,7 @@ def _read(mixer: Any, x: Streams, tap: Tap, scope: str, norm: str) -> tuple[Hidd
 
 
 def _rotated(rotary: Any, x: Tensor, positions: Tensor) -> Tensor:
-    cos, sin = (y.to(x.device) for y in rotary(x, positions[None].to(x.device)))
+    cos, sin = (y.to(x.device) for y in rotary(x, to_device(positions[None], x.device)))
     rotated: Any = apply_rotary_pos_emb(x, cos=cos, sin=sin, unsqueeze_dim=2)
     return rotated
 
@@ -87,8 +88,10 @@ def _attention(
     source = raw_source(past, module, k, tap("hook_v", v), geometry)
     blocks = _select(module.indexer, geometry, h.detach(), rotate, past, tap.at("indexer"))
     if blocks is not None:
-        source = replace(source, selection=_tokens_of(blocks, positions.to(h.device), geometry))
-    z = attend(q, [source], module.scaling, tap)
+        source = replace(
+            source, selection=_tokens_of(blocks, to_device(positions, h.device), geometry)
+        )
+    z = tap.run(attend, q, [source], module.scaling, tap)
     z = tap("hook_z", z * tap("hook_output_gate", gate.sigmoid()))
     return module.o_proj(z.flatten(2))
 

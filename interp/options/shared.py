@@ -32,10 +32,12 @@ PaddingKind = Literal["prefix", "in-sequence"]
 # The fastest first.
 WeightMode = Literal["widened", "packed", "streamed"]
 Weights = Literal["auto", WeightMode]
+KernelMode = Literal["fused", "plain"]
+Kernels = Literal["auto", KernelMode]
 
 FEWEST_RECORDS = 3
 # The options that go to ``interp.load``; that only a local model has; and only a needle suite.
-PLACEMENT = ("device", "weights", "offload")
+PLACEMENT = ("device", "weights", "offload", "kernels")
 LOCAL = (*PLACEMENT, "quantise", "interventions", "memory", "ray", "ray_workers", "ray_gpus")
 NEEDLES = ("task", "wording", "length", "records", "padding", "vary_query", "text", "distance")
 _ONLY_NEEDLES = ("task", "records", "demos", "padding", "vary_query", "link", "end")
@@ -187,6 +189,9 @@ class ModelOptions(Options):
     )
     weights: Weights | None = option(None, "how a V4 keeps them", usual="the fastest that fits")
     offload: PathLike | None = option(None, "a folder for weights that do not fit in memory", DIR)
+    kernels: Kernels | None = option(
+        None, "fused ones are for a DeepSeek or a Qwen on a GPU", usual="fused if they work here"
+    )
     quantise: bool = option(False, "round a DeepSeek's cache and indexer as its reference does")
     memory: float | None = option(
         None, "gigabytes for a batch", {"metavar": "GB"}, "most of what is free", gt=0

@@ -2,14 +2,21 @@
 is settled beforehand, from the model's sizes."""
 
 from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
+from typing import TypeVar
 
 from interp.common.devices import free_memory
 from interp.errors import InterpError, format_bytes
+from interp.hooks.fusing import segment_tokens
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import ELEMENTS
 from interp.kernels.attention import QUERY_BLOCK
 from interp.kernels.tap import LARGEST_BLOCK
+
+Batch = TypeVar("Batch")
 
 # Tokens times model width. A larger batch is no faster.
 _FASTEST = {"cpu": 1 << 20}
@@ -17,8 +24,6 @@ _FASTEST_ELSEWHERE = 1 << 23
 # A batch is saved only once it is done, so even a layerwise model takes no more tokens than this.
 _MOST_TOKENS = 1 << 20
 _SHARE_OF_FREE = 0.8
-# Tensors of the model's width that are alive at once inside a layer, its MLP's included.
-_LIVE = 24
 # Copies of a tensor that exist while it is built, masked or edited.
 _COPIES = 4
 
@@ -43,15 +48,28 @@ class Budget:
             )
         return cls(model, max(0, int(_SHARE_OF_FREE * free)))
 
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Size the model's blocks and segments by it."""
+        model = self.model
+        before = model.block_elements, model.segment_tokens
+        model.block_elements = self.block_elements
+        model.segment_tokens = segment_tokens(model.cfg, self.size >> self.halvings)
+        try:
+            yield
+        finally:
+            model.block_elements, model.segment_tokens = before
+
     def needs(self, batch: int, length: int, watched: bool) -> int:
         """Bytes, as if in FP32. A ``watched`` pass goes in one piece, and holds a site of every
         layer."""
         model, cfg = self.model, self.model.cfg
-        piece = length if watched else min(length, model.segment(batch))
+        with self.applied():
+            piece = length if watched else min(length, model.segment(batch))
         width, pair = cfg.d_model * cfg.n_streams, 2 * cfg.n_kv_heads * cfg.d_head
         recent = sum(min(length, layer.raw_reach or 0) for layer in model.geometry) * pair
         past = cfg.cache_per_token * length + recent + _COPIES * pair * length
-        work = piece * (_LIVE * width + _COPIES * cfg.n_heads * cfg.d_head)
+        work = piece * cfg.work_per_token
         work += _COPIES * (min(piece, QUERY_BLOCK) * length + cfg.d_vocab)
         if watched:
             work += 2 * cfg.n_layers * length * width
@@ -74,6 +92,32 @@ class Budget:
             fastest = _FASTEST.get(model.device.type, _FASTEST_ELSEWHERE)
             size = min(room // self.needs(1, length, True), fastest // (model.cfg.d_model * length))
         return max(1, size >> self.halvings)
+
+    def sharing(
+        self,
+        batches: Iterable[Batch],
+        shape: Callable[[Batch], Sequence[int]],
+        watched: bool = False,
+    ) -> Iterator[list[Batch]]:
+        """Batches that fit into one pass together, given each one's ``shape``: prompts and length.
+
+        That pays only if each pass fetches the weights. A hook must see one batch at a time.
+        """
+        if not self.model.cfg.layerwise or self.model.is_hooked:
+            yield from ([batch] for batch in batches)
+            return
+        group: list[Batch] = []
+        taken = Fraction()
+        for batch in batches:
+            prompts, length = shape(batch)
+            share = Fraction(prompts, self.batch(length, watched))
+            if group and taken + share > 1:
+                yield group
+                group, taken = [], Fraction()
+            group.append(batch)
+            taken += share
+        if group:
+            yield group
 
     def batch_bytes(self, length: int) -> int:
         batch = self.batch(length)

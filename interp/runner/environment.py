@@ -6,9 +6,9 @@ from importlib.metadata import PackageNotFoundError, version
 _LIBRARIES = ("phase-interp", "torch", "transformers", "transformer-lens", "numpy")
 
 
-def library_versions() -> dict[str, str]:
+def library_versions(*more: str) -> dict[str, str]:
     found = {"python": platform.python_version()}
-    for library in _LIBRARIES:
+    for library in (*_LIBRARIES, *more):
         try:
             found[library] = version(library)
         except PackageNotFoundError:

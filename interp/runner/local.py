@@ -26,6 +26,7 @@ from interp.results.base import CLEAN
 from interp.results.manifest import LayerGeometry, Manifest
 from interp.runner.budget import Budget
 from interp.runner.cost import Cost
+from interp.runner.environment import library_versions
 from interp.runner.forecast import forecast
 from interp.runner.interventions import as_intervention
 from interp.runner.job import Job
@@ -192,14 +193,13 @@ class LocalScorer(TaskScorer):
     def inference_context(self) -> Iterator[None]:
         """Disable gradients, apply the budget and, if asked, quantise the KV cache."""
         model = self.model
-        before = model.progress, model.block_elements
-        model.progress, model.block_elements = self.options.progress, self.budget.block_elements
+        before, model.progress = model.progress, self.options.progress
         quantise = [Quantise()] if self.options.quantise else []
         try:
-            with torch.no_grad(), model.intervene(*quantise):
+            with torch.no_grad(), self.budget.applied(), model.intervene(*quantise):
                 yield
         finally:
-            model.progress, model.block_elements = before
+            model.progress = before
 
     def manifest(self, job: Job) -> Manifest:
         model = self.model
@@ -220,11 +220,15 @@ class LocalScorer(TaskScorer):
         # Rows of channels belong to no one prompt, and a user's documents are not copied.
         suite = self.task if isinstance(self.task, NeedleSuite) else None
         sampled = suite if job.kind.layout == "prompts" else None
+        environment = {"device": str(model.device), "weights": model.cfg.weights}
+        environment |= {"kernels": model.cfg.kernels}
+        if model.twins():
+            environment |= library_versions("triton")
         return self._manifest(
             job,
             identity,
             boundaries=self._boundaries(),
-            environment={"device": str(model.device), "weights": model.cfg.weights},
+            environment=environment,
             queries_per_kv=model.cfg.n_heads // model.cfg.n_kv_heads,
             cache_per_token=model.cfg.cache_per_token,
             geometry=tuple(

@@ -156,7 +156,7 @@ NETWORKS = {
 
 
 def on_device(network):
-    """Frozen, and on the GPU if there is one. Engram's tables stay on the host, as a release's do."""
+    """Frozen, and on the GPU if there is one. Engram's tables stay on the host."""
     network.requires_grad_(False).to(DEVICE)
     for engram in getattr(network, "engrams", {}).values():
         engram.table = engram._modules.pop("table").cpu().forward

@@ -1,16 +1,20 @@
 """One DeepSeek attention layer: local tokens, selected entries and a sink, in one softmax."""
 
+from typing import Any
+
 from accelerate.utils import align_module_device
 from jaxtyping import Float
 from torch import Tensor
+from transformers.models.deepseek_v4.modeling_deepseek_v4 import DeepseekV4UnweightedRMSNorm
 
 from interp.kernels.attention import Source, attend
 from interp.kernels.cache import entry_source, raw_source
 from interp.kernels.indexer import select
+from interp.kernels.norm import unit_rms
 from interp.kernels.tap import Tap
 from interp.models.deepseek.compressor import compress
 from interp.models.deepseek.layers import LayerSpec
-from interp.models.deepseek.linear import project
+from interp.models.deepseek.linear import call_as, project
 from interp.models.deepseek.step import Step
 
 Hidden = Float[Tensor, "batch pos model"]
@@ -27,7 +31,7 @@ def attention(layer: LayerSpec, h: Hidden, step: Step, tap: Tap) -> Hidden:
         "hook_q",
         project(module.q_b_proj, low_rank, step.fp8_block).unflatten(-1, (module.num_heads, -1)),
     )
-    q = tap("hook_rot_q", rotate(module.q_b_norm(q), positions))
+    q = tap("hook_rot_q", rotate(_normalised(module.q_b_norm, q, tap), positions))
     k = module.kv_norm(tap("hook_k", project(module.kv_proj, h, step.fp8_block)[:, :, None]))
     k = tap("hook_rot_k", rotate(k, positions))
     sources = [raw_source(step.past, (module, "raw"), k, tap("hook_v", k), geometry)]
@@ -36,9 +40,16 @@ def attention(layer: LayerSpec, h: Hidden, step: Step, tap: Tap) -> Hidden:
 
     with align_module_device(module):
         sink = module.sinks.to(h.device)
-    z = tap("hook_z", rotate(attend(q, sources, module.scaling, tap, sink=sink), -positions))
+    z = tap.run(attend, q, sources, module.scaling, tap, None, sink)
+    z = tap("hook_z", rotate(z, -positions))
     groups = z.reshape(*z.shape[:2], module.config.o_groups, -1)
     return project(module.o_b_proj, module.o_a_proj(groups).flatten(2), step.fp8_block)
+
+
+def _normalised(norm: Any, q: Tensor, tap: Tap) -> Tensor:
+    if not isinstance(norm, DeepseekV4UnweightedRMSNorm):  # V4.1 has none.
+        return norm(q)
+    return call_as(norm, lambda q: tap.run(unit_rms, q, norm.eps), q)
 
 
 def _entries(layer: LayerSpec, h: Hidden, low_rank: Tensor, step: Step, tap: Tap) -> Source:

@@ -22,7 +22,7 @@ def compress(
     projections = [
         getattr(module, name) for name in ("kv_proj", "gate_proj") if hasattr(module, name)
     ]
-    per_token = torch.stack([project_precisely(each, h) for each in projections], dim=2)
+    per_token = torch.stack([project_precisely(each, h, tap) for each in projections], dim=2)
     slots, filled, starts = closing_windows(past, (module, "open window"), per_token, geometry)
     slots = _own_halves(slots, geometry, tap)
     payload, content = slots[:, :, :, :1], slots[:, :, :, 1:]

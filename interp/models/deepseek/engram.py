@@ -12,6 +12,7 @@ from interp.errors import InterpError
 from interp.kernels.past import tile
 from interp.kernels.streams import Streams, Weights
 from interp.kernels.tap import Tap
+from interp.kernels.transfer import to_device
 from interp.models.deepseek.config import EngramConfig
 from interp.models.deepseek.linear import project
 from interp.models.deepseek.matrices import Packed
@@ -58,8 +59,11 @@ class Engram(nn.Module):
 def with_engram(engram: Engram, step: Step, eps: float, tap: Tap) -> Streams:
     """The step's streams, after Engram has written to them."""
     streams = step.streams
-    rows = tap("hook_rows", tile(_rows(engram, step), len(streams)).to(streams.device))
-    looked_up = tap("hook_lookup", _look_up(engram, rows.cpu()).to(streams))
+    rows = tile(_rows(engram, step), len(streams))
+    if tap.watches("hook_rows"):
+        rows = tap("hook_rows", rows.to(streams.device)).cpu()
+    looked_up = to_device(_look_up(engram, rows).to(streams.dtype), streams.device)
+    looked_up = tap("hook_lookup", looked_up)
     parts = project(engram.wkv, looked_up.flatten(2), step.fp8_block)
     parts = parts.unflatten(-1, (-1, streams.shape[-1]))
     keys, value = tap("hook_key", parts[:, :, :-1]), tap("hook_value", parts[:, :, -1])
@@ -77,7 +81,7 @@ def stream_gate(streams: Streams, keys: Streams, gain: Tensor, eps: float) -> We
 
 
 def _rows(engram: Engram, step: Step) -> Int[Tensor, "prompt pos column"]:
-    tokens, earlier = step.tokens.cpu(), engram.config.max_ngram_size - 1
+    tokens, earlier = step.tokens_on_host, engram.config.max_ngram_size - 1
     if (last := int(tokens.max())) >= len(engram.classes):
         raise InterpError(f"token {last} is not in the tokenizer, so Engram has no class for it")
     seen = step.past.extend((engram, "classes"), engram.classes[tokens], keep=earlier).whole()

@@ -11,8 +11,13 @@ import torch
 from accelerate.utils import align_module_device
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, silu
+from transformers.activations import SiLUActivation
 
+from interp.kernels.experts import add_rows, swiglu
+from interp.kernels.gemm import precise_linear
+from interp.kernels.tap import NO_TAP, Tap
+from interp.models.deepseek.host import copied_ahead
 from interp.models.deepseek.layout import EXPERT_MATRICES
 from interp.models.deepseek.linear import call_as, project, rounded, stored_product
 from interp.models.deepseek.matrices import Matrices
@@ -25,16 +30,20 @@ _TOKENS = 4096
 
 
 def mixture(
-    mlp: Any, h: Float[Tensor, "batch pos model"], tokens: Int[Tensor, "batch pos"], block: int
+    mlp: Any,
+    h: Float[Tensor, "batch pos model"],
+    tokens: Int[Tensor, "batch pos"],
+    block: int,
+    tap: Tap,
 ) -> Float[Tensor, "batch pos model"]:
     """``mlp(h)``. With a ``block``, the experts' inputs are rounded to FP8."""
 
     def forward(h: Tensor, input_ids: Tensor) -> Tensor:
         routing = (h, input_ids) if mlp.is_hash else (h,)
-        _, weights, chosen = call_as(mlp.gate, partial(_route, mlp.gate), *routing)
-        routed = partial(_routed, mlp.experts, block)
+        _, weights, chosen = call_as(mlp.gate, partial(_route, mlp.gate, tap), *routing)
+        routed = partial(_routed, mlp.experts, block, tap)
         total = call_as(mlp.experts, routed, h.flatten(0, 1), chosen, weights).view_as(h)
-        shared = call_as(mlp.shared_experts, partial(_shared, mlp.shared_experts, block), h)
+        shared = call_as(mlp.shared_experts, partial(_shared, mlp.shared_experts, block, tap), h)
         return (total + shared).to(h.dtype)
 
     return call_as(mlp, forward, h, input_ids=tokens)
@@ -51,24 +60,27 @@ class StoredExperts(nn.Module):
     def expect(self, used: Iterable[int]) -> None:
         self.matrices.expect(name for number in used for name in self._names(number))
 
-    def in_turn(self, used: Sequence[int], device: torch.device, block: int) -> Iterator[Expert]:
+    def in_turn(
+        self, used: Sequence[int], device: torch.device, block: int, tap: Tap
+    ) -> Iterator[Expert]:
         self.expect(used)
-        for number in used:
-            taken = {name: self.matrices.take(name).to(device) for name in self._names(number)}
-            yield [partial(stored_product, self.matrices, *each, block) for each in taken.items()]
+        taken = ({name: self.matrices.take(name) for name in self._names(i)} for i in used)
+        for expert in copied_ahead(taken, device):
+            yield [partial(stored_product, self.matrices, *x, block, tap) for x in expert.items()]
 
     def forward(self, h: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
-        return _routed(self, 0, h, chosen, weights).to(h.dtype)
+        return _routed(self, 0, NO_TAP, h, chosen, weights).to(h.dtype)
 
     def _names(self, number: int) -> list[str]:
         return [f"{self.scope}.{number}.{matrix}.weight" for matrix in EXPERT_MATRICES]
 
 
-def _route(router: Any, h: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+def _route(
+    router: Any, tap: Tap, h: Tensor, tokens: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
     """Each token's logits, and the weights and numbers of its experts."""
-    precise = torch.promote_types(h.dtype, torch.float32)
     with align_module_device(router):
-        logits = linear(h.flatten(0, 1).to(precise), router.weight.to(precise))
+        logits = tap.run(precise_linear, h.flatten(0, 1), router.weight)
         scores = router.score_fn(logits)
         if tokens is None:
             biased = scores + router.e_score_correction_bias.to(scores)
@@ -83,6 +95,7 @@ def _route(router: Any, h: Tensor, tokens: Tensor | None = None) -> tuple[Tensor
 def _routed(
     module: Any,
     block: int,
+    tap: Tap,
     h: Float[Tensor, "token model"],
     chosen: Int[Tensor, "token rank"],
     weights: Float[Tensor, "token rank"],
@@ -96,13 +109,15 @@ def _routed(
     rows, weights = order // chosen.shape[1], weights.flatten()[order, None]
     total = torch.zeros_like(h, dtype=torch.promote_types(h.dtype, torch.float32))
     with align_module_device(module):
-        stored = isinstance(module, StoredExperts)
-        in_turn = module.in_turn(used, h.device, block) if stored else _in_turn(module, used, block)
+        if isinstance(module, StoredExperts):
+            in_turn = module.in_turn(used, h.device, block, tap)
+        else:
+            in_turn = _in_turn(module, used, block)
         for number, expert in zip(used, in_turn, strict=True):
             for start in range(bounds[number], bounds[number + 1], _TOKENS):
                 some = slice(start, min(start + _TOKENS, bounds[number + 1]))
-                output = _swiglu(module, expert, h[rows[some]], weights[some])
-                total.index_add_(0, rows[some], output.to(total.dtype))
+                output = _through(module, expert, h[rows[some]], weights[some], tap)
+                tap.run(add_rows, total, rows[some], output)
     return total
 
 
@@ -117,19 +132,25 @@ def _in_turn(module: Any, used: Sequence[int], block: int) -> Iterator[Expert]:
         yield [partial(product, weight) for weight in (*gate_up[number].chunk(2), down[number])]
 
 
-def _shared(module: Any, block: int, h: Tensor) -> Tensor:
+def _shared(module: Any, block: int, tap: Tap, h: Tensor) -> Tensor:
     projections = (module.gate_proj, module.up_proj, module.down_proj)
     expert = [partial(project, projection, block=block) for projection in projections]
     # A hook on a projection must see the whole sequence, once.
     if any(each._forward_hooks or each._forward_pre_hooks for each in projections):
-        return _swiglu(module, expert, h, 1)
-    parts = [_swiglu(module, expert, part, 1) for part in h.split(_TOKENS, dim=1)]
+        return _through(module, expert, h, None, tap)
+    parts = [_through(module, expert, part, None, tap) for part in h.split(_TOKENS, dim=1)]
     return torch.cat(parts, dim=1)
 
 
-def _swiglu(module: Any, expert: Expert, x: Tensor, weight: Tensor | float) -> Tensor:
+def _through(module: Any, expert: Expert, x: Tensor, weight: Tensor | None, tap: Tap) -> Tensor:
     gate_proj, up_proj, down_proj = expert
-    precise = torch.promote_types(x.dtype, torch.float32)
-    gate = gate_proj(x).to(precise).clamp(max=module.limit)
-    up = up_proj(x).to(precise).clamp(-module.limit, module.limit)
-    return down_proj((weight * (module.act_fn(gate) * up)).to(x.dtype))
+    activation = module.act_fn
+    # The fused kernel knows only the function, and would skip a hook on the module.
+    if isinstance(activation, SiLUActivation | nn.SiLU) and not _is_hooked(activation):
+        activation = silu
+    return down_proj(tap.run(swiglu, gate_proj(x), up_proj(x), weight, module.limit, activation))
+
+
+def _is_hooked(module: nn.Module) -> bool:
+    """By torch's hooks, or by nnsight, which takes over its ``forward``."""
+    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))

@@ -52,15 +52,17 @@ def run_by_layer(
         [layer.block for layer in layers],
         sum(piece.tokens.numel() for piece in pieces),
     )
+    # For the work that all pieces share, which has no sites.
+    kernels = Tap(twins=pieces[0].tap.twins) if pieces else NO_TAP
     # V4.1's layers hand on more than the streams, so none can be skipped.
     first = 0 if lagged else min((piece.tap.first_layer for piece in pieces), default=0)
     with progress_bar("layers", len(layers) - first, "layers", progress, inner=True) as bar:
         for number, layer in enumerate(layers[first:], start=first):
             scope = f"blocks.{number}"
-            with at_hand(blocks, number, device_of(layer.block.input_layernorm), tokens):
+            with at_hand(blocks, number, device_of(layer.block.input_layernorm), tokens, kernels):
                 for step in steps:
                     _attention_sublayer(layer, step, step.tap.at(scope), lagged)
-                _mlp_sublayer(layer.block, steps, scope, lagged)
+                _mlp_sublayer(layer.block, steps, scope, lagged, kernels)
             bar.update()
     finals = []
     for piece, step in zip(pieces, steps, strict=True):
@@ -85,34 +87,37 @@ def _attention_sublayer(layer: LayerSpec, step: Step, tap: Tap, lagged: bool) ->
     x, post, comb = _read(block.attn_hc, step, tap.at("attn_hc"), lagged)
     h = tap("ln1.hook_normalized", block.input_layernorm(x))
     output = tap("hook_attn_out", attention(layer, h, step, tap.at("attn")))
-    step.streams = tap("hook_resid_mid", expand(step.streams, output, post, comb))
+    step.streams = tap("hook_resid_mid", tap.run(expand, step.streams, output, post, comb))
 
 
-def _mlp_sublayer(block: Any, steps: Sequence[Step], scope: str, lagged: bool) -> None:
+def _mlp_sublayer(
+    block: Any, steps: Sequence[Step], scope: str, lagged: bool, kernels: Tap
+) -> None:
     taps, inputs, mixes = [step.tap.at(scope) for step in steps], [], []
     for step, tap in zip(steps, taps, strict=True):
         x, *mix = _read(block.ffn_hc, step, tap.at("mlp_hc"), lagged)
         inputs.append(tap("ln2.hook_normalized", block.post_attention_layernorm(x)))
         mixes.append(mix)
-    outputs = _experts(block.mlp, inputs, steps)
+    outputs = _experts(block.mlp, inputs, steps, kernels)
     for step, tap, output, mix in zip(steps, taps, outputs, mixes, strict=True):
-        streams = expand(step.streams, tap("hook_mlp_out", output), *mix)
+        streams = tap.run(expand, step.streams, tap("hook_mlp_out", output), *mix)
         step.streams = tap("hook_resid_post", streams)
 
 
-def _experts(mlp: Any, inputs: Sequence[Tensor], steps: Sequence[Step]) -> list[Tensor]:
+def _experts(mlp: Any, inputs: Sequence[Tensor], steps: Sequence[Step], tap: Tap) -> list[Tensor]:
     """The pieces go through together, unless that would put a whole prompt into a graph."""
     fp8_block = steps[0].fp8_block
     tokens = [tile(step.tokens, len(h)).to(h.device) for step, h in zip(steps, inputs, strict=True)]
     if len(inputs) == 1:
-        return [mixture(mlp, inputs[0].contiguous(), tokens[0], fp8_block)]
+        return [mixture(mlp, inputs[0].contiguous(), tokens[0], fp8_block, tap)]
     outputs = {}
     for in_graph in (False, True):
         if group := [i for i, h in enumerate(inputs) if h.requires_grad == in_graph]:
             h, ids = (
                 torch.cat([x[i].flatten(0, 1) for i in group])[None] for x in (inputs, tokens)
             )
-            parts = mixture(mlp, h, ids, fp8_block)[0].split([tokens[i].numel() for i in group])
+            sizes = [tokens[i].numel() for i in group]
+            parts = mixture(mlp, h, ids, fp8_block, tap)[0].split(sizes)
             outputs.update({i: y.view(inputs[i].shape) for i, y in zip(group, parts, strict=True)})
     return [outputs[i] for i in range(len(inputs))]
 
@@ -122,7 +127,8 @@ def _final_state(model: Any, step: Step, lagged: bool) -> Tensor:
     if not lagged:
         streams = streams.to(device_of(model.hc_head))
         pre = step.tap("final_hc.hook_pre_mix", _final_mix(model.hc_head, streams))
-    x, tap = collapse(streams, pre).to(device_of(model.norm)), step.tap.at("ln_final")
+    tap = step.tap.at("ln_final")
+    x = tap.run(collapse, streams, pre).to(device_of(model.norm))
     return tap("hook_normalized", rescaled(model.norm, x, model.norm(x), tap))
 
 
@@ -135,10 +141,10 @@ def device_of(module: Any) -> torch.device:
 def _read(mixer: Any, step: Step, tap: Tap, lagged: bool) -> tuple[Tensor, Tensor, Tensor]:
     """A sublayer's input, and the weights that will mix its output into the streams."""
     with align_module_device(mixer):
-        logits = mixing_logits(step.streams, mixer.fn, mixer.input_norm.eps)
+        logits = tap.run(mixing_logits, step.streams, mixer.fn, mixer.input_norm.eps)
         sizes = mixer.hc_mult, mixer.hc_sinkhorn_iters, mixer.hc_eps
-        pre, post, comb = hc_split_sinkhorn(logits, mixer.scale, mixer.base, *sizes, tap)
-    x = collapse(step.streams, step.inherit(step.pre, step.streams) if lagged else pre)
+        pre, post, comb = tap.run(hc_split_sinkhorn, logits, mixer.scale, mixer.base, *sizes, tap)
+    x = tap.run(collapse, step.streams, step.inherit(step.pre, step.streams) if lagged else pre)
     step.pre = pre
     return x, post, comb
 

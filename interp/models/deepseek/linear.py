@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from interp.common.devices import has_bf16
-from interp.kernels.gemm import fp4_gemm, fp8_gemm
+from interp.kernels.gemm import fp4_gemm, fp8_gemm, precise_linear
 from interp.kernels.quantise import E4M3, act_quant, qdq8
+from interp.kernels.tap import NO_TAP, Tap
 from interp.models.deepseek.matrices import Matrices, Packed
 
 
@@ -42,13 +43,16 @@ def project(module: nn.Module, x: Tensor, block: int) -> Tensor:
     return module(rounded(x, block))
 
 
-def project_precisely(module: Any, x: Tensor) -> Tensor:
+def project_precisely(module: Any, x: Tensor, tap: Tap) -> Tensor:
     """In at least FP32, whatever the type of the weights."""
     precise = torch.promote_types(x.dtype, torch.float32)
-    if x.dtype == precise or isinstance(module, StoredLinear):
-        return module(x.to(precise))
+    if x.dtype == precise:
+        return module(x)
     with align_module_device(module):
-        return call_as(module, partial(linear, weight=module.weight.to(precise)), x.to(precise))
+        weight = module.unscaled() if isinstance(module, StoredLinear) else module.weight
+        if weight is None:
+            return module(x.to(precise))
+        return call_as(module, lambda x: tap.run(precise_linear, x, weight), x)
 
 
 def stored_product(
@@ -56,6 +60,7 @@ def stored_product(
     name: str,
     packed: Packed,
     block: int,
+    tap: Tap,
     x: Tensor,
     weight: Tensor | None = None,
 ) -> Tensor:
@@ -66,8 +71,8 @@ def stored_product(
         if block and packed.scale is not None:
             gemm = fp8_gemm if packed.codes.dtype == E4M3 else fp4_gemm
             activations = act_quant(x.bfloat16(), math.gcd(block, x.shape[-1]))
-            return gemm(*activations, packed.codes, packed.scale, dtype=dtype)
-        widened = packed.widened(dtype) if weight is None else weight
+            return gemm(*activations, packed.codes, packed.scale, tap, dtype)
+        widened = packed.widened(dtype, tap) if weight is None else weight
         return linear(rounded(x, block).to(dtype), widened)
 
     return _Unsaved.apply(x, product, partial(_widen_again, matrices, name)).to(x.dtype)
@@ -82,16 +87,21 @@ class StoredLinear(nn.Module):
         self.matrices, self.name, self.groups, self.bias = matrices, name, groups, bias
         self._held: Packed | None = None
         self._widened: Tensor | None = None
+        self._tap = NO_TAP
 
-    def hold(self, packed: Packed | None) -> None:
+    def hold(self, packed: Packed | None, tap: Tap = NO_TAP) -> None:
         """Keep the weight at hand for the pieces of a pass; ``None`` lets go of it."""
-        self._held, self._widened = packed, None
+        self._held, self._widened, self._tap = packed, None, tap
+
+    def unscaled(self) -> Tensor | None:
+        """The weight that is held, if it is stored as plain values."""
+        return self._held.codes if self._held and self._held.scale is None else None
 
     def forward(self, x: Tensor, block: int = 0) -> Tensor:
         packed = self._held or self.matrices.take(self.name).to(x.device)
         weight = None if block else self._weight(packed, _product_type(x))
         if not self.groups:
-            y = stored_product(self.matrices, self.name, packed, block, x, weight)
+            y = stored_product(self.matrices, self.name, packed, block, self._tap, x, weight)
             return y if self.bias is None else y + self.bias.to(y)
         assert weight is not None
         by_group = x.flatten(0, -3).transpose(0, 1)
@@ -109,7 +119,7 @@ class StoredLinear(nn.Module):
         if self._held is None:
             return packed.widened(dtype)
         if self._widened is None or self._widened.dtype != dtype:
-            self._widened = packed.widened(dtype)
+            self._widened = packed.widened(dtype, self._tap)
         return self._widened
 
     def extra_repr(self) -> str:

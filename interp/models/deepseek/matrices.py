@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from interp.checkpoints.shards import OnDisk
+from interp.kernels.tap import NO_TAP, Tap
 from interp.kernels.widen import widen
 
 # A solid-state disk reaches its speed only with several reads in flight.
@@ -36,10 +37,10 @@ class Packed:
         scale = None if self.scale is None else self.scale.to(device, non_blocking=at_once)
         return Packed(self.codes.to(device, non_blocking=at_once), scale, self.tile_rows)
 
-    def widened(self, dtype: torch.dtype) -> Tensor:
+    def widened(self, dtype: torch.dtype, tap: Tap = NO_TAP) -> Tensor:
         if self.scale is None:
             return self.codes.to(dtype)
-        return widen(self.codes, self.scale, dtype, self.tile_rows)
+        return tap.run(widen, self.codes, self.scale, dtype, self.tile_rows)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from interp.kernels.indexer import Selection
 from interp.kernels.past import Past, Track, with_new_variants
 from interp.kernels.rope import rotate_pairs
 from interp.kernels.streams import Streams, Weights
-from interp.kernels.tap import Tap
+from interp.kernels.tap import NO_TAP, Tap
+from interp.kernels.transfer import to_device
 
 
 @dataclass
@@ -35,14 +36,16 @@ class Step:
     selection: Selection | None = None
     candidates: Selection | None = None
     positions: Int[Tensor, " pos"] = field(init=False)
+    tokens_on_host: Int[Tensor, "prompt pos"] = field(init=False)
 
     def __post_init__(self) -> None:
         self.positions = self.past.positions(self.tokens.shape[1])
+        self.tokens_on_host = self.tokens.cpu()
 
     def rotate(
         self, x: Float[Tensor, "batch pos head dim"], positions: Tensor, compressed: bool = True
     ) -> Tensor:
-        return rotated(self.rotary, x, positions, compressed)
+        return rotated(self.rotary, x, positions, compressed, self.tap)
 
     def inherit(self, x: Tensor, like: Tensor) -> Tensor:
         """An earlier layer's tensor, for a batch that more variants may have joined since."""
@@ -58,10 +61,14 @@ class Step:
 
 
 def rotated(
-    rotary: Any, x: Float[Tensor, "batch pos head dim"], positions: Tensor, compressed: bool
+    rotary: Any,
+    x: Float[Tensor, "batch pos head dim"],
+    positions: Tensor,
+    compressed: bool,
+    tap: Tap = NO_TAP,
 ) -> Tensor:
     """RoPE with the model's own frequencies: compressed layers have another set, with YaRN."""
     like = x.new_empty(0, dtype=torch.promote_types(x.dtype, torch.float32))
     kind = "compress" if compressed else "main"
-    cos, sin = rotary(like, position_ids=positions[None].to(x.device), layer_type=kind)
-    return rotate_pairs(x, cos[0].to(x.device), sin[0].to(x.device))
+    cos, sin = rotary(like, position_ids=to_device(positions[None], x.device), layer_type=kind)
+    return tap.run(rotate_pairs, x, cos[0].to(x.device), sin[0].to(x.device))

@@ -11,6 +11,7 @@ import torch
 from interp.checkpoints.digests import digest_files
 from interp.checkpoints.shards import OnDisk
 from interp.errors import InterpError, format_bytes
+from interp.kernels.tap import Tap
 from interp.models.deepseek.linear import StoredLinear
 from interp.options.shared import WeightMode
 
@@ -30,6 +31,7 @@ class Storage:
         held_bytes: The memory that its weights take.
         matrix_bytes: The stored size of the matrices that a pass may have to widen.
         sample: A few of those, to time the disk by; none if they are not on this machine.
+        host_bytes: Those of the packed matrices that stay in host memory while a GPU computes.
     """
 
     mode: WeightMode
@@ -39,6 +41,7 @@ class Storage:
     held_bytes: int
     matrix_bytes: int
     sample: Sequence[OnDisk]
+    host_bytes: int = 0
 
     def digest(self) -> str:
         for path, modified in self.files:
@@ -50,12 +53,15 @@ class Storage:
         held, matrices = format_bytes(self.held_bytes), format_bytes(self.matrix_bytes)
         if self.mode == "streamed":
             return f"weights streamed, {held} in memory; a pass reads up to {matrices} from disk."
+        if self.host_bytes:
+            on_host = format_bytes(self.host_bytes)
+            return f"weights packed, {held} in memory; a pass copies up to {on_host} to the GPU."
         return f"weights {self.mode}, {held} in memory."
 
 
 @contextmanager
 def at_hand(
-    blocks: Sequence[Any], number: int, device: torch.device, tokens: int
+    blocks: Sequence[Any], number: int, device: torch.device, tokens: int, tap: Tap
 ) -> Iterator[None]:
     """Hold a layer's linear layers while its ``tokens`` go through, and read on meanwhile."""
     linears = _stored_linears(blocks[number])
@@ -69,7 +75,7 @@ def at_hand(
     try:
         matrices.expect(each.name for each in (*linears, *following))
         for each in linears:
-            each.hold(matrices.take(each.name).to(device))
+            each.hold(matrices.take(each.name).to(device), tap)
         if tokens * mlp.gate.top_k >= _CROWDED * mlp.experts.num_experts:
             mlp.experts.expect(range(mlp.experts.num_experts))
         yield

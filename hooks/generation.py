@@ -10,6 +10,7 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.hooks.padding import PAD
+from interp.hooks.passes import Pass, Passes
 from interp.kernels.past import Past
 
 if TYPE_CHECKING:
@@ -36,14 +37,13 @@ def chooser(do_sample: bool, **settings: Any) -> Choose:
     return partial(sample_logits, **given)
 
 
-@torch.no_grad()
-def continued(
+def continuing(
     model: "HookedModel",
     ids: Int[Tensor, "batch pos"],
     count: int,
     choose: Choose,
     stop: Collection[int],
-) -> Int[Tensor, "batch pos"]:
+) -> Passes[Int[Tensor, "batch pos"]]:
     if count < 1:
         raise InterpError(f"max_new_tokens={count}: give at least 1")
     padded = model._prepare(ids, None)[1] is not None
@@ -63,7 +63,7 @@ def continued(
             elif model.position_scheme(past.position) != model.position_scheme(ids.shape[1]):
                 past = Past()
             remaining = final - torch.arange(past.position, ids.shape[1])[None]
-            logits = model.logits_of(model.cut(ids[:, past.position :], past, remaining, keep=1))
+            (logits,) = yield Pass(model.cut(ids[:, past.position :], past, remaining, keep=1))
         ids = torch.cat([ids, choose(logits[:, 0]).cpu()[:, None]], dim=1)
         if stop and all(set(row) & set(stop) for row in ids[:, final + 1 :].tolist()):
             break

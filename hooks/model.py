@@ -11,13 +11,16 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from interp.common.devices import free_memory
 from interp.common.heads import HeadLayout
 from interp.errors import InterpError
+from interp.hooks import fusing
 from interp.hooks.digests import digest_tensors
-from interp.hooks.generation import chooser, continued
+from interp.hooks.generation import chooser, continuing
 from interp.hooks.info import ModelInfo
 from interp.hooks.interventions import Edit, Intervention, Remaining
 from interp.hooks.padding import PAD, Padding, next_token_loss
+from interp.hooks.passes import alone
 from interp.hooks.points import Block, Hooks, Names, Sites, require_like
 from interp.hooks.sites import Axes
 from interp.hooks.sizes import require_room
@@ -191,7 +194,9 @@ class HookedModel(Sites, Weights, ABC):
         if return_type not in ("tokens", "str"):
             raise InterpError(f"return_type {return_type!r}: use tokens or str")
         choose = chooser(do_sample, temperature=temperature, top_k=top_k, top_p=top_p)
-        ids = continued(self, self._ids(tokens, prepend_bos, "left"), max_new_tokens, choose, stop)
+        ids = self._ids(tokens, prepend_bos, "left")
+        with torch.no_grad():
+            ids = alone(self, continuing(self, ids, max_new_tokens, choose, stop))
         if return_type == "tokens":
             return ids.to(self.device)
         texts = [self.to_string(row[row != PAD]) for row in ids]

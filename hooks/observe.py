@@ -10,6 +10,7 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.hooks.model import HookedModel
+from interp.hooks.passes import Pass, Passes, alone
 from interp.hooks.points import Hook, Names
 from interp.hooks.sites import layer_of
 from interp.hooks.sizes import require_room
@@ -20,6 +21,12 @@ def observe(
     model: HookedModel, tokens: Tensor, sites: Sequence[str], positions: slice
 ) -> dict[str, Tensor]:
     """The sites at these positions. One with no position axis gives the entries that they close."""
+    return alone(model, observing(model, tokens, sites, positions))
+
+
+def observing(
+    model: HookedModel, tokens: Tensor, sites: Sequence[str], positions: slice
+) -> Passes[dict[str, Tensor]]:
     span, seen = range(tokens.shape[1])[positions], {}
     if not model.is_hooked:
         require_room(model, sites, len(tokens), span, 0, held=True)
@@ -33,7 +40,7 @@ def observe(
         edits = model.edit_stage(model.interventions, remaining[:, positions])
         stages: list[dict] = [edits, {site: partial(save, site) for site in sites}]
         pieces.append(model.piece(tokens[:, positions], past.fork(), stages, keep=0))
-        list(model.compute_pieces(pieces))
+        yield Pass(pieces)
         return seen
     # Someone else's hooks must see the whole sequence, so the slice is taken afterwards.
     for site, x in model.run_with_cache(tokens, names_filter=sites, last=1)[1].items():

@@ -4,18 +4,24 @@ An edit of the last positions cannot change anything before them. So the prompts
 there, and only the rest is run for each variant, from its first edited layer up, with all variants
 in one batch that reads the one stored past. A variant that may change any position gets a pass of
 its own, which starts at the first edited layer of the variant before it.
+
+A GPU's rounding depends on the shape of a batch, and may flip a top-k. So with fused kernels each
+variant is measured against clean rows that went through the same calls.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.hooks.fusing import queries_edited
 from interp.hooks.interventions import Edit, Intervention, Remaining
 from interp.hooks.model import HookedModel
+from interp.hooks.passes import Pass, Passes, alone
 from interp.hooks.sites import input_site, layer_of
 from interp.kernels.past import Past, Piece, with_new_variants
 from interp.kernels.tap import Handler
@@ -26,6 +32,7 @@ Read = Callable[[Tensor], Tensor]
 
 # Numbers that one batch of variants may hold in its widest tensor.
 ELEMENTS = 1 << 25
+_CLEAN = -1
 
 
 def sweep(
@@ -41,20 +48,19 @@ def sweep(
     While a hook is on, each variant gets a plain pass. ``prefill`` is the KV cache of the prompts'
     start, if the caller has it.
     """
-    return sweep_continuation(
-        model, tokens, 0, variants, lambda x: read(x[:, :, 0]), elements, prefill
-    )
+    job = sweeping(model, tokens, 0, variants, lambda x: read(x[:, :, 0]), elements, prefill)
+    return alone(model, job)
 
 
-def sweep_continuation(
+def sweeping(
     model: HookedModel,
     tokens: Int[Tensor, "batch pos"],
     given: int,
     variants: Sequence[Variant],
-    read: Read,
-    elements: int,
+    read: Read = lambda logits: logits,
+    elements: int = ELEMENTS,
     prefill: Past | None = None,
-) -> Float[Tensor, "variant ..."]:
+) -> Passes[Float[Tensor, "variant ..."]]:
     """As ``sweep``, where the last ``given`` tokens follow the prompt as if they were generated.
 
     ``read`` gets the logits [variant, batch, given + 1, vocab] from the prompt's last token on.
@@ -69,17 +75,41 @@ def sweep_continuation(
         reach = length - prefill.position
     else:
         prefill = None
+    baseline = _Baseline(read, model.cfg.kernels == "fused")
     if forked and reach > given and not model.is_hooked:
         forked.sort(key=lambda i: first_layer(model, variants[i]))
         outputs, chosen = [], [variants[i] for i in forked]
         for pieces in _passes(model, tokens, remaining, chosen, reach, elements, prefill):
-            for logits in model.compute_pieces(pieces):
-                outputs.append(read(logits[prompts:].unflatten(0, (-1, prompts))))
+            outputs += yield Pass(pieces, partial(baseline.read_group, prompts))
         results.update(zip(forked, torch.cat(outputs), strict=True))
     others = {i: variant for i, variant in enumerate(variants) if i not in results}
-    for i, logits in _whole_passes(model, tokens, remaining, others):
-        results[i] = read(logits[None])[0]
+    if others and baseline.first is not None:
+        others = {_CLEAN: (), **others}
+    clean = None
+    for i, whole in _whole_passes(model, tokens, remaining, others):
+        logits = torch.cat((yield whole), dim=1)
+        clean = logits if i == _CLEAN else clean
+        results[i] = baseline.read(logits[None], clean)[0]
     return torch.stack([results[i] for i in range(len(variants))])
+
+
+class _Baseline:
+    """Reads a variant's logits as the first clean ones, plus its difference from its own."""
+
+    def __init__(self, read: Read, is_on: bool) -> None:
+        self._read, self._is_on = read, is_on
+        self.first: Tensor | None = None
+
+    def read_group(self, prompts: int, logits: Tensor) -> Tensor:
+        clean = logits[:prompts]
+        if self._is_on and self.first is None:
+            self.first = clean.clone()
+        return self.read(logits[prompts:].unflatten(0, (-1, prompts)), clean)
+
+    def read(self, logits: Tensor, clean: Tensor | None) -> Tensor:
+        if self.first is None or clean is None:
+            return self._read(logits)
+        return self._read((logits - clean).add_(self.first))
 
 
 def prefilled(model: HookedModel, tokens: Int[Tensor, "batch pos"]) -> Past | None:
@@ -122,9 +152,11 @@ def first_layer(model: HookedModel, variant: Variant) -> int:
 
 def _whole_passes(
     model: HookedModel, tokens: Tensor, remaining: Remaining, variants: Mapping[int, Variant]
-) -> Iterator[tuple[int, Tensor]]:
+) -> Iterator[tuple[int, Pass]]:
     """In order of layer. Each pass keeps the clean input of its first edited layer for the next."""
     layers = {i: first_layer(model, variant) for i, variant in variants.items()}
+    if _CLEAN in layers:  # The others are measured against it, so it goes first.
+        layers[_CLEAN] = min(layers.values())
     shared = len(variants) > 1 and not model.is_hooked
     length, keep, stream = tokens.shape[1], 1 - int(remaining[0, -1]), _CleanStream()
     for i in sorted(variants, key=layers.__getitem__):
@@ -133,11 +165,9 @@ def _whole_passes(
             stream.next_layer = layers[i]
         with model.intervene(stream, *variants[i]):
             pieces = model.cut(tokens, Past(remember=False, length=length), remaining, keep)
-            logits = model.logits_of(
-                replace(p, tap=replace(p.tap, first_layer=start)) for p in pieces
-            )
+        pieces = [replace(piece, tap=replace(piece.tap, first_layer=start)) for piece in pieces]
         stream.layer = stream.next_layer
-        yield i, logits
+        yield i, Pass(pieces, under=variants[i])
 
 
 class _CleanStream(Intervention):
@@ -180,7 +210,12 @@ def _passes(
     cfg = model.cfg
     keys = max(layer.most_keys(length) for layer in model.geometry) + reach
     streams = reach * cfg.d_model * cfg.n_streams
-    width = max(keep * cfg.d_vocab, reach * cfg.n_heads * keys, reach * cfg.d_model)
+    scores = cfg.n_heads * keys
+    if cfg.kernels == "fused":
+        edits = chain(model.interventions, *variants)
+        if not queries_edited(model, edits, remaining):  # Only the indexer's scores are made.
+            scores = max(keys, cfg.n_heads * cfg.d_head)
+    width = max(keep * cfg.d_vocab, reach * scores, reach * cfg.d_model)
     size = max(1, elements // (prompts * width))
     groups = [variants[at : at + size] for at in range(0, len(variants), size)]
     # Between layers a group holds only its streams, so several can share a pass with the prompts.

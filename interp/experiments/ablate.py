@@ -13,10 +13,12 @@ from interp.common.heads import Mlp, Part, name_of
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.hooks.interventions import Intervention, PatchSite
-from interp.hooks.observe import last, observe
+from interp.hooks.model import HookedModel
+from interp.hooks.observe import last, observing
 from interp.hooks.parts import PatchParts, all_parts, masks_of
+from interp.hooks.passes import together
 from interp.hooks.sites import layer_of
-from interp.hooks.sweep import sweep_passes
+from interp.hooks.sweep import Variant, sweep_passes
 from interp.options.ablate import AblateOptions
 from interp.results.ablate import Ablation
 from interp.results.base import CLEAN, Result
@@ -79,13 +81,15 @@ class _Knockouts:
                 )
 
     def rows(self, examples: range) -> Iterator[pd.DataFrame]:
-        scorer = self.scorer
-        for prompts, outputs in zip(self._batches(examples), self._sources(examples), strict=False):
-            selections = self._observe(self.frozen, prompts) if self.frozen else {}
-            variants = {
-                name: self._variant(x, outputs, selections) for name, x in self.masks.items()
-            }
-            yield scorer.score(prompts, {CLEAN: (), **variants})
+        sources = self._sources(examples)
+        for group in self._sharing(examples):
+            frozen = self._observe(self.frozen, group) if self.frozen else [{}] * len(group)
+            conditions = [self._conditions(next(sources), selections) for selections in frozen]
+            yield from self.scorer.score_together(list(zip(group, conditions, strict=True)))
+
+    def _conditions(self, outputs: Outputs | None, selections: Outputs) -> dict[str, Variant]:
+        variants = {name: self._variant(x, outputs, selections) for name, x in self.masks.items()}
+        return {CLEAN: (), **variants}
 
     def _masks_of(self, group: Sequence[Part]) -> dict[str, Tensor]:
         model, reads = self.scorer.model, self.options.reads
@@ -97,14 +101,14 @@ class _Knockouts:
         every = masks_of(model, self.layout, all_parts(model, self.layout))
         return {site: x & ~masks[site] if site in masks else x for site, x in every.items()}
 
-    def _batches(self, examples: range, split: Split = "evaluation") -> Iterator[Prompts]:
-        return self.scorer.batches(examples, split, watched=self.last is None or self.last > _FEW)
+    def _sharing(self, examples: range, split: Split = "evaluation") -> Iterator[list[Prompts]]:
+        return self.scorer.sharing(examples, split, watched=self.last is None or self.last > _FEW)
 
     def _sources(self, examples: range) -> Iterator[Outputs | None]:
         """What to write into the heads, for each batch of these examples."""
         if self.options.mode == "resample":
-            donors = self._batches(examples, "calibration")
-            return (self._observe(self.sites, prompts) for prompts in donors)
+            donors = self._sharing(examples, "calibration")
+            return (outputs for group in donors for outputs in self._observe(self.sites, group))
         return repeat(self._means if self.options.mode == "mean" else None)
 
     def _variant(
@@ -118,8 +122,15 @@ class _Knockouts:
     def _means(self) -> Outputs:
         return mean_outputs(self.scorer, self.sites, self.last, self.options.calibration)
 
-    def _observe(self, sites: Sequence[str], prompts: Prompts) -> Outputs:
-        return observe(self.scorer.model, torch.from_numpy(prompts.tokens), sites, last(self.last))
+    def _observe(self, sites: Sequence[str], group: Sequence[Prompts]) -> list[Outputs]:
+        return _outputs(self.scorer.model, group, sites, self.last)
+
+
+def _outputs(
+    model: HookedModel, group: Sequence[Prompts], sites: Sequence[str], reach: int | None
+) -> list[Outputs]:
+    jobs = [observing(model, torch.from_numpy(each.tokens), sites, last(reach)) for each in group]
+    return together(model, jobs)
 
 
 def mean_outputs(
@@ -129,15 +140,14 @@ def mean_outputs(
     count, watched = examples * scorer.task.modulus, reach is None or reach > _FEW
     sums: Outputs = {}
     with progress_bar("calibrate", count, "prompts", scorer.options.progress) as bar:
-        for prompts in scorer.batches(range(examples), "calibration", watched):
-            for site, z in observe(
-                scorer.model, torch.from_numpy(prompts.tokens), sites, last(reach)
-            ).items():
+        for group in scorer.sharing(range(examples), "calibration", watched):
+            outputs = _outputs(scorer.model, group, sites, reach)
+            for site, z in (each for batch in outputs for each in batch.items()):
                 if site in sums and sums[site].shape[1] != z.shape[1]:
                     raise InterpError(
                         "these prompts differ in length, so their positions have no means: "
                         "use mode zero or resample, or fewer positions"
                     )
                 sums[site] = sums.get(site, 0) + z.float().sum(dim=0, keepdim=True)
-            bar.update(len(prompts))
+            bar.update(sum(map(len, group)))
     return {site: total / count for site, total in sums.items()}

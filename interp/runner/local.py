@@ -18,7 +18,8 @@ from interp.common.units import UNITS
 from interp.errors import InterpError
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
-from interp.hooks.sweep import Variant, sweep, sweep_continuation
+from interp.hooks.passes import Passes, alone, together
+from interp.hooks.sweep import Variant, sweeping
 from interp.kernels.past import Past
 from interp.loading import open_model
 from interp.options.shared import RunOptions, ServerOptions
@@ -45,6 +46,9 @@ from interp.runner.task_scorer import TaskScorer
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts, Split, joined
 from interp.tasks.queries import Query, Reply
+
+# From an answer and its logits to ``answer_outcomes``, and any metric beyond those.
+Reader = Callable[[np.ndarray, Tensor], Tensor]
 
 _SMALL_MODEL = 10_000_000
 
@@ -105,34 +109,60 @@ class LocalScorer(TaskScorer):
                 for i in range(count):
                     yield prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
 
+    def sharing(
+        self, examples: range, split: Split = "evaluation", watched: bool = False
+    ) -> Iterator[list[Prompts]]:
+        """The ``batches``, in groups that can share their passes."""
+        batches = self.batches(examples, split, watched)
+        return self.budget.sharing(batches, lambda prompts: prompts.tokens.shape, watched)
+
     def score(
         self, prompts: Prompts, conditions: Mapping[str, Variant], prefill: Past | None = None
     ) -> pd.DataFrame:
         """A row for each prompt under each condition. ``prefill`` is as for ``sweep``."""
-        variants, elements = list(conditions.values()), self.budget.variant_elements
-        reads, reader = [], self.reader(prompts, prefill)
+        elements = self.budget.variant_elements
+        return alone(self.model, self._scoring(prompts, conditions, elements, prefill))
+
+    def score_together(
+        self, group: Sequence[tuple[Prompts, Mapping[str, Variant]]]
+    ) -> list[pd.DataFrame]:
+        """``score`` for each batch of a group from ``sharing``."""
+        if len(group) == 1:
+            return [self.score(*group[0])]
+        elements = self.budget.variant_elements // len(group)
+        return together(self.model, [self._scoring(*each, elements) for each in group])
+
+    def _scoring(
+        self,
+        prompts: Prompts,
+        conditions: Mapping[str, Variant],
+        elements: int,
+        prefill: Past | None = None,
+    ) -> Passes[pd.DataFrame]:
+        variants, reads = list(conditions.values()), []
+        reader = yield from self._reading(prompts, prefill)
         answers = prompts.answers if self.whole_answers else prompts.answers[:, :1, :1]
         for answer in answers.swapaxes(0, 1):
             answer = answer[:, (answer >= 0).any(axis=0)]
             tokens = torch.from_numpy(np.hstack([prompts.tokens, answer[:, :-1].clip(min=0)]))
             given, read = answer.shape[1] - 1, partial(reader, answer)
-            reads.append(
-                sweep_continuation(self.model, tokens, given, variants, read, elements, prefill)
-            )
+            job = sweeping(self.model, tokens, given, variants, read, elements, prefill)
+            reads.append((yield from job))
         return judged_rows(
             self.model, prompts, self.task, conditions, best_answer(reads), self._column
         )
 
-    def reader(
-        self, prompts: Prompts, prefill: Past | None = None
-    ) -> Callable[[np.ndarray, Tensor], Tensor]:
-        """From an answer and its logits to ``answer_outcomes``, and any metric beyond those."""
+    def reader(self, prompts: Prompts, prefill: Past | None = None) -> Reader:
+        return alone(self.model, self._reading(prompts, prefill))
+
+    def _reading(self, prompts: Prompts, prefill: Past | None) -> Passes[Reader]:
         metric: Callable[[Tensor], Tensor]
         if (function := self.options.metric_function) is not None:
             metric = partial(own_metric, function, PromptSet.of([prompts], self.task.modulus))
         elif self.options.metric == "kl":
             tokens = torch.from_numpy(prompts.tokens)
-            metric = partial(kl_from, sweep(self.model, tokens, [()], prefill=prefill)[0])
+            clean = yield from sweeping(self.model, tokens, 0, [()], prefill=prefill)
+            metric = partial(kl_from, clean[0, :, 0])
         else:
             return partial(answer_outcomes, prompts)
 
@@ -152,7 +182,8 @@ class LocalScorer(TaskScorer):
         return UNITS[metric].column if metric in ("kl", "custom") else ""
 
     def rows(self, conditions: Mapping[str, Variant], examples: range) -> Iterator[pd.DataFrame]:
-        return (self.score(prompts, conditions) for prompts in self.batches(examples))
+        for group in self.sharing(examples):
+            yield from self.score_together([(prompts, conditions) for prompts in group])
 
     def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
         if copies == 1 or not isinstance(task := self.task, NeedleSuite):
@@ -167,7 +198,7 @@ class LocalScorer(TaskScorer):
         return map(averaged, self.batches(examples))
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
-        return reply_to(self.model, queries, max_tokens, self.budget.batch)
+        return reply_to(queries, max_tokens, self.budget)
 
     def connect(self) -> None:
         self.budget.require_one_prompt(self.task.length)

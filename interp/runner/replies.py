@@ -1,18 +1,19 @@
 """A local model's replies, in words."""
 
-from collections.abc import Callable, Sequence
-from itertools import groupby, takewhile
+from collections.abc import Sequence
+from itertools import chain, groupby, takewhile
 
 import numpy as np
 import torch
-from torch.nn.utils.rnn import pad_sequence
+from torch import Tensor
 
+from interp.hooks.generation import continuing
 from interp.hooks.model import HookedModel
+from interp.hooks.passes import Passes, together
 from interp.hooks.sweep import Variant
+from interp.runner.budget import Budget
 from interp.tasks.prompts import Prompts
 from interp.tasks.queries import Ending, Query, Reply, after_thinking
-
-_PADDING = 64
 
 
 def judge_replies(
@@ -35,41 +36,39 @@ def judge_replies(
     )
 
 
-def reply_to(
-    model: HookedModel, queries: Sequence[Query], max_tokens: int, batch: Callable[[int], int]
-) -> list[Reply]:
+@torch.no_grad()
+def reply_to(queries: Sequence[Query], max_tokens: int, budget: Budget) -> list[Reply]:
     """As a server would, but with the probability of every candidate of a one-token reply."""
 
-    def group_of(number: int) -> int:
-        # A layerwise pass is dear, so for one token, prompts of about one length share it.
-        padded = model.cfg.layerwise and max_tokens == 1
-        return len(queries[number].tokens) // (_PADDING if padded else 1)
+    def length_of(number: int) -> int:
+        return len(queries[number].tokens)
 
+    batches = []
+    for length, alike in groupby(sorted(range(len(queries)), key=length_of), key=length_of):
+        numbers, size = list(alike), budget.batch(length)
+        batches += [numbers[at : at + size] for at in range(0, len(numbers), size)]
     replies: dict[int, Reply] = {}
-    for _, alike in groupby(sorted(range(len(queries)), key=group_of), key=group_of):
-        group = list(alike)
-        size = batch(max(len(queries[number].tokens) for number in group))
-        for at in range(0, len(group), size):
-            some = group[at : at + size]
-            found = _replies(model, [queries[number] for number in some], max_tokens)
-            replies.update(zip(some, found, strict=True))
+    for group in budget.sharing(batches, lambda batch: (len(batch), length_of(batch[0]))):
+        jobs = [_replying(budget.model, [queries[i] for i in batch], max_tokens) for batch in group]
+        replies.update(zip(chain(*group), chain(*together(budget.model, jobs)), strict=True))
     return [replies[number] for number in range(len(queries))]
 
 
-def _replies(model: HookedModel, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
+def _replying(model: HookedModel, queries: Sequence[Query], max_tokens: int) -> Passes[list[Reply]]:
+    """To queries of one length."""
     assert model.tokenizer is not None
-    rows, stops = [torch.tensor(query.tokens) for query in queries], model.tokenizer.stops
-    tokens = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="left")
+    tokens, stops = torch.tensor([query.tokens for query in queries]), model.tokenizer.stops
     logprobs: list[dict[int, float]] = [{} for _ in queries]
-    if max_tokens == 1:
-        mask = tokens >= 0 if tokens.min() < 0 else None
-        steps = model(tokens, mask, last=1).log_softmax(dim=2).cpu()
-        for found, query, step in zip(logprobs, queries, steps[:, 0], strict=True):
-            found.update({token: float(step[token]) for token in query.candidates})
-        generated = steps.argmax(dim=2)
-    else:
-        room = min(max_tokens, model.cfg.n_ctx + 1 - tokens.shape[1])
-        generated = model.generate(tokens, room, stop=stops)[:, tokens.shape[1] :]
+
+    def greedy(logits: Tensor) -> Tensor:
+        if max_tokens == 1:
+            steps = logits.log_softmax(dim=1).cpu()
+            for found, query, step in zip(logprobs, queries, steps, strict=True):
+                found.update({token: float(step[token]) for token in query.candidates})
+        return logits.argmax(dim=1)
+
+    room = max(1, min(max_tokens, model.cfg.n_ctx + 1 - tokens.shape[1]))
+    generated = (yield from continuing(model, tokens, room, greedy, stops))[:, tokens.shape[1] :]
     replies = []
     for query, row, found in zip(queries, generated.tolist(), logprobs, strict=True):
         said = list(takewhile(lambda token: token not in stops, row))

@@ -57,6 +57,23 @@ def test_flash_finds_its_place_on_each_machine(flash, gpus, host, mode, used, mo
     assert 150 * GB < sizes.storage("packed").held_bytes < 165 * GB
 
 
+@pytest.mark.parametrize("device_map", [None, "auto"])
+@pytest.mark.parametrize(
+    ("card", "host", "mode"), [(80, 256, "packed"), (24, 180, "packed"), (80, 160, "streamed")]
+)
+def test_with_one_gpu_the_matrices_stay_in_host_memory_if_they_fit(
+    flash, card, host, mode, device_map, monkeypatch
+):
+    free = {GPUS[0]: card, CPU: host}
+    monkeypatch.setattr(footprint, "gpus", lambda: GPUS[:1])
+    monkeypatch.setattr(footprint, "free_memory", lambda device: free[device] * GB)
+    sizes = footprint.Footprint(*flash, GPUS[0], device_map)
+    on_host = {part for part, device in sizes.places(mode).items() if device == CPU}
+    assert sizes.fastest() == mode
+    assert on_host == {f"model.layers.{i}" for i in range(43) if mode == "packed"}
+    assert sizes.storage(mode).host_bytes // GB == (153 if mode == "packed" else 0)
+
+
 @given(
     st.lists(st.integers(1, 9), min_size=1), st.lists(st.integers(0, 60), min_size=1, max_size=8)
 )

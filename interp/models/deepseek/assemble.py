@@ -1,6 +1,7 @@
 """Giving a DeepSeek model on the meta device the weights of a checkpoint."""
 
 from collections.abc import Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from interp.models.deepseek import layout
 from interp.models.deepseek.engram import TableOnDisk
 from interp.models.deepseek.experts import StoredExperts
 from interp.models.deepseek.footprint import part_of
+from interp.models.deepseek.host import page_locked
 from interp.models.deepseek.linear import StoredLinear
-from interp.models.deepseek.matrices import Matrices, MatrixOnDisk, Streamed
+from interp.models.deepseek.matrices import Matrices, MatrixOnDisk, Packed, Streamed
 from interp.options.shared import WeightMode
 
 _FP4_TYPES, _SCALE_TYPES = ("I8", "U8"), ("F8_E8M0", "U8", "F32", "BF16")
@@ -57,7 +59,7 @@ def check_tensors(source: Path | str, network: Any, tensors: Mapping[str, OnDisk
 
 
 def assemble(network: Any, tensors: Mapping[str, OnDisk], mode: WeightMode, places: Places) -> None:
-    """Packed weights that spill onto the CPU are copied to the last GPU as they are used."""
+    """With GPUs, packed weights that are placed on the CPU go to the last one as they are used."""
     config, dtype = network.config, network.dtype
     matrices = {
         name: _matrix(name, tensors, config)
@@ -117,19 +119,33 @@ def _matrix(name: str, tensors: Mapping[str, OnDisk], config: Any) -> MatrixOnDi
     return MatrixOnDisk(codes, tensors[layout.scale_name(name)], tile_rows)
 
 
+def _read_layers(
+    matrices: Mapping[str, MatrixOnDisk], places: Places, locked: bool
+) -> dict[str, Packed]:
+    """Each layer's, to its place. With ``locked``, those on the host are for a GPU to read."""
+    held: dict[str, Packed] = {}
+    with progress_bar("load", len(matrices), "matrices", shown=True) as bar:
+        for layer, names in groupby(sorted(matrices, key=_layer_of), key=_layer_of):
+            device = places[f"model.layers.{layer}"]
+            read = {name: matrices[name].read().to(device) for name in names}
+            held |= page_locked(read) if locked and device.type == "cpu" else read
+            bar.update(len(read))
+    return held
+
+
+def _layer_of(name: str) -> int:
+    return int(name.split(".")[1])
+
+
 def _store_matrices(
     network: Any, matrices: Mapping[str, MatrixOnDisk], mode: WeightMode, places: Places
 ) -> None:
     """Replace the layers' linear layers and experts by modules that widen them as they are used."""
+    pinned = any(device.type == "cuda" for device in places.values())
     if mode == "packed":
-        held = {}
-        with progress_bar("load", len(matrices), "matrices", shown=True) as bar:
-            for name, matrix in matrices.items():
-                held[name] = matrix.read().to(places[f"model.layers.{name.split('.')[1]}"])
-                bar.update()
+        held = _read_layers(matrices, places, locked=pinned)
         for_linears = for_experts = Matrices(held)
     else:
-        pinned = any(device.type == "cuda" for device in places.values())
         experts = network.config.n_routed_experts if pinned else _EXPERTS_AHEAD_ON_CPU
         # Two queues, since the next layer's linear layers are read while this one's experts are.
         for_linears = Streamed(matrices, len(matrices), pinned)

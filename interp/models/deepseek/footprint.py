@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import torch
 
@@ -39,17 +39,18 @@ class Footprint:
     device_map: str | dict[str, Any] | None
 
     def fastest(self) -> WeightMode:
-        """The first mode that leaves room to work in. With GPUs, none may spill onto the CPU."""
-        free = self._free
-        room = less_work({d: n for d, n in free.items() if d.type != "cpu"} or free)
-        fitting = (mode for mode in get_args(WeightMode) if spread(self._sizes(mode), room))
-        return next(fitting, "streamed")
+        """The first mode that leaves room to work in. With GPUs, no layer computes on the CPU."""
+        if self._with_room("widened"):
+            return "widened"
+        return "packed" if self._with_room("packed") or self._on_host() else "streamed"
 
     def places(self, mode: WeightMode) -> Places | None:
         """Where each part goes; ``None`` if they do not fit."""
         sizes = self._sizes(mode)
         if isinstance(self.device_map, dict):
             return as_mapped(sizes, self.device_map)
+        if mode == "packed" and not self._with_room(mode) and (on_host := self._on_host()):
+            return on_host
         free = self._free
         if mode == "streamed":  # One layer at a time keeps only one device busy.
             roomiest = max(free, key=lambda device: (device.type != "cpu", free[device]))
@@ -62,7 +63,12 @@ class Footprint:
         sample = experts[-_SAMPLED:]
         files = {(x.path, x.modified) for x in self.tensors.values() if isinstance(x, OnDisk)}
         sizes = self._shapes, held, self._matrix_bytes.total()
-        return Storage(mode, tuple(sorted(files)), str(self.network.dtype), *sizes, sample)
+        places = self.places(mode) or {}
+        on_host = sum(n for part, n in self._matrix_bytes.items() if places.get(part) == _CPU)
+        crossing = on_host if mode == "packed" and set(places.values()) != {_CPU} else 0
+        return Storage(
+            mode, tuple(sorted(files)), str(self.network.dtype), *sizes, sample, crossing
+        )
 
     def refusal(self, source: Path | str, mode: WeightMode) -> InterpError:
         advice = "use --weights auto, or --device auto for all GPUs"
@@ -71,6 +77,20 @@ class Footprint:
         needed, free = sum(self._sizes(mode).values()), sum(self._free.values())
         described = f"as {type_name(self.network.dtype)}" if mode == "widened" else mode
         return too_large(source, self.network, needed, described, free, advice)
+
+    def _with_room(self, mode: WeightMode) -> Places | None:
+        """On the GPUs alone, if there are any."""
+        on_gpus = {device: free for device, free in self._free.items() if device.type != "cpu"}
+        return spread(self._sizes(mode), less_work(on_gpus or self._free))
+
+    def _on_host(self) -> Places | None:
+        """The layers' matrices in host memory, and the rest on one GPU, as for streaming."""
+        places = None if isinstance(self.device_map, dict) else self.places("streamed")
+        if not places or any(device.type != "cuda" for device in places.values()):
+            return None
+        if self._matrix_bytes.total() > less_work({_CPU: free_memory(_CPU)})[_CPU]:
+            return None
+        return places | dict.fromkeys(self._matrix_bytes, _CPU)
 
     def _sizes(self, mode: WeightMode) -> Counter[str]:
         sizes: Counter[str] = Counter()

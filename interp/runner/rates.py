@@ -6,12 +6,12 @@ from statistics import median
 
 import torch
 
-from interp.common.devices import resolve_device
 from interp.hooks.model import HookedModel
 from interp.kernels.attention import QUERY_BLOCK, Source, attend
 from interp.kernels.geometry import Geometry
 from interp.kernels.indexer import select
 from interp.kernels.past import Track
+from interp.kernels.tap import Tap
 from interp.kernels.widen import widen
 from interp.models.deepseek.matrices import READERS
 from interp.runner.cost import seconds
@@ -19,7 +19,7 @@ from interp.runner.cost import seconds
 # Bytes a second, for a checkpoint that is not on this machine yet.
 _USUAL_DISK = 2e9
 # About how often a layer writes a new copy of its queries, and each sublayer of the streams.
-_WRITES = 16
+_WRITES = {"plain": 16, "fused": 3}
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,14 @@ class Attention:
     def seconds(self, model: HookedModel, position: int) -> float:
         """For one query, from running the kernels on a block of random ones."""
         cfg, geometry = model.cfg, self.geometry
-        queries = min(QUERY_BLOCK, position, max(8, int(2e9 / self.operations(model, position))))
+        # A GPU needs more to be kept busy.
+        most, operations = (QUERY_BLOCK, 2e9) if model.device.type == "cpu" else (4096, 2e12)
+        queries = min(most, position, max(8, int(operations / self.operations(model, position))))
+        tap = Tap(twins=model.twins())
         at = torch.arange(position - queries, position)
 
         def random(*shape: int) -> torch.Tensor:
-            return torch.randn(1, *shape, device=_device(model), dtype=model.dtype)
+            return torch.randn(1, *shape, device=model.device, dtype=model.dtype)
 
         first = geometry.first_raw(at)
         raw = Track((random(position - int(first[0]), cfg.n_kv_heads, cfg.d_head),), int(first[0]))
@@ -71,40 +74,40 @@ class Attention:
                 if 0 < geometry.topk < closed:
                     chosen = torch.randint(closed, (1, queries, geometry.topk), device=q.device)
                 if chosen is not None and self.has_indexer:
-                    chosen, _ = select(index_q, index_keys, weights, stop, geometry.topk)
+                    chosen, _ = select(index_q, index_keys, weights, stop, geometry.topk, tap=tap)
                 sources.append(Source(entries, entries, 0 * at, stop, selection=chosen))
-            return attend(q, sources, 1.0, sink=sink if self.has_sink else None)
+            return tap.run(attend, q, sources, 1.0, tap, None, sink if self.has_sink else None)
 
         return _best(layer) / queries
 
 
 def token_seconds(model: HookedModel, operations: float) -> float:
     """For a token's matrix products, and for the norms, rotations and mixing between them."""
-    cfg, side = model.cfg, 1024 if _device(model).type == "cpu" else 8192
-    x = torch.randn(side, side, device=_device(model), dtype=model.dtype)
-    large = torch.ones(1 << 24, device=x.device)
-    written = cfg.n_layers * _WRITES * (2 * cfg.n_streams * cfg.d_model + cfg.n_heads * cfg.d_head)
+    cfg, side = model.cfg, 1024 if model.device.type == "cpu" else 8192
+    x = torch.randn(side, side, device=model.device, dtype=model.dtype)
+    large = torch.ones(max(1 << 24, 2 * side**2), device=x.device)
+    widths = 2 * cfg.n_streams * cfg.d_model + cfg.n_heads * cfg.d_head
+    written = cfg.n_layers * _WRITES[cfg.kernels] * widths
     products = operations / (2 * side**3) * _best(lambda: torch.nn.functional.linear(x, x))
     return products + written / len(large) * _best(lambda: 2 * large)
 
 
 def fetch_seconds(model: HookedModel) -> float:
-    """What a pass of a packed or streamed model spends on widening and reading its weights."""
+    """What a pass of a packed or streamed model spends on fetching and widening its weights."""
     storage = getattr(model, "storage", None)
     if storage is None or not model.cfg.layerwise:
         return 0
-    codes = torch.randint(256, (2048, 2048), dtype=torch.uint8, device=_device(model))
-    per_byte = _best(lambda: widen(codes, codes[:, :128] // 2, model.dtype)) / codes.numel()
+    codes = torch.randint(256, (2048, 2048), dtype=torch.uint8, device=model.device)
+    scales, tap, dtype = codes[:, :128] // 2, Tap(twins=model.twins()), model.dtype
+    per_byte = _best(lambda: tap.run(widen, codes, scales, dtype)) / codes.numel()
+    if model.device.type == "cuda" and (storage.host_bytes or storage.mode == "streamed"):
+        on_host = torch.empty(1 << 26, dtype=torch.uint8, pin_memory=True)
+        per_byte += _best(lambda: on_host.to(model.device)) / len(on_host)
     if storage.mode == "streamed" and storage.sample:
         per_byte += median(seconds(x.read) / x.nbytes for x in storage.sample) / READERS
     elif storage.mode == "streamed":
         per_byte += 1 / _USUAL_DISK
     return float(per_byte * storage.matrix_bytes)
-
-
-def _device(model: HookedModel) -> torch.device:
-    """Where it runs, or would if it were loaded."""
-    return resolve_device(None) if next(model.parameters()).is_meta else model.device
 
 
 def _best(work: Callable[[], torch.Tensor]) -> float:

@@ -8,18 +8,23 @@ import torch
 from benchmarks import (
     estimates,
     flash,
+    flash_gpu,
     gpu,
     jobs,
+    kernels,
     long,
     overhead,
     paths,
     prompts,
+    qwen,
+    ragged,
     replication,
     scaling,
     sweep,
     tables,
 )
 from benchmarks.timing import print_table
+from interp.runner.environment import library_versions
 
 TABLES = {
     "sweep": sweep.rows,
@@ -34,12 +39,14 @@ TABLES = {
     "prompts": prompts.rows,
     "weights": flash.weights_rows,
     "streamed": flash.streamed_rows,
+    "ragged": ragged.rows,
+    "qwen": qwen.rows,
     "flash": flash.full_rows,
     "v41": flash.v41_rows,
     "replication": replication.rows,
 }
 if torch.cuda.is_available():
-    TABLES |= {"gpu": gpu.rows, "flash-gpu": flash.gpu_rows}
+    TABLES |= {"gpu": gpu.rows, "kernels-gpu": kernels.rows, "flash-gpu": flash_gpu.rows}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -48,6 +55,8 @@ if __name__ == "__main__":
     if unknown := set(names) - set(TABLES):
         parser.error(f"no table {min(unknown)}: choose among {', '.join(TABLES)}")
     print(f"{platform.machine()}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    if torch.cuda.is_available():
+        print(f"{torch.cuda.get_device_name()}, Triton {library_versions('triton')['triton']}")
     for name in names:
         print(f"\n{name}\n")
         print_table(TABLES[name]())

@@ -133,13 +133,3 @@ def v41_rows() -> Iterator[dict[str, object]]:
     taken, peak, matrices = timed_alone(folder("v41"), "--head L12H3", suite)
     read = f"{sum(matrix.codes.nbytes for matrix in matrices) / 1e9:.0f} GB"
     yield {"Time": f"{taken:.0f} s", "Anonymous memory": f"{peak:.1f} GB", "Read": read}
-
-
-@torch.no_grad()
-def gpu_rows() -> Iterator[dict[str, object]]:
-    model = interp.load(folder("flash"), device="cuda")
-    tokens = random_tokens(1, 128_000, model.cfg.d_vocab)
-    torch.cuda.reset_peak_memory_stats()
-    taken = seconds(lambda: model(tokens, last=1).cpu())
-    peak = f"{torch.cuda.max_memory_allocated() / 1e9:.0f} GB"
-    yield {"Weights": model.cfg.weights, "One 128K prompt": f"{taken:.0f} s", "GPU memory": peak}

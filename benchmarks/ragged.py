@@ -10,7 +10,7 @@ import interp
 from benchmarks import standin
 from benchmarks.timing import best_of
 
-WORDS = range(8, 136, 8)
+WORDS = range(4, 68, 4)
 
 
 def items(name: str, sizes: list[int]) -> Path:
@@ -43,6 +43,7 @@ def rows() -> Iterator[dict[str, object]]:
         ),
     }
     ragged, even = items("ragged", [*WORDS]), items("even", [sum(WORDS) // len(WORDS)] * len(WORDS))
+    model.checkpoint_digests[model.weights_digest()]()  # The files are hashed only once.
     for name, job in jobs.items():
         ours, theirs = best_of(1, partial(job, ragged), partial(job, even))
         yield {

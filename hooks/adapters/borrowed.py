@@ -1,6 +1,6 @@
 """Running a transformers model that belongs to the user, and leaving it as it was."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,8 @@ from interp.hooks.watching import every_module
 
 # Rows of the output head that are widened to FP32 at a time.
 _VOCABULARY_BLOCK = 16_384
+# Tokens of several pieces whose logits are held at once.
+_SHARED_ROWS = 256
 
 
 @contextmanager
@@ -37,6 +39,24 @@ def read_out(head: nn.Linear, final: Tensor) -> Tensor:
         blocks = [linear(final, rows.float()) for rows in head.weight.split(_VOCABULARY_BLOCK)]
         logits = torch.cat(blocks, dim=-1)
         return logits if head.bias is None else logits + head.bias
+
+
+def read_out_together(head: nn.Linear, finals: Sequence[Tensor]) -> Iterator[Tensor]:
+    """The logits of each. Small ones share a product, which costs little more than for one."""
+    groups: list[list[Tensor]] = []
+    rows = _SHARED_ROWS
+    for final in finals:
+        if (rows := rows + final.shape[:2].numel()) > _SHARED_ROWS:
+            groups.append([])
+            rows = final.shape[:2].numel()
+        groups[-1].append(final)
+    for group in groups:
+        if len(group) == 1:
+            yield read_out(head, group[0])
+            continue
+        logits = read_out(head, torch.cat([final.flatten(0, 1) for final in group])[None])[0]
+        parts = logits.split([final.shape[:2].numel() for final in group])
+        yield from (x.unflatten(0, final.shape[:2]) for x, final in zip(parts, group, strict=True))
 
 
 def vocabulary_weight(embedding: Any, head: Any, name: str) -> Tensor | None:

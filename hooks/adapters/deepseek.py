@@ -10,7 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interp.hooks.adapters.borrowed import identity_of, read_out, vocabulary_weight
+from interp.hooks.adapters.borrowed import (
+    identity_of,
+    read_out,
+    read_out_together,
+    vocabulary_weight,
+)
 from interp.hooks.adapters.deepseek_weights import attention_weight, compressor_weight
 from interp.hooks.fusing import Fusable, sizes_of
 from interp.hooks.info import ModelInfo
@@ -118,9 +123,8 @@ class HookedDeepSeek(HookedModel):
         """Layer by layer if each pass widens the weights."""
         groups = [list(pieces)] if self.cfg.layerwise else ([piece] for piece in pieces)
         for group in groups:
-            for final in self._run(group):
-                if final.shape[1]:
-                    yield read_out(self.network.lm_head, final)
+            finals = [final for final in self._run(group) if final.shape[1]]
+            yield from read_out_together(self.network.lm_head, finals)
 
     def _run(self, pieces: list[Piece]) -> list[Tensor]:
         require_called(self._bypassed)

@@ -46,7 +46,12 @@ TABLES = {
     "replication": replication.rows,
 }
 if torch.cuda.is_available():
-    TABLES |= {"gpu": gpu.rows, "kernels-gpu": kernels.rows, "flash-gpu": flash_gpu.rows}
+    TABLES |= {
+        "gpu": gpu.rows,
+        "kernels-gpu": kernels.rows,
+        "flash-gpu": flash_gpu.rows,
+        "accuracy-gpu": flash_gpu.accuracy_rows,
+    }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

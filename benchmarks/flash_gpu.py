@@ -14,6 +14,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import interp
+from benchmarks import standin
 from benchmarks.flash import folder
 from benchmarks.timing import random_tokens, seconds
 from interp.hooks.sweep import sweep
@@ -113,3 +114,21 @@ def rows() -> Iterator[dict[str, object]]:
     model.with_kernels("plain")
     yield row("A pass with the plain kernels", one_pass)
     yield estimate("The estimate of that")
+
+
+@torch.no_grad()
+def accuracy_rows() -> Iterator[dict[str, object]]:
+    """The slice in BF16 beside FP32, past its indexer's budget, with its matrices on the host."""
+    placed = {"weights": "packed", "device_map": {"": "cuda:0", "model.layers": "cpu"}}
+    tokens = random_tokens(1, 20_000, standin.SLICE["vocab_size"])
+    exact = interp.load(folder("slice"), dtype=torch.float32, kernels="plain", **placed)(tokens)
+    for kernels in ("fused", "plain"):
+        model = interp.load(folder("slice"), kernels=kernels, **placed)
+        logits = model(tokens)
+        errors = (logits - exact).norm(dim=2) / exact.norm(dim=2)
+        yield {
+            "Kernels": kernels,
+            "Median error of a token's logits": f"{errors.median():.1%}",
+            "Same top token": f"{(logits.argmax(dim=2) == exact.argmax(dim=2)).float().mean():.1%}",
+            "A second pass gives the same bits": "yes" if model(tokens).equal(logits) else "no",
+        }

@@ -27,7 +27,10 @@ class Tile(NamedTuple):
     heads: int
     keys: int
     warps: int
-    stages: int
+    stages: int = 2
+
+
+_TILES = Tile(64, 64, 8), Tile(32, 32, 4), Tile(16, 32, 4), Tile(16, 16, 4)
 
 
 def attend(
@@ -139,13 +142,19 @@ def _table(
 
 
 def _tile(group: int, row_bytes: int, tied: bool, shared: int) -> Tile:
-    """The fastest whose queries and keys fit in shared memory."""
-    for tile in (Tile(64, 64, 8, 2), Tile(32, 32, 4, 2), Tile(16, 32, 4, 2), Tile(16, 16, 4, 2)):
-        rows = tile.heads + tile.stages * tile.keys * (1 if tied else 2)
-        needed = tile.heads <= tiles.padded(group, tiles.SHORTEST_SIDE)
-        if needed and rows * row_bytes + 4 * tile.heads * tile.keys <= shared:
-            return tile
-    return Tile(16, 16, 4, 1)
+    """The fastest that fits in shared memory, with room to fetch keys while others are in use.
+
+    A hook on the values unties them from the keys. They then get that room and not another tile,
+    which would round differently.
+    """
+
+    def fits(tile: Tile, buffers: int) -> bool:
+        rows = tile.heads + buffers * tile.keys
+        return rows * row_bytes + 4 * tile.heads * tile.keys <= shared
+
+    useful = (tile for tile in _TILES if tile.heads <= tiles.padded(group, tiles.SHORTEST_SIDE))
+    tile = next((tile for tile in useful if fits(tile, 2)), _TILES[-1])
+    return tile if fits(tile, 2 if tied else 4) else tile._replace(stages=1)
 
 
 @triton.jit(do_not_specialize=["positions", "ranks"])

@@ -15,11 +15,9 @@ from triton.backends.compiler import GPUTarget
 
 from interp.kernels.attention import attend
 from interp.kernels.indexer import index_scores
-from interp.kernels.trials import Sizes, trials
+from interp.kernels.trials import trials
 from interp.kernels.twins import twin_of
-
-FLASH = Sizes(torch.bfloat16, 64, 1, 512, 64, 128, 4, 4096, entries=True, rotary_pairs=32)
-QWEN = Sizes(torch.bfloat16, 24, 2, 256, 4, 128, 4, 2560, entries=False)
+from tests.helpers.sizes import FLASH, QWEN
 
 
 def compiled(capability, shared, launches):

@@ -8,6 +8,7 @@ import pytest
 import torch
 from pandas.testing import assert_frame_equal
 from torch.autograd import forward_ad
+from torch.nn.modules.module import register_module_forward_hook
 from torch.testing import assert_close
 
 import interp
@@ -112,9 +113,7 @@ def test_looking_changes_no_bit_and_shows_the_plain_values(fused, plain, clean):
     assert ours.keys() == theirs.keys()
     for site in filter(lambda site: "selection" not in site, ours):
         assert_close(ours[site], theirs[site], **CLOSE, msg=site)
-    inside = [site for site in ours if site.endswith(attention.ATTENTION_SITES)]
-    assert torch.equal(fused.run_with_cache(TOKENS, names_filter=inside)[0], clean)
-    assert_close(logits, clean, **CLOSE)
+    assert torch.equal(logits, clean)
 
 
 @pytest.mark.parametrize(
@@ -197,6 +196,10 @@ def test_hooks_on_the_modules_whose_work_is_fused_still_fire(fused, plain):
     for module in (block.mlp.shared_experts.act_fn, block.self_attn.q_b_norm):
         with module.register_forward_hook(lambda module, inputs, output: 3 * output):
             assert_close(fused(TOKENS[:, :5]), plain(TOKENS[:, :5]), **CLOSE)
+    seen = set()
+    with register_module_forward_hook(lambda module, inputs, output: seen.add(module)):
+        fused(TOKENS[:, :2])
+    assert {block.mlp.shared_experts.act_fn, block.self_attn.q_b_norm} < seen
 
 
 def test_a_result_records_its_kernels_and_goes_on_with_others(fused, plain, tmp_path):

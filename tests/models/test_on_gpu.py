@@ -1,6 +1,7 @@
 """What only a GPU can show: weights in host memory, waiting for the device, and BF16."""
 
 import warnings
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,11 +9,15 @@ from torch.testing import assert_close
 
 import interp
 from interp.hooks.sweep import sweep
+from interp.kernels.attention import attend
+from interp.kernels.trials import trials
+from interp.kernels.twins import twin_of
 from interp.models.deepseek import footprint, host
 from tests.helpers import official
-from tests.helpers.models import NETWORKS, on_device, random_tokens
+from tests.helpers.models import DEVICE, NETWORKS, on_device, random_tokens
+from tests.helpers.sizes import FLASH
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.triton]
 
 CLOSE = {"atol": 2e-4, "rtol": 0, "check_device": False}
 TOKENS = random_tokens(2, 150)
@@ -63,6 +68,13 @@ def test_the_host_waits_once_in_a_layer(name, request):
     # Tokens are copied before the first layer.
     inside = [place for place in waits(work) if "model.py" not in place and "step.py" not in place]
     assert len(inside) == model.cfg.n_layers, inside
+
+
+def test_at_flashs_sizes_a_copy_of_the_keys_as_values_changes_no_bit():
+    cases = [arguments for kernel, arguments in trials(FLASH, DEVICE) if kernel is attend]
+    for q, sources, *rest in cases[:3]:
+        untied = [replace(source, values=replace(source.keys)) for source in sources]
+        assert torch.equal(*(twin_of(attend)(q, each, *rest) for each in (sources, untied)))
 
 
 @pytest.mark.parametrize("name", ["v4", "v41", "qwen-next"])

@@ -14,7 +14,7 @@ from interp.kernels.norm import unit_rms
 from interp.kernels.tap import Tap
 from interp.models.deepseek.compressor import compress
 from interp.models.deepseek.layers import LayerSpec
-from interp.models.deepseek.linear import call_as, project
+from interp.models.deepseek.linear import is_hooked, project
 from interp.models.deepseek.step import Step
 
 Hidden = Float[Tensor, "batch pos model"]
@@ -47,9 +47,10 @@ def attention(layer: LayerSpec, h: Hidden, step: Step, tap: Tap) -> Hidden:
 
 
 def _normalised(norm: Any, q: Tensor, tap: Tap) -> Tensor:
-    if not isinstance(norm, DeepseekV4UnweightedRMSNorm):  # V4.1 has none.
-        return norm(q)
-    return call_as(norm, lambda q: tap.run(unit_rms, q, norm.eps), q)
+    """V4.1 has no such norm."""
+    if isinstance(norm, DeepseekV4UnweightedRMSNorm) and not is_hooked(norm):
+        return tap.run(unit_rms, q, norm.eps)
+    return norm(q)
 
 
 def _entries(layer: LayerSpec, h: Hidden, low_rank: Tensor, step: Step, tap: Tap) -> Source:

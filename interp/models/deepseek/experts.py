@@ -19,7 +19,7 @@ from interp.kernels.gemm import precise_linear
 from interp.kernels.tap import NO_TAP, Tap
 from interp.models.deepseek.host import copied_ahead
 from interp.models.deepseek.layout import EXPERT_MATRICES
-from interp.models.deepseek.linear import call_as, project, rounded, stored_product
+from interp.models.deepseek.linear import call_as, is_hooked, project, rounded, stored_product
 from interp.models.deepseek.matrices import Matrices
 
 # An expert's gate, up and down projections.
@@ -146,11 +146,6 @@ def _through(module: Any, expert: Expert, x: Tensor, weight: Tensor | None, tap:
     gate_proj, up_proj, down_proj = expert
     activation = module.act_fn
     # The fused kernel knows only the function, and would skip a hook on the module.
-    if isinstance(activation, SiLUActivation | nn.SiLU) and not _is_hooked(activation):
+    if isinstance(activation, SiLUActivation | nn.SiLU) and not is_hooked(activation):
         activation = silu
     return down_proj(tap.run(swiglu, gate_proj(x), up_proj(x), weight, module.limit, activation))
-
-
-def _is_hooked(module: nn.Module) -> bool:
-    """By torch's hooks, or by nnsight, which takes over its ``forward``."""
-    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))

@@ -12,6 +12,7 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from torch.nn.functional import linear
+from torch.nn.modules import module as torch_module
 
 from interp.common.devices import has_bf16
 from interp.kernels.gemm import fp4_gemm, fp8_gemm, precise_linear
@@ -30,6 +31,13 @@ def call_as(module: nn.Module, forward: Callable[..., Any], *inputs: Any, **name
         del attributes["forward"]
         if theirs is not None:
             attributes["forward"] = theirs
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """Whether someone would miss a call of it: a hook, or nnsight, which takes its ``forward``."""
+    everywhere = torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks
+    own = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
+    return bool(own or everywhere)
 
 
 def rounded(x: Tensor, block: int) -> Tensor:
@@ -75,6 +83,8 @@ def stored_product(
         widened = packed.widened(dtype, tap) if weight is None else weight
         return linear(rounded(x, block).to(dtype), widened)
 
+    if not x.requires_grad:  # With small experts, a GPU would wait for autograd's bookkeeping.
+        return product(x).to(x.dtype)
     return _Unsaved.apply(x, product, partial(_widen_again, matrices, name)).to(x.dtype)
 
 

@@ -45,7 +45,7 @@ def rows() -> Iterator[dict[str, object]]:
     ragged, even = items("ragged", [*WORDS]), items("even", [sum(WORDS) // len(WORDS)] * len(WORDS))
     model.checkpoint_digests[model.weights_digest()]()  # The files are hashed only once.
     for name, job in jobs.items():
-        ours, theirs = best_of(1, partial(job, ragged), partial(job, even))
+        ours, theirs = best_of(2, partial(job, ragged), partial(job, even))
         yield {
             "Job": name,
             "16 lengths": f"{ours:.1f} s",

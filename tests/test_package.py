@@ -50,6 +50,12 @@ def imported(path):
             yield from (alias.name.split(".") for alias in node.names)
 
 
+@pytest.mark.triton
+def test_a_command_that_has_loaded_triton_ends_quietly():
+    code = "import triton; from interp.cli.command import tune_process; tune_process()"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""
+
+
 def test_imports_run_one_way():
     for parts, path in modules():
         if parts[0] not in (*COMMANDS, "__main__", "__init__"):

@@ -33,11 +33,16 @@ def tune_process() -> None:
     """Settings that suit a process which does nothing but run one command."""
     # Imports make many objects and no garbage, and walking them all takes a second.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     # glibc would hand freed tensors back to the system, and getting them again is slow.
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # It complains at length of objects that were not collected.
+        gc.freeze()
 
 
 class Command(argparse.ArgumentParser):

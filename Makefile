@@ -35,10 +35,10 @@ $(BIN)/python:
 	$(INSTALL) .
 	touch $@
 
-# The tests' oracle for V4.1 pins GPU packages that it does not need on a CPU.
+# The tests' oracles for V4.1 and ChunkKV pin packages that they do not need here.
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
-	$(BIN)/python -m pip install --no-deps nemo-automodel==0.7.0
+	$(BIN)/python -m pip install --no-deps nemo-automodel==0.7.0 kvpress==0.5.5
 	touch $@ .venv/installed
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python

@@ -61,7 +61,7 @@ class Frozen:
         # Someone's plain hook must see whole sequences.
         self.start = length - 1 if final_only and not model.is_hooked else 0
         self._remaining = torch.arange(length).flip(0)[None]
-        self._past = Past(length=length)
+        self._past = Past(length=length, prompts=(length,))
         self.prefill = self._past if self.start else None
         before = model.cut(tokens[:, : self.start], self._past, self._remaining[:, : self.start], 0)
         sites = self._sites([*_OUTPUTS, *also, *(leaf for each in inputs for leaf in _HELD[each])])

@@ -54,9 +54,9 @@ def continuing(
         raise InterpError(
             "under an edit of the last positions, generate from prompts of one length"
         )
-    for _ in range(count):
+    for given in range(count):
         if padded:
-            logits = model(ids, last=1)
+            logits = model._logits_in(*model._prepare(ids, None), 1, None, given)
         else:
             if model.is_hooked:
                 past = Past(remember=False)

@@ -1,7 +1,7 @@
 """Moving the grid of windows, with the gates and payloads as they are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from interp.common.heads import parse_places
 from interp.errors import InterpError
@@ -41,7 +41,7 @@ class ShiftWindows(Intervention):
                 f"layers that do: {', '.join(map(str, owners))}"
             )
         return {
-            layer: replace(each, offset=(each.offset - int(self.shift)) % each.stride)
+            layer: each.moved(-int(self.shift))
             for layer, each in enumerate(model.geometry)
             if layer in chosen or each.entries_from in chosen
         }

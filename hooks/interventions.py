@@ -217,6 +217,27 @@ class Quantise(Intervention):
         return edits
 
 
+@dataclass(frozen=True, eq=False)
+class ThroughAnswer(Intervention):
+    """Align a patch at the last of ``given`` tokens that follow the prompt.
+
+    The patch's own ``last`` counts those tokens too.
+    """
+
+    patch: Intervention
+    given: int
+
+    @property
+    def reach(self) -> int | None:
+        return None if self.patch.reach is None else self.patch.reach - self.given
+
+    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+        def later(edit: Edit) -> Edit:
+            return lambda tensor, remaining: edit(tensor, remaining + self.given)
+
+        return {site: later(edit) for site, edit in self.patch.edits(model).items()}
+
+
 def everywhere(change: Callable[[Tensor], Tensor]) -> Edit:
     """An edit that does not depend on position."""
     return lambda tensor, remaining: change(tensor)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
@@ -15,6 +15,7 @@ from interp.common.devices import free_memory
 from interp.common.heads import HeadLayout
 from interp.errors import InterpError
 from interp.hooks import fusing
+from interp.hooks.dense import DensePasses
 from interp.hooks.digests import digest_tensors
 from interp.hooks.generation import chooser, continuing
 from interp.hooks.info import ModelInfo
@@ -22,6 +23,7 @@ from interp.hooks.interventions import Edit, Intervention, Remaining
 from interp.hooks.padding import PAD, Padding, next_token_loss
 from interp.hooks.passes import alone
 from interp.hooks.points import Block, Hooks, Names, Sites, require_like
+from interp.hooks.schemes import Scheme
 from interp.hooks.sites import Axes
 from interp.hooks.sizes import require_room
 from interp.hooks.text import Side, Tokens
@@ -64,6 +66,8 @@ class HookedModel(Sites, Weights, ABC):
     defers_hook_points = False
     # Whether each pass reads ``self.geometry``, so that an intervention may replace it.
     follows_geometry = False
+    # Whether its attention applies ``self.scheme``.
+    takes_schemes = False
     # Where a model computes, or would, whose weights are not in memory.
     device_if_unloaded = torch.device("cpu")
 
@@ -81,6 +85,9 @@ class HookedModel(Sites, Weights, ABC):
         self.geometry = tuple(geometry)
         self.tokenizer = tokenizer
         self.interventions: tuple[Intervention, ...] = ()
+        # An experiment sets these: the tokens of its prompts' question, and the passes to share.
+        self.question_tokens: int | None = None
+        self.dense_passes: DensePasses | None = None
         self.progress = True
         self.block_elements = LARGEST_BLOCK
         self.segment_tokens = 0
@@ -247,23 +254,38 @@ class HookedModel(Sites, Weights, ABC):
 
     @contextmanager
     def intervene(self, *interventions: Intervention) -> Iterator["HookedModel"]:
-        """Apply interventions, in order, to every pass and experiment inside the block."""
-        before = self.interventions, self.geometry
-        try:
-            for intervention in interventions:
-                if not isinstance(intervention, Intervention):
+        """Apply interventions to every pass and experiment inside the block.
+
+        They apply in order, but for a scheme such as ``ChunkKV``, which comes first.
+        """
+        with ExitStack() as stack:
+            stack.callback(setattr, self, "interventions", self.interventions)
+            stack.callback(setattr, self, "geometry", self.geometry)
+            for each in sorted(interventions, key=lambda each: not isinstance(each, Scheme)):
+                if not isinstance(each, Intervention):
                     raise InterpError(
-                        f"{intervention!r} is not an intervention such as interp.ZeroHead(12, 3); "
+                        f"{each!r} is not an intervention such as interp.ZeroHead(12, 3); "
                         "for a plain function, use model.hooks(...)"
                     )
-                self.sites(intervention.edits(self))
-                self.geometry = self._geometry_under(intervention)
-                self.interventions += (intervention,)
+                self.sites(each.edits(self))
+                self.geometry = self._geometry_under(each)
+                self.interventions += (each,)
+                if isinstance(each, Scheme):
+                    chunked = (i for i, layer in enumerate(self.geometry) if layer.stride)
+                    sites = {f"blocks.{i}.attn.hook_v": each.sites(i) for i in chunked}
+                    stack.enter_context(self.with_sites(sites))
             yield self
-        finally:
-            self.interventions, self.geometry = before
 
     # What experiments use
+
+    @property
+    def scheme(self) -> Scheme | None:
+        return next((each for each in self.interventions if isinstance(each, Scheme)), None)
+
+    def cut_in(self, length: int) -> int:
+        """The first position after the scheme's cut, in a prompt of this length."""
+        assert self.scheme is not None
+        return self.scheme.cut_in(length, self.question_tokens)
 
     @property
     def device(self) -> torch.device:
@@ -346,6 +368,25 @@ class HookedModel(Sites, Weights, ABC):
         span: range | None = None,
         padding: Padding | None = None,
     ) -> list[Piece]:
+        """The pieces of a pass that are left to compute, once any shared dense pass is used."""
+        if length := tokens.shape[1]:
+            ahead = max(length, int(remaining[:, 0].max()) + 1)
+            past.length = max(past.length, past.position + ahead)
+            past.prompts = tuple((past.position + remaining[:, 0] + 1).tolist())
+        if length and self.dense_passes is not None and not self.is_hooked:
+            done = self.dense_passes.skip(tokens, past, remaining, length - keep)
+            tokens, remaining = tokens[:, done:], remaining[:, done:]
+        return self.pieces(tokens, past, remaining, keep, span, padding)
+
+    def pieces(
+        self,
+        tokens: Tensor,
+        past: Past,
+        remaining: Remaining,
+        keep: int,
+        span: range | None = None,
+        padding: Padding | None = None,
+    ) -> list[Piece]:
         """The pieces of a pass under the interventions and hooks in force.
 
         The tokens in ``span`` (by default all) go past the hooks in one piece. Whatever no hook
@@ -357,9 +398,6 @@ class HookedModel(Sites, Weights, ABC):
         cuts = {at for at in range(0, length, self.segment(len(tokens))) if at not in span}
         bounds = list(pairwise(sorted(cuts | {span.start, span.stop, length})))
         past.remember |= len(bounds) > 1
-        if length:
-            ahead = max(length, int(remaining[:, 0].max()) + 1)
-            past.length = max(past.length, past.position + ahead)
         pieces = []
         for start, stop in bounds:
             own = remaining[:, start:stop]
@@ -426,12 +464,18 @@ class HookedModel(Sites, Weights, ABC):
         return f"{type(self).__name__}({self.extra_repr()})"
 
     def _logits_in(
-        self, ids: Tensor, padding: Padding | None, last: int | None, positions: slice | None
+        self,
+        ids: Tensor,
+        padding: Padding | None,
+        last: int | None,
+        positions: slice | None,
+        given: int = 0,
     ) -> Float[Tensor, "batch pos vocab"]:
+        """The last ``given`` tokens of each row follow its prompt."""
         length = ids.shape[1]
         keep = min(last or length, length)
         lengths = torch.tensor([length]) if padding is None else padding.lengths
-        remaining = lengths[:, None] - 1 - torch.arange(length)
+        remaining = lengths[:, None] - 1 - given - torch.arange(length)
         span = _span(positions, length)
         if padding is None:
             return self.logits_of(self.cut(ids, Past(remember=False), remaining, keep, span))
@@ -449,10 +493,18 @@ class HookedModel(Sites, Weights, ABC):
     def _geometry_under(self, intervention: Intervention) -> tuple[Geometry, ...]:
         geometry = list(self.geometry)
         for layer, new in intervention.layer_geometries(self).items():
-            if not self.follows_geometry:
-                raise InterpError(f"{type(self).__name__} has a fixed geometry")
-            if (new.window, new.stride) != (geometry[layer].window, geometry[layer].stride):
-                raise InterpError(f"{intervention}: the weights fix a layer's window and stride")
+            old = geometry[layer]
+            if not isinstance(intervention, Scheme):
+                # A scheme's grid and budget may change on any model.
+                is_scheme_edit = (
+                    old.stride and self.scheme and replace(new, offset=old.offset) == old
+                )
+                if not (self.follows_geometry or is_scheme_edit):
+                    raise InterpError(f"{type(self).__name__} has a fixed geometry")
+                if (new.window, new.stride) != (old.window, old.stride):
+                    raise InterpError(
+                        f"{intervention}: the weights fix a layer's window and stride"
+                    )
             geometry[layer] = new
         return tuple(geometry)
 

@@ -15,6 +15,7 @@ from interp.hooks.points import Hook, Names
 from interp.hooks.sites import layer_of
 from interp.hooks.sizes import require_room
 from interp.kernels.past import Past
+from interp.kernels.tap import Handler
 
 
 def observe(
@@ -25,25 +26,29 @@ def observe(
 
 
 def observing(
-    model: HookedModel, tokens: Tensor, sites: Sequence[str], positions: slice
+    model: HookedModel, tokens: Tensor, sites: Sequence[str], positions: slice, given: int = 0
 ) -> Passes[dict[str, Tensor]]:
-    span, seen = range(tokens.shape[1])[positions], {}
+    """The last ``given`` tokens follow the prompt as if they were generated."""
+    length, seen = tokens.shape[1], {}
+    span, remaining = range(length)[positions], torch.arange(length).flip(0)[None] - given
+    past = Past(length=length, prompts=(length - given,))
+
+    def save(site: str, x: Tensor) -> Tensor:
+        seen[site] = x.detach().clone()
+        return x
+
+    saving: dict[str, Handler] = {site: partial(save, site) for site in sites}
+    require_room(model, sites, len(tokens), range(length) if model.is_hooked else span, 0, True)
     if not model.is_hooked:
-        require_room(model, sites, len(tokens), span, 0, held=True)
-
-        def save(site: str, x: Tensor) -> Tensor:
-            seen[site] = x.detach().clone()
-            return x
-
-        remaining, past = torch.arange(tokens.shape[1]).flip(0)[None], Past()
         pieces = model.cut(tokens[:, : span.start], past, remaining[:, : span.start], keep=0)
         edits = model.edit_stage(model.interventions, remaining[:, positions])
-        stages: list[dict] = [edits, {site: partial(save, site) for site in sites}]
-        pieces.append(model.piece(tokens[:, positions], past.fork(), stages, keep=0))
+        pieces.append(model.piece(tokens[:, positions], past.fork(), [edits, saving], keep=0))
         yield Pass(pieces)
         return seen
     # Someone else's hooks must see the whole sequence, so the slice is taken afterwards.
-    for site, x in model.run_with_cache(tokens, names_filter=sites, last=1)[1].items():
+    stages = [model.edit_stage(model.interventions, remaining), model.hook_stage(), saving]
+    model.advance(tokens, past.fork(), stages, keep=1)
+    for site, x in seen.items():
         axes = model.axes(site)
         if "pos" in axes:
             x = x.narrow(axes.index("pos"), span.start, len(span))

@@ -66,6 +66,6 @@ def alone(model: "HookedModel", job: Passes[Outcome]) -> Outcome:
 
 def _settings(model: "HookedModel", under: Sequence[Intervention]) -> list[object]:
     """What interventions decide for a whole pass. Their edits travel with the pieces."""
-    # As text, since geometries that differ only in their top-k compare equal.
-    geometries = [repr(layers) for each in under if (layers := each.layer_geometries(model))]
-    return [*geometries, *(each for each in under if isinstance(each, Quantise))]
+    with model.intervene(*under):
+        # As text, since geometries that differ only in their top-k compare equal.
+        return [repr(model.geometry), model.scheme, *(x for x in under if isinstance(x, Quantise))]

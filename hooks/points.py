@@ -83,6 +83,25 @@ class Sites(nn.Module):
     def hook_dict(self) -> "dict[str, HookPoint]":
         return {name: self._add_site(name) for name in self.site_axes}
 
+    @contextmanager
+    def with_sites(self, after: Mapping[str, Mapping[str, Axes]]) -> Iterator[None]:
+        """For a block, further sites follow each of these. Their scopes must be new."""
+        before, added = self.site_axes, [name for more in after.values() for name in more]
+        self.site_axes = {}
+        for name, axes in before.items():
+            self.site_axes |= {name: axes, **after.get(name, {})}
+        if (points := vars(self).get("hook_dict")) is not None:
+            self.hook_dict = {x: points.get(x) or self._add_site(x) for x in self.site_axes}
+        try:
+            yield
+        finally:
+            self.site_axes = before
+            if "hook_dict" in vars(self):
+                self.hook_dict = {name: self.hook_dict[name] for name in before}
+                for scope in {name.rpartition(".")[0] for name in added}:
+                    parent, _, leaf = scope.rpartition(".")
+                    delattr(self.get_submodule(parent), leaf)
+
     def with_hook_points(self) -> Self:
         _ = self.hook_dict
         return self

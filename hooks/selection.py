@@ -1,4 +1,4 @@
-"""Changing what an indexer keeps: DeepSeek's entries, or Qwen's blocks of raw tokens."""
+"""Changing what an indexer keeps: DeepSeek's entries, or blocks of raw tokens."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,13 +13,10 @@ from interp.common.heads import parse_places
 from interp.errors import InterpError
 from interp.hooks.interventions import Edit, Intervention, Remaining, check_last, require_whole
 from interp.hooks.model import HookedModel
+from interp.hooks.sites import indexer_site
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import tile
 from interp.kernels.transfer import to_device
-
-
-def indexer_site(layer: int, name: str) -> str:
-    return f"blocks.{layer}.attn.indexer.hook_{name}"
 
 
 def indexer_layers(model: HookedModel, where: str | Sequence[str] = "all") -> list[int]:
@@ -29,7 +26,7 @@ def indexer_layers(model: HookedModel, where: str | Sequence[str] = "all") -> li
     if not owners:
         raise InterpError(
             f"{model.cfg.name} has no indexer, so it selects nothing: use a DeepSeek or a "
-            "Qwen3.8-Flash-Next, such as v4-mini"
+            "Qwen3.8-Flash-Next, such as v4-mini, or a scheme such as ChunkKV"
         )
     places = parse_places(where)
     for place in places or ():
@@ -42,7 +39,7 @@ def indexer_layers(model: HookedModel, where: str | Sequence[str] = "all") -> li
 
 
 def _keeping(model: HookedModel, where: str | Sequence[str], topk: int) -> dict[int, Geometry]:
-    return {i: replace(model.geometry[i], topk=topk) for i in indexer_layers(model, where)}
+    return {i: replace(model.geometry[i], topk=topk, ratio=0) for i in indexer_layers(model, where)}
 
 
 @dataclass(frozen=True)
@@ -68,6 +65,7 @@ class SetBudget(Intervention):
 
     Attributes:
         blocks: Entries on DeepSeek. On Qwen, blocks of tokens: its budget of 2,048 is 512 blocks.
+            Under a scheme, its chunks or pages.
         where: As for ``KeepAll``.
     """
 
@@ -96,7 +94,7 @@ class ForceBlocks(Intervention):
         positions: Of the tokens: one, several, or a list of several for each prompt.
         keep: Whether they are forced in.
         where: As for ``KeepAll``.
-        last: Edit only this many final queries; ``None`` for all.
+        last: Edit only this many final queries; ``None`` for all. ChunkKV chooses once, for all.
     """
 
     positions: int | Sequence[int] | Sequence[Sequence[int]]
@@ -122,15 +120,18 @@ class ForceBlocks(Intervention):
 
     def edits(self, model: HookedModel) -> dict[str, Edit]:
         positions = torch.atleast_2d(torch.as_tensor(np.asarray(self.positions)))
+        once = model.scheme is not None and not model.scheme.per_query
+        force = partial(self._force, positions, None if once else self.last)
         return {
-            indexer_site(i, "index_scores"): partial(self._force, model.geometry[i], positions)
+            indexer_site(i, "index_scores"): partial(force, model.geometry[i])
             for i in indexer_layers(model, self.where)
         }
 
     def _force(
         self,
-        geometry: Geometry,
         positions: Int[Tensor, "#batch token"],
+        last: int | None,
+        geometry: Geometry,
         scores: Tensor,
         remaining: Remaining,
     ) -> Tensor:
@@ -140,7 +141,9 @@ class ForceBlocks(Intervention):
                 f"{len(scores)}"
             )
         holds = geometry.holds(torch.arange(scores.shape[-1]), positions[..., None]).any(dim=1)
-        edited = to_device(remaining < (self.last or torch.inf), scores.device)
+        edited = to_device(remaining < (last or torch.inf), scores.device)
         chosen = to_device(tile(holds, len(scores)), scores.device)[:, None] & edited[..., None]
+        if scores.ndim == 4:  # Each head has its own.
+            chosen = chosen[:, :, None]
         forced = torch.finfo(scores.dtype).max if self.keep else -torch.inf
         return scores.masked_fill(chosen & scores.isfinite(), forced)

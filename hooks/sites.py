@@ -85,6 +85,10 @@ def z_site(layer: int, reads: Reads = "all") -> str:
     return f"blocks.{layer}.attn.hook_{part}z"
 
 
+def indexer_site(layer: int, name: str) -> str:
+    return f"blocks.{layer}.attn.indexer.hook_{name}"
+
+
 def input_site(layer: int) -> str:
     return f"blocks.{layer}.hook_resid_pre"
 

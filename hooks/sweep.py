@@ -5,6 +5,9 @@ there, and only the rest is run for each variant, from its first edited layer up
 in one batch that reads the one stored past. A variant that may change any position gets a pass of
 its own, which starts at the first edited layer of the variant before it.
 
+Under a scheme, a change of the grid, the budget or the choice counts as an edit of the positions
+after the cut. Variants of one geometry share a batch.
+
 A GPU's rounding depends on the shape of a batch, and may flip a top-k. So with fused kernels each
 variant is measured against clean rows that went through the same calls.
 """
@@ -22,6 +25,7 @@ from interp.hooks.fusing import queries_edited
 from interp.hooks.interventions import Edit, Intervention, Remaining
 from interp.hooks.model import HookedModel
 from interp.hooks.passes import Pass, Passes, alone
+from interp.hooks.schemes import Scheme
 from interp.hooks.sites import input_site, layer_of
 from interp.kernels.past import Past, Piece, with_new_variants
 from interp.kernels.tap import Handler
@@ -71,17 +75,29 @@ def sweeping(
     reaches = {i: _reach(model, variant, length - given) for i, variant in enumerate(variants)}
     forked = [i for i, reach in reaches.items() if reach is not None]
     reach = given + max((reaches[i] or 0 for i in forked), default=0)
+    if model.dense_passes is not None:  # Even a clean variant goes on from the shared pass.
+        reach = max(reach, given + 1)
     if prefill is not None and prefill.position <= length - max(reach, given + 1):
         reach = length - prefill.position
     else:
         prefill = None
     baseline = _Baseline(read, model.cfg.kernels == "fused")
     if forked and reach > given and not model.is_hooked:
-        forked.sort(key=lambda i: first_layer(model, variants[i]))
-        outputs, chosen = [], [variants[i] for i in forked]
-        for pieces in _passes(model, tokens, remaining, chosen, reach, elements, prefill):
-            outputs += yield Pass(pieces, partial(baseline.read_group, prompts))
-        results.update(zip(forked, torch.cat(outputs), strict=True))
+        past, pieces = prefill or Past(length=length), []
+        if prefill is None:
+            pieces = model.cut(tokens[:, :-reach], past, remaining[:, :-reach], keep=0)
+        for under, edits in _by_geometry(model, {i: variants[i] for i in forked}):
+            with model.intervene(*under):
+                order = sorted(edits, key=lambda i: first_layer(model, edits[i]))
+                chosen = [edits[i] for i in order]
+                passes = list(_passes(model, tokens, remaining, chosen, reach, elements, past))
+            outputs = []
+            for more in passes:
+                outputs += yield Pass(
+                    [*pieces, *more], partial(baseline.read_group, prompts), under
+                )
+                pieces = []
+            results.update(zip(order, torch.cat(outputs), strict=True))
     others = {i: variant for i, variant in enumerate(variants) if i not in results}
     if others and baseline.first is not None:
         others = {_CLEAN: (), **others}
@@ -134,16 +150,38 @@ def sweep_passes(
 
 def _reach(model: HookedModel, variant: Variant, length: int) -> int | None:
     """How many final positions a variant changes, or ``None`` if it cannot be forked."""
-    reaches = [edit.reach or length for edit in variant]
-    sites = model.sites(site for edit in variant for site in edit.edits(model))
-    per_token = all(site.startswith("blocks.") and "pos" in model.axes(site) for site in sites)
-    reach = max(reaches, default=0)
-    if any(edit.layer_geometries(model) for edit in variant):
+    if any(isinstance(edit, Scheme) for edit in variant):
         return None
-    return reach if per_token and reach < length else None
+    reach = 0
+    for edit in variant:
+        sites = model.sites(edit.edits(model))
+        if not all(site.startswith("blocks.") and "pos" in model.axes(site) for site in sites):
+            return None
+        if edit.layer_geometries(model) and (sites or model.scheme is None):
+            return None
+        if model.scheme is not None and all(".indexer." in site for site in sites):
+            reach = max(reach, 1, length + 1 - model.cut_in(length))
+        else:
+            reach = max(reach, edit.reach or length)
+    return reach if reach < length else None
+
+
+def _by_geometry(
+    model: HookedModel, variants: Mapping[int, Variant]
+) -> list[tuple[Variant, dict[int, Variant]]]:
+    """The interventions that give each geometry, and the edits of the variants that have it."""
+    groups: dict[str, tuple[Variant, dict[int, Variant]]] = {}
+    for i, variant in variants.items():
+        under = [edit for edit in variant if edit.layer_geometries(model)]
+        edits = [edit for edit in variant if not edit.layer_geometries(model)]
+        key = "".join(edit.describe() for edit in under)
+        groups.setdefault(key, (under, {}))[1][i] = edits
+    return list(groups.values())
 
 
 def first_layer(model: HookedModel, variant: Variant) -> int:
+    if any(isinstance(edit, Scheme) for edit in variant):
+        return 0
     sites = [site for edit in variant for site in edit.edits(model)]
     layers = [layer_of(site) if site.startswith("blocks.") else 0 for site in sites]
     layers += [layer for edit in variant for layer in edit.layer_geometries(model)]
@@ -200,14 +238,10 @@ def _passes(
     variants: Sequence[Variant],
     reach: int,
     elements: int,
-    prefill: Past | None,
+    past: Past,
 ) -> Iterator[list[Piece]]:
-    """The prefill, and a piece for each group of the variants, which are in order of layer."""
-    prompts, length = tokens.shape
-    past, keep = prefill or Past(length=length), 1 - int(remaining[0, -1])
-    pieces = [] if prefill else model.cut(tokens[:, :-reach], past, remaining[:, :-reach], keep=0)
-
-    cfg = model.cfg
+    """A piece for each group of the variants, which are in order of layer."""
+    (prompts, length), cfg, keep = tokens.shape, model.cfg, 1 - int(remaining[0, -1])
     keys = max(layer.most_keys(length) for layer in model.geometry) + reach
     streams = reach * cfg.d_model * cfg.n_streams
     scores = cfg.n_heads * keys
@@ -221,11 +255,11 @@ def _passes(
     # Between layers a group holds only its streams, so several can share a pass with the prompts.
     per_pass = max(1, width // streams)
     for at in range(0, len(groups), per_pass):
+        pieces = []
         for group in groups[at : at + per_pass]:
             stages = _stages(model, group, prompts, remaining[:, -reach:])
             pieces.append(model.piece(tokens[:, -reach:], past.fork(), stages, keep))
         yield pieces
-        pieces = []
 
 
 def _stages(

@@ -17,6 +17,7 @@ from .experiments.specialize import find_specialists as find_specialists
 from .experiments.theory import train_idealised as train_idealised
 from .experiments.trace import trace_prompt as trace_prompt
 from .explorer.page import build_report as build_report
+from .hooks.chunkkv import ChunkKV as ChunkKV
 from .hooks.entry_lens import entry_lens as entry_lens
 from .hooks.gates import CycleGates as CycleGates
 from .hooks.gates import PinGate as PinGate
@@ -30,6 +31,7 @@ from .hooks.interventions import PatchSite as PatchSite
 from .hooks.interventions import Quantise as Quantise
 from .hooks.interventions import ZeroHead as ZeroHead
 from .hooks.model import HookedModel as HookedModel
+from .hooks.quest import Quest as Quest
 from .hooks.selection import ForceBlocks as ForceBlocks
 from .hooks.selection import KeepAll as KeepAll
 from .hooks.selection import SetBudget as SetBudget

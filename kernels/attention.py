@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
+from interp.kernels.chunks import ChunkMask
 from interp.kernels.indexer import Selection, times_chosen
 from interp.kernels.past import Track, shared_product
 from interp.kernels.sparse_attention import selected_attn, sparse_attn
@@ -41,8 +42,9 @@ ATTENTION_SITES = (*RAW_SITES, *ENTRY_SITES, *SINK_SITES)
 class Source:
     """Keys and values, [batch, key, kv_head, dim], of which query t reads first[t]..stop[t]-1.
 
-    With a ``selection`` it reads only those of them that are listed there. ``first`` and
-    ``stop`` stay on the host, which sizes the blocks; ``bounds`` is their copy on the device.
+    With a ``selection`` it reads only those of them that are listed there, and with a ``mask``
+    only those that it allows. ``first`` and ``stop`` stay on the host, which sizes the blocks;
+    ``bounds`` is their copy on the device.
     """
 
     keys: Track
@@ -52,6 +54,7 @@ class Source:
     sites: tuple[str, str, str] = RAW_SITES
     selection: Selection | None = None
     bounds: Int[Tensor, "2 pos 1"] | None = None
+    mask: ChunkMask | None = None
 
     @property
     def requires_grad(self) -> bool:
@@ -62,14 +65,15 @@ class Source:
             return self.bounds
         return to_device(torch.stack([self.first, self.stop])[..., None], device)
 
-    def seen_by(self, queries: slice) -> "Source":
+    def seen_by(self, queries: slice | Tensor) -> "Source":
         """Only what these queries read."""
         first, stop = self.first[queries], self.stop[queries]
         reach = int(first.min()), int(stop.max())
         keys, values = self.keys.between(*reach), self.values.between(*reach)
         selection = None if self.selection is None else self.selection[:, queries]
         bounds = None if self.bounds is None else self.bounds[:, queries]
-        return Source(keys, values, first, stop, self.sites, selection, bounds)
+        mask = None if self.mask is None else self.mask.seen_by(queries)
+        return Source(keys, values, first, stop, self.sites, selection, bounds, mask)
 
     @property
     def most_read(self) -> int:
@@ -81,8 +85,8 @@ class Source:
     @property
     def is_causal(self) -> bool:
         """Whether query t reads exactly the keys 0 to t, and there are no others."""
-        length = len(self.stop)
-        whole = self.selection is None and (self.keys.start, self.keys.stop) == (0, length)
+        length, free = len(self.stop), self.selection is None and self.mask is None
+        whole = free and (self.keys.start, self.keys.stop) == (0, length)
         return whole and not self.first.any() and self.stop.equal(torch.arange(1, length + 1))
 
     def visible(self, device: torch.device) -> Bool[Tensor, "pos key"]:
@@ -90,13 +94,17 @@ class Source:
         first, stop = self.bounds_on(device)
         return (first <= index) & (index < stop)
 
-    def bias(self, like: Tensor) -> Float[Tensor, "#batch 1 pos key"]:
+    def bias(self, like: Tensor) -> Float[Tensor, "#batch #head pos key"]:
         """What to add to the scores: the logarithm of how often each key is read."""
         bias = like.new_zeros(1, 1, 1)
         if self.selection is not None:
             counts = times_chosen(self.selection, self.keys.stop)[..., self.keys.start :]
             bias = counts.clamp(min=1).log().where(counts > 0, -torch.inf).to(like.dtype)
-        return bias.where(self.visible(like.device), -torch.inf)[:, None]
+        bias = bias.where(self.visible(like.device), -torch.inf)[:, None]
+        if self.mask is None:
+            return bias
+        keys = torch.arange(self.keys.start, self.keys.stop, device=like.device)
+        return bias.where(self.mask.allows(keys), -torch.inf)
 
     def listed(self, like: Tensor) -> Selection:
         """The keys that each query reads, counted from the first one held."""
@@ -247,7 +255,9 @@ def _masked(q: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float)
         keys, values = (
             x.flatten(0, 1)[:, None].expand(-1, q.shape[1], -1, -1) for x in (keys, values)
         )
-        if len(bias) > 1 and kv_heads > 1:
+        if bias.shape[1] > 1:
+            bias = bias.reshape(*q.shape[:3], -1)
+        elif len(bias) > 1 and kv_heads > 1:
             bias = bias.repeat_interleave(kv_heads, dim=0)
     z = scaled_dot_product_attention(q, keys, values, attn_mask=bias, scale=scale)
     return z.reshape(batch, heads, positions, -1).transpose(1, 2)

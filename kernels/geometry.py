@@ -1,12 +1,13 @@
 """Which tokens a layer pools and which it reads raw. Pure arithmetic on positions."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
+    from numpy import ndarray
     from torch import Tensor
 
-Position = TypeVar("Position", int, "Tensor")
+Position = TypeVar("Position", int, "Tensor", "ndarray")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Geometry:
         topk: How many entries an indexer keeps for each query; 0 if all are read.
         index_only: The entries are only an indexer's keys. A query reads the raw tokens of the
             windows that it selects, and of the open one.
+        ratio: In the place of a ``topk``, the share of the windows that a scheme drops.
     """
 
     window: int = 0
@@ -37,6 +39,7 @@ class Geometry:
     cycle: int = field(default=0, compare=False)
     topk: int = field(default=0, compare=False)
     index_only: bool = False
+    ratio: float = field(default=0, compare=False)
 
     @property
     def compressed(self) -> bool:
@@ -54,6 +57,16 @@ class Geometry:
         if self.compressed:
             return 1 / self.stride if self.entries_from is None else 0
         return 1 if self.local is None else 0
+
+    def moved(self, tokens: int) -> "Geometry":
+        """With any windows closing so many tokens earlier."""
+        return replace(self, offset=(self.offset + tokens) % self.stride) if self.stride else self
+
+    def budget(self, tokens: int) -> int:
+        """How many windows over so many tokens are kept; 0 for all. It ignores the offset."""
+        if not self.ratio:
+            return self.topk
+        return max(1, int(-(-tokens // self.stride) * (1 - self.ratio)))
 
     def most_keys(self, length: int) -> int:
         """The raw tokens and entries that the layer holds after so many tokens, at most."""
@@ -79,6 +92,10 @@ class Geometry:
     def holds(self, entries: "Tensor", positions: "Tensor") -> "Tensor":
         slot = self.slot(entries, positions)
         return (slot >= 0) & (slot < self.window)
+
+    def held_from(self, position: Position) -> Position:
+        """The most tokens from this position on that one window holds."""
+        return self.block_start(self.entries_after(position + self.window)) - position
 
     def first_raw(self, positions: "Tensor") -> "Tensor":
         """The oldest raw token that each query reads."""

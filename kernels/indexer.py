@@ -71,10 +71,10 @@ def best_blocks(
     return best(rating.masked_fill(forced, torch.inf), candidates.count)
 
 
-def times_chosen(selection: Selection, items: int) -> Float[Tensor, "batch pos item"]:
+def times_chosen(selection: Int[Tensor, "... rank"], items: int) -> Float[Tensor, "... item"]:
     """How often each of the first ``items`` indices occurs."""
     spare = selection.where((selection >= 0) & (selection < items), items).long()
-    counts = torch.zeros(*selection.shape[:2], items + 1, device=selection.device)
+    counts = torch.zeros(*selection.shape[:-1], items + 1, device=selection.device)
     return counts.scatter_add_(-1, spare, torch.ones_like(spare, dtype=counts.dtype))[..., :items]
 
 

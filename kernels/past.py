@@ -5,7 +5,7 @@ batch axis. They all read the one stored copy of the prompt's past.
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from jaxtyping import Float, Int
@@ -58,6 +58,8 @@ class Past:
     remember: bool = True
     # The tokens of the whole prompt, which some position encodings depend on.
     length: int = 0
+    # The same without an answer that follows it, for all rows or for each. A scheme cuts by it.
+    prompts: tuple[int, ...] = ()
 
     def positions(self, count: int) -> Int[Tensor, " pos"]:
         """Those of the next ``count`` tokens."""
@@ -65,7 +67,15 @@ class Past:
 
     def fork(self) -> "Past":
         """A read-only view: a pass that continues from it leaves this past as it is."""
-        return Past(self.position, self.tracks, remember=False, length=self.length)
+        return replace(self, remember=False)
+
+    def store(self, name: Hashable, state: Tensor) -> None:
+        if self.remember:
+            self.tracks[name] = Track((state,))
+
+    def recalled(self, name: Hashable, initial: Tensor) -> Tensor:
+        """What was last stored, with as many rows as ``initial``."""
+        return tile(self.tracks[name].whole(), len(initial)) if name in self.tracks else initial
 
     def extend(self, name: Hashable, new: Tensor, keep: int | None = None) -> Track:
         """Return the track with ``new`` appended, and remember its last ``keep`` items."""

@@ -7,6 +7,7 @@ ours and temporary hooks sit on its blocks; afterwards it is exactly as it was.
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -21,6 +22,7 @@ from interp.hooks.adapters.scaled_rope import longest_prompt, rope_table, rotati
 from interp.hooks.adapters.vetting import attention_of
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
+from interp.hooks.schemes import Step
 from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
 from interp.hooks.watching import cache_withheld, require_called
 from interp.kernels.attention import RAW_SITES, Source
@@ -39,6 +41,7 @@ Visit = Callable[[str, Tensor], Tensor]
 class HookedCausalLM(HookedModel):
     network: PreTrainedModel
     defers_hook_points = True
+    takes_schemes = True
 
     def __init__(self, network: PreTrainedModel, tokenizer: Tokenizer | None, name: str) -> None:
         config = network.config
@@ -135,7 +138,8 @@ class HookedCausalLM(HookedModel):
         self, tokens: Tensor, past: Past, tap: Tap, keep: int, memories: Sequence[Memory] = ()
     ) -> Tensor:
         """As ``_compute``. With ``memories``, those say what each layer's queries read."""
-        positions = past.positions(tokens.shape[1])
+        positions, scheme = past.positions(tokens.shape[1]), self.scheme
+        cuts = torch.tensor([*map(self.cut_in, past.prompts if scheme else ())])
 
         def attention(module: nn.Module, *tensors: Tensor, **options: Any) -> Tensor:
             layer = self._layer_of[module]
@@ -146,6 +150,10 @@ class HookedCausalLM(HookedModel):
                 sources = memories[layer](inputs.pop(), k, v, past, at)
             else:
                 sources = [raw_source(past, layer, k, v, self.geometry[layer])]
+            if scheme is not None and (geometry := self.geometry[layer]).stride:
+                pattern = partial(_pattern, q, sources[0], options)
+                step = Step(layer, geometry, q, sources[0], past, cuts, pattern)
+                sources = [scheme.applied(step, at.at("indexer"))]
             return at("hook_z", vetting.attend_as(q, sources, options, at)).contiguous()
 
         require_called([self.network])
@@ -241,6 +249,13 @@ class HookedCausalLM(HookedModel):
         pieces = [self.advance(part, past, [], part.shape[1]) for part in tokens.tensor_split(2, 1)]
         if differs(torch.cat(pieces, dim=1), 1e-3 if self.dtype.itemsize > 2 else 0.15):
             raise vetting.unsupported(self.network, "it cannot go on from our KV cache")
+
+
+def _pattern(q: Tensor, source: Source, options: dict[str, Any], queries: Tensor) -> Tensor:
+    seen: dict[str, Tensor] = {}
+    tap = Tap({RAW_SITES[1]: partial(seen.setdefault, "pattern")})
+    vetting.attend_as(q[:, queries], [source.seen_by(queries)], options, tap)
+    return seen["pattern"]
 
 
 @contextmanager

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 from interp.errors import InterpError, nearest
 
 BUILT_IN = (
+    "ChunkKV",
     "CycleGates",
     "ForceBlocks",
     "KeepAll",
     "PinGate",
     "Quantise",
+    "Quest",
     "RollGateWeights",
     "SetBudget",
     "SharpenGate",

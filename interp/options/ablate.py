@@ -66,6 +66,10 @@ class AblateOptions(UnitOptions, RunOptions):
             raise ValueError(f"{value!r} is not final, all, or a number of last positions")
         return value
 
+    @property
+    def can_move_grid(self) -> bool:
+        return True
+
     def without_effect(self) -> dict[str, str]:
         idle = {} if self.mode == "mean" else {"calibration": f"on {self.mode} ablation"}
         return super().without_effect() | idle

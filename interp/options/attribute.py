@@ -7,7 +7,7 @@ from pydantic import PositiveInt, ValidationInfo, field_validator, model_validat
 from interp.options.ablate import UnitOptions
 from interp.options.base import OneOrMany, option
 from interp.options.paths import parse_part, parse_receivers
-from interp.options.shared import RunOptions
+from interp.options.shared import Judged, RunOptions
 
 Role = Literal["final", "key", "value", "needle", "all"]
 
@@ -99,6 +99,14 @@ class AttributeOptions(UnitOptions, RunOptions):
         for name in names:
             (parse_part if info.field_name == "senders" else parse_receivers)(name)
         return tuple(names) or None
+
+    @property
+    def judged(self) -> Judged:
+        return super().judged if self.method == "selection" else "first token"
+
+    @property
+    def can_move_grid(self) -> bool:
+        return self.method == "selection"
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:

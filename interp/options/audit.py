@@ -11,7 +11,7 @@ from interp.common.limits import MAX_REPLY_TOKENS
 from interp.errors import InterpError
 from interp.options.base import option
 from interp.options.plan import FRACTION
-from interp.options.shared import NEEDLES, FileOptions, RunOptions
+from interp.options.shared import NEEDLES, FileOptions, Judged, RunOptions
 from interp.readers.items import Items, Shift, one_document, read_items
 
 Match = Literal["prefix", "exact", "substring", "regex"]
@@ -71,6 +71,14 @@ class AuditOptions(RunOptions):
             self.refuse(["inconclusive"], "goes with --fail-above")
         _check_answers(self.own, self.match)
         return self
+
+    @property
+    def judged(self) -> Judged:
+        return "reply"
+
+    @property
+    def can_move_grid(self) -> bool:
+        return True
 
     def without_effect(self) -> dict[str, str]:
         idle = {} if self.question is None else {"columns": "on one text"}

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from interp.options.ablate import UnitOptions
 from interp.options.base import option
-from interp.options.shared import RunOptions
+from interp.options.shared import Judged, RunOptions
 
 
 class CircuitOptions(UnitOptions, RunOptions):
@@ -22,3 +22,7 @@ class CircuitOptions(UnitOptions, RunOptions):
     def _counts_answers(self) -> Self:
         self.refuse(self.unused, "does not go with circuit, which counts right answers")
         return self
+
+    @property
+    def judged(self) -> Judged:
+        return "first token"

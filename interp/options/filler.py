@@ -6,12 +6,12 @@ from pydantic import model_validator
 
 from interp.common.limits import MAX_MODULUS
 from interp.options.base import UNSET, OneOrMany, option
-from interp.options.shared import NEEDLES, RunOptions
+from interp.options.shared import NEEDLES, Judged, RunOptions
 
 
 class FillerOptions(RunOptions):
     positional = ("model", "prompt", "candidates")
-    unused = (*NEEDLES, "examples", "metric", "seed", "columns")
+    unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns")
     servers = True
 
     prompt: str | None = option(
@@ -33,6 +33,10 @@ class FillerOptions(RunOptions):
     )
     shortest: int = option(24, "the first filler's tokens")
     modulus: int = option(16, "how many lengths in a row", UNSET, ge=2, le=MAX_MODULUS)
+
+    @property
+    def judged(self) -> Judged:
+        return "first token"
 
     @property
     def is_suite(self) -> bool:

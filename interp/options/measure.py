@@ -2,7 +2,7 @@
 
 from interp.common.limits import MAX_MODULUS
 from interp.options.base import option
-from interp.options.shared import RunOptions
+from interp.options.shared import Judged, RunOptions
 
 
 class MeasureOptions(RunOptions):
@@ -15,6 +15,14 @@ class MeasureOptions(RunOptions):
         ge=1,
         le=MAX_MODULUS,
     )
+
+    @property
+    def judged(self) -> Judged:
+        return super().judged if self.average == 1 else "first token"
+
+    @property
+    def can_move_grid(self) -> bool:
+        return self.average == 1
 
     def without_effect(self) -> dict[str, str]:
         return super().without_effect() | ({} if self.is_suite else {"seed": "on a file's items"})

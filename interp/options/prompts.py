@@ -1,7 +1,11 @@
 """The options of ``interp.make_prompts``."""
 
-from interp.options.shared import LOCAL, RunOptions
+from interp.options.shared import LOCAL, Judged, RunOptions
 
 
 class PromptsOptions(RunOptions):
-    unused = (*LOCAL, "metric", "out", "progress", "dry_run")
+    unused = (*LOCAL, "metric", "out", "progress", "dry_run", "move")
+
+    @property
+    def judged(self) -> Judged:
+        return None

@@ -15,6 +15,7 @@ from interp.common.limits import (
     MAX_MODULUS,
     MAX_REPLY_TOKENS,
     MAX_SEED,
+    MAX_VALUE_TOKENS,
     MAX_WORKERS,
 )
 from interp.errors import InterpError
@@ -27,7 +28,9 @@ from interp.readers.items import Items, Shift, read_items
 Api = Literal["completions", "chat"]
 NamedMetric = Literal["accuracy", "logprob", "logit-diff", "kl"]
 Metric = Literal[NamedMetric, "custom"]
-TaskName = Literal["text", "ids", "128k"]
+TaskName = Literal["text", "ids", "128k", "codes"]
+# What an experiment scores: a teacher-forced answer, its first token, or a generated reply.
+Judged = Literal["answer", "first token", "reply", None]
 PaddingKind = Literal["prefix", "in-sequence"]
 # The fastest first.
 WeightMode = Literal["widened", "packed", "streamed"]
@@ -39,7 +42,10 @@ FEWEST_RECORDS = 3
 # The options that go to ``interp.load``; that only a local model has; and only a needle suite.
 PLACEMENT = ("device", "weights", "offload", "kernels")
 LOCAL = (*PLACEMENT, "quantise", "interventions", "memory", "ray", "ray_workers", "ray_gpus")
-NEEDLES = ("task", "wording", "length", "records", "padding", "vary_query", "text", "distance")
+NEEDLES = (
+    *("task", "wording", "length", "records", "value_tokens"),
+    *("padding", "vary_query", "text", "distance"),
+)
 _ONLY_NEEDLES = ("task", "records", "demos", "padding", "vary_query", "link", "end")
 DIR = {"metavar": "DIR"}
 
@@ -51,10 +57,9 @@ class SuiteOptions(Options):
 
     task: TaskName | None = option(
         None,
-        "a needle suite as text, as raw ids or as the paper's 128k; or a file of your own items, "
-        "in "
-        "Python also a list or a DataFrame",
-        {"metavar": "{text,ids,128k,FILE}", "choices": None},
+        "a needle suite as text, as raw ids or as the paper's 128k; codes of several tokens; or a "
+        "file of your own items, in Python also a list or a DataFrame",
+        {"metavar": "{text,ids,128k,codes,FILE}", "choices": None},
         usual="text if there is a tokenizer",
     )
     length: int | None = option(
@@ -64,8 +69,13 @@ class SuiteOptions(Options):
         8, "the number of phases", UNSET, "the smallest stride, or 8", ge=2, le=MAX_MODULUS
     )
     records: int | None = option(
-        None, "records per prompt", usual="the card's, or 16", ge=FEWEST_RECORDS, le=MAX_LENGTH
+        None,
+        "records per prompt",
+        usual="the card's, or 16; 3 codes",
+        ge=FEWEST_RECORDS,
+        le=MAX_LENGTH,
     )
+    value_tokens: int = option(6, "tokens in a code", UNSET, ge=1, le=MAX_VALUE_TOKENS)
     demos: int | None = Field(default=None, ge=0, le=MAX_LENGTH)
     padding: PaddingKind = option("prefix", "filler around the records, or among them", UNSET)
     vary_query: bool = option(False, "give each example's query another phase, and map both")
@@ -247,6 +257,11 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         ge=1,
         le=MAX_LENGTH,
     )
+    move: Literal["grid", "text"] | None = option(
+        None,
+        "get the phases by moving a scheme's grid under a fixed text, or by moving the text",
+        usual="grid under a scheme, where the experiment allows it",
+    )
     split: Literal["evaluation", "calibration"] = "evaluation"
     own: Items | None = None
     shift: Shift = "fact"
@@ -292,6 +307,10 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
             )
         if self.task != "128k":
             self.refuse(["wording"], "goes with --task 128k")
+        if self.task == "codes":
+            self.refuse(["padding", "demos", "link", "end"], "does not go with --task codes")
+        else:
+            self.refuse(["value_tokens"], "goes with --task codes")
         if self.text is not None:
             if self.own is not None:
                 raise InterpError(
@@ -309,6 +328,14 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
     @property
     def is_suite(self) -> bool:
         return self.own is None
+
+    @property
+    def judged(self) -> Judged:
+        return "answer" if self.metric in ("accuracy", "logprob") else "first token"
+
+    @property
+    def can_move_grid(self) -> bool:
+        return False
 
     @property
     def asks_for_needles(self) -> bool:

@@ -8,13 +8,13 @@ from interp.common.heads import parse_heads
 from interp.errors import InterpError
 from interp.options.ablate import UnitOptions
 from interp.options.base import OneOrMany, option
-from interp.options.shared import NEEDLES, RunOptions
+from interp.options.shared import NEEDLES, Judged, RunOptions
 from interp.readers.items import Item, Items
 
 
 class TraceOptions(UnitOptions, RunOptions):
     positional = ("model", "prompt")
-    unused = (*NEEDLES, "examples", "metric", "seed", "columns", "encoding")
+    unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns", "encoding")
 
     prompt: str = option(
         ..., "the text, up to where the answer would come", {"name": "prompt", "metavar": "TEXT"}
@@ -33,6 +33,10 @@ class TraceOptions(UnitOptions, RunOptions):
         min_length=1,
     )
     shift: Literal["fact", "all", "question"] = "all"
+
+    @property
+    def judged(self) -> Judged:
+        return "first token"
 
     @classmethod
     def _items(cls, given: dict[str, Any]) -> Items:

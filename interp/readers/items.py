@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -134,12 +134,25 @@ class Item(Schema):
         """Where ``fact`` starts, or else where the answer first stands, before the question."""
         return self._sought(self.question_at)
 
+    @property
+    def value(self) -> tuple[Place, str] | None:
+        """Where an answer first stands from the fact on, and its text. Failing that, the fact."""
+        before, fact = self.question_at, self.fact_at
+        if fact is None:
+            return None
+        return self._found(self.answer, fact, before) or self._found([self.fact], fact, before)
+
     def _sought(self, before: Place) -> Place | None:
-        for wanted in [self.fact] if self.fact else self.answer:
-            for number, turn in enumerate(self.turns[: before.message + 1]):
-                text = turn["content"][: before.offset if number == before.message else None]
-                if found := re.search(whole_words(wanted.strip()), text, re.IGNORECASE):
-                    return Place(number, found.start())
+        found = self._found([self.fact] if self.fact else self.answer, Place(0, 0), before)
+        return found[0] if found else None
+
+    def _found(self, texts: Sequence[str], start: Place, stop: Place) -> tuple[Place, str] | None:
+        for wanted in texts:
+            pattern = re.compile(whole_words(wanted.strip()), re.IGNORECASE)
+            for number, turn in list(enumerate(self.turns))[start.message : stop.message + 1]:
+                text = turn["content"][: stop.offset if number == stop.message else None]
+                if found := pattern.search(text, start.offset if number == start.message else 0):
+                    return Place(number, found.start()), found[0]
         return None
 
 

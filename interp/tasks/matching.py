@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from interp.options.audit import Match
 from interp.readers.items import whole_words
 from interp.tasks.queries import Reply
+from interp.tasks.tokenizer import Tokenizer
 
 _LEAD = r"""[*_`"'“‘(]*"""
 
@@ -26,6 +27,15 @@ def verdict(reply: Reply, answers: Sequence[str], match: Match) -> float:
     may_follow = reply.chat and match in ("substring", "regex")
     begun = match != "regex" and any(_begun(tidy(text), tidy(a), match) for a in answers)
     return float("nan") if may_follow or begun or not text else 0.0
+
+
+def first_wrong(reply: Reply, answer: Sequence[int], tokenizer: Tokenizer) -> int:
+    """How many of the answer's tokens a reply gives: at its start, or in a chat at any word's."""
+    lead, text = (r"(?<!\w)" if reply.chat else "^" + _LEAD), tidy(reply.text)
+    for count in range(len(answer)):
+        if not re.search(lead + re.escape(tidy(tokenizer.decode(answer[: count + 1]))), text):
+            return count
+    return len(answer)
 
 
 def tidy(text: str) -> str:

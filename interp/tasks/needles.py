@@ -49,6 +49,10 @@ class NeedleSuite:
         return "ids" if self.tokenizer is None else "text"
 
     @property
+    def start(self) -> tuple[int, ...]:
+        return self.lexicon.start
+
+    @property
     def target(self) -> int:
         """The record that is asked for: number 24 of 64, in proportion."""
         return max(1, self.records * 3 // 8)
@@ -142,6 +146,7 @@ class NeedleSuite:
             position=base + np.array(offsets),
             gold=np.full(self.modulus, values[target]),
             rivals=np.tile(np.array(values)[others], (self.modulus, 1)),
+            question=np.full(self.modulus, 1 + len(words.link)),
         )
 
     def _layout(self, offset: int, rng: np.random.Generator) -> tuple[int, list[int], int]:

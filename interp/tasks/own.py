@@ -18,7 +18,11 @@ from interp.tasks.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class OwnTask:
-    """Each item is an example. Any of its answers will do."""
+    """Each item is an example. Any of its answers will do.
+
+    An ``unmoved`` item is given once, as it was written, since the grid moves instead.
+    ``whole_turn`` is as for ``Shifter``.
+    """
 
     items: tuple[Item, ...]
     tokenizer: Tokenizer
@@ -26,6 +30,8 @@ class OwnTask:
     shift: Shift = "fact"
     chat: bool = False
     seed: int = 0
+    unmoved: bool = False
+    whole_turn: bool = False
 
     reply_tokens: ClassVar[int] = 1
 
@@ -40,11 +46,13 @@ class OwnTask:
     @cached_property
     def length(self) -> int:
         """An upper bound, from one reading of each item."""
+        if self.unmoved:
+            return max(len(self.shortest(n).query.tokens) for n in range(self.size))
         return max(self.shifter(n).longest(self.modulus, self.shift) for n in range(self.size))
 
     def describe(self) -> Mapping[str, Any]:
         listed = "".join(item.model_dump_json(exclude_defaults=True) for item in self.items)
-        first = self.shifter(0).at_every_phase(self.modulus, self.shift)[0].query.tokens
+        first = self.shifted(0)[0].query.tokens
         lost = sum(item.fact_at is None for item in self.items)
         axis, notes = "the fact's position", []
         if self.shift == "question":
@@ -71,10 +79,25 @@ class OwnTask:
         }
 
     def shifter(self, number: int) -> Shifter:
-        return Shifter(self.items[number % self.size], number, self.tokenizer, self.chat)
+        item = self.items[number % self.size]
+        return Shifter(item, number, self.tokenizer, self.chat, self.whole_turn)
 
     def shifted(self, number: int) -> list[Shifted]:
-        return self.shifter(number).at_every_phase(self.modulus, self.shift)
+        return self._shifts(self.shifter(number))
+
+    def shortest(self, number: int) -> Shifted:
+        return min(self.shifted(number), key=lambda each: len(each.query.tokens))
+
+    def _shifts(self, shifter: Shifter) -> list[Shifted]:
+        if self.unmoved:
+            return [shifter.unmoved()]
+        return shifter.at_every_phase(self.modulus, self.shift)
+
+    @property
+    def has_long_values(self) -> bool:
+        """Whether the phases move some item's value, which has several tokens."""
+        values = (self.shifter(number).unmoved().value for number in range(self.size))
+        return self.shift != "question" and any(len(value) > 1 for value in values)
 
     @cached_property
     def has_long_answers(self) -> bool:
@@ -125,6 +148,8 @@ class OwnTask:
                     rivals=np.tile(np.array(rivals, np.int64), (len(tokens), 1)),
                     filler=filler,
                     corrupt=corrupt,
+                    value=np.array([(each.value.start, each.value.stop) for each in shifted]),
+                    question=np.array([each.query.question + len(blank) for each in shifted]),
                 )
 
     def _corrupt(
@@ -134,10 +159,10 @@ class OwnTask:
         item = self.items[number % self.size]
         if (twin := item.corrupted) is None:
             return tokens[:, :0]
-        shifter = Shifter(twin, number, self.tokenizer, self.chat)
+        shifter = Shifter(twin, number, self.tokenizer, self.chat, self.whole_turn)
         if (fact := item.fact_at) is not None:  # Only its message counts, as where filler goes.
             shifter.fact = fact._replace(offset=0)
-        shifted = shifter.at_every_phase(self.modulus, self.shift)[0]
+        shifted = self._shifts(shifter)[0]
         words = np.delete([*shifted.query.tokens, *blank], list(shifted.filler))
         if more := len(words) - (~filler[0]).sum():
             raise InterpError(

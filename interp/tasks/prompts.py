@@ -13,6 +13,10 @@ from interp.errors import InterpError
 Split = Literal["evaluation", "calibration"]
 
 
+def _unset() -> NDArray[np.int64]:
+    return np.zeros((), np.int64)
+
+
 @dataclass(frozen=True)
 class Prompts:
     """Prompts of one length, with a row for each example at each phase.
@@ -20,7 +24,7 @@ class Prompts:
     Attributes:
         tokens: [prompt, pos]; the model is scored on the token that follows.
         example: Which example a prompt renders.
-        position: Where its key stands, counted on these ids.
+        position: The token whose phase counts, on these ids.
         gold: The right next token.
         rivals: [prompt, rival]; the wrong answers that the prompt offers. With none, every
             other token is one.
@@ -28,6 +32,10 @@ class Prompts:
             roles, in the same order, at every phase of an example.
         answers: [prompt, answer, token]; each right answer whole, padded with -1. By default, gold.
         corrupt: [prompt, pos]; the prompts to patch from, if a user has given them.
+        key: Where the key stands. By default, at ``position``.
+        value: [prompt, 2]; where the value starts and stops. By default 0 and 0, for unknown.
+        question: How many of the last tokens are the question. By default none.
+        offset: How many tokens early the grid's windows close. By default none.
     """
 
     tokens: NDArray[np.int64]
@@ -36,14 +44,23 @@ class Prompts:
     gold: NDArray[np.int64]
     rivals: NDArray[np.int64]
     filler: NDArray[np.bool_]
-    answers: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
-    corrupt: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    answers: NDArray[np.int64] = field(default_factory=_unset)
+    corrupt: NDArray[np.int64] = field(default_factory=_unset)
+    key: NDArray[np.int64] = field(default_factory=_unset)
+    value: NDArray[np.int64] = field(default_factory=_unset)
+    question: NDArray[np.int64] = field(default_factory=_unset)
+    offset: NDArray[np.int64] = field(default_factory=_unset)
 
     def __post_init__(self) -> None:
-        if self.corrupt.ndim == 1:
-            object.__setattr__(self, "corrupt", self.tokens[:, :0])
-        if self.answers.ndim == 1:
-            object.__setattr__(self, "answers", self.gold[:, None, None])
+        zeros = np.zeros((len(self), 2), np.int64)
+        defaults = {"corrupt": self.tokens[:, :0], "answers": self.gold[:, None, None]}
+        defaults |= {"key": self.position, "value": zeros}
+        for name, default in (defaults | {"question": zeros[:, 0], "offset": zeros[:, 0]}).items():
+            if not getattr(self, name).ndim:
+                object.__setattr__(self, name, default)
+
+    def phase(self, modulus: int) -> NDArray[np.int64]:
+        return (self.position + self.offset) % modulus
 
     @property
     def has_long_answers(self) -> bool:
@@ -53,8 +70,8 @@ class Prompts:
     def value_position(self) -> NDArray[np.int64]:
         """Where the answer stands: the first gold token after the key, or else the next token."""
         length = self.tokens.shape[1]
-        found = (self.tokens == self.gold[:, None]) & (np.arange(length) > self.position[:, None])
-        following = (self.position + 1).clip(max=length - 1)
+        found = (self.tokens == self.gold[:, None]) & (np.arange(length) > self.key[:, None])
+        following = (self.key + 1).clip(max=length - 1)
         return np.where(found.any(axis=1), found.argmax(axis=1), following)
 
     def swapped(self) -> "Prompts":
@@ -91,11 +108,11 @@ class Prompts:
 
 
 def joined(groups: Iterable[Prompts]) -> Iterator[Prompts]:
-    """The same prompts, with all the groups of one shape as one."""
+    """The same prompts, with all the groups of one shape and one length of question as one."""
     alike: dict[tuple[int, ...], list[Prompts]] = {}
     for prompts in groups:
         shape = tuple(size for column in vars(prompts).values() for size in column.shape[1:])
-        alike.setdefault(shape, []).append(prompts)
+        alike.setdefault((*shape, *prompts.question[:1]), []).append(prompts)
     return map(Prompts.concatenate, alike.values())
 
 
@@ -122,6 +139,14 @@ class Task(Protocol):
 
     def describe(self) -> Mapping[str, Any]:
         """Everything that decides the prompts, as JSON values."""
+
+
+def fixed_texts(groups: Iterable[Prompts], modulus: int) -> Iterator[Prompts]:
+    """One prompt for each example, for a moving grid. The examples take the phases in turn, so
+    that the distance from fact to end is even modulo the stride."""
+    for prompts in groups:
+        if len(rows := np.flatnonzero(prompts.phase(modulus) == prompts.example % modulus)):
+            yield prompts[rows]
 
 
 def require_facts(task: Task) -> None:

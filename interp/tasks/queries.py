@@ -23,6 +23,8 @@ class Query:
         group: Queries of one group differ only in filler.
         text: The text behind ``tokens``, less start tokens, unless that is ``messages``.
         candidates: Next tokens whose probabilities are wanted.
+        question: How many of the last tokens are the question.
+        offset: How many tokens early a local model's windows close.
     """
 
     tokens: Sequence[int]
@@ -30,6 +32,8 @@ class Query:
     text: str | None = None
     messages: Sequence[Message] | None = None
     candidates: Sequence[int] = ()
+    question: int = 0
+    offset: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """Moving a user's prompt through the phases, by filler that is verified token by token."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from interp.tasks.tokenizer import Tokenizer
 
 # Pieces of filler, the first of which that is one token wherever it is repeated is used.
 _UNITS = (" .", " -", " the", ".", "-")
+_MOST_TOKENS_A_CHARACTER = 8
 
 
 @dataclass(frozen=True)
@@ -25,26 +27,42 @@ class Shifted:
         shift: How many tokens of filler moved it.
         position: The token whose phase counts.
         filler: The positions of the tokens that other shifts do not have.
+        value: The positions of the value's tokens; empty if it was not found.
     """
 
     query: Query
     shift: int
     position: int
     filler: Sequence[int]
+    value: range
 
 
 class Shifter:
-    """Renders one item, as plain text or, with ``chat`` or messages of its own, in the template."""
+    """Renders one item, as plain text or, with ``chat`` or messages of its own, in the template.
 
-    def __init__(self, item: Item, number: int, tokenizer: Tokenizer, chat: bool) -> None:
+    With ``whole_turn``, the question of a chat is all of its last user turn, unless that is its
+    first or holds the fact.
+    """
+
+    def __init__(
+        self, item: Item, number: int, tokenizer: Tokenizer, chat: bool, whole_turn: bool = False
+    ) -> None:
         self.item, self.number, self.tokenizer = item, number, tokenizer
         self.chat, self.turns = chat or bool(item.messages), item.turns
         self.fact, self.question = item.fact_at, item.question_at
+        if whole_turn and self.question.message > (self.fact.message if self.fact else 0):
+            self.question = Place(self.question.message, 0)
 
     def at_every_phase(self, modulus: int, shift: Shift) -> list[Shifted]:
         """In order of phase."""
         found = self._in_family(modulus) if self.item.filler else self._with_dots(modulus, shift)
         return sorted(found, key=lambda each: each.position % modulus)
+
+    def unmoved(self) -> Shifted:
+        """As it was written, for a moving grid."""
+        query = self._query({})
+        query = replace(query, question=self._question_tokens({}, query.tokens))
+        return Shifted(query, 0, self._position({}, 0), (), self._value({}, query.tokens))
 
     def longest(self, modulus: int, shift: Shift) -> int:
         """The most tokens that any shift has, give or take a seam."""
@@ -106,6 +124,10 @@ class Shifter:
             raise _Merged
         cuts = [_common(base, tokens) for tokens in grown]
         position = len(base) - 1 if shift == "question" else self._position(fillers(0, 0), cuts[0])
+        question, value = (
+            self._question_tokens(fillers(0, 0), base),
+            self._value(fillers(0, 0), base),
+        )
         found = []
         for k in range(modulus):
             counts = [k, modulus - 1 - k][: len(places)]
@@ -116,7 +138,11 @@ class Shifter:
                 raise _Merged
             starts = [cuts[0], cuts[-1] + k]
             filler = [at + i for at, n in zip(starts, counts, strict=False) for i in range(n)]
-            found.append(Shifted(query, k, position + k, filler))
+            query, moved = (
+                replace(query, question=question),
+                _later(value, k * (shift != "question")),
+            )
+            found.append(Shifted(query, k, position + k, filler, moved))
         return found
 
     def _dots(self, at: Place, unit: str, count: int) -> str:
@@ -128,17 +154,19 @@ class Shifter:
     def _in_family(self, modulus: int) -> list[Shifted]:
         assert self.item.filler is not None
         first = next((i for i, turn in enumerate(self.turns) if turn["role"] == "user"), 0)
-        start, base, found = Place(first, 0), self._query({}).tokens, []
+        start, plain, found = Place(first, 0), self.unmoved(), []
+        base = plain.query.tokens
         for length in range(self.item.filler_tokens, self.item.filler_tokens + modulus):
             for text in family_filler(self.item.filler, length, self.tokenizer):
-                query = self._query({start: text})
+                query = replace(self._query({start: text}), question=plain.query.question)
                 cut = _common(base, query.tokens)
                 # The first token of the prompt may read differently once something precedes it.
                 if query.tokens[cut + length + 1 :] == base[cut + 1 :] and (
                     len(query.tokens) == len(base) + length
                 ):
                     position = self._position({}, cut) + length
-                    found.append(Shifted(query, length, position, range(cut, cut + length)))
+                    filler, value = range(cut, cut + length), _later(plain.value, length)
+                    found.append(Shifted(query, length, position, filler, value))
                     break
             else:
                 raise InterpError(
@@ -151,16 +179,40 @@ class Shifter:
         """The fact's first token, or the one before the answer. If neither is found, ``start``."""
         if self.fact is None:
             return start
-        turns = self._turns(fillers)
-        moved = (
-            len(text)
-            for at, text in fillers.items()
-            if at.message == self.fact.message and at <= self.fact
-        )
-        text = turns[self.fact.message]["content"][: self.fact.offset + sum(moved)]
-        turns[self.fact.message] = {**turns[self.fact.message], "content": text.rstrip(" ")}
-        first = _common(self._query(fillers).tokens, self._encode(turns))
+        first = self._token_at(self.fact, fillers, self._query(fillers).tokens)
         return first if self.item.fact else max(0, first - 1)
+
+    def _question_tokens(self, fillers: dict[Place, str], tokens: Sequence[int]) -> int:
+        """Filler belongs to the document."""
+        return len(tokens) - self._word_at(self.question, fillers, tokens)
+
+    def _value(self, fillers: dict[Place, str], tokens: Sequence[int]) -> range:
+        """From its first token, until the tokens spell all of it."""
+        if (value := self.item.value) is None:
+            return range(0)
+
+        def spelt(start: int, stop: int) -> int:
+            return len("".join(self.tokenizer.decode(tokens[start:stop]).split()).rstrip("\ufffd"))
+
+        start, size = self._word_at(value[0], fillers, tokens), len("".join(value[1].split()))
+        stops = range(start, min(len(tokens), start + _MOST_TOKENS_A_CHARACTER * size))
+        return range(start, start + bisect_left(stops, size, key=partial(spelt, start)))
+
+    def _word_at(self, place: Place, fillers: dict[Place, str], tokens: Sequence[int]) -> int:
+        """The first token from there on that is not blank."""
+        start = self._token_at(place, fillers, tokens)
+        later = range(start, len(tokens))
+        return next((at for at in later if self.tokenizer.decode([tokens[at]]).strip()), start)
+
+    def _token_at(self, place: Place, fillers: dict[Place, str], tokens: Sequence[int]) -> int:
+        """The token that holds a character of the item, or the space before it."""
+        turns = self._turns(fillers)
+        before = (at for at in fillers if at.message == place.message and at <= place)
+        text = turns[place.message]["content"][
+            : place.offset + sum(len(fillers[x]) for x in before)
+        ]
+        turns[place.message] = {**turns[place.message], "content": text.rstrip(" ")}
+        return _common(tokens, self._encode(turns))
 
     def _turns(self, fillers: dict[Place, str]) -> list[Message]:
         turns = list(self.turns)
@@ -187,6 +239,10 @@ class Shifter:
 
 class _Merged(Exception):
     """The tokenizer did not keep a filler's tokens apart."""
+
+
+def _later(positions: range, count: int) -> range:
+    return range(positions.start + count, positions.stop + count)
 
 
 def _common(one: Sequence[int], other: Sequence[int]) -> int:

@@ -166,6 +166,7 @@ class WordedSuite(LongSuite):
             position=self.before_key + np.array(offsets),
             gold=np.full(self.modulus, gold),
             rivals=np.tile(np.delete(values, target), (self.modulus, 1)),
+            question=np.full(self.modulus, len(question)),
         )
 
     def _pairs(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

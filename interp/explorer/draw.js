@@ -99,7 +99,7 @@ function columnAxis(x, y, label) {
   ];
 }
 
-const phaseAxis = (x, y) => columnAxis(x, y, `phase (key position mod ${x.count})`);
+const phaseAxis = (x, y) => columnAxis(x, y, `phase (position mod ${x.count})`);
 
 const upright = (x, y, words) =>
   shape("text", { class: "middle", transform: `translate(${x} ${y}) rotate(-90)` }, words);

@@ -83,7 +83,7 @@ function answer(run, condition, example, phase) {
 function drawPrompt(run, curves, example, phase) {
   const prompt = excerptOf(run, example, phase);
   const position = run.position[run.examples.indexOf(example)][phase];
-  const where = `The key is at position ${position}${run.length ? ` of ${run.length}` : ""}.`;
+  const where = `The ${run.subject} is at position ${position}${run.length ? ` of ${run.length}` : ""}.`;
   $("prompt").nextElementSibling.hidden = !prompt;
   if (prompt) {
     drawStrip(run, prompt);
@@ -93,7 +93,7 @@ function drawPrompt(run, curves, example, phase) {
     for (const id of ["strip", "strip-legend", "ending"]) show(id);
     show("where", where, run.length
       ? " This result holds no prompt here: run its command again to add one."
-      : " A result holds no prompt that is made from your own text.");
+      : " A result holds no prompt that is made from your own text, or of codes or a moved grid.");
   }
   show("answers", curves.map((curve) =>
     element("p", { class: `answer ${curve.kind}` },

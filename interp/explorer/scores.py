@@ -68,6 +68,7 @@ def scores(result: Measurement | Paired) -> dict[str, Any]:
                 "edited": shift_name(shift),
                 "grid": {"windows": _windows(manifest, shift), "boundaries": fit["boundaries"]},
             }
+    straddling = straddles.lines() if (straddles := result._straddles(CLEAN)) else []
     return {
         "kind": "knockouts" if isinstance(result, Ablation) else result.experiment,
         "modulus": manifest.modulus,
@@ -76,8 +77,9 @@ def scores(result: Measurement | Paired) -> dict[str, Any]:
         "lengths": [_length(manifest, example) for example in shown],
         "boundaries": manifest.boundaries,
         "units": units_of(units),
-        "profile": profile_lines(profile._clean, units) + profile.warnings(),
+        "profile": profile_lines(profile._clean, units) + straddling + profile.warnings(),
         "windows": _windows(manifest),
+        "subject": "code" if manifest.identity.task["name"] == "codes" else "key",
         "position": by_phase(tables[CLEAN], "position")[shown],
         "gold": by_phase(tables[CLEAN], "gold")[shown],
         "sample": sample and sample.model_dump(mode="json"),
@@ -90,8 +92,9 @@ def units_of(units: Units) -> dict[str, Any]:
 
 
 def _length(manifest: Manifest, example: int) -> int | None:
-    """Only a needle suite's prompts have a known length."""
-    if "records" not in (task := manifest.identity.task):
+    """Known only for prompts that a result can hold: a needle suite's, with the text moved."""
+    task = manifest.identity.task
+    if "records" not in task or task["name"] == "codes" or manifest.moves_grid:
         return None
     shorter = (task["length"] - 1 - example) % manifest.modulus if task.get("vary_query") else 0
     return int(task["length"] - shorter)

@@ -119,4 +119,7 @@ def opening(clean: Measurement) -> str:
         found = f"No phase differs detectably in {units.name}; the lowest is {scores}."
     if best == worst:
         found = f"Its {units.name} is {units.amount(profile.value[best])} at every phase."
-    return f"{manifest.title} {asked}, with the key at each of {manifest.modulus} phases. {found}"
+    moved = "code" if task["name"] == "codes" else "key"
+    return (
+        f"{manifest.title} {asked}, with the {moved} at each of {manifest.modulus} phases. {found}"
+    )

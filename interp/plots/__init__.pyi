@@ -9,6 +9,7 @@ from .profiles import change_figure as change_figure
 from .profiles import filler_figure as filler_figure
 from .profiles import panels_figure as panels_figure
 from .profiles import profile_figure as profile_figure
+from .profiles import shade_straddling as shade_straddling
 from .selection import selection_figure as selection_figure
 from .specialize import specialists_figure as specialists_figure
 from .stages import repairs_figure as repairs_figure

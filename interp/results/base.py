@@ -6,6 +6,7 @@ import io
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
@@ -20,6 +21,7 @@ from interp.errors import InterpError, printable
 from interp.results.manifest import Layout, Manifest
 from interp.results.replies import extra_tokens, unjudged_notes
 from interp.results.store import KEY, writing
+from interp.results.straddling import Straddles
 from interp.stats.profile import Profile, paired_profile
 from interp.stats.resampling import Array
 
@@ -143,8 +145,24 @@ class Result(ABC):
         return self._profile(table)
 
     def _profile(self, table: Array) -> Profile:
+        if self.manifest.moves_grid:
+            return replace(
+                paired_profile(table, self._units.proportion), period=None, moved_grid=True
+            )
         positions = self._table(self.manifest.identity.conditions[0], "position")
         return paired_profile(table, self._units.proportion, positions)
+
+    def _straddles(self, condition: str) -> Straddles | None:
+        if "boundary" not in self.rows:
+            return None
+        columns = (self._table(condition, name) for name in (None, "boundary", "first_wrong"))
+        table, boundary, first_wrong = columns
+        return Straddles(table, boundary, first_wrong, self._units)
+
+    def _shaded(self, figure: "plots.Figure", panel: int = 0) -> "plots.Figure":
+        if straddles := self._straddles(CLEAN):
+            plots.shade_straddling(figure.axes[panel], straddles.share)
+        return figure
 
     def _setting(self) -> str:
         manifest, task = self.manifest, self.manifest.identity.task
@@ -162,7 +180,7 @@ class Result(ABC):
                 f"{manifest.examples} examples per phase, seed {task['seed']}"
             )
         lines = [f"{manifest.model_name} on {asked}", *manifest.notes]
-        if task.get("vary_query"):
+        if task.get("vary_query") or task.get("vary_end"):
             lines.append(
                 "Each example is shortened by a few tokens, to give its query another phase"
             )
@@ -179,6 +197,7 @@ class Result(ABC):
             f"{self._setting()}\nPhase is {task.get('axis', _AXIS)} mod {self.manifest.modulus}"
             + (f", counting {start} start token(s)" if start else "")
             + ("; * marks a window boundary" if self.manifest.boundaries else "")
+            + ("\nThe text stays, and the grid moves" if self.manifest.moves_grid else "")
             + (f"\nPhases are relative: {hidden}" if hidden else "")
         )
 

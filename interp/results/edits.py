@@ -62,6 +62,7 @@ class EditResult(Paired):
                 "p_adjusted": effects.p_value[i],
                 "mean_change": effects.mean_change[i],
                 "detected": effects.detected[i],
+                **(straddles.to_dict() if (straddles := self._straddles(name)) else {}),
             }
         summary = {
             **self.manifest.identity.settings,
@@ -91,7 +92,7 @@ class EditResult(Paired):
             spans = mean_intervals(table, units.proportion)
             levels.append(plots.Curve(self._edited(name), table.mean(axis=0), spans))
             changes.append(plots.Curve(name, effects.change[i], effects.change_ci[i]))
-        return plots.change_figure(levels, changes, units, manifest.boundaries, title)
+        return self._shaded(plots.change_figure(levels, changes, units, manifest.boundaries, title))
 
     @cached_property
     def _effects(self) -> Effects:
@@ -105,8 +106,19 @@ class EditResult(Paired):
         else:
             for name in self.heads:
                 blocks += [self._side_by_side(name), self._finding(name)]
+        blocks += self._straddling(self.heads if len(self.heads) <= _SHOWN_SINGLY else ())
         if warnings := self.clean.warnings():
             blocks.append("\n".join(warnings))
+        return blocks
+
+    def _straddling(self, names: Sequence[str]) -> list[Block]:
+        """What straddling costs the clean run, and a table of that under these edits."""
+        if (clean := self._straddles(CLEAN)) is None:
+            return []
+        blocks: list[Block] = ["\n".join(clean.lines())]
+        if names and clean.cells():
+            each = {CLEAN: clean} | {self._edited(name): self._straddles(name) for name in names}
+            blocks.append(pd.DataFrame({"": name, **x.cells()} for name, x in each.items() if x))
         return blocks
 
     def _introduction(self) -> str:

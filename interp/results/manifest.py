@@ -122,6 +122,10 @@ class Manifest(Schema):
         return int(self.identity.task["modulus"])
 
     @property
+    def moves_grid(self) -> bool:
+        return self.identity.task.get("move") == "grid"
+
+    @property
     def shards(self) -> list[range]:
         """The examples of each shard."""
         size = self.identity.shard_size

@@ -58,6 +58,7 @@ class Measurement(Result):
             "value": profile.value,
             "value_ci": profile.ci,
             **profile_summary(profile),
+            **(straddles.to_dict() if (straddles := self._straddles(CLEAN)) else {}),
             "query": self._query and self._query.to_dict(),
             "unjudged": unjudged(self.rows),
             "warnings": self.warnings(),
@@ -79,7 +80,8 @@ class Measurement(Result):
             return plots.query_figure(
                 curve, self._query.accuracy, self._units, self.manifest.boundaries, title
             )
-        return plots.profile_figure([curve], self._units, self.manifest.boundaries, title)
+        figure = plots.profile_figure([curve], self._units, self.manifest.boundaries, title)
+        return self._shaded(figure)
 
     def _blocks(self) -> Sequence[Block]:
         units, profile, summary = self._units, self._clean, self.to_dict()
@@ -99,6 +101,9 @@ class Measurement(Result):
         lines = profile_lines(profile, units)
         if profile.period == self.manifest.modulus and len(self.manifest.boundaries) < 2:
             lines[-1] += f" To see it repeat, use --modulus {3 * self.manifest.modulus}."
+        if straddles := self._straddles(CLEAN):
+            table["straddles %"] = (f"{100 * share:.0f}" for share in straddles.share)
+            lines += straddles.lines()
         columns = {name: list(cells) for name, cells in table.items()}
         blocks = [self._heading(), pd.DataFrame(columns), "\n".join(lines + self.warnings())]
         return blocks if self._query is None else blocks + self._query.blocks()

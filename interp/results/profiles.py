@@ -22,12 +22,16 @@ def profile_summary(profile: Profile) -> dict[str, Any]:
 
 
 def period_words(profile: Profile) -> str:
+    if profile.moved_grid:
+        return "Moved grid"
     return "No period detected" if profile.period is None else f"Period {profile.period}"
 
 
 def profile_lines(profile: Profile, units: Units) -> list[str]:
     period = f"{period_words(profile)}."
-    if profile.period is None:
+    if profile.moved_grid:
+        period = "A moved grid repeats by construction, so no period is given."
+    elif profile.period is None:
         bound = f"{units.number(profile.gap_bound)} {units.difference}"
         period += f" A gap of up to {bound} cannot be ruled out."
         if profile.n.min() < FEWEST_EXAMPLES:

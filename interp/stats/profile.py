@@ -37,6 +37,7 @@ class Profile:
         gap_bound: The largest true gap that the rows cannot rule out, at 95%.
         p_value: How often shuffling each example's phases gives a gap as large.
         period: A lower bound: the true one may be any of ``longer_periods``.
+        moved_grid: The phases are those of a moving grid, so no period is looked for.
     """
 
     n: np.ndarray
@@ -49,6 +50,7 @@ class Profile:
     period: int | None
     draws: Array = field(repr=False)
     proportion: bool
+    moved_grid: bool = False
 
     @property
     def mean(self) -> float:

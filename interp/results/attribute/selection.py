@@ -66,7 +66,8 @@ class SelectionEffects(EditResult):
         ranks = {name: table["rank"].to_numpy() for name, table in self._best_layers().items()}
         title = f"{manifest.title}: {self._method()}"
         budget = self._about["budget"]
-        return plots.selection_figure(levels, ranks, budget, units, manifest.boundaries, title)
+        figure = plots.selection_figure(levels, ranks, budget, units, manifest.boundaries, title)
+        return self._shaded(figure)
 
     @property
     def _about(self) -> dict[str, Any]:
@@ -75,7 +76,12 @@ class SelectionEffects(EditResult):
     def _method(self) -> str:
         return "overruling the indexer"
 
+    def _edited(self, name: str) -> str:
+        return name
+
     def _action(self, name: str) -> str:
+        if name == "other in" and "scheme" in self._about:
+            return "Forcing as many other blocks in"
         return _ACTIONS.get(name) or f"A {name.replace(' ', ' of ')}"
 
     def _best_layers(self) -> dict[str, pd.DataFrame]:
@@ -96,16 +102,18 @@ class SelectionEffects(EditResult):
         for name in (CLEAN, *self.heads):
             scores[name] = [units.number(x) for x in self._table(name).mean(axis=0)]
         notes = self.clean.warnings()
-        if not 0 < about["budget"] < about["blocks"]:
+        if not 0 < about["budget"] < about["blocks"] and "scheme" not in about:
             notes.insert(0, "Every block fits the budget, so none is dropped: raise --length.")
         queries = self.manifest.identity.settings["last"]
+        forced = f"the last {queries} queries" if queries else "every query after the cut"
+        whose = "needle's first and last blocks" if "scheme" in about else "needle's blocks"
         return [
             f"{self._heading()}\nA query keeps {about['budget'] or 'all'} of up to "
             f"{about['blocks']} blocks",
-            "The last query's median rank of the needle's blocks, in the layer that ranks them "
-            "highest:",
+            f"The last query's median rank of the {whose}, in the layer that ranks them highest:",
             pd.DataFrame(ranks),
-            f"The {units.name} ({units.level}), with blocks forced for the last {queries} queries:",
+            f"The {units.name} ({units.level}), with blocks forced for {forced}:",
             pd.DataFrame(scores),
+            *self._straddling(self.heads),
             "\n".join([*map(self._finding, self.heads), *notes]),
         ]

@@ -10,6 +10,7 @@ def main(argv: Argv = None) -> int:
         "",
         "--modulus 24 --out runs/profile",
         "--model HuggingFaceTB/SmolLM2-135M-Instruct",
+        '--model HuggingFaceTB/SmolLM2-135M-Instruct --task codes --with "ChunkKV(10, 8, keep=6)"',
         "--model http://localhost:8000/v1 --tokenizer deepseek-ai/DeepSeek-V4-Flash --dry-run",
     ]
     command = Command("measure", __doc__, examples, MeasureOptions)

@@ -1,22 +1,23 @@
 """Head knockouts by phase."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from interp.common.heads import Mlp, Part, name_of
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.hooks.interventions import Intervention, PatchSite
-from interp.hooks.model import HookedModel
+from interp.hooks.interventions import Intervention, PatchSite, ThroughAnswer
 from interp.hooks.observe import last, observing
 from interp.hooks.parts import PatchParts, all_parts, masks_of
-from interp.hooks.passes import together
+from interp.hooks.passes import Passes, together
 from interp.hooks.sites import layer_of
 from interp.hooks.sweep import Variant, sweep_passes
 from interp.options.ablate import AblateOptions
@@ -27,10 +28,17 @@ from interp.runner.launch import Experiment, experiment
 from interp.runner.local import LocalScorer
 from interp.tasks.prompts import Prompts, Split
 
-# Site to its values at the edited positions, [batch or 1, pos, ...].
-Outputs = dict[str, Tensor]
 # Up to this many positions, the sites that are held take less memory than the prompts' past.
 _FEW = 16
+
+
+class Outputs(dict[str, Tensor]):
+    """Site to its values at the edited positions, [batch or 1, pos, ...].
+
+    Under a scheme, the last ``given`` of those follow the prompt: its answer is teacher-forced.
+    """
+
+    given = 0
 
 
 @experiment(AblateOptions)
@@ -83,7 +91,7 @@ class _Knockouts:
     def rows(self, examples: range) -> Iterator[pd.DataFrame]:
         sources = self._sources(examples)
         for group in self._sharing(examples):
-            frozen = self._observe(self.frozen, group) if self.frozen else [{}] * len(group)
+            frozen = self._observe(self.frozen, group) if self.frozen else [Outputs()] * len(group)
             conditions = [self._conditions(next(sources), selections) for selections in frozen]
             yield from self.scorer.score_together(list(zip(group, conditions, strict=True)))
 
@@ -114,40 +122,69 @@ class _Knockouts:
     def _variant(
         self, masks: dict[str, Tensor], outputs: Outputs | None, selections: Outputs
     ) -> list[Intervention]:
-        edits: list[Intervention] = [PatchParts(masks, outputs, self.last)]
+        def patch(make: Callable[..., Intervention], values: Outputs | None) -> Intervention:
+            if values is None or not values.given:
+                return make(last=self.last)
+            return ThroughAnswer(make(last=self.last and self.last + values.given), values.given)
+
         later = (site for site in selections if layer_of(site) > min(map(layer_of, masks)))
-        return edits + [PatchSite(site, selections[site], last=self.last) for site in later]
+        frozen = [patch(partial(PatchSite, site, selections[site]), selections) for site in later]
+        return [patch(partial(PatchParts, masks, outputs), outputs), *frozen]
 
     @cached_property
     def _means(self) -> Outputs:
         return mean_outputs(self.scorer, self.sites, self.last, self.options.calibration)
 
     def _observe(self, sites: Sequence[str], group: Sequence[Prompts]) -> list[Outputs]:
-        return _outputs(self.scorer.model, group, sites, self.last)
+        return _outputs(self.scorer, group, sites, self.last)
 
 
 def _outputs(
-    model: HookedModel, group: Sequence[Prompts], sites: Sequence[str], reach: int | None
+    scorer: LocalScorer, group: Sequence[Prompts], sites: Sequence[str], reach: int | None
 ) -> list[Outputs]:
-    jobs = [observing(model, torch.from_numpy(each.tokens), sites, last(reach)) for each in group]
-    return together(model, jobs)
+    model = scorer.model
+
+    def job(prompts: Prompts) -> Passes[Outputs]:
+        answer = prompts.answers[:, 0, : -1 if model.scheme and scorer.whole_answers else 0]
+        tokens, given = np.hstack([prompts.tokens, answer.clip(min=0)]), answer.shape[1]
+        positions = last(reach and reach + given)
+        seen = yield from observing(model, torch.from_numpy(tokens), sites, positions, given)
+        outputs = Outputs(seen)
+        outputs.given = given
+        return outputs
+
+    return together(model, [job(prompts) for prompts in group])
 
 
 def mean_outputs(
     scorer: LocalScorer, sites: Sequence[str], reach: int | None, examples: int
 ) -> Outputs:
-    """Over calibration examples at every phase, for each of the last ``reach`` positions."""
-    count, watched = examples * scorer.task.modulus, reach is None or reach > _FEW
-    sums: Outputs = {}
-    with progress_bar("calibrate", count, "prompts", scorer.options.progress) as bar:
+    """Over calibration examples at every phase, for each of the last ``reach`` positions.
+
+    Each position of an answer has its mean over the answers that are so long.
+    """
+    total, watched = examples * scorer.task.modulus, reach is None or reach > _FEW
+    sums, counts, in_prompt = Outputs(), torch.zeros(0), set()
+    with progress_bar("calibrate", total, "prompts", scorer.options.progress) as bar:
         for group in scorer.sharing(range(examples), "calibration", watched):
-            outputs = _outputs(scorer.model, group, sites, reach)
-            for site, z in (each for batch in outputs for each in batch.items()):
-                if site in sums and sums[site].shape[1] != z.shape[1]:
+            for outputs in _outputs(scorer, group, sites, reach) if sites else ():
+                batch, positions = outputs[sites[0]].shape[:2]
+                in_prompt.add(positions - outputs.given)
+                if len(in_prompt) > 1:
                     raise InterpError(
                         "these prompts differ in length, so their positions have no means: "
                         "use mode zero or resample, or fewer positions"
                     )
-                sums[site] = sums.get(site, 0) + z.float().sum(dim=0, keepdim=True)
+                sums.given = max(sums.given, outputs.given)
+                counts = _added(counts, torch.full((positions,), float(batch)))
+                for site, z in outputs.items():
+                    sums[site] = _added(sums.get(site, z[0, :0]), z.float().sum(dim=0))
             bar.update(sum(map(len, group)))
-    return {site: total / count for site, total in sums.items()}
+    for site, z in sums.items():
+        sums[site] = (z / counts.to(z.device).view(-1, *[1] * (z.ndim - 1)))[None]
+    return sums
+
+
+def _added(one: Tensor, other: Tensor) -> Tensor:
+    """Their sum, as if the shorter ended in zeros."""
+    return pad_sequence([one.float(), other], batch_first=True).sum(dim=0)

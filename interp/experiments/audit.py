@@ -3,7 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from interp.options.audit import AuditOptions, Match
@@ -13,9 +15,10 @@ from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment
 from interp.runner.task_scorer import TaskScorer
-from interp.tasks.matching import tidy, verdict
+from interp.tasks.matching import first_wrong, tidy, verdict
 from interp.tasks.own import OwnTask
 from interp.tasks.queries import EMPTY, MOVED, Reply
+from interp.tasks.shifting import Shifted
 
 
 @experiment(AuditOptions)
@@ -42,11 +45,11 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
         return options.max_tokens or (max(64, usual) if scorer.chats else usual)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        shifted = {number: task.shifted(number) for number in examples}
+        shifted = {number: _at_every_phase(scorer, task, number) for number in examples}
         replies = iter(scorer.ask([s.query for each in shifted.values() for s in each], limit()))
         for number, each in shifted.items():
             own = [next(replies) for _ in each]
-            yield pd.DataFrame(
+            table = pd.DataFrame(
                 {
                     "condition": CLEAN,
                     "example": number,
@@ -59,6 +62,12 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
                     "reply": [reply.text for reply in own],
                 }
             )
+            offset = np.array([s.query.offset for s in each])
+            value = np.array([(s.value.start, s.value.stop) for s in each])
+            tokens = [each[0].query.tokens[at] for at in each[0].value]
+            is_answer = tidy(task.tokenizer.decode(tokens)) in map(tidy, task.items[number].answer)
+            wrong = np.array([first_wrong(reply, tokens, task.tokenizer) for reply in own])
+            yield scorer.with_grid(table, offset, value, np.array(is_answer * len(tokens)), wrong)
 
     return Job(
         Audit,
@@ -67,6 +76,15 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
         {"match": options.match, "max_tokens": options.max_tokens},
         scores=None,
     )
+
+
+def _at_every_phase(scorer: TaskScorer, task: OwnTask, number: int) -> list[Shifted]:
+    moved = [
+        replace(each, query=replace(each.query, offset=offset))
+        for each in task.shifted(number)
+        for offset in scorer.offsets
+    ]
+    return sorted(moved, key=lambda each: (each.position + each.query.offset) % task.modulus)
 
 
 def _verdicts(item: Item, replies: Sequence[Reply], match: Match | None) -> list[float]:

@@ -140,7 +140,10 @@ class _Search:
 
     @cached_property
     def _prompts(self) -> list[tuple[Prompts, Past | None]]:
-        """Those at the phase. If they are one batch, its KV cache is kept for the whole search."""
+        """Those at the phase. If they are one batch, its KV cache is kept for the whole search.
+
+        Under a scheme, the model keeps that itself.
+        """
         scorer, task = self.scorer, self.scorer.task
         groups = (
             each[np.flatnonzero(each.position % task.modulus == self.options.phase)]
@@ -148,7 +151,7 @@ class _Search:
         )
         size = scorer.budget.batch(task.length, self.last is None)
         batches = [x[at : at + size] for x in joined(groups) for at in range(0, len(x), size)]
-        keep = self.last is not None and sum(map(len, batches)) <= size
+        keep = self.last is not None and not scorer.model.scheme and sum(map(len, batches)) <= size
         return [
             (x, prefilled(scorer.model, torch.from_numpy(x.tokens)) if keep else None)
             for x in batches

@@ -22,7 +22,7 @@ from interp.results.manifest import FILE, Identity, Manifest
 from interp.results.measure import Measurement, Paired
 from interp.results.store import MODELS
 
-_SUITE = ("length", "modulus", "records", "padding", "seed")
+_SUITE = ("length", "modulus", "records", "value_tokens", "padding", "seed")
 
 
 @takes(CompareOptions)
@@ -75,8 +75,9 @@ def _measure(
         task = like.manifest.identity.task
         same = {"examples": like.manifest.examples, "modulus": task["modulus"]}
         if "records" in task:
-            same |= {"task": task["name"], **{name: task[name] for name in _SUITE}}
+            same |= {"task": task["name"], **{name: task[name] for name in _SUITE if name in task}}
             same["vary_query"] = task.get("vary_query", False)
+        same["move"] = task.get("move", "text")
         chosen = same | chosen
     return measure_phases(model, **chosen)
 
@@ -86,7 +87,8 @@ def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBy
     names: list[str] = []
     for result in results:
         manifest = result.manifest
-        if found := differences(first.identity.task, manifest.identity.task):
+        ours, theirs = ({**each.identity.task, "notes": ()} for each in (first, manifest))
+        if found := differences(ours, theirs):
             raise InterpError(
                 f"{first.model_name} and {manifest.model_name} were not asked the same prompts "
                 f"({found[0]}), so they cannot be paired: give both one task and tokenizer"

@@ -47,7 +47,7 @@ def _job(options: TraceOptions, scorer: LocalScorer) -> Job:
     layout = replace(model.heads, unit=options.unit or model.cfg.unit)
     with scorer.inference_context():
         if not task.items[0].answer:
-            scorer.task = task = _with_own_answer(model, task)
+            scorer.task = task = _with_own_answer(scorer, task)
         heads = _heads(options, scorer, layout)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
@@ -66,10 +66,11 @@ def _job(options: TraceOptions, scorer: LocalScorer) -> Job:
     )
 
 
-def _with_own_answer(model: HookedModel, task: OwnTask) -> OwnTask:
+def _with_own_answer(scorer: LocalScorer, task: OwnTask) -> OwnTask:
     """The token with the most probability over all phases."""
-    shifted = [each.query.tokens for each in task.shifted(0)]
-    token = sum(model(tokens, last=1)[0, 0].softmax(dim=0) for tokens in shifted)
+    model, shifted = scorer.model, [each.query for each in task.shifted(0)]
+    scorer.place(shifted[0].question, 0)
+    token = sum(model(query.tokens, last=1)[0, 0].softmax(dim=0) for query in shifted)
     answer = model.to_string(torch.as_tensor(token).argmax())
     if not answer.strip():
         raise InterpError(f"the model's own answer is {answer!r}: name one with --answer")

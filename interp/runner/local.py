@@ -1,12 +1,14 @@
 """A local model as a scorer, with its sites."""
 
 import json
+import math
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -16,10 +18,12 @@ from torch import Tensor
 from interp.common.limits import MAX_MODULUS
 from interp.common.units import UNITS
 from interp.errors import InterpError
+from interp.hooks.dense import DensePasses
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.hooks.passes import Passes, alone, together
 from interp.hooks.sweep import Variant, sweeping
+from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.loading import open_model
 from interp.options.shared import RunOptions, ServerOptions
@@ -35,6 +39,7 @@ from interp.runner.metrics import kl_from, own_metric
 from interp.runner.prompt_set import PromptSet
 from interp.runner.replies import reply_to
 from interp.runner.sample import take_sample
+from interp.runner.schemes import scheme_notes, share_after_cut
 from interp.runner.scoring import (
     answer_outcomes,
     averaged_logits,
@@ -44,7 +49,8 @@ from interp.runner.scoring import (
 )
 from interp.runner.task_scorer import TaskScorer
 from interp.tasks.needles import NeedleSuite
-from interp.tasks.prompts import Prompts, Split, joined
+from interp.tasks.own import OwnTask
+from interp.tasks.prompts import Prompts, Split, fixed_texts, joined
 from interp.tasks.queries import Query, Reply
 
 # From an answer and its logits to ``answer_outcomes``, and any metric beyond those.
@@ -68,16 +74,26 @@ class LocalScorer(TaskScorer):
             model = open_model(model, **placement, estimate=options.dry_run)
         elif placement:
             raise InterpError(f"{' and '.join(placement)}: only for a model given by name")
-        self.model, cfg = model, model.cfg
+        self.model = model
+        with ExitStack() as stack:
+            stack.enter_context(model.intervene(*map(as_intervention, options.interventions)))
+            stack.callback(setattr, model, "question_tokens", model.question_tokens)
+            self._prepare(options)
+            self._in_force = stack.pop_all()
+
+    def _prepare(self, options: RunOptions) -> None:
+        model, cfg = self.model, self.model.cfg
+        self._geometry = model.geometry
+        if (chunk := max(x.stride for x in model.geometry) if model.scheme else 0) > MAX_MODULUS:
+            raise InterpError(f"a chunk has {chunk} phases, and the limit is {MAX_MODULUS}")
         strides = (layer.stride for layer in model.geometry if 1 < layer.stride <= MAX_MODULUS)
         card = {**cfg.suite, "modulus": min(strides, default=8)}
         small = sum(shape.numel() for shape in model.parameter_shapes().values()) <= _SMALL_MODEL
         local = max(
             (layer.raw_reach or 0 for layer in model.geometry if layer.compressed), default=0
         )
-        super().__init__(
-            options, cfg.name, model.tokenizer, cfg.d_vocab, card, 100 if small else 32, local
-        )
+        usual = 100 if small else 32
+        super().__init__(options, cfg.name, model.tokenizer, cfg.d_vocab, card, usual, local, chunk)
         if self.task.length > cfg.n_ctx:
             raise InterpError(
                 f"prompts of {self.task.length} tokens are too long: "
@@ -88,8 +104,7 @@ class LocalScorer(TaskScorer):
         if cfg.layerwise:
             prompts = self.shard_size * self.task.modulus
             self.shards_at_once = max(1, self.budget.batch(self.task.length) // prompts)
-        self._in_force = ExitStack()
-        self._in_force.enter_context(model.intervene(*map(as_intervention, options.interventions)))
+        self._scheme_notes = scheme_notes(model, self.task, options.judged)
 
     def close(self) -> None:
         self._in_force.close()
@@ -99,15 +114,29 @@ class LocalScorer(TaskScorer):
     ) -> Iterator[Prompts]:
         """The prompts of these examples, in batches of even size that fit the budget.
 
-        ``watched`` says that hooks will see whole prompts, and not only a few positions.
+        ``watched`` says that hooks will see whole prompts, and not only a few positions. Under a
+        moving grid a batch comes once for each offset. The model is placed for the latest batch.
         """
-        step = self.shard_size * self.shards_at_once
+        task, step = self.task, self.shard_size * self.shards_at_once
         for at in range(examples.start, examples.stop, step):
-            groups = self.task.groups(range(at, min(at + step, examples.stop)), split)
-            for prompts in joined(groups) if self.model.cfg.layerwise else groups:
+            groups = task.groups(range(at, min(at + step, examples.stop)), split)
+            if self.moves_grid and not isinstance(task, OwnTask):
+                groups = fixed_texts(groups, task.modulus)
+            for prompts in (
+                joined(groups) if self.model.cfg.layerwise or self.moves_grid else groups
+            ):
                 count = -(-len(prompts) // self.budget.batch(prompts.tokens.shape[1], watched))
                 for i in range(count):
-                    yield prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
+                    batch = prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
+                    for offset in self.offsets:
+                        self.place(batch.question[0], offset)
+                        yield replace(batch, offset=np.full(len(batch), offset))
+
+    def place(self, question: int, offset: int) -> None:
+        """Put a scheme's cut and grid where a batch needs them, until the next call."""
+        if self.model.scheme is not None:
+            self.model.question_tokens = int(question)
+            self.model.geometry = tuple(layer.moved(int(offset)) for layer in self._geometry)
 
     def sharing(
         self, examples: range, split: Split = "evaluation", watched: bool = False
@@ -139,6 +168,7 @@ class LocalScorer(TaskScorer):
         elements: int,
         prefill: Past | None = None,
     ) -> Passes[pd.DataFrame]:
+        self.place(prompts.question[0], prompts.offset[0])
         variants, reads = list(conditions.values()), []
         reader = yield from self._reading(prompts, prefill)
         answers = prompts.answers if self.whole_answers else prompts.answers[:, :1, :1]
@@ -148,9 +178,14 @@ class LocalScorer(TaskScorer):
             given, read = answer.shape[1] - 1, partial(reader, answer)
             job = sweeping(self.model, tokens, given, variants, read, elements, prefill)
             reads.append((yield from job))
-        return judged_rows(
-            self.model, prompts, self.task, conditions, best_answer(reads), self._column
-        )
+        best = best_answer(reads)
+        rows = judged_rows(self.model, prompts, self.task, conditions, best, self._column)
+        if not self.whole_answers:
+            return rows
+        each = np.tile(range(len(prompts)), len(conditions))
+        answer = (prompts.answers[:, 0] >= 0).sum(axis=1)
+        wrong = best[..., 4].flatten().numpy()
+        return self.with_grid(rows, prompts.offset[each], prompts.value[each], answer[each], wrong)
 
     def reader(self, prompts: Prompts, prefill: Past | None = None) -> Reader:
         return alone(self.model, self._reading(prompts, prefill))
@@ -198,7 +233,13 @@ class LocalScorer(TaskScorer):
         return map(averaged, self.batches(examples))
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
-        return reply_to(queries, max_tokens, self.budget)
+        if self.model.scheme is None:
+            return reply_to(queries, max_tokens, self.budget)
+        replies = []
+        for place, alike in groupby(queries, key=lambda query: (query.question, query.offset)):
+            self.place(*place)
+            replies += reply_to(list(alike), max_tokens, self.budget)
+        return replies
 
     def connect(self) -> None:
         self.budget.require_one_prompt(self.task.length)
@@ -218,19 +259,30 @@ class LocalScorer(TaskScorer):
             torch.cuda.empty_cache()
 
     def cost(self, job: Job, shards: Sequence[range]) -> Cost:
+        if self.moves_grid:  # The phases share the dense pass, and only the rest is run for each.
+            dense = 1 / self.task.modulus
+            rest = share_after_cut(self.model, self.task, self.options.judged)
+            passes = job.passes - 1 + dense + rest * len(job.conditions)
+            job = replace(job, passes=passes, setup=math.ceil(job.setup * (dense + rest)))
         return forecast(job, shards, self.task, self.budget, self.compute)
 
     @contextmanager
     def inference_context(self) -> Iterator[None]:
         """Disable gradients, apply the budget and, if asked, quantise the KV cache."""
         model = self.model
-        before, model.progress = model.progress, self.options.progress
+        before = model.progress, model.dense_passes
+        model.progress = self.options.progress
         quantise = [Quantise()] if self.options.quantise else []
         try:
             with torch.no_grad(), self.budget.applied(), model.intervene(*quantise):
+                if model.scheme is not None:
+                    model.dense_passes = DensePasses(model)
                 yield
         finally:
-            model.progress = before
+            model.progress, model.dense_passes = before
+
+    def _notes(self) -> list[str]:
+        return super()._notes() + self._scheme_notes
 
     def manifest(self, job: Job) -> Manifest:
         model = self.model
@@ -249,7 +301,7 @@ class LocalScorer(TaskScorer):
             "shard_size": self.shard_size,
         }
         # Rows of channels belong to no one prompt, and a user's documents are not copied.
-        suite = self.task if isinstance(self.task, NeedleSuite) else None
+        suite = self.task if isinstance(self.task, NeedleSuite) and not self.moves_grid else None
         sampled = suite if job.kind.layout == "prompts" else None
         environment = {"device": str(model.device), "weights": model.cfg.weights}
         environment |= {"kernels": model.cfg.kernels}
@@ -289,13 +341,18 @@ class LocalScorer(TaskScorer):
             return str(saved)
         return digest
 
-    def _boundaries(self) -> tuple[int, ...]:
-        """The phases at which every layer of the smallest stride ends a window with no overlap."""
-        pooling = [layer for layer in self.model.geometry if layer.stride > 1]
+    @cached_property
+    def grid(self) -> Geometry | None:
+        pooling = [layer for layer in self._geometry if layer.stride > 1]
         stride = min((layer.stride for layer in pooling), default=0)
         finest = {(layer.window, layer.offset) for layer in pooling if layer.stride == stride}
         if len(finest) != 1 or self.task.modulus % stride:
-            return ()
+            return None
         window, offset = finest.pop()
-        last = range(stride - 1 - offset, self.task.modulus, stride)
-        return () if window > stride else tuple(last)
+        return Geometry(window, stride, offset)
+
+    def _boundaries(self) -> tuple[int, ...]:
+        """The phases at which the grid ends a window with no overlap."""
+        if (grid := self.grid) is None or grid.window > grid.stride:
+            return ()
+        return tuple(range(grid.stride - 1 - grid.offset, self.task.modulus, grid.stride))

@@ -21,9 +21,9 @@ class PromptSet:
             model takes for padding.
         gold: The right next token.
         rival: The wrong one that is right in ``swapped()``; -100 if the task has none.
-        position: Where the key stands, from the prompt's own first token.
-        value_position: Where its value does.
-        phase: The key's position, modulo the task's modulus.
+        position: Where the key stands, from the prompt's own first token. For codes, the value.
+        value_position: Where the value stands.
+        phase: That position, modulo the task's modulus.
         example: Which example a prompt renders.
     """
 
@@ -41,7 +41,7 @@ class PromptSet:
         self.rival = torch.tensor(
             [int([PAD, *row.rivals[0]][-1]) for row in rows], dtype=torch.long
         )
-        self.phase = self.position % modulus
+        self.phase = torch.tensor([int(row.phase(modulus)[0]) for row in rows], dtype=torch.long)
 
     @classmethod
     def of(cls, groups: Sequence[Prompts], modulus: int) -> "PromptSet":

@@ -26,7 +26,7 @@ def judged_rows(
     read: Tensor,
     column: str = "",
 ) -> pd.DataFrame:
-    """A row for each prompt under each condition, from the ``outcomes`` of a sweep."""
+    """A row for each prompt under each condition, from the ``answer_outcomes`` of a sweep."""
     variants = list(conditions.values())
     rows = plain_rows(model, prompts, task, list(conditions), read, column)
     if task.reply_tokens > 1 and model.tokenizer is not None:
@@ -50,10 +50,10 @@ def plain_rows(
     read: Tensor,
     column: str = "",
 ) -> pd.DataFrame:
-    """``read`` has the four ``answer_outcomes``, and then any ``column``."""
+    """``read`` has the five ``answer_outcomes``, and then any ``column``."""
     if not read.isfinite().all():
         raise InterpError(f"{model.cfg.name} gave logits that are not finite: check its weights")
-    predicted, logprob, logit_diff, correct, *more = read.flatten(0, 1).numpy().T
+    predicted, logprob, logit_diff, correct, _, *more = read.flatten(0, 1).numpy().T
     gold, predicted = np.tile(prompts.gold, len(conditions)), predicted.astype(np.int64)
     columns = {
         **_keys(prompts, task, conditions),
@@ -94,14 +94,15 @@ def target_of(prompts: Prompts, against_rival: bool) -> Callable[[Tensor], Tenso
 def answer_outcomes(
     prompts: Prompts, answer: np.ndarray, logits: Float[Tensor, "variant batch token vocab"]
 ) -> Tensor:
-    """[variant, batch, 4]: ``outcomes``, but with the log-probability of the whole answer; and
-    whether greedy decoding would give all of it."""
+    """[variant, batch, 5]: ``outcomes``, but with the log-probability of the whole answer; whether
+    greedy decoding would give all of it; and if not, the first token that it would get wrong."""
     found, wanted = outcomes(prompts, logits[:, :, 0]), torch.from_numpy(answer).to(logits.device)
     steps = logits.take_along_dim(wanted.clamp(min=0)[None, ..., None], dim=3)[..., 0]
     logprob = (steps - logits.logsumexp(dim=3)).where(wanted >= 0, 0).sum(dim=2)
-    right = ((logits.argmax(dim=3) == wanted) | (wanted < 0)).all(dim=2)
+    wrong = ((logits.argmax(dim=3) != wanted) & (wanted >= 0)).cpu()
     found[..., 1] = logprob.cpu()
-    return torch.cat([found, right.cpu()[..., None]], dim=2)
+    judged = torch.stack([~wrong.any(dim=2), wrong.byte().argmax(dim=2)], dim=2)
+    return torch.cat([found, judged], dim=2)
 
 
 def best_answer(reads: list[Tensor]) -> Tensor:
@@ -134,6 +135,6 @@ def _keys(prompts: Prompts, task: Task, conditions: list[str]) -> dict[str, np.n
     return {
         "condition": np.repeat(conditions, len(prompts)),
         "example": np.tile(prompts.example, count),
-        "phase": np.tile(prompts.position % task.modulus, count),
+        "phase": np.tile(prompts.phase(task.modulus), count),
         "position": np.tile(prompts.position, count),
     }

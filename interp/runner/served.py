@@ -20,6 +20,7 @@ from interp.runner.job import Job
 from interp.runner.task_scorer import TaskScorer
 from interp.server.handshake import CHAT_TOKENS
 from interp.server.scorer import Server
+from interp.tasks.codes import CodeSuite
 from interp.tasks.matching import verdict
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts
@@ -33,6 +34,7 @@ _USUAL_EXAMPLES = 32
 _CHAT_TOKENS = 8
 _TELLING = 8
 _INSTRUCTION = "Reply with only the word that comes next in this list.\n\n"
+_CODE_INSTRUCTION = "Reply with only the code that comes next.\n\n"
 # A shard has as many examples as it would for a model of this width.
 _WIDTH = 64
 
@@ -161,14 +163,16 @@ class ServerScorer(TaskScorer):
             for tokens in (copy[i].tolist() for copy in shifted):
                 messages = None
                 if self.server.form.carrier == "chat":
-                    if not isinstance(task, NeedleSuite):
+                    if not isinstance(task, NeedleSuite | CodeSuite):
                         raise InterpError(
                             "the chat route cannot continue a text; for a file, use interp.audit"
                         )
                     # A model that knows only a list of words cannot be told what to do.
                     instruct = isinstance(words, HubTokenizer) and not isinstance(task, WordedSuite)
                     lead = _INSTRUCTION if instruct else ""
-                    text = words.decode(tokens[len(task.lexicon.start) :])
+                    if isinstance(task, CodeSuite):
+                        lead = _CODE_INSTRUCTION
+                    text = words.decode(tokens[len(task.start) :])
                     messages = [{"role": "user", "content": lead + text}]
                     tokens = words.chat(messages)
                 yield Query(tokens, number, messages=messages, candidates=candidates)

@@ -4,18 +4,22 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from interp.common.limits import MAX_ROWS
 from interp.errors import InterpError
-from interp.options.shared import RunOptions
+from interp.options.shared import RunOptions, SuiteOptions
 from interp.readers.documents import read_documents
 from interp.results.manifest import FILE, Identity, Manifest
 from interp.runner.environment import library_versions
 from interp.runner.job import Job, Scorer
 from interp.tasks import long
+from interp.tasks.codes import CodeSuite
 from interp.tasks.copies import LEAST_DISTANCE, CopyTask
 from interp.tasks.own import OwnTask
 from interp.tasks.prompts import Task
@@ -23,11 +27,16 @@ from interp.tasks.queries import Query, Reply
 from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import Tokenizer
 
+if TYPE_CHECKING:
+    from interp.kernels.geometry import Geometry
+
 _LARGEST_SHARD = 32
 # Text is more varied than a suite, and its prompts are short.
 _COPIES_PER_EXAMPLE = 5
 # Tokens times model width.
 _SHARD_ELEMENTS = 1 << 22
+# Under a moving grid, an example counts as this many prompts.
+_GRID_PASSES = 4
 
 
 class TaskScorer(Scorer):
@@ -42,7 +51,9 @@ class TaskScorer(Scorer):
         card: Mapping[str, Any],
         usual_examples: int,
         local_window: int,
+        chunk: int = 0,
     ) -> None:
+        """``chunk`` is that of the scheme in force, if any."""
         self.options, self.name, folder = options, name, options.folder
         self.saved = Manifest.read(folder) if folder and (folder / FILE).exists() else None
         # Prompts of raw ids are not text, even if the model has a tokenizer.
@@ -57,6 +68,7 @@ class TaskScorer(Scorer):
             self.text = self.text or read_documents(held_out, options.encoding)
         if self.text is None:
             options.refuse(["distance"], "goes with --text")
+        self.moves_grid = _moves_grid(options, chunk)
         if self.text is not None:
             if tokenizer is None:
                 raise InterpError(f"{self.text.name} is text, and {name} has no tokenizer")
@@ -72,6 +84,12 @@ class TaskScorer(Scorer):
                 options.seed,
                 options.split,
             )
+        elif options.task == "codes":
+            if tokenizer is None:
+                raise InterpError(f"task codes is text, and {name} has no tokenizer: use task ids")
+            suite = SuiteOptions.parse({"modulus": card.get("modulus", 8), **options.suite()}, "")
+            # As it does under a moving grid, the cut should fall on every phase.
+            self.task = CodeSuite(tokenizer, suite, vary_end=chunk > 1 and not self.moves_grid)
         elif options.own is None:
             self.task = build_suite(tokenizer, vocabulary, card, options.wording, **options.suite())
         elif tokenizer is None:
@@ -79,9 +97,8 @@ class TaskScorer(Scorer):
         else:
             modulus = {"modulus": options.modulus, **card, **options.suite()}["modulus"]
             items = options.own.items[: options.examples]
-            self.task = OwnTask(
-                items, tokenizer, modulus, options.shift, options.chat, options.seed
-            )
+            how = options.shift, options.chat, options.seed
+            self.task = OwnTask(items, tokenizer, modulus, *how, self.moves_grid, chunk > 0)
         usual = long.EXAMPLES if options.task == "128k" else usual_examples
         if options.vary_query:  # A quarter as many in each cell of the map.
             usual = self.task.modulus * usual // 4
@@ -104,6 +121,44 @@ class TaskScorer(Scorer):
         """Whether replies are turns of a chat."""
         return isinstance(self.task, OwnTask) and self.task.is_chat
 
+    @property
+    def offsets(self) -> range:
+        """By which the grid is moved under each prompt."""
+        return range(self.task.modulus if self.moves_grid else 1)
+
+    @property
+    def grid(self) -> "Geometry | None":
+        """The windows of the smallest stride, if they are known and all such layers share them."""
+        return None
+
+    @cached_property
+    def notes_straddling(self) -> bool:
+        """Only where all conditions share the grid. A folder that lacks the columns keeps so."""
+        task = self.task
+        is_old = self.saved is not None and "straddling" not in self.saved.about
+        if self.grid is None or is_old or not self.options.can_move_grid:
+            return False
+        if isinstance(task, CodeSuite):
+            return self.options.value_tokens > 1
+        return isinstance(task, OwnTask) and task.has_long_values
+
+    def with_grid(
+        self, rows: pd.DataFrame, offset: NDArray, value: NDArray, answer: NDArray, wrong: NDArray
+    ) -> pd.DataFrame:
+        """Add how the grid meets each row's ``value``, which is its start and its stop.
+
+        ``answer`` counts the answer's tokens, and ``wrong`` is the first wrong one of a miss.
+        """
+        if self.moves_grid:
+            rows = rows.assign(offset=offset)
+        if self.grid is None or not self.notes_straddling:
+            return rows
+        held, size = self.grid.held_from(value[:, 0] + offset), value[:, 1] - value[:, 0]
+        return rows.assign(
+            boundary=np.where(size > 0, held * (held < size), np.nan),
+            first_wrong=np.where((rows.correct == 0) & (answer == size), wrong, np.nan),
+        )
+
     def _notes(self) -> list[str]:
         notes = list(self.options.own.notes if self.options.own else ())
         if self._is_sent_bare():
@@ -111,7 +166,7 @@ class TaskScorer(Scorer):
         return notes
 
     def _describe(self, task: Task, job: Job) -> dict[str, Any]:
-        described = dict(task.describe())
+        described = dict(task.describe()) | ({"move": "grid"} if self.moves_grid else {})
         if notes := self._notes():
             described["notes"] = [*described.get("notes", ()), *notes]
         if job.scores and isinstance(task, OwnTask) and task.has_long_answers:
@@ -126,7 +181,8 @@ class TaskScorer(Scorer):
     def _shard_size(self, width: int) -> int:
         if self.saved is not None and isinstance(self.task, OwnTask):
             return self.saved.identity.shard_size  # More items may be longer ones.
-        example = width * self.task.length * self.task.modulus
+        passes = _GRID_PASSES if self.moves_grid else self.task.modulus
+        example = width * self.task.length * passes
         return max(1, min(_LARGEST_SHARD, _SHARD_ELEMENTS // example))
 
     def _manifest(self, job: Job, identity: Mapping[str, Any], **more: Any) -> Manifest:
@@ -157,10 +213,25 @@ class TaskScorer(Scorer):
             identity=whole,
             examples=self.examples,
             metric=self.options.metric,
-            about=dict(job.about),
+            about=dict(job.about) | ({"straddling": True} if self.notes_straddling else {}),
             model_name=self.name,
             task_name=getattr(own or self.text, "name", ""),
             item_names=() if own is None else tuple(i.id for i in own.items[: self.examples]),
             environment=more.pop("environment") | library_versions(),
             **more,
         )
+
+
+def _moves_grid(options: RunOptions, chunk: int) -> bool:
+    against = ""
+    if chunk < 2:
+        against = "needs a local model under a scheme with chunks, such as --with ChunkKV"
+    elif not options.can_move_grid:
+        against = "is for measure, ablate, specialize, audit and attribute --method selection"
+    elif options.vary_query or options.shift != "fact":
+        against = "goes with neither --vary-query nor --shift"
+    elif options.has("modulus") and options.modulus % chunk:
+        against = f"needs a modulus that is a multiple of the chunk, {chunk}"
+    if against and options.move == "grid":
+        raise InterpError(f"--move grid {against}: use --move text")
+    return not against and options.move != "text"

@@ -26,6 +26,8 @@ def attribute_phases(options: AttributeOptions) -> Experiment[Result]:
 
 
 def _job(options: AttributeOptions, scorer: LocalScorer) -> Job:
+    if options.method == "selection" and scorer.model.scheme is not None:
+        return overrule_selection(scorer, options)
     scorer.whole_answers = False
     return replace(_method(options, scorer), scores="first token")
 

@@ -51,7 +51,7 @@ def _decompose(
             entries = shares[f"blocks.{layer}.attn.hook_entry_pattern"][:, :, -1]
             index = torch.arange(entries.shape[-1])
             key, value = (
-                torch.from_numpy(at)[:, None] for at in (prompts.position, prompts.value_position)
+                torch.from_numpy(at)[:, None] for at in (prompts.key, prompts.value_position)
             )
             holds = (geometry.holds(index, key) | geometry.holds(index, value))[:, None]
             needle, other = (entries * holds).sum(dim=-1), (entries * ~holds).sum(dim=-1)

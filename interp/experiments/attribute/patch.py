@@ -71,9 +71,9 @@ def aligned_values(
         entries = torch.zeros(len(prompts), 1, dtype=torch.long)
         if "entry" in axes or site.endswith("hook_selection"):
             first = model.geometry[layer_of(site)].entries_after
-            entries = (
-                first(torch.from_numpy(donors.position)) - first(torch.from_numpy(prompts.position))
-            )[:, None]
+            entries = (first(torch.from_numpy(donors.key)) - first(torch.from_numpy(prompts.key)))[
+                :, None
+            ]
         for dim, axis in enumerate(axes):
             if axis == "entry":
                 index = (torch.arange(x.shape[dim]) + entries).clamp(0, max(0, x.shape[dim] - 1))
@@ -126,7 +126,7 @@ def role_mask(model: HookedModel, site: str, value: Tensor, prompts: Prompts, at
     axes, length = model.axes(site), prompts.tokens.shape[1]
     if at == "all":
         return torch.ones([1] * value.ndim, dtype=torch.bool)
-    roles = {"key": [prompts.position], "value": [prompts.value_position]}
+    roles = {"key": [prompts.key], "value": [prompts.value_position]}
     roles |= {"needle": roles["key"] + roles["value"], "final": [np.full(len(prompts), length - 1)]}
     positions = torch.from_numpy(np.stack(roles[at]))[..., None]
     if "pos" in axes:

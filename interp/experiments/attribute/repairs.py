@@ -46,9 +46,9 @@ def other_records(prompts: Prompts, modulus: int, window: int) -> np.ndarray:
     """Where another key stands: outside the needle's window, at its phase, and near, as far as
     there is such a record. In a prompt that names no rivals, any other place will do."""
     found = []
-    spans = prompts.value_position - prompts.position
+    spans = prompts.value_position - prompts.key
     for tokens, rivals, key, span in zip(
-        prompts.tokens, prompts.rivals, prompts.position, spans, strict=True
+        prompts.tokens, prompts.rivals, prompts.key, spans, strict=True
     ):
         words, firsts = np.unique(tokens, return_index=True)
         places = firsts[np.isin(words, rivals)] - span
@@ -68,7 +68,7 @@ class _Record:
         self, model: HookedModel, writers: Writers, prompts: Prompts, key: np.ndarray
     ) -> None:
         self.model, self.writers, self.length = model, writers, prompts.tokens.shape[1]
-        value = key + prompts.value_position - prompts.position
+        value = key + prompts.value_position - prompts.key
         self.key, self.value = (torch.from_numpy(at)[:, None] for at in (key, value))
         gates = {gate for each in writers.values() for gate in each}
         widest = max(gate.geometry.window for gate in gates)

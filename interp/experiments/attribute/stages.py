@@ -57,9 +57,7 @@ def _trace(
 ) -> dict[int, dict[str, Float[Tensor, "batch kv_head"]]]:
     """For each layer, the fate of the entry that holds the key and most of its value."""
     tokens, length = torch.from_numpy(prompts.tokens), prompts.tokens.shape[1]
-    key, value = (
-        torch.from_numpy(at)[:, None] for at in (prompts.position, prompts.value_position)
-    )
+    key, value = (torch.from_numpy(at)[:, None] for at in (prompts.key, prompts.value_position))
     widest = max(gates[0].geometry.window for gates in writers.values())
     near = slice(int(key.min()), min(length, int(key.max()) + widest))
     written = observe(

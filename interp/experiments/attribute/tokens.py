@@ -42,7 +42,7 @@ def token_shares(scorer: LocalScorer, layout: HeadLayout) -> Job:
 def _roles(prompts: Prompts) -> Tensor:
     """[batch, token]: an index into ``ROLES``."""
     roles, rows = torch.full(prompts.tokens.shape, ROLES.index("other")), range(len(prompts))
-    for role, at in (("query", -1), ("key", prompts.position), ("value", prompts.value_position)):
+    for role, at in (("query", -1), ("key", prompts.key), ("value", prompts.value_position)):
         roles[rows, at] = ROLES.index(role)
     return roles
 

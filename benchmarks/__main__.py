@@ -7,6 +7,7 @@ import torch
 
 from benchmarks import (
     estimates,
+    eviction,
     flash,
     flash_gpu,
     gpu,
@@ -40,6 +41,8 @@ TABLES = {
     "weights": flash.weights_rows,
     "streamed": flash.streamed_rows,
     "ragged": ragged.rows,
+    "eviction": eviction.rows,
+    "eviction-memory": eviction.memory_rows,
     "qwen": qwen.rows,
     "flash": flash.full_rows,
     "v41": flash.v41_rows,

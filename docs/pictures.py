@@ -157,6 +157,16 @@ def copies(axes: Axes) -> None:
     axes.update_datalim([(7, 1.4)])
 
 
+def eviction(axes: Axes) -> None:
+    for y, start, words in ((2, 4, "inside: recalled"), (0, 6, "straddling: its end is lost")):
+        tokens(axes, y, [*"." * start, *"code 4 7 1".split(), *"." * (8 - start), "code", "?"])
+        for x in range(start, start + 4):
+            box(axes, x, y, 1, "", PINK if x > start else GREEN)
+        for x in (0, 4, 8):
+            box(axes, x, y + 0.7, 4, *(("kept", BLUE) if x == 4 else ("dropped", "")))
+        say(axes, 14.2, y, words, "black" if y else ORANGE)
+
+
 def save(draw: Callable[[Axes], None]) -> None:
     figure = Figure(dpi=130)
     axes = figure.add_axes((0, 0, 1, 1))
@@ -169,5 +179,6 @@ def save(draw: Callable[[Axes], None]) -> None:
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    for picture in (phase, stride, gates, shifts, stages, coverage, stagger, patching, copies):
+    pictures = phase, stride, gates, shifts, stages, coverage, stagger, patching, copies, eviction
+    for picture in pictures:
         save(picture)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import remedies
+from benchmarks import eviction_tables, remedies
 from interp.training.recipe import read_recipe
 from tests.helpers.models import NETWORKS, hooked
 
@@ -38,7 +38,13 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", text(page), flags=re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [WALKED[0], pytest.param(WALKED[1], marks=pytest.mark.slow)])
+def downloading(page):
+    return pytest.param(page, marks=[pytest.mark.slow, pytest.mark.hub])
+
+
+@pytest.mark.parametrize(
+    "page", [downloading(WALKED[0]), pytest.param(WALKED[1], marks=pytest.mark.slow)]
+)
 def test_every_command_and_block_runs_and_prints_what_is_stated(
     page, command, capsys, tmp_path, monkeypatch
 ):
@@ -72,7 +78,14 @@ def test_the_readme_leads_to_every_page():
     assert [page for page in PAGES if f"(docs/{page})" not in text("README.md")] == ["README.md"]
 
 
-@pytest.mark.parametrize("page", [x for x in PAGES if blocks(x, "python") and x not in WALKED])
+@pytest.mark.parametrize(
+    "page",
+    [
+        downloading(x) if x == "eviction.md" else x
+        for x in PAGES
+        if blocks(x, "python") and x not in WALKED
+    ],
+)
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # A file, because nnsight reads the source of the block that it traces.
@@ -107,3 +120,9 @@ def test_the_remedy_tables_are_the_saved_study():
     assert {row["remedy"] for row in rows} >= set(remedies.REMEDIES)
     for load in remedies.LOADS:
         assert remedies.table(rows, load) in text("remedy-study.md")
+
+
+def test_the_eviction_tables_are_the_saved_study(capsys):
+    eviction_tables.main()
+    tables = capsys.readouterr().out.strip().split("\n\n")
+    assert [table in text("eviction-study.md") for table in tables] == [True] * 5

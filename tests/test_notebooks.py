@@ -12,7 +12,9 @@ from interp.common.files import pack
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = [
-    pytest.param(path, id=path.stem, marks=[pytest.mark.hub] * (b"-retrofit" in path.read_bytes()))
+    pytest.param(
+        path, id=path.stem, marks=[pytest.mark.hub] * (b"smollm" in path.read_bytes().lower())
+    )
     for path in sorted(ROOT.glob("notebooks/*.ipynb"))
 ]
 

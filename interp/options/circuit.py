@@ -11,7 +11,7 @@ from interp.options.shared import Judged, RunOptions
 
 class CircuitOptions(UnitOptions, RunOptions):
     positional = ("model", "phase")
-    unused = ("metric",)
+    unused = ("metric", "move")
 
     phase: int = option(..., "the phase whose circuit to find", {"required": True}, ge=0)
     positions: Literal["final", "all"] = option(
@@ -20,7 +20,7 @@ class CircuitOptions(UnitOptions, RunOptions):
 
     @model_validator(mode="after")
     def _counts_answers(self) -> Self:
-        self.refuse(self.unused, "does not go with circuit, which counts right answers")
+        self.refuse(["metric"], "does not go with circuit, which counts right answers")
         return self
 
     @property

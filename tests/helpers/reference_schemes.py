@@ -14,7 +14,7 @@ PAGE = Path(__file__).parents[2] / "docs/eviction.md"
 
 def documented(name):
     """The class of this name, from the page."""
-    blocks = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), flags=re.DOTALL)
+    blocks = re.findall(r"```py\w*\n(.*?)```", PAGE.read_text(encoding="utf-8"), flags=re.DOTALL)
     names = {"__name__": __name__}
     exec(next(block for block in blocks if f"class {name}(" in block).split("\n\n\n# ")[0], names)
     return names[name]

@@ -53,8 +53,13 @@ def gates_of(model: HookedModel) -> list[Gate]:
                 separate = site.replace("compress_k", "compress_v") in model.site_axes
                 gates.append(Gate(scope, "keys" if separate else "tied", geometry))
     if not gates and any(layer.index_only for layer in model.geometry):
+        cause = (
+            "a scheme only selects its tokens"
+            if model.scheme
+            else "it only averages its index keys"
+        )
         raise InterpError(
-            f"{model.cfg.name} has no gates, since it only averages its index keys: use "
+            f"{model.cfg.name} has no gates, since {cause}: use "
             "interp.attribute --method selection, or interp.cycle --windows"
         )
     if not gates:

@@ -28,7 +28,8 @@ def forecast(
     tokens, batch = task.modulus * task.length, budget.batch(task.length)
     setup = job.setup if examples else 0
     work = (examples * job.passes + setup) * tokens
-    layers = Counter(Attention.of(model, layer) for layer in model.heads.layers)
+    with model.bare():  # Under a scheme, the prompt's pass is dense.
+        layers = Counter(Attention.of(model, layer) for layer in model.heads.layers)
     # The middle of a prompt stands for all of it, since a query's cost is linear in its position.
     middle = max(1, task.length // 2)
     products = 2 * _active_weights(model)
@@ -44,7 +45,8 @@ def forecast(
         taken += (batches[0] * int(job.passes) + batches[1]) * fetch_seconds(model)
         how = "No pass was run. The time adds up products, attention, and fetching the weights."
     else:
-        per_token = _clean_seconds(model, task.length, budget)
+        with model.bare():
+            per_token = _clean_seconds(model, task.length, budget)
         if task.length > _PROBE_TOKENS:
             per_token += max(0, attention_seconds(middle) - attention_seconds(_PROBE_TOKENS // 2))
         taken, how = work * per_token, "The time is scaled from a short pass and from attention."

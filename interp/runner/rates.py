@@ -33,7 +33,8 @@ class Attention:
     @classmethod
     def of(cls, model: HookedModel, layer: int) -> "Attention":
         sites = (f"blocks.{layer}.attn.{x}" for x in ("indexer.hook_selection", "hook_sink_scores"))
-        return cls(model.geometry[layer], *(site in model.site_axes for site in sites))
+        geometry, (selects, has_sink) = model.geometry[layer], (x in model.site_axes for x in sites)
+        return cls(geometry, selects and geometry.stride > 0, has_sink)
 
     def keys(self, position: int) -> tuple[int, int]:
         """The raw tokens and the entries that a query at this position can read."""

@@ -307,9 +307,10 @@ def test_a_run_that_can_show_nothing_is_refused(model, options, words):
     assert model.interventions == ()
 
 
-def test_a_dry_run_counts_the_dense_pass_once(model):
+@pytest.mark.parametrize("scheme", [SCHEME, ChunkKV(4, 64)], ids=str)
+def test_a_dry_run_counts_the_dense_pass_once(model, scheme):
     grid, text = (
-        interp.dry_run(interp.measure_phases, model, interventions=SCHEME, move=move, **CODES)
+        interp.dry_run(interp.measure_phases, model, interventions=scheme, move=move, **CODES)
         for move in ("grid", "text")
     )
     assert grid.operations == pytest.approx(text.operations * (1 / 4 + 3 / 150))

@@ -7,6 +7,7 @@ from transformer_lens import ActivationCache
 from transformer_lens.utilities import Slice
 
 from interp.errors import InterpError, nearest
+from interp.hooks.additivity import is_additive
 from interp.hooks.sites import RESULT, layer_of, mlp_site, z_site
 from interp.hooks.weights import head_results
 from interp.kernels.norm import gain_of
@@ -146,7 +147,7 @@ class Cache(ActivationCache):
 
     def _require_plain_sum(self, what: str) -> None:
         self._require_one_stream(what)
-        if not (self.hooked.cfg.additive and self.hooked.cfg.sums_plainly):
+        if not (self.hooked.cfg.sums_plainly and is_additive(self.hooked)):
             raise InterpError(
                 f"{what} adds up the sublayers' outputs, and {self.hooked.cfg.name} rescales "
                 f"them or its logits: {_INSTEAD}"

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from interp.errors import InterpError
+from interp.hooks.additivity import is_additive
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import final_logits
 from interp.hooks.sites import MIXING_SITES, input_site
@@ -44,7 +45,7 @@ class Linearised(NamedTuple):
 
 
 def require_additive(model: HookedModel) -> None:
-    if not model.cfg.additive:
+    if not is_additive(model):
         raise InterpError(
             f"{model.cfg.name} rescales its sublayers' outputs or its logits, so they do not add "
             "up: use method patch or gradient"

@@ -11,12 +11,13 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from interp.checkpoints.tuned import adapter_state
 from interp.common.devices import free_memory
 from interp.common.heads import HeadLayout
 from interp.errors import InterpError
 from interp.hooks import fusing
 from interp.hooks.dense import DensePasses
-from interp.hooks.digests import digest_tensors
+from interp.hooks.digests import digest_tensors, digest_value
 from interp.hooks.generation import chooser, continuing
 from interp.hooks.info import ModelInfo
 from interp.hooks.interventions import Edit, Intervention, Remaining
@@ -89,6 +90,7 @@ class HookedModel(Sites, Weights, ABC):
         self.question_tokens: int | None = None
         self.dense_passes: DensePasses | None = None
         self.progress = True
+        self.adds_up: bool | None = None
         self.block_elements = LARGEST_BLOCK
         self.segment_tokens = 0
         self._kernels: Kernels = "plain"
@@ -282,6 +284,18 @@ class HookedModel(Sites, Weights, ABC):
     def scheme(self) -> Scheme | None:
         return next((each for each in self.interventions if isinstance(each, Scheme)), None)
 
+    @contextmanager
+    def bare(self) -> Iterator[None]:
+        """For a block, no intervention edits a site, and no scheme is on."""
+        before = self.interventions, self.geometry
+        if self.scheme is not None:
+            self.geometry = tuple(Geometry(local=layer.local) for layer in self.geometry)
+        self.interventions = ()
+        try:
+            yield
+        finally:
+            self.interventions, self.geometry = before
+
     def cut_in(self, length: int) -> int:
         """The first position after the scheme's cut, in a prompt of this length."""
         assert self.scheme is not None
@@ -304,7 +318,8 @@ class HookedModel(Sites, Weights, ABC):
 
     @property
     def dtype(self) -> torch.dtype:
-        return max(self.network.parameters(), key=Tensor.numel).dtype
+        """That of its largest weight, but for one that is held in FP8."""
+        return max(self.network.parameters(), key=lambda x: x.numel() * (x.itemsize > 1)).dtype
 
     def weight_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.network.parameters())
@@ -347,7 +362,10 @@ class HookedModel(Sites, Weights, ABC):
         return bool(self._watched()) or has_foreign_hook(self.network)
 
     def weights_digest(self, sampled: bool = False) -> str:
-        return digest_tensors(self.network.state_dict(), sampled, self.network)
+        """With the state of any adapters."""
+        digest = digest_tensors(self.network.state_dict(), sampled, self.network)
+        adapters = adapter_state(self.network)
+        return digest_value([digest, repr(adapters)]) if adapters else digest
 
     def logits_of(self, pieces: Iterable[Piece]) -> Tensor:
         logits = list(self.compute_pieces(pieces))

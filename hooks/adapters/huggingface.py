@@ -20,6 +20,7 @@ from interp.hooks.adapters.probing import Wiring, probe, skipped
 from interp.hooks.adapters.projections import attention_weight, own_projection
 from interp.hooks.adapters.scaled_rope import longest_prompt, rope_table, rotating_for
 from interp.hooks.adapters.vetting import attention_of
+from interp.hooks.additivity import parts_add_up
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.schemes import Step
@@ -57,7 +58,6 @@ class HookedCausalLM(HookedModel):
             d_vocab=config.vocab_size,
             n_ctx=longest_prompt(config),
             unit="query",
-            additive=_is_additive(network, blocks[0]),
             settings=identity_of(network),
         )
         # transformers hands over queries and keys after any rotation.
@@ -76,6 +76,8 @@ class HookedCausalLM(HookedModel):
                 self._check_parity()
                 self._wiring = probe(self._run_two_tokens, self.site_axes, self._blocks)
                 self.declare(self._sites())
+                self.adds_up = parts_add_up(self)
+                self.cfg = replace(self.cfg, additive=self.adds_up)
                 norm, like = _final_norm(network), self._like(self._blocks[-1])
                 if norm is not None and centres(norm.forward, like.new_zeros(cfg.d_model)):
                     self.cfg = replace(self.cfg, normalization_type="LN")
@@ -122,7 +124,8 @@ class HookedCausalLM(HookedModel):
         if not scope.endswith(".attn") or (name == "W_O" and not self._wiring.projects):
             return None
         block = self._blocks[layer_of(scope)]
-        return attention_weight(attention_of(block), name, self.cfg, self._like(block))
+        with evaluating(block):
+            return attention_weight(attention_of(block), name, self.cfg, self._like(block))
 
     def final_norm(self) -> Handler:
         norm = _final_norm(self.network)
@@ -283,15 +286,6 @@ def _position_embedding(network: PreTrainedModel) -> nn.Module | None:
 
 
 def _final_norm(network: PreTrainedModel) -> nn.Module | None:
-    found = (
-        getattr(network.base_model, name, None) for name in ("norm", "ln_f", "final_layer_norm")
-    )
+    names = ("norm", "ln_f", "final_layer_norm", "final_layernorm")
+    found = (getattr(network.base_model, name, None) for name in names)
     return next((norm for norm in found if norm is not None), None)
-
-
-def _is_additive(network: PreTrainedModel, block: nn.Module) -> bool:
-    capped = getattr(network.config, "final_logit_softcapping", None) is not None
-    renormalised = hasattr(block, "post_feedforward_layernorm")
-    return (
-        hasattr(block, "mlp") and _final_norm(network) is not None and not (capped or renormalised)
-    )

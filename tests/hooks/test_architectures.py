@@ -129,14 +129,16 @@ def test_tokens_that_meet_outside_attention_are_noticed_however_faintly():
         interp.wrap(network)
 
 
-def test_a_nested_configuration_is_refused():
+def test_a_nested_configuration_with_no_language_model_that_we_know_is_refused():
     tiny = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
     text = tiny | {"vocab_size": VOCAB, "head_dim": 4}
     config = transformers.Gemma3Config(
         text_config=text, vision_config=tiny | {"num_attention_heads": 2}
     )
+    network = transformers.Gemma3ForConditionalGeneration(config)
+    network.config.text_config = config.vision_config
     with pytest.raises(interp.InterpError, match="configuration is nested"):
-        interp.wrap(transformers.Gemma3ForConditionalGeneration(config))
+        interp.wrap(network)
 
 
 @pytest.mark.parametrize("name", ["llama", "v4"])
@@ -165,3 +167,54 @@ def test_a_hook_that_could_never_fire_gets_a_warning():
     model.network.model.layers[0].register_forward_hook(print)
     with pytest.warns(UserWarning, match="DeepseekV4DecoderLayer never fires"):
         model(random_tokens(1, 8))
+
+
+# These norm their sublayers' outputs, or cap their logits.
+NOT_SUMS = {"olmo2", "olmo3", "glm4", "gemma2", "gemma3_text", "exaone4"}
+IDS = {"task": "ids", "length": 22, "records": 3, "modulus": 2, "examples": 1, "progress": False}
+
+
+def without_biases(name):
+    network = network_of(name)
+    for key, weight in network.named_parameters():
+        if key.endswith("bias"):
+            weight.zero_()
+    return interp.wrap(network)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_parts_add_up_or_are_refused(name):
+    model, tokens = without_biases(name), random_tokens(1, 9)
+    logits, cache = model.run_with_cache(tokens)
+    if name in NOT_SUMS:
+        for method in ("direct", "tokens"):
+            with pytest.raises(interp.InterpError, match="do not add up"):
+                interp.attribute_phases(model, method, **IDS)
+    else:
+        rows = interp.attribute_phases(model, "direct", **IDS).rows
+        sizes = rows.value.abs().groupby(rows.condition).mean()
+        assert sizes["remainder"] < 1e-3 < sizes.filter(like="mlp").sum()
+    if name in NOT_SUMS or not model.cfg.sums_plainly:
+        with pytest.raises(interp.InterpError, match="adds up the sublayers"):
+            cache.decompose_resid()
+    else:
+        assert_close(cache.decompose_resid(apply_ln=True).sum(0) @ model.W_U, logits, **CLOSE)
+    if name != "gemma2":  # Its W_U gives the logits before their cap.
+        assert_close(cache["ln_final.hook_normalized"] @ model.W_U, logits, **CLOSE)
+    heads = torch.einsum("bphd,hdm->bpm", cache["blocks.1.attn.hook_z"], model.W_O[1])
+    assert_close(heads, cache["blocks.1.hook_attn_out"], **CLOSE)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_half_precision_adds_up_alike(name):
+    assert interp.wrap(network_of(name).bfloat16()).cfg.additive == (name not in NOT_SUMS)
+
+
+@pytest.mark.parametrize("name", ["lab", "v4", "v41-engram", "retrofit"])
+def test_any_adapters_word_on_its_sum_is_checked(name, monkeypatch):
+    interp.attribute_phases(hooked(name), "direct", **IDS)
+    model = hooked(name)
+    pieces = type(model).compute_pieces
+    monkeypatch.setattr(model, "compute_pieces", lambda x: map(torch.tanh, pieces(model, x)))
+    with pytest.raises(interp.InterpError, match="do not add up"):
+        interp.attribute_phases(model, "direct", **IDS)

@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.common.devices import require_type
 from interp.common.heads import Head, Reads, Unit
 from interp.errors import InterpError
 from interp.hooks import digests
@@ -206,6 +207,7 @@ class Quantise(Intervention):
     def edits(self, model: "HookedModel") -> dict[str, Edit]:
         if not (quantisers := model.quantisers()):
             raise InterpError(f"{model.cfg.name} has no quantised cache: only DeepSeek models do")
+        require_type(model.device, torch.float8_e4m3fn, "Quantise")
         edits = {
             site: everywhere(quantiser)
             for site, quantiser in quantisers.items()

@@ -24,9 +24,9 @@ def main(argv: Argv = None) -> int:
 def _gates(options: _Options) -> Summary:
     if not options.weights_only:
         return interp.analyse_gates(options)
-    unused = options.model_fields_set - {"model", "out", "weights_only", "knockouts"}
+    unused = options.model_fields_set - {"model", "revision", "out", "weights_only", "knockouts"}
     options.refuse(sorted(unused), "does not apply, since --weights-only runs no prompt")
-    return interp.read_gate_biases(options.model, out=options.out)
+    return interp.read_gate_biases(options.model, revision=options.revision, out=options.out)
 
 
 if __name__ == "__main__":

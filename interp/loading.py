@@ -1,6 +1,7 @@
 """``interp.load`` and ``interp.wrap``."""
 
 import os
+import warnings
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
@@ -9,9 +10,12 @@ import torch
 from torch import nn
 
 from interp.checkpoints.card import Card
+from interp.checkpoints.contents import has_adapter, ignored_cache
+from interp.checkpoints.hub import fetched_file
 from interp.checkpoints.locate import DEFAULT, has_tokenizer, is_replication, locate
+from interp.checkpoints.tuned import adapter_state, base_of, language_model, with_adapter
 from interp.checkpoints.weights import CONFIG
-from interp.common.devices import resolve_device
+from interp.common.devices import require_type, resolve_device
 from interp.common.files import PathLike, read_json
 from interp.errors import InterpError
 from interp.hooks.adapters.lab import HookedLab
@@ -38,13 +42,15 @@ def load(
     offload: PathLike | None = None,
     weights: Weights = "auto",
     kernels: Kernels = "auto",
+    revision: str | None = None,
 ) -> HookedModel:
     """Load a model with its sites. No remote code runs.
 
     Args:
         model: A bundled model's name, a checkpoint folder or a Hugging Face id. By default, the
             bundled ``"default"``. A Qwen3-KVC configuration file gives random weights. Weights are
-            safetensors, or else a ``.pt`` file of ``wsedoc/phase-sensitive-kv``.
+            safetensors, or else a ``.pt`` file of ``wsedoc/phase-sensitive-kv``. A PEFT adapter
+            is applied, and of a multimodal model the language model is taken.
         device: By default CUDA if there is one, else the CPU. ``"auto"`` spreads a Hugging Face
             model over all GPUs and then the CPU.
         dtype: By default FP32, except for a Hugging Face model on an accelerator or of more than
@@ -57,8 +63,11 @@ def load(
         kernels: A DeepSeek or a Qwen3.8-Flash-Next on a CUDA GPU can use ``"fused"`` kernels for
             the steps that nothing watches. They are first compared with the ``"plain"`` ones.
             ``"auto"`` takes them if they agree, and ``model.cfg.kernels`` says which it took.
+        revision: A branch, a tag or a commit of a Hugging Face id.
     """
-    opened = open_model(model, device, dtype, device_map, offload, weights, kernels=kernels)
+    opened = open_model(
+        model, device, dtype, device_map, offload, weights, False, kernels, revision
+    )
     return opened.with_hook_points()
 
 
@@ -71,19 +80,25 @@ def open_model(
     weights: Weights = "auto",
     estimate: bool = False,
     kernels: Kernels = "auto",
+    revision: str | None = None,
 ) -> HookedModel:
     """As ``load``. For an ``estimate``, a model too large to load stays on the meta device."""
     if weights not in get_args(Weights):
         raise InterpError(f"weights {weights!r}: use one of {', '.join(get_args(Weights))}")
-    source, where = locate(model), resolve_device(device)
+    source, where = locate(model, revision), resolve_device(device)
+    require_type(where, dtype, "this dtype")
     local = source if isinstance(source, Path) else None
     require_possible(kernels, [where])
-    name = os.fspath(source if local is None else model or DEFAULT)
+    name = str(source) if local is None else os.fspath(model or DEFAULT)
     card = None if local is None else Card.read(local)
     if card is not None and card.training is None:
         raise InterpError(f"{name} is still in training: run the same interp.train command again")
 
-    network, tokenizer = _ours(source, where, dtype)
+    adapter = not is_replication(source) and not (local and local.is_file()) and has_adapter(source)
+    base = base_of(source) if adapter else source
+    network, tokenizer = _ours(base, where, dtype)
+    if adapter and network is not None:
+        raise _takes_no_adapter(name)
     if network is None:
         from interp.checkpoints.pretrained import load_pretrained, load_tokenizer, read_settings
         from interp.models.deepseek.checkpoint import is_deepseek, load_deepseek
@@ -91,12 +106,18 @@ def open_model(
         if device_map is None and (device == "auto" or offload is not None):
             device_map = "auto"
         placement = where, dtype, device_map, offload, estimate
-        if is_deepseek(read_settings(source)):
-            tokenizer = load_tokenizer(source)
-            network = load_deepseek(source, tokenizer, weights, *placement)
+        if is_deepseek(read_settings(base)):
+            if adapter:
+                raise _takes_no_adapter(name)
+            tokenizer = load_tokenizer(base)
+            network = load_deepseek(base, tokenizer, weights, *placement)
         else:
             _require_widened(name, weights)
-            network, tokenizer = load_pretrained(source, *placement), load_tokenizer(source)
+            network = load_pretrained(base, *placement)
+            if adapter and "planned_free" not in vars(network):
+                network = with_adapter(network, source)
+            has_own = adapter and fetched_file(source, "tokenizer_config.json")
+            tokenizer = load_tokenizer(source if has_own else base)
     elif device_map is not None or offload is not None:
         raise InterpError(f"{name} runs on one device: device_map and offload do not apply")
     else:
@@ -114,6 +135,13 @@ def open_model(
     return hooked.with_kernels(kernels)
 
 
+def _takes_no_adapter(name: str) -> InterpError:
+    return InterpError(
+        f"{name} has an adapter, which only an ordinary Hugging Face model would apply here: "
+        "merge it into the weights"
+    )
+
+
 def _require_widened(name: str, weights: Weights) -> None:
     if weights not in ("auto", "widened"):
         raise InterpError(
@@ -126,6 +154,7 @@ def wrap(model: nn.Module, tokenizer: Any = None, *, kernels: Kernels = "auto") 
     """Give sites to a Hugging Face causal language model that is already in memory.
 
     The result runs the model's own weights where they are, and leaves the model as it found it.
+    It may be compiled, multimodal or under PEFT.
     Without ``tokenizer``, experiments use raw token ids. ``kernels`` is as for ``load``.
     """
     if isinstance(model, HookedModel):
@@ -137,6 +166,12 @@ def wrap(model: nn.Module, tokenizer: Any = None, *, kernels: Kernels = "auto") 
 def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) -> HookedModel:
     """The adapter for a network. Imports wait until they are needed, as each takes seconds."""
     words: Tokenizer | None = tokenizer
+    network = language_model(network)
+    kind = getattr(getattr(network, "config", None), "model_type", "")
+    if kind.startswith(("deepseek_v4", "qwen4_exp")) and adapter_state(network):
+        raise _takes_no_adapter(name)
+    for note in ignored_cache(network):
+        warnings.warn(note, stacklevel=3)
     if not isinstance(tokenizer, WordTokenizer | None):
         is_v41 = getattr(getattr(network, "spec", None), "model_type", None) == "deepseek_v41"
         words = HubTokenizer(tokenizer, marks_system=is_v41)
@@ -146,14 +181,14 @@ def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) 
         from interp.hooks.adapters.retrofit import HookedRetrofit
 
         return HookedRetrofit(network, words, name, suite)
-    if getattr(getattr(network, "config", None), "model_type", None) == "deepseek_v4":
+    if kind == "deepseek_v4":
         from interp.hooks.adapters.deepseek import HookedDeepSeek
         from interp.models.deepseek.build import DeepSeekNetwork
 
         if isinstance(network, DeepSeekNetwork):
             return HookedDeepSeek(network, words, name, suite)
 
-    if getattr(getattr(network, "config", None), "model_type", "").startswith("qwen4_exp"):
+    if kind.startswith("qwen4_exp"):
         from interp.hooks.adapters.qwen import HookedQwen
 
         return HookedQwen(network, words, name)

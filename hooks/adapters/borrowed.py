@@ -1,7 +1,8 @@
 """Running a transformers model that belongs to the user, and leaving it as it was."""
 
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from interp.hooks.watching import every_module
+from interp.hooks.weights import matrix
 
 # Rows of the output head that are widened to FP32 at a time.
 _VOCABULARY_BLOCK = 16_384
@@ -19,19 +21,29 @@ _SHARED_ROWS = 256
 
 @contextmanager
 def evaluating(network: nn.Module) -> Iterator[None]:
-    """Switch dropout off for a block."""
+    """Switch dropout off for a block, and compiled code, which would miss new hooks."""
     training = [module for module in every_module(network) if module.training]
     for module in training:
         module.training = False
+    may_be_compiled = "torch._dynamo" in sys.modules
     try:
-        yield
+        with torch.compiler.set_stance("force_eager") if may_be_compiled else nullcontext():
+            yield
     finally:
         for module in training:
             module.training = True
 
 
+def _is_adapted(head: nn.Module) -> bool:
+    """Whether there is more to it than its own weight and bias."""
+    return bool(head._modules)
+
+
 def read_out(head: nn.Linear, final: Tensor) -> Tensor:
     """Logits in at least FP32, since BF16 ties close candidates."""
+    if _is_adapted(head):
+        with evaluating(head):
+            return head(final).to(torch.promote_types(final.dtype, torch.float32))
     if head.weight.dtype in (torch.float32, torch.float64):
         return head(final)
     with align_module_device(head):
@@ -62,9 +74,12 @@ def read_out_together(head: nn.Linear, finals: Sequence[Tensor]) -> Iterator[Ten
 def vocabulary_weight(embedding: Any, head: Any, name: str) -> Tensor | None:
     """``W_E`` as the embedding gives it, which some scale; ``W_U`` or ``b_U``."""
     module = embedding if name == "W_E" else head
-    with align_module_device(module):
+    with align_module_device(module), evaluating(module):
         if name == "W_E":
             return module.forward(torch.arange(len(module.weight), device=module.weight.device))
+        if _is_adapted(head) and name in ("W_U", "b_U"):
+            none = head.weight.new_zeros(head.weight.shape[1])
+            return matrix(head.forward, len(none), none) if name == "W_U" else head.forward(none)
         return {"W_U": module.weight.T, "b_U": module.bias}.get(name)
 
 

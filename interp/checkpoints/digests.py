@@ -29,10 +29,13 @@ def digest_files(paths: Iterable[Path], salt: str) -> str:
 
 
 def _digest(path: Path) -> str:
+    # The hub's cache links a file to its SHA-256, which may be a link to a store in turn.
+    blob = path.readlink() if path.is_symlink() else path
+    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
+        return blob.name
+    if blob != path:
+        return _digest(path.parent / blob)
     path = path.resolve()
-    # The hub's cache names a file by its SHA-256.
-    if path.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", path.name):
-        return path.name
     if (stat := path.stat()).st_size < _REMEMBERED_FROM:
         return _read(path, stat.st_size)
     state = repr((str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))

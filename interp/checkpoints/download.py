@@ -3,29 +3,32 @@
 from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import (
-    constants,
-    get_hf_file_metadata,
-    hf_hub_download,
-    hf_hub_url,
-    try_to_load_from_cache,
-)
+from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
 from huggingface_hub.errors import EntryNotFoundError
 
+from interp.checkpoints.hub import asking, cached_file, fetched_file
+from interp.checkpoints.locate import revision_of
 from interp.checkpoints.weights import CONFIG, WEIGHTS, shard_names
 from interp.common.devices import free_disk
 from interp.common.progress import announce, progress_bar
 from interp.errors import InterpError, format_bytes
+
+# A run is rehearsed before so many bytes are fetched, and an estimate never fetches them.
+LARGE_DOWNLOAD = 2_000_000_000
 
 
 def snapshot(source: Path | str) -> Path:
     """The folder in which the model's files are or will be. It has the index of any shards."""
     if isinstance(source, Path):
         return source
-    folder = Path(hf_hub_download(source, CONFIG)).parent
-    with suppress(EntryNotFoundError):
-        hf_hub_download(source, f"{WEIGHTS}.index.json", revision=folder.name)
-    return folder
+    if (config := fetched_file(source, CONFIG)) is None:
+        raise InterpError(f"{source} is not a checkpoint: it has no {CONFIG}")
+    fetched_file(source, f"{WEIGHTS}.index.json")
+    return config.parent
+
+
+def is_large_download(source: Path | str) -> bool:
+    return sum(missing_files(source, snapshot(source)).values()) > LARGE_DOWNLOAD
 
 
 def missing_files(source: Path | str, folder: Path) -> dict[str, int]:
@@ -36,7 +39,7 @@ def missing_files(source: Path | str, folder: Path) -> dict[str, int]:
     for name in shard_names(folder):
         if not (folder / name).exists():
             # Such a file is named when the checkpoint is opened.
-            with suppress(EntryNotFoundError):
+            with suppress(EntryNotFoundError), asking(source):
                 url = hf_hub_url(source, name, revision=folder.name)
                 sizes[name] = get_hf_file_metadata(url).size or 0
     return sizes
@@ -50,25 +53,24 @@ def download(source: Path | str) -> Path:
     _announce_or_refuse(source, sum(sizes.values()), folder.parents[2])
     with progress_bar("download", len(sizes), "files", shown=len(sizes) > 1) as bar:
         for name in sizes:
-            hf_hub_download(str(source), name, revision=folder.name)
+            with asking(str(source)):
+                hf_hub_download(str(source), name, revision=folder.name)
             bar.update()
     return folder
 
 
 def download_file(repository: str, name: str) -> Path:
-    if isinstance(cached := try_to_load_from_cache(repository, name), str):
-        return Path(cached)
-    try:
-        size = get_hf_file_metadata(hf_hub_url(repository, name)).size or 0
+    if (cached := cached_file(repository, name)) is not None:
+        return cached
+    revision = revision_of(repository)
+    with suppress(EntryNotFoundError), asking(f"{repository}/{name}"):
+        size = get_hf_file_metadata(hf_hub_url(repository, name, revision=revision)).size or 0
         _announce_or_refuse(f"{repository}/{name}", size, Path(constants.HF_HUB_CACHE))
-        return Path(hf_hub_download(repository, name))
-    except InterpError:
-        raise
-    except Exception as error:  # The hub's client, and so its errors, differ between releases.
-        raise InterpError(
-            f"the Hugging Face hub did not supply {name} of {repository} ({type(error).__name__}): "
-            "check the name, or download the file and give its path"
-        ) from error
+        return Path(hf_hub_download(repository, name, revision=revision))
+    raise InterpError(
+        f"the Hugging Face hub did not supply {name} of {repository}: check the name, or download "
+        "the file and give its path"
+    )
 
 
 def _announce_or_refuse(source: Path | str, needed: int, cache: Path) -> None:

@@ -17,6 +17,22 @@ ARTIFACTS = Path(import_module("interp.artifacts").__path__[0])
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
+class HubId(str):
+    """With the branch, tag or commit that was asked for."""
+
+    revision: str | None = None
+
+
+def revision_of(source: Path | str) -> str | None:
+    return source.revision if isinstance(source, HubId) else None
+
+
+def at_revision(name: str, revision: str | None) -> HubId:
+    source = HubId(name)
+    source.revision = revision
+    return source
+
+
 def bundled_models() -> dict[str, Path]:
     return {path.parent.name: path.parent for path in sorted(ARTIFACTS.glob("*/card.json"))}
 
@@ -43,8 +59,16 @@ def is_replication(source: Path | str) -> bool:
     return source.suffix == ".pt" and source.is_file()
 
 
-def locate(model: PathLike | None) -> Path | str:
+def locate(model: PathLike | None, revision: str | None = None) -> Path | str:
     """The path of a bundled or local model, or else a Hugging Face hub id."""
+    if isinstance(source := _locate(model), str):
+        return at_revision(source, revision)
+    if revision is not None:
+        raise InterpError(f"a revision is for a Hugging Face id, and {source} is on this machine")
+    return source
+
+
+def _locate(model: PathLike | None) -> Path | str:
     name = DEFAULT if model is None else os.fspath(model)
     if is_server(model):
         raise InterpError(

@@ -8,13 +8,15 @@ import torch
 from interp.errors import InterpError
 
 Places = dict[str, torch.device]
+# The names by which transformers spreads a model over all devices.
+SPREADING = ("auto", "balanced", "balanced_low_0", "sequential")
 
 # What ``weights="auto"`` leaves on each device for activations: this share, up to this much.
-_SHARE_FOR_WORK, _MOST_FOR_WORK = 0.2, 12_000_000_000
+SHARE_FOR_WORK, _MOST_FOR_WORK = 0.2, 12_000_000_000
 
 
 def less_work(free: Mapping[torch.device, int]) -> dict[torch.device, int]:
-    return {d: n - min(int(_SHARE_FOR_WORK * n), _MOST_FOR_WORK) for d, n in free.items()}
+    return {d: n - min(int(SHARE_FOR_WORK * n), _MOST_FOR_WORK) for d, n in free.items()}
 
 
 def spread(sizes: Mapping[str, int], room: Mapping[torch.device, int]) -> Places | None:

@@ -5,8 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import numpy as np
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
+from interp.checkpoints.hub import asking, cached_file
+from interp.checkpoints.locate import at_revision, revision_of
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.stats.resampling import Array
@@ -25,7 +29,8 @@ class Checkpoint:
         config = self._json("config.json")
         if config is None:
             raise InterpError(
-                f"{self.source} has no config.json: give a checkpoint folder or hub id"
+                f"{self.source} has no config.json: give a checkpoint folder, or a hub id that is "
+                "within reach or in the hub's cache"
             )
         return config
 
@@ -75,41 +80,43 @@ class Checkpoint:
 
     def _fetch(self, file: str, start: int, stop: int) -> bytes | None:
         """Up to these bytes of a file; ``None`` if there is no such file."""
-        if isinstance(self.source, str):
-            return _from_hub(self.source, file, start, stop)
-        if not (self.source / file).is_file():
-            return None
-        with (self.source / file).open("rb") as opened:
+        if (path := cached_file(self.source, file)) is None:
+            is_remote = isinstance(self.source, str) and not huggingface_hub.is_offline_mode()
+            return (
+                _from_hub(str(self.source), revision_of(self.source), file, start, stop)
+                if is_remote
+                else None
+            )
+        with path.open("rb") as opened:
             opened.seek(start)
             return opened.read(stop - start)
 
 
-def _from_hub(repository: str, file: str, start: int, stop: int) -> bytes | None:
-    from huggingface_hub import get_session, hf_hub_url
-    from huggingface_hub.utils import build_hf_headers
-
+def _from_hub(
+    repository: str, revision: str | None, file: str, start: int, stop: int
+) -> bytes | None:
     headers = build_hf_headers() | {
         "Range": f"bytes={start}-{stop - 1}",
         "Accept-Encoding": "identity",
     }
-    url, data = hf_hub_url(repository, file), bytearray()
-    try:
-        with get_session().stream(
-            "GET", url, headers=headers, follow_redirects=True, timeout=60
-        ) as reply:
-            status = reply.status_code
-            # A server that ignores the range would send the whole shard, so stop reading.
-            for chunk in reply.iter_bytes() if status == 206 or (status, start) == (200, 0) else ():
-                data += chunk
-                if len(data) >= stop - start:
-                    break
-    except Exception as error:  # The hub's client, and so its errors, differ between releases.
-        raise InterpError(f"cannot reach the Hugging Face hub for {repository}: {error}") from error
-    if status == 404:
-        return None
-    if status != 206 and (status, start) != (200, 0):
-        raise InterpError(
-            f"the Hugging Face hub answered {status} to a range of {repository}/{file}: check the "
-            "name and your access, or download the checkpoint and give its folder"
-        )
+    url, data = huggingface_hub.hf_hub_url(repository, file, revision=revision), bytearray()
+    how: dict[str, Any] = {"headers": headers, "follow_redirects": True, "timeout": 60}
+    with (
+        asking(at_revision(repository, revision)),
+        huggingface_hub.get_session().stream("GET", url, **how) as reply,
+    ):
+        status = reply.status_code
+        if status == 404 and reply.headers.get("X-Error-Code", "EntryNotFound") == "EntryNotFound":
+            return None
+        hf_raise_for_status(reply)
+        if status != 206 and start:
+            raise InterpError(
+                f"the Hugging Face hub answered {status} to a range of {repository}/{file}: "
+                "download the checkpoint and give its folder"
+            )
+        # A server that ignores the range would send the whole shard, so stop reading.
+        for chunk in reply.iter_bytes():
+            data += chunk
+            if len(data) >= stop - start:
+                break
     return bytes(data[: stop - start])

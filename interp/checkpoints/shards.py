@@ -84,20 +84,20 @@ def index_tensors(folder: Path) -> dict[str, OnDisk]:
     if missing := [path.name for path in paths if not path.is_file()]:
         more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
         raise InterpError(f"{folder} is missing {missing[0]}{more}: fetch the whole checkpoint")
-    return {name: tensor for path in paths for name, tensor in _header(path).items()}
+    return {name: tensor for path in paths for name, tensor in header(path).items()}
 
 
-def _header(path: Path) -> dict[str, OnDisk]:
+def header(path: Path) -> dict[str, OnDisk]:
     try:
         # This checks the header against the file's size.
         with safe_open(path, framework="numpy"), path.open("rb") as file:
             size = int.from_bytes(file.read(8), "little")
-            header, modified = json.loads(file.read(size)), path.stat().st_mtime_ns
+            entries, modified = json.loads(file.read(size)), path.stat().st_mtime_ns
     except (SafetensorError, OSError) as error:
         raise InterpError(f"{path} is truncated or damaged ({error}): fetch it again") from None
-    header.pop("__metadata__", None)
+    entries.pop("__metadata__", None)
     tensors = {}
-    for name, entry in header.items():
+    for name, entry in entries.items():
         start, stop = entry["data_offsets"]
         shape = tuple(entry["shape"])
         tensors[name] = OnDisk(

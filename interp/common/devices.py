@@ -25,6 +25,17 @@ def resolve_device(device: str | torch.device | None) -> torch.device:
     return torch.device(device)
 
 
+def require_type(device: torch.device, dtype: torch.dtype | None, who: str) -> None:
+    """Apple's GPUs, for one, have neither FP8 nor FP64."""
+    try:
+        torch.ones(1, device=device).to(dtype).float()
+    except (TypeError, RuntimeError) as error:
+        raise InterpError(
+            f"{who} needs {str(dtype).removeprefix('torch.')}, which {device.type} lacks: "
+            "use --device cpu"
+        ) from error
+
+
 def gpus() -> list[torch.device]:
     return [torch.device("cuda", i) for i in range(torch.cuda.device_count())]
 

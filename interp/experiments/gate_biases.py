@@ -33,7 +33,7 @@ _LAB = re.compile(_LAYER + r"(?:compress_([kv])\.gate_bias|compressor\.z_([kv])\
 def read_gate_biases(options: GateBiasOptions) -> Gates:
     """Each gate as it would be with no content, from a few kilobytes of any checkpoint."""
     model, progress = options.model, options.progress
-    name, source = str(model or DEFAULT), locate(model)
+    name, source = str(model or DEFAULT), locate(model, options.revision)
     checkpoint: Any = Checkpoint(source)
     if is_replication(source):
         from interp.models.lab.replication import Replication

@@ -88,11 +88,11 @@ def _descend(setting: Setting, runs: range) -> pd.DataFrame:
         gates = idealised.gates(c, tokens, setting)
         if step in recorded:
             mean = gates.detach().mean(dim=(3, 4)).flatten(1, 2).transpose(0, 1)
-            snapshots[f"step_{step}"] = mean.flatten().double().numpy().round(6)
+            snapshots[f"step_{step}"] = mean.flatten().cpu().double().numpy().round(6)
         losses = idealised.loss(gates, setting)
         (gradient,) = torch.autograd.grad(losses.sum(), c)
         c = (c.detach() - setting.rate * gradient).requires_grad_()
     keys = itertools.product(gate_names(setting.heads), runs, range(setting.slots))
     rows = pd.DataFrame(keys, columns=["condition", "example", "phase"])
-    final_loss = losses.detach().double().numpy().round(6)[rows.example - runs.start]
+    final_loss = losses.detach().cpu().double().numpy().round(6)[rows.example - runs.start]
     return rows.assign(loss=final_loss, **snapshots)

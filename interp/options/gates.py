@@ -20,3 +20,4 @@ class GateBiasOptions(OutputOptions):
     positional = ("model",)
 
     model: Any = option(None, "a bundled model's name, a checkpoint folder or a Hugging Face id")
+    revision: str | None = option(None, "a branch, a tag or a commit of a Hugging Face id")

@@ -40,7 +40,7 @@ Kernels = Literal["auto", KernelMode]
 
 FEWEST_RECORDS = 3
 # The options that go to ``interp.load``; that only a local model has; and only a needle suite.
-PLACEMENT = ("device", "weights", "offload", "kernels")
+PLACEMENT = ("device", "weights", "offload", "kernels", "revision")
 LOCAL = (*PLACEMENT, "quantise", "interventions", "memory", "ray", "ray_workers", "ray_gpus")
 NEEDLES = (
     *("task", "wording", "length", "records", "value_tokens"),
@@ -197,6 +197,7 @@ class ModelOptions(Options):
         "model; for measure, audit and filler also a server's URL",
         usual="default",
     )
+    revision: str | None = option(None, "a branch, a tag or a commit of a Hugging Face id")
     weights: Weights | None = option(None, "how a V4 keeps them", usual="the fastest that fits")
     offload: PathLike | None = option(None, "a folder for weights that do not fit in memory", DIR)
     kernels: Kernels | None = option(

@@ -46,6 +46,10 @@ class Budget:
             free -= model.weight_bytes() - sum(
                 p.nbytes for p in model.parameters() if not p.is_meta
             )
+        return cls.within(model, free)
+
+    @classmethod
+    def within(cls, model: HookedModel, free: int) -> "Budget":
         return cls(model, max(0, int(_SHARE_OF_FREE * free)))
 
     @contextmanager

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
-from interp.checkpoints.locate import is_server, locate
+from interp.checkpoints.locate import is_replication, is_server, locate
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.options.base import documented
@@ -106,8 +106,14 @@ class Experiment(Generic[Kind]):
 class Worker:
     """A scorer, and an experiment's jobs by name."""
 
+    scorer: Scorer
+
     def __init__(self, stack: ExitStack, experiment: Experiment) -> None:
         options, jobs = experiment.options, {_MAIN: experiment.job, **experiment.parts}
+        if not options.dry_run and _awaits_large_download(options):
+            with ExitStack() as rehearsal:  # Any mistake shows on the model without its weights.
+                dry = options.model_copy(update={"dry_run": True})
+                Worker(rehearsal, replace(experiment, options=dry)).scorer.connect()
         self.stack, self.scorer = stack, experiment.scorer(options)
         stack.callback(self.scorer.close)
         self.jobs = {name: job(options, self.scorer) for name, job in jobs.items()}
@@ -126,6 +132,19 @@ class Worker:
     def complete(self, rows: pd.DataFrame, sample: Sample) -> Sample:
         scorer: Any = self.scorer
         return completed(sample, rows, scorer.task, scorer.tokenizer)
+
+
+def _awaits_large_download(options: JobOptions) -> bool:
+    if not isinstance(options, RunOptions) or not options.is_named or is_server(options.model):
+        return False
+    source = locate(options.model, options.revision)
+    if not isinstance(source, str) or is_replication(source):
+        return False
+    from interp.checkpoints.contents import has_adapter
+    from interp.checkpoints.download import is_large_download
+    from interp.checkpoints.tuned import base_of
+
+    return is_large_download(base_of(source) if has_adapter(source) else source)
 
 
 def _with_answers(worker: Worker, shards: store.Shards) -> Manifest:

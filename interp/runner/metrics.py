@@ -17,7 +17,7 @@ Logits = Float[Tensor, "variant prompt vocab"]
 def kl_from(
     clean: Float[Tensor, "prompt vocab"], logits: Logits
 ) -> Float[Tensor, "variant prompt"]:
-    p, q = clean.double().log_softmax(dim=-1), logits.double().log_softmax(dim=-1)
+    p, q = (x.cpu().double().log_softmax(dim=-1) for x in (clean, logits))
     return (p.exp() * (p - q)).sum(dim=-1).clamp(min=0)
 
 
@@ -35,11 +35,15 @@ def own_metric(
     values = []
     for each in logits:
         try:
-            value = torch.as_tensor(function(each.cpu().clone(), *arguments))
+            returned = function(each.cpu().clone(), *arguments)
         except IndexError as error:
             raise InterpError(f"{form}; this one fails with: {error}") from error
+        try:
+            value = torch.as_tensor(returned)
+        except (TypeError, ValueError, RuntimeError):
+            raise InterpError(f"{form}; this one gave {returned!r:.40}") from None
         if value.shape != (len(prompts),) or not value.isfinite().all():
             got = "NaN or infinity" if value.shape == (len(prompts),) else list(value.shape)
             raise InterpError(f"{form}; this one gave {got} for {len(prompts)} prompts")
-        values.append(value.double())
+        values.append(value.cpu().double())
     return torch.stack(values)

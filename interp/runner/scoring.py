@@ -118,7 +118,7 @@ def component_rows(
     """A row for each prompt and part. A column that a part does not have is left empty."""
     empty = torch.full((len(prompts),), torch.nan)
     columns = {
-        column: torch.cat([part.get(column, empty).double() for part in parts.values()])
+        column: torch.cat([part.get(column, empty).cpu().double() for part in parts.values()])
         for column in dict.fromkeys(column for part in parts.values() for column in part)
     }
     rounded = {name: x.numpy().round(6) for name, x in columns.items()}

@@ -63,8 +63,14 @@ def test_it_equals_nemo(written, packed, weights):
 @pytest.mark.parametrize(
     "change", [{"rope_scaling": None}, {"swiglu_limit": 10}, {"engram_layer_ids": []}], ids=str
 )
-def test_yarn_the_clamp_and_engram_are_active_in_that_comparison(model, copied, change):
+def test_yarn_the_clamp_and_engram_are_active_in_that_comparison(
+    model, copied, change, monkeypatch
+):
     (copied / "config.json").write_text(json.dumps(V41 | {"text_config": TEXT | change}))
+    if "engram_layer_ids" in change:
+        with pytest.raises(interp.InterpError, match=r"no place for.*engram"):
+            interp.load(copied, device="cpu")
+        monkeypatch.setattr("interp.models.deepseek.assemble.require_used", lambda *_: None)
     assert (interp.load(copied, device="cpu")(TOKENS) - model(TOKENS)).abs().max() > 0.05
 
 

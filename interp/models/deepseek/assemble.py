@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from interp.checkpoints.contents import require_used
 from interp.checkpoints.placement import Places
 from interp.checkpoints.pretrained import parameter_type
 from interp.checkpoints.shards import OnDisk
@@ -29,7 +30,10 @@ _EXPERTS_AHEAD_ON_CPU = 8
 
 
 def check_tensors(source: Path | str, network: Any, tensors: Mapping[str, OnDisk]) -> None:
-    """Raise unless every tensor that the network needs is there, with its shape and its scales."""
+    """Raise unless every tensor that the network needs is there, with its shape and its scales.
+
+    Any other must be known not to matter to text.
+    """
     tables = layout.table_shapes(network)
     needed: dict[str, tuple[tuple[int, ...], tuple[str, ...]]] = {}
     for name, shape in (layout.wanted_shapes(network) | tables).items():
@@ -50,6 +54,8 @@ def check_tensors(source: Path | str, network: Any, tensors: Mapping[str, OnDisk
         raise InterpError(
             f"{source} lacks {len(missing)} of its weights, such as {missing[0]}{alias}"
         )
+    tied = ["head.weight"] * network.config.tie_word_embeddings
+    require_used(source, tensors.keys() - {*needed, *tied})
     for name, (shape, types) in needed.items():
         if (tensor := tensors[name]).shape != shape or tensor.dtype not in types:
             raise InterpError(

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
+from interp.checkpoints.contents import quantisation_name, unreadable
 from interp.checkpoints.download import download, missing_files, snapshot
+from interp.checkpoints.placement import SPREADING
 from interp.checkpoints.pretrained import (
     load_pretrained,
     meta_network,
@@ -16,6 +18,7 @@ from interp.checkpoints.pretrained import (
     reading,
 )
 from interp.checkpoints.shards import has_weights, index_tensors
+from interp.common.devices import require_type
 from interp.common.files import PathLike
 from interp.common.progress import announce
 from interp.errors import InterpError
@@ -25,14 +28,9 @@ from interp.models.deepseek.layout import by_released_name, quantisation, releas
 from interp.models.deepseek.v41 import MODEL_TYPES, give_classes, meta_v41
 from interp.options.shared import Weights
 
-_SPREADING = ("auto", "balanced", "balanced_low_0", "sequential")
-
 
 def is_deepseek(settings: Mapping[str, Any]) -> bool:
-    """Whether this is a V4.1, or a V4 whose weights are plain or quantised as in the releases."""
-    kind, quantised = settings.get("model_type"), settings.get("quantization_config") or {}
-    is_v4 = kind == "deepseek_v4" and quantised.get("quant_method", "fp8") == "fp8"
-    return is_v4 or kind in MODEL_TYPES
+    return settings.get("model_type") in ("deepseek_v4", *MODEL_TYPES)
 
 
 def load_deepseek(
@@ -49,6 +47,10 @@ def load_deepseek(
     device, unless they are on this machine and fit widened."""
     settings = read_settings(source)
     is_v41 = settings.get("model_type") in MODEL_TYPES
+    if (name := quantisation_name(source, settings)) is not None:
+        if name != "fp8":
+            raise unreadable(source, name)
+        require_type(device, torch.float8_e4m3fn, f"{source}, which is quantised,")
     if is_v41 and offload is not None:
         raise InterpError("V4.1 takes no offload: use streamed weights, which need no folder")
     if (
@@ -59,7 +61,7 @@ def load_deepseek(
         return load_pretrained(source, device, dtype, device_map, offload, estimate)
     if offload is not None:
         raise InterpError(f"offload is for widened weights; {weights} ones need no folder")
-    if isinstance(device_map, str) and device_map not in _SPREADING:
+    if isinstance(device_map, str) and device_map not in SPREADING:
         device, device_map = torch.device(device_map), None
 
     network: Any
@@ -78,7 +80,7 @@ def load_deepseek(
     mode = footprint.fastest() if weights == "auto" else weights
     places = footprint.places(mode)
     if estimate and (places is None or not is_here or mode != "widened"):
-        network.storage = footprint.storage(mode)
+        network.storage, network.planned_free = footprint.storage(mode), footprint.left_free(mode)
         vars(network.config).pop("quantization_config", None)
         return network
     if places is None:

@@ -57,6 +57,16 @@ class Footprint:
             free = {roomiest: free[roomiest]}
         return spread(sizes, less_work(free)) or spread(sizes, free)
 
+    def left_free(self, mode: WeightMode) -> int | None:
+        """On the fullest device that computes."""
+        if (places := self.places(mode)) is None:
+            return None
+        sizes, used = self._sizes(mode), {*places.values()}
+        return min(
+            free_memory(device) - sum(n for part, n in sizes.items() if places[part] == device)
+            for device in used - {_CPU} or used
+        )
+
     def storage(self, mode: WeightMode) -> Storage:
         held = sum(self._sizes(mode).values())
         experts = [x for k, x in self.tensors.items() if ".experts." in k and isinstance(x, OnDisk)]

@@ -27,9 +27,6 @@ def meta_v41(
 ) -> V41Network:
     """The network without weights. Its vision tower and draft layers are left out."""
     quantisation = settings.get("quantization_config")
-    if quantisation and quantisation.get("quant_method") != "fp8":
-        method = quantisation.get("quant_method")
-        raise InterpError(f"{source} is quantised by {method}: give DeepSeek's own release")
     with torch.device("meta"):
         network = V41Network(_spec(source, settings))
     for layer, engram in network.engrams.items():

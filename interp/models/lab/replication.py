@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from interp.checkpoints.download import download_file
-from interp.checkpoints.locate import REPLICATION, has_tokenizer
+from interp.checkpoints.locate import REPLICATION, at_revision, has_tokenizer, revision_of
 from interp.checkpoints.pickled import Fields, read_pickled
 from interp.errors import InterpError
 from interp.stats.resampling import Array
@@ -32,7 +32,8 @@ class Replication:
 
     def __init__(self, source: Path | str) -> None:
         if isinstance(source, str):
-            source = download_file(REPLICATION, source.removeprefix(f"{REPLICATION}/"))
+            repository = at_revision(REPLICATION, revision_of(source))
+            source = download_file(repository, source.removeprefix(f"{REPLICATION}/"))
         self.path, saved = source, read_pickled(source)
         fields, state = (
             saved.get(x) if isinstance(saved, dict) else None for x in ("config", "model")

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from interp.checkpoints.contents import has_adapter
 from interp.checkpoints.locate import locate
 from interp.checkpoints.pretrained import load_pretrained, load_tokenizer
 from interp.checkpoints.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
@@ -19,6 +20,8 @@ def new_retrofit(
 ) -> tuple[Retrofit, Any]:
     """The base model with untrained gates, and its tokenizer."""
     source = locate(config.retrofit)
+    if has_adapter(source):
+        raise InterpError(f"{config.retrofit} has an adapter: to retrofit it, merge that first")
     base = load_pretrained(source, device, dtype).eval().requires_grad_(False)
     return Retrofit(config, base), load_tokenizer(source)
 

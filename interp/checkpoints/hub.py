@@ -1,0 +1,67 @@
+"""The Hugging Face hub's client, with its errors as one line each. This imports no torch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors
+
+from interp.checkpoints.locate import choices, revision_of
+from interp.errors import InterpError
+
+
+@contextmanager
+def asking(source: str) -> Iterator[None]:
+    try:
+        yield
+    except InterpError:
+        raise
+    except errors.GatedRepoError as error:
+        raise InterpError(
+            f"{source} is gated: ask for access on its page, and log in with `hf auth login`"
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise InterpError(
+            f"{source} has no revision {revision_of(source)!r}: give a branch, a tag or a commit"
+        ) from error
+    except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
+        cause = " ".join(str(error.__cause__ or error).split())[:120]
+        raise InterpError(
+            f"no folder {source!r}, and the Hugging Face hub did not supply it ({cause}), nor is "
+            f"it in the hub's cache: {choices(source)}"
+        ) from error
+    except errors.RemoteEntryNotFoundError:
+        raise
+    except errors.RepositoryNotFoundError as error:
+        raise InterpError(
+            f"no folder {source!r}, and the Hugging Face hub did not supply it: {choices(source)}; "
+            "for a private one, log in with `hf auth login`"
+        ) from error
+    except (
+        Exception
+    ) as error:  # Its HTTP library, and so the other errors, differ between releases.
+        cause = " ".join(str(error).split())[:160]
+        raise InterpError(f"the Hugging Face hub did not supply {source}: {cause}") from error
+
+
+def cached_file(source: Path | str, name: str) -> Path | None:
+    """Without any request."""
+    if isinstance(source, Path):
+        return source / name if (source / name).is_file() else None
+    found = huggingface_hub.try_to_load_from_cache(source, name, revision=revision_of(source))
+    return Path(found) if isinstance(found, str) else None
+
+
+def fetched_file(source: Path | str, name: str) -> Path | None:
+    """``None`` if the checkpoint has no such file, or if the hub is out of reach and the cache
+    has the checkpoint without it."""
+    if isinstance(source, Path):
+        return cached_file(source, name)
+    with suppress(errors.RemoteEntryNotFoundError), asking(source):
+        try:
+            return Path(huggingface_hub.hf_hub_download(source, name, revision=revision_of(source)))
+        except errors.LocalEntryNotFoundError:
+            if not any(cached_file(source, x) for x in ("config.json", "adapter_config.json")):
+                raise
+    return None

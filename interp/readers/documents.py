@@ -64,6 +64,10 @@ def read_documents(sources: Sequence[PathLike], encoding: str | None = None) -> 
     return Documents(name=name, texts=tuple(texts.values()), notes=tuple(notes))
 
 
+def text_files(sources: Sequence[PathLike]) -> list[Path]:
+    return [path for source in sources for path in _files(source)]
+
+
 def stdlib_files(part: str) -> list[Path]:
     """A module or package is held out whole, by its name, and so in every version of Python.
     Tests are only ever trained on, since not every installation has them."""

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -11,12 +12,14 @@ from pydantic import Field, field_validator, model_validator
 from interp.common.files import PathLike, replacing
 from interp.common.limits import MAX_ITEM_CHARACTERS, MAX_LENGTH
 from interp.common.schema import Schema
+from interp.readers.cells import structured
 
 Message = Mapping[str, str]
 Shift = Literal["fact", "all", "question"]
 Family = Literal["A", "B", "C", "D", "plain"]
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_SPEAKERS = {"human": "user", "gpt": "assistant"}
 
 
 class Place(NamedTuple):
@@ -34,6 +37,7 @@ class Item(Schema):
     question: str = ""
     messages: tuple[dict[str, str], ...] = ()
     answer: tuple[str, ...] = ()
+    choices: tuple[str, ...] = ()
     fact: str = ""
     rival: str = ""
     corrupt: str = ""
@@ -65,14 +69,7 @@ class Item(Schema):
     @field_validator("messages", mode="before")
     @classmethod
     def _role_and_text(cls, value: Any) -> Any:
-        try:
-            listed = json.loads(value) if isinstance(value, str) else value
-            turns = [{key.strip().lower(): x for key, x in turn.items()} for turn in listed]
-            return [
-                {"role": t["role"].strip().lower(), "content": _text(t["content"])} for t in turns
-            ]
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            raise ValueError('expected a JSON list of {"role": ..., "content": text}') from None
+        return read_messages(value)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -121,6 +118,8 @@ class Item(Schema):
         text = turns[last]["content"]
         if self.question:
             return Place(last, len(text) - len(self.question))
+        if self.choices and (listing := text.rfind("\nA) ")) > 0:  # They belong to the question.
+            text = text[:listing]
         # A prompt of one sentence is split at its last word only to get past a fact.
         for start in (r"\n(?=[^\n]*\S)", r"[.!?](?=\s+\S)", r"\S(?=\s+\S)"):
             if ends := [found.end() for found in re.finditer(start, text)]:
@@ -140,20 +139,47 @@ class Item(Schema):
         before, fact = self.question_at, self.fact_at
         if fact is None:
             return None
-        return self._found(self.answer, fact, before) or self._found([self.fact], fact, before)
+        places = (self._mentions(x, fact, before) for x in [*self.answer_texts, self.fact] if x)
+        return next((found[0] for found in places if found), None)
+
+    @property
+    def is_lettered(self) -> bool:
+        """Whether the answer is the letter of a choice, which need not be listed."""
+        letters = [len(answer) == 1 and answer in ascii_uppercase for answer in self.answer]
+        return any(letters) if self.choices else bool(letters) and all(letters)
+
+    @property
+    def answer_texts(self) -> Sequence[str]:
+        """The answers as the document would give them: for a letter, its choice's text."""
+        if self.is_lettered and not self.choices:
+            return []
+        texts = dict(zip(ascii_uppercase, self.choices, strict=False))
+        return [texts.get(answer, answer) for answer in self.answer]
+
+    @property
+    def fact_mentions(self) -> int:
+        """How often the words that locate the fact stand before the question."""
+        return len(self._fact_mentions(self.question_at))
 
     def _sought(self, before: Place) -> Place | None:
-        found = self._found([self.fact] if self.fact else self.answer, Place(0, 0), before)
-        return found[0] if found else None
+        return next((place for place, _ in self._fact_mentions(before)), None)
 
-    def _found(self, texts: Sequence[str], start: Place, stop: Place) -> tuple[Place, str] | None:
-        for wanted in texts:
-            pattern = re.compile(whole_words(wanted.strip()), re.IGNORECASE)
-            for number, turn in list(enumerate(self.turns))[start.message : stop.message + 1]:
-                text = turn["content"][: stop.offset if number == stop.message else None]
-                if found := pattern.search(text, start.offset if number == start.message else 0):
-                    return Place(number, found.start()), found[0]
-        return None
+    def _fact_mentions(self, before: Place) -> list[tuple[Place, str]]:
+        wanted = [self.fact] if self.fact else self.answer_texts
+        return next(filter(None, (self._mentions(x, Place(0, 0), before) for x in wanted)), [])
+
+    def _mentions(self, wanted: str, start: Place, stop: Place) -> list[tuple[Place, str]]:
+        """A single capital is matched by its case, so that the A of a choice is no article."""
+        is_letter = len(wanted) == 1 and wanted.isupper()
+        pattern, found = (
+            re.compile(whole_words(wanted.strip()), re.NOFLAG if is_letter else re.I),
+            [],
+        )
+        for number, turn in list(enumerate(self.turns))[start.message : stop.message + 1]:
+            text = turn["content"][: stop.offset if number == stop.message else None]
+            each = pattern.finditer(text, start.offset if number == start.message else 0)
+            found += [(Place(number, match.start()), match[0]) for match in each if match[0]]
+        return found
 
 
 def whole_words(text: str) -> str:
@@ -161,6 +187,18 @@ def whole_words(text: str) -> str:
     before = r"(?<![a-zA-Z0-9])" if re.match(r"[a-zA-Z0-9]", text) else ""
     after = r"(?![a-zA-Z0-9])" if re.search(r"[a-zA-Z0-9]$", text) else ""
     return before + r"\s+".join(map(re.escape, text.split())) + after
+
+
+def read_messages(given: Any) -> list[dict[str, str]]:
+    """From OpenAI's form or ShareGPT's, also if it is written out as text."""
+    try:
+        turns = [{key.strip().lower(): x for key, x in turn.items()} for turn in structured(given)]
+        roles = (turn["role" if "role" in turn else "from"].strip().lower() for turn in turns)
+        contents = (turn["content" if "content" in turn else "value"] for turn in turns)
+        pairs = zip(roles, contents, strict=True)
+        return [{"role": _SPEAKERS.get(role, role), "content": _text(x)} for role, x in pairs]
+    except (TypeError, KeyError, AttributeError):
+        raise ValueError('expected a JSON list of {"role": ..., "content": text}') from None
 
 
 def _text(content: Any) -> str:

@@ -1,27 +1,31 @@
 """Items from a table, in our layout or in that of LongBench, RULER, kvpress or Inspect."""
 
-import ast
-import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from statistics import median
-from string import ascii_uppercase
 from typing import Any
 
 from interp.common.limits import MAX_EXAMPLES
 from interp.errors import InterpError
+from interp.readers.choices import reading_of
 from interp.readers.items import Item, Items
+from interp.readers.rows import CHOICE, Row
 from interp.readers.tables import Table, is_blank, plain, read_table
 
 _COLUMNS = {
     "id": ("item", "index"),
     "document": ("context text prompt passage", "clean clean_prompt"),
     "question": ("query",),
-    "messages": (),
-    "answer": ("answers expected expected_answer", "target targets outputs"),
+    "messages": ("conversation conversations",),
+    "answer": (
+        "answers expected expected_answer",
+        "target targets outputs answer_key",
+        "answer_index",
+    ),
     "answer_prefix": (),
-    "choices": (),
+    "choices": ("options mc1_targets",),
     "fact": (),
     "rival": ("", "corrupt_answer corrupted_answer"),
     "corrupt": ("corrupted corrupt_document corrupt_prompt corrupted_prompt",),
@@ -35,13 +39,11 @@ _ABOUT = set(
     """id ids index note notes comment comments source url title tag tags category label dataset
     task split lang language length tokens metadata domain difficulty classes type depth""".split()
 )
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_NUMBER = r"[-+]?\d[\d.eE+-]*+"
 
 
 def items_of(path: Any, given: Mapping[str, str], encoding: str | None) -> Items:
     """Either every item has an answer, or none has."""
-    table = read_table(path, _COLUMNS, given, encoding)
+    table = read_table(path, _COLUMNS, given, encoding, as_shown=True)
     if len(table.rows) > MAX_EXAMPLES:
         raise table.fault(MAX_EXAMPLES, f"more items than the limit of {MAX_EXAMPLES:,}")
     absent = {name.strip().lower() for name, heading in given.items() if not heading}
@@ -49,10 +51,19 @@ def items_of(path: Any, given: Mapping[str, str], encoding: str | None) -> Items
     if "question" not in table and "messages" not in table:
         table.require("document")
     _require_nothing_lost(table, absent)
-    items, columns = [], {name: table[name].tolist() for name in table.names}
+    columns = {name: table[name].tolist() for name in table.names}
+    rows, items = [], []
+    for row in range(len(table.rows)):
+        with _faults(table, row):
+            cells = {name: x[row] for name, x in columns.items() if not is_blank(x[row])}
+            rows.append(Row(cells, table.typed))
+    with _faults(table, 0):
+        reading = reading_of([(x.choices, a) for x in rows if x.choices for a in x.answers])
+    if reading.startswith("index"):
+        table.notes.append(f"Each answer was read as its choice's {reading}")
     for row, line in enumerate(table.rows.index):
-        cells = {name: x[row] for name, x in columns.items() if not is_blank(x[row])}
-        fields = {"id": f"item {row + 1}"} | _fields(cells, table.typed)
+        with _faults(table, row):
+            fields = {"id": f"item {row + 1}"} | rows[row].fields(reading)
         items.append(Item.parse(fields, f"{table.path}, {table.place} {line}"))
         if "document" in table and not (items[-1].document or items[-1].messages):
             raise table.fault(row, "the document is missing")
@@ -63,11 +74,22 @@ def items_of(path: Any, given: Mapping[str, str], encoding: str | None) -> Items
     return Items(name=table.path.name, items=tuple(items), notes=tuple(table.notes))
 
 
+@contextmanager
+def _faults(table: Table, row: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise table.fault(row, str(error)) from None
+
+
 def _name_by_layout(table: Table, absent: set[str]) -> None:
     """``input`` is LongBench's question beside a context, and else the whole prompt."""
-    for heading in [heading for heading in table.rows if heading not in table.names.values()]:
-        if re.fullmatch("choice[a-z]", plain(heading)):
-            table.names[f"choice {plain(heading)[-1].upper()}"] = heading
+    unread = [heading for heading in table.rows if heading not in table.names.values()]
+    bare = "?" if {"a", "b", "c"} <= {*map(plain, unread)} else ""
+    for heading in unread:
+        if re.fullmatch(f"(choice|option){bare}[a-z]", plain(heading)):
+            if len(plain(heading)) > 1 or plain(heading) <= "j":
+                table.names[f"{CHOICE}{plain(heading)[-1].upper()}"] = heading
         elif plain(heading) == "input":
             has_text = "document" in table or "messages" in table or "document" in absent
             if (name := "question" if has_text else "document") not in {*table.names, *absent}:
@@ -106,38 +128,3 @@ def _may_be(name: str, heading: str, table: Table) -> bool:
     names_a_key = all(cell in text for cell, text in zip(cells, documents, strict=True))
     is_sentence = [cell.rstrip().endswith(("?", "？")) or len(cell.split()) > 3 for cell in cells]
     return bool(words & _ASKING or names_a_key or 2 * sum(is_sentence) > len(cells))
-
-
-def _fields(cells: dict[str, Any], typed: bool) -> dict[str, Any]:
-    """Choices follow the question, and the start of the answer follows those."""
-    if isinstance(cells.get("document"), list) and "messages" not in cells:
-        cells["messages"] = cells.pop("document")
-    if "answer" in cells:
-        cells["answer"] = _listed(cells["answer"], typed)
-    choices = dict(zip(ascii_uppercase, _listed(cells.pop("choices", []), typed), strict=False))
-    choices |= {name[-1]: cells.pop(name) for name in sorted(cells) if name.startswith("choice ")}
-    last = "document" if "document" in cells and "question" not in cells else "question"
-    ending = "".join(f"\n{letter}) {choice}" for letter, choice in choices.items())
-    text, prefix = f"{cells.get(last, '')}{ending}", str(cells.pop("answer_prefix", ""))
-    if prefix and text and not (text[-1].isspace() or prefix[0].isspace()):
-        text += "\n" if choices else " "
-    return cells | {last: text + prefix} if ending or prefix else cells
-
-
-def _listed(cell: Any, typed: bool) -> list[Any]:
-    """A list stays one, also as JSON, Python or numpy write it into a cell of text."""
-    if not isinstance(cell, str):
-        return cell if isinstance(cell, list) else [cell]
-    item = _QUOTED if typed else f"{_QUOTED}|{_NUMBER}"
-    if not re.fullmatch(rf"\s*\[\s*(?:(?:{item})\s*+,?\s*+)*+\]\s*", cell, re.DOTALL):
-        return [cell]
-    return [_unquoted(found) for found in re.findall(item, cell, re.DOTALL)]
-
-
-def _unquoted(text: str) -> str:
-    for read in (json.loads, ast.literal_eval) if text[0] in "'\"" else ():
-        try:
-            return str(read(text))
-        except (ValueError, SyntaxError):
-            continue
-    return text.strip("'\"")

@@ -26,6 +26,8 @@ _COLUMNS = {
 }
 MOST_GROUPS = 128
 _VERDICTS = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "f": 0}
+# Inspect writes the first two.
+_VERDICTS |= {"c": 1, "i": 0, "correct": 1, "incorrect": 0}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(\1\d{3})*")
 _SUM = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _SCIENTIFIC = re.compile(r"\d([.,]\d{1,17})?e\+?[01]?\d", re.IGNORECASE)
@@ -139,6 +141,16 @@ def _check_repeats(table: Table, rows: pd.DataFrame) -> None:
     if "run" not in table and "total" not in table and 2 * same.sum() >= len(order):
         table.notes.append("Prompts come more than once, and are taken as repeated runs")
         return
+    if "example" in table:
+        sizes = keys.groupby(
+            [x for x in keys if x != "position"], observed=True
+        ).position.transform("size")
+        if sizes.nunique() == 1 and keys.example.nunique() > 1 and 2 * same.sum() < len(order):
+            # A stray copy would give its example a row more than the others.
+            table.notes.append(
+                f"{same.sum()} row(s) share a position with another of their example"
+            )
+            return
     at = np.flatnonzero(same)[order[1:][same].argmin()]
     named = (name for name in ("model", "example", "position", "phase", "run") if name in table)
     shared = ", ".join(f"{name} {table[name].iloc[order[at]]!s:.40}" for name in named)
@@ -202,6 +214,7 @@ def _verdict(cell: str) -> int:
         return int(cell[0])
     if cell.lower() not in _VERDICTS:
         raise ValueError(
-            f"is {cell[:40]!r}: expected 0/1, true/false or yes/no, or a total column for counts"
+            f"is {cell[:40]!r}: expected 0/1, true/false, yes/no or C/I, or a total column for "
+            "counts"
         )
     return _VERDICTS[cell.lower()]

@@ -5,6 +5,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -16,6 +17,7 @@ import pandas as pd
 from interp.common.files import PathLike
 from interp.common.limits import MAX_TABLE_ROWS
 from interp.errors import InterpError, nearest
+from interp.readers import shown
 from interp.readers.delimited import HEADER_WITHIN, Row, delimited_rows
 from interp.readers.text import read_text, require_size
 
@@ -77,8 +79,12 @@ def read_table(
     spellings: Spellings,
     given: Mapping[str, str],
     encoding: str | None,
+    as_shown: bool = False,
 ) -> Table:
-    """``given`` maps our names to the user's headings. Case and spacing do not matter."""
+    """``given`` maps our names to the user's headings. Case and spacing do not matter.
+
+    With ``as_shown``, a spreadsheet's numbers and dates are read in their formats.
+    """
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path("the table")
     if strange := [name for name in given if name.strip().lower() not in spellings]:
         raise InterpError(f"--column {strange[0]}=...: ours are {', '.join(spellings)}")
@@ -92,7 +98,7 @@ def read_table(
     if not isinstance(source, str | os.PathLike):
         table = _in_memory(path, source)
     elif path.suffix.lower() in (".parquet", ".xlsx"):
-        table = _binary(path, known)
+        table = _binary(path, known, as_shown)
     else:
         table = _textual(path, known, encoding)
     if table.rows.empty:
@@ -259,10 +265,14 @@ def _unless_nan(constant: str) -> str | None:
     return None if constant == "NaN" else constant
 
 
-def _binary(path: Path, known: Callable[[Iterable[str]], int]) -> Table:
+def _binary(path: Path, known: Callable[[Iterable[str]], int], as_shown: bool) -> Table:
     try:
         require_size(path, path.stat().st_size)
-        return _parquet(path) if path.suffix.lower() == ".parquet" else _workbook(path, known)
+        return (
+            _parquet(path)
+            if path.suffix.lower() == ".parquet"
+            else _workbook(path, known, as_shown)
+        )
     except InterpError:
         raise
     except (OSError, ValueError, KeyError, SyntaxError, zipfile.BadZipFile) as error:
@@ -308,18 +318,34 @@ def _of_frame(path: Path, frame: pd.DataFrame) -> Table:
     return Table(path, rows, place="row", typed=True)
 
 
-def _workbook(path: Path, known: Callable[[Iterable[str]], int]) -> Table:
+def _workbook(path: Path, known: Callable[[Iterable[str]], int], as_shown: bool) -> Table:
     """The sheet, and the row in it, with the most known headings."""
     with zipfile.ZipFile(path) as packed:
         require_size(path, sum(member.file_size for member in packed.infolist()))
-    frames = pd.read_excel(
-        path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-    )
-    sheets = {
-        name: [[_as_text(cell) or "" for cell in row] for row in frame.to_numpy()]
-        for name, frame in frames.items()
-        if not frame.empty
-    }
+    from openpyxl import load_workbook
+
+    strange: set[str] = set()
+
+    def text(cell: Any) -> str:
+        value = cell.value
+        try:
+            value = (
+                shown.as_shown(value, cell.number_format)
+                if as_shown and value is not None
+                else value
+            )
+        except (ValueError, ArithmeticError):
+            strange.add(cell.number_format)
+        return _as_text(value) or ""
+
+    sheets = {}
+    with closing(load_workbook(path, read_only=True, data_only=True)) as book:
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()
+            rows = [[*map(text, row)] for row in sheet.iter_rows()]
+            if any(map(any, rows)):
+                width = max(map(len, rows))
+                sheets[sheet.title] = [row + [""] * (width - len(row)) for row in rows]
     if not sheets:
         raise InterpError(f"{path} is empty")
     places = (
@@ -328,6 +354,10 @@ def _workbook(path: Path, known: Callable[[Iterable[str]], int]) -> Table:
     name, at = max(places, key=lambda place: known(sheets[place[0]][place[1]]))
     table = _under_header(path, enumerate(sheets[name][at:], start=at + 1))
     table.place = "row"
+    if strange:
+        table.notes.append(
+            f"Cells in the format {min(strange)!r} were read as stored, not as shown"
+        )
     if len(sheets) > 1:
         table.notes.append(f"Of {len(sheets)} sheets, only {name!r} was read")
     return table

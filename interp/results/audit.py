@@ -87,6 +87,8 @@ class Audit(Measurement):
         """Why the gap says nothing."""
         if (judged := self.rows.correct.notna().mean()) < _JUDGED:
             return f"only {judged:.0%} of the replies could be judged"
+        if repeated := self.manifest.about.get("repeated"):
+            return f"in {repeated} item(s) the answer stands more than once; add a fact column"
         if self.manifest.identity.task["answers"] and self.mean < _LEAST_ACCURACY:
             return f"the mean accuracy is {self.mean:.1%}; check the answers and --match"
         return ""

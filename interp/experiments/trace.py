@@ -13,6 +13,7 @@ from torch import Tensor
 from interp.common.heads import Head, HeadLayout, parse_places
 from interp.common.limits import MAX_TRACE_ROWS, MAX_TRACE_TOKENS
 from interp.errors import InterpError
+from interp.hooks.additivity import is_additive
 from interp.hooks.entry_lens import EntryLens
 from interp.hooks.linear import Linearised, linearised
 from interp.hooks.model import HookedModel
@@ -47,7 +48,7 @@ def _job(options: TraceOptions, scorer: LocalScorer) -> Job:
     layout = replace(model.heads, unit=options.unit or model.cfg.unit)
     with scorer.inference_context():
         if not task.items[0].answer:
-            scorer.task = task = _with_own_answer(scorer, task)
+            scorer.task = task = _with_token(scorer, task, options.answer)
         heads = _heads(options, scorer, layout)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
@@ -55,6 +56,8 @@ def _job(options: TraceOptions, scorer: LocalScorer) -> Job:
             yield from _Tracer(model, layout, prompts, task.modulus).rows(heads)
 
     about = {"heads": len(layout.all()), "answer": model.to_string(task.candidates(0)[1][0][:1])}
+    if task.as_written:
+        about["as_typed"] = task.shortest(0).position % task.modulus
     return Job(
         Trace,
         [CLEAN, *map(str, heads)],
@@ -66,15 +69,19 @@ def _job(options: TraceOptions, scorer: LocalScorer) -> Job:
     )
 
 
-def _with_own_answer(scorer: LocalScorer, task: OwnTask) -> OwnTask:
-    """The token with the most probability over all phases."""
-    model, shifted = scorer.model, [each.query for each in task.shifted(0)]
-    scorer.place(shifted[0].question, 0)
-    token = sum(model(query.tokens, last=1)[0, 0].softmax(dim=0) for query in shifted)
-    answer = model.to_string(torch.as_tensor(token).argmax())
-    if not answer.strip():
-        raise InterpError(f"the model's own answer is {answer!r}: name one with --answer")
-    return replace(task, items=(task.items[0].model_copy(update={"answer": (answer,)}),))
+def _with_token(scorer: LocalScorer, task: OwnTask, blank: str | None) -> OwnTask:
+    """The first token of a ``blank`` answer, or else the model's own for the prompt as typed."""
+    model, shifter = scorer.model, task.shifter(0)
+    if blank:
+        if not (tokens := shifter.answer_tokens(blank, spaced=False)[1]):
+            raise InterpError(f"the answer {blank!r} is no token of this model")
+        token = tokens[0]
+    else:
+        scorer.place(shifter.unmoved().query.question, 0)
+        token = int(model(shifter.tokens, last=1).argmax())
+    text = model.to_string([token])
+    item = task.items[0].model_copy(update={"answer": (text,) if text.strip() else ()})
+    return replace(task, items=(item,), token=token, as_written=task.shift == "all")
 
 
 def _heads(options: TraceOptions, scorer: LocalScorer, layout: HeadLayout) -> list[Head]:
@@ -86,7 +93,7 @@ def _heads(options: TraceOptions, scorer: LocalScorer, layout: HeadLayout) -> li
     most = max(1, MAX_TRACE_ROWS // (task.modulus * task.length))
     if len(heads) <= most or options.dry_run:
         return heads[:most]
-    if places is not None or not scorer.model.cfg.additive:
+    if places is not None or not is_additive(scorer.model):
         raise InterpError(f"a trace of this length holds {most} heads: name no more with --head")
     sizes = dict.fromkeys(heads, 0.0)
     for prompts in scorer.batches(range(1)):
@@ -149,7 +156,7 @@ class _Tracer:
         }
         for name in ("raw_share", "entry_share"):
             share = getattr(sources, name)[:, heads].sum(dim=1)
-            columns[name] = share if self.model.cfg.additive else torch.full_like(share, torch.nan)
+            columns[name] = share if is_additive(self.model) else torch.full_like(share, torch.nan)
         return columns
 
     def _entries(self, head: Head) -> dict[str, Any]:
@@ -196,7 +203,7 @@ class _Tracer:
             for x in heads
             if geometry[x.layer].compressed and geometry[x.layer].entries_after(length)
         ]
-        if not readers or not self.model.cfg.additive:
+        if not readers or not is_additive(self.model):
             return {}
         lens, said = EntryLens(self.model, self.tokens, self.layout), {}
         reads = [(head, lens.pattern(head).argmax(dim=1)) for head in readers]

@@ -179,6 +179,8 @@ class Trace(Result):
         found = f"The model gives {summary['answer']!r} at every phase."
         if wrong:
             found = f"The model misses {summary['answer']!r} at phase(s) {', '.join(wrong)}."
+        if (typed := self.manifest.about.get("as_typed")) is not None:
+            found += f" Phase {typed} is the prompt as it was typed."
         notes = [found, *self._notes()[len(self.manifest.notes) :]]
         shares = "Shares are direct, in logits. " if self._measure == "share" else ""
         notes.append(

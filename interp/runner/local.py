@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from interp.checkpoints.contents import ignored_cache
 from interp.common.limits import MAX_MODULUS
 from interp.common.units import UNITS
 from interp.errors import InterpError
@@ -47,6 +48,7 @@ from interp.runner.scoring import (
     judged_rows,
     plain_rows,
 )
+from interp.runner.spelling import as_the_model_spells
 from interp.runner.task_scorer import TaskScorer
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.own import OwnTask
@@ -104,6 +106,9 @@ class LocalScorer(TaskScorer):
         if cfg.layerwise:
             prompts = self.shard_size * self.task.modulus
             self.shards_at_once = max(1, self.budget.batch(self.task.length) // prompts)
+        lacks_weights = options.dry_run and any(x.is_meta for x in model.network.parameters())
+        if isinstance(self.task, OwnTask) and options.judged != "reply" and not lacks_weights:
+            self.task = as_the_model_spells(self.task, self.budget)
         self._scheme_notes = scheme_notes(model, self.task, options.judged)
 
     def close(self) -> None:
@@ -242,7 +247,11 @@ class LocalScorer(TaskScorer):
         return replies
 
     def connect(self) -> None:
-        self.budget.require_one_prompt(self.task.length)
+        """In a rehearsal, the budget is what the weights would leave."""
+        budget, planned = self.budget, getattr(self.model.network, "planned_free", None)
+        if planned is not None and planned > 0 and self.options.memory is None:
+            budget = Budget.within(self.model, planned)
+        budget.require_one_prompt(self.task.length)
 
     def compute(self, job: Job, examples: range) -> pd.DataFrame:
         """An accelerator that runs out of memory says so, and gets smaller batches."""
@@ -282,7 +291,7 @@ class LocalScorer(TaskScorer):
             model.progress, model.dense_passes = before
 
     def _notes(self) -> list[str]:
-        return super()._notes() + self._scheme_notes
+        return super()._notes() + ignored_cache(self.model.network) + self._scheme_notes
 
     def manifest(self, job: Job) -> Manifest:
         model = self.model

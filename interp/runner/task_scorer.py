@@ -142,6 +142,10 @@ class TaskScorer(Scorer):
             return self.options.value_tokens > 1
         return isinstance(task, OwnTask) and task.has_long_values
 
+    def with_backends(self, rows: pd.DataFrame, replies: Sequence[Reply]) -> pd.DataFrame:
+        """Add who computed each row, if that is a server."""
+        return rows
+
     def with_grid(
         self, rows: pd.DataFrame, offset: NDArray, value: NDArray, answer: NDArray, wrong: NDArray
     ) -> pd.DataFrame:
@@ -171,6 +175,8 @@ class TaskScorer(Scorer):
             described["notes"] = [*described.get("notes", ()), *notes]
         if job.scores and isinstance(task, OwnTask) and task.has_long_answers:
             described["scores"] = job.scores
+        if isinstance(task, OwnTask):
+            described |= task.revised(job.scores)
         return described
 
     def _is_sent_bare(self) -> bool:

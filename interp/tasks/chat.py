@@ -1,7 +1,7 @@
 """The chat format of DeepSeek-V4 and V4.1, whose tokenizers have no template. Thinking is off."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import pairwise
 
 from interp.errors import InterpError
 from interp.readers.items import Message
@@ -16,15 +16,23 @@ MARKERS = (START, END, USER, ASSISTANT, NO_THOUGHT)
 
 def v4_chat(messages: Sequence[Message], marks_system: bool = False) -> str:
     """The text up to the assistant's reply, which a last assistant message begins."""
-    text, role, system = START, "", SYSTEM if marks_system else ""
-    for next_role, turn in groupby(messages, key=lambda message: message["role"]):
-        if role == "assistant":
-            text += END
-        role, content = next_role, "\n\n".join(message["content"] for message in turn)
-        openings = {"system": system, "user": USER, "assistant": ASSISTANT + NO_THOUGHT}
-        if role not in openings:
-            raise InterpError(
-                f"DeepSeek's chat format has no role {role!r}: use {', '.join(openings)}"
-            )
-        text += openings[role] + content
-    return text if role == "assistant" else text + ASSISTANT + NO_THOUGHT
+    if strange := {message["role"] for message in messages} - {"system", "user", "assistant"}:
+        raise InterpError(
+            f"DeepSeek's chat format has no role {min(strange)!r}: use system, user, assistant"
+        )
+    text, roles = START, ["", *(message["role"] for message in messages)]
+    for before, message in zip(roles, messages, strict=False):
+        text += END * (before == "assistant")
+        openings = {
+            "system": SYSTEM * marks_system,
+            "user": "\n\n" if before == "user" else USER,
+            "assistant": (ASSISTANT + NO_THOUGHT) * (before == "user"),
+        }
+        text += openings[message["role"]] + message["content"]
+    return text if roles[-1] == "assistant" else text + ASSISTANT + NO_THOUGHT
+
+
+def has_rare_order(messages: Sequence[Message]) -> bool:
+    """Whether a reply follows no user's turn, or a system message follows another."""
+    pairs = pairwise(["", *(message["role"] for message in messages)])
+    return any((b == "assistant" and a != "user") or a == b == "system" for a, b in pairs)

@@ -1,6 +1,7 @@
 """Copies in ordinary text: places where the next token repeats what followed this one before."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -23,6 +24,8 @@ _PREDICTABLE = 0.05
 # The earlier token has at least this many before it, so that its window is no first one.
 _LEAD = 8
 _CALIBRATION_ONE_IN = 8
+# A text is tokenised this many characters at a time, up to the end of a word.
+_PIECE, _LEAD_IN, _SEAM = 100_000, 64, re.compile(r"(?<=\w)[ \n]")
 
 
 class CopyTask:
@@ -55,9 +58,7 @@ class CopyTask:
                 f"length {self.length} is too short: copies from over {distance} tokens back, at "
                 f"{modulus} phases, need at least {distance + overhead + 1} tokens"
             )
-        files = [
-            np.array(tokenizer.encode(text, special=False), np.int64) for text in documents.texts
-        ]
+        files = [_encoded(text, tokenizer) for text in documents.texts]
         self.tokens = np.concatenate(files)
         self.sources = previous_occurrences(self.tokens)
         before = [np.arange(len(file)) for file in files]
@@ -132,6 +133,22 @@ class CopyTask:
         answers, gold = self.tokens[drawn + 1], self.tokens[end + 1]
         absent = answers[~np.isin(answers, self.tokens[end + 1 - longest : end + 1])]
         return int([*absent, *answers[answers != gold], self.tokens[end]][0])
+
+
+def _encoded(text: str, tokenizer: Tokenizer) -> Ids:
+    """In pieces, since a tokenizer takes a hundred times the memory of its text.
+
+    Each piece is read after the end of the last one, so its tokens are those of the whole.
+    """
+    parts, start = [np.zeros(0, np.int64)], 0
+    while start < len(text):
+        seam = _SEAM.search(text, start + _PIECE)
+        stop, lead = seam.start() if seam else len(text), text[max(0, start - _LEAD_IN) : start]
+        lead = lead.split()[-1] if lead else ""
+        ids, skipped = (tokenizer.encode(x, special=False) for x in (lead + text[start:stop], lead))
+        parts.append(np.array(ids[len(skipped) :], np.int64))
+        start = stop
+    return np.concatenate(parts)
 
 
 def previous_occurrences(tokens: Ids) -> Ids:

@@ -3,13 +3,22 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from string import ascii_uppercase
 
 from interp.options.audit import Match
-from interp.readers.items import whole_words
+from interp.readers.items import Item, whole_words
 from interp.tasks.queries import Reply
 from interp.tasks.tokenizer import Tokenizer
 
 _LEAD = r"""[*_`"'“‘(]*"""
+# How a reply gives a letter, the surest first. Before a word, A and I may be words themselves.
+_NO_WORD = r"(?![AI][ '’]+(?!is |because |or |and )[\w\"])"
+_LETTER_FORMS = (
+    r"^\W*([A-Za-z])\W*$",
+    rf"(?i:answer|option|choice)(?: is)?\W{{1,6}}{_NO_WORD}([A-Z])\b(?!\W+(?:or|and)\W+[A-Z]\b)",
+    r"^\W*([A-Z])[*_]*(?:[).:]|\s*\n)",
+    rf"(?<![\w.'’-]){_NO_WORD}([A-Z])(?![\w'’-]|\.\w)",
+)
 
 
 def verdict(reply: Reply, answers: Sequence[str], match: Match) -> float:
@@ -27,6 +36,31 @@ def verdict(reply: Reply, answers: Sequence[str], match: Match) -> float:
     may_follow = reply.chat and match in ("substring", "regex")
     begun = match != "regex" and any(_begun(tidy(text), tidy(a), match) for a in answers)
     return float("nan") if may_follow or begun or not text else 0.0
+
+
+def choice_verdict(reply: Reply, item: Item) -> float:
+    """For a lettered answer. A reply names a choice by its letter, or else by its text.
+
+    It is unjudged if it names several, or if its only letter may be the word A or I.
+    """
+    if reply.ending not in ("stop", "length"):
+        return float("nan")
+    text = reply.text.strip() if reply.chat else reply.text.strip().partition("\n")[0]
+    letters = ascii_uppercase[: len(item.choices) or None]
+    texts = {a: x for a, x in zip(letters, map(tidy, item.choices), strict=False) if x}
+    said = {a: x for a, x in texts.items() if re.search(whole_words(x), tidy(text))}
+    # A choice's text may be part of another's.
+    by_text = [a for a, x in said.items() if not any(x != y and x in y for y in said.values())]
+    for form in _LETTER_FORMS:
+        if named := {x.upper() for x in re.findall(form, text)} & {*letters}:
+            break
+    named = named or {*by_text}
+    if named:
+        right = [letter in item.answer for letter in named]
+        return float(right[0]) if len({*right}) == 1 else float("nan")
+    may_be_word = {*re.findall(r"\b[AI]\b", text)} & {*item.answer}
+    may_follow = reply.ending == "length" and (reply.chat or not text)
+    return float("nan") if may_be_word or may_follow else 0.0
 
 
 def first_wrong(reply: Reply, answer: Sequence[int], tokenizer: Tokenizer) -> int:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, zip_longest
 from typing import Any, ClassVar
@@ -11,7 +11,9 @@ import numpy as np
 
 from interp.errors import InterpError
 from interp.readers.items import Item, Shift
+from interp.tasks.chat import has_rare_order
 from interp.tasks.prompts import Prompts, Split
+from interp.tasks.queries import opens_thought
 from interp.tasks.shifting import Shifted, Shifter
 from interp.tasks.tokenizer import Tokenizer
 
@@ -22,6 +24,12 @@ class OwnTask:
 
     An ``unmoved`` item is given once, as it was written, since the grid moves instead.
     ``whole_turn`` is as for ``Shifter``.
+
+    Attributes:
+        respelt: The items whose answer has a space in front where their text suggests none, or the
+            other way round.
+        token: For a trace, the answer as it is, even if it is blank.
+        as_written: Whether one shift has no filler at all.
     """
 
     items: tuple[Item, ...]
@@ -32,6 +40,9 @@ class OwnTask:
     seed: int = 0
     unmoved: bool = False
     whole_turn: bool = False
+    respelt: frozenset[int] = frozenset()
+    token: int | None = None
+    as_written: bool = False
 
     reply_tokens: ClassVar[int] = 1
 
@@ -46,6 +57,8 @@ class OwnTask:
     @cached_property
     def length(self) -> int:
         """An upper bound, from one reading of each item."""
+        if self.as_written:
+            return max(len(self.shifter(n).tokens) for n in range(self.size)) + self.modulus - 1
         if self.unmoved:
             return max(len(self.shortest(n).query.tokens) for n in range(self.size))
         return max(self.shifter(n).longest(self.modulus, self.shift) for n in range(self.size))
@@ -65,6 +78,11 @@ class OwnTask:
             notes.append(
                 "The tokenizer has no chat template, so messages are counted as plain text"
             )
+        if repeated := self.repeated:
+            notes.append(
+                f"In {repeated} item(s) the answer or the fact stands more than once, and the "
+                "phase is that of its first appearance: add a fact column whose words stand once"
+            )
         return {
             "name": "own",
             "items": hashlib.sha256(listed.encode()).hexdigest()[:16],
@@ -77,6 +95,11 @@ class OwnTask:
             "axis": axis,
             "notes": notes,
         }
+
+    @property
+    def repeated(self) -> int:
+        """How many items leave it open which mention of their fact counts."""
+        return 0 if self.shift == "question" else sum(x.fact_mentions > 1 for x in self.items)
 
     def shifter(self, number: int) -> Shifter:
         item = self.items[number % self.size]
@@ -91,6 +114,8 @@ class OwnTask:
     def _shifts(self, shifter: Shifter) -> list[Shifted]:
         if self.unmoved:
             return [shifter.unmoved()]
+        if self.as_written:
+            return shifter.from_as_written(self.modulus)
         return shifter.at_every_phase(self.modulus, self.shift)
 
     @property
@@ -108,9 +133,11 @@ class OwnTask:
     def candidates(self, number: int) -> tuple[list[int], list[list[int]], list[int]]:
         """Blank tokens that must come first, each answer's other tokens, and the rival's first."""
         shifter, item = self.shifter(number), self.items[number % self.size]
+        if self.token is not None:
+            return [], [[self.token]], []
         if not item.answer:
             raise InterpError(f"{item.id} has no answer to score: add one, or use interp.audit")
-        spaced = item.filler is None
+        spaced = shifter.spacing()[0] != (number % self.size in self.respelt)
         blank, first = shifter.answer_tokens(item.answer[0], spaced)
         answers = [first]
         for other in item.answer[1:]:
@@ -125,11 +152,50 @@ class OwnTask:
             )
         return blank, answers, rivals
 
+    def open_starts(self, number: int) -> tuple[int, int] | None:
+        """Where the text leaves it open whether a space comes first: the answer's first token in
+        the usual spelling, and in the other."""
+        shifter, item = self.shifter(number), self.items[number]
+        if not item.answer or (spacing := shifter.spacing())[1]:
+            return None
+        each = (shifter.answer_tokens(item.answer[0], x) for x in (spacing[0], not spacing[0]))
+        usual, other = ([*blank, *rest][0] for blank, rest in each)
+        return None if usual == other else (usual, other)
+
+    def revised(self, job_scores: str | None) -> dict[str, str]:
+        """A digest of the items that format 2's first release read or judged otherwise, if any.
+
+        It keeps their rows apart. ``job_scores`` is the job's ``scores``.
+        """
+        changed = []
+        for number, item in enumerate(self.items):
+            shifter, tokens = self.shifter(number), None
+            differs = shifter.fact_is_past_seam or item.is_lettered
+            differs |= self.is_chat and has_rare_order(item.turns)
+            if job_scores and item.answer and self.token is None:
+                blank, answers, _ = self.candidates(number)
+                if (blank, answers[0]) != shifter.answer_tokens(item.answer[0], not item.filler):
+                    tokens = blank, answers
+            if job_scores == "first token" and item.answer:
+                prompts = next(replace(self, unmoved=True).groups([number]))
+                sought = replace(prompts, value=0 * prompts.value).value_position
+                differs |= bool(sought != prompts.value_position)
+            if differs or tokens or self.token is not None:
+                changed.append((number, tokens, self.token))
+        return (
+            {"revised": hashlib.sha256(repr(changed).encode()).hexdigest()[:16]} if changed else {}
+        )
+
     def groups(self, examples: Iterable[int], split: Split = "evaluation") -> Iterator[Prompts]:
         """There are no other examples to calibrate on, so there the same prompts are rotated:
         they have the same words and length, and end somewhere else."""
         for number in examples:
             blank, answers, rivals = self.candidates(number)
+            if self.is_chat and opens_thought(self.tokenizer, self.shifter(number).tokens):
+                raise InterpError(
+                    "this chat template opens the model's reasoning, so the answer does not come "
+                    "next: use interp.audit with a large --max-tokens"
+                )
             padded = np.array(list(zip_longest(*answers, fillvalue=-1))).T
             turn = np.random.default_rng([self.seed, number]).uniform(0.1, 0.5)
             for _, alike in groupby(self.shifted(number), key=lambda each: len(each.query.tokens)):

@@ -68,11 +68,13 @@ class Prompts:
 
     @property
     def value_position(self) -> NDArray[np.int64]:
-        """Where the answer stands: the first gold token after the key, or else the next token."""
+        """Where the answer stands after the key. If that is not known, the first gold token after
+        it, or else the next token."""
         length = self.tokens.shape[1]
         found = (self.tokens == self.gold[:, None]) & (np.arange(length) > self.key[:, None])
         following = (self.key + 1).clip(max=length - 1)
-        return np.where(found.any(axis=1), found.argmax(axis=1), following)
+        sought = np.where(found.any(axis=1), found.argmax(axis=1), following)
+        return np.where(self.value[:, 0] > self.key, self.value[:, 0], sought)
 
     def swapped(self) -> "Prompts":
         """The twins to patch from. Their answer is the last rival, and this one takes its place.

@@ -1,17 +1,22 @@
 """What a scorer is asked in order to get a reply, and what it gives back."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from interp.readers.items import Message
+from interp.tasks.tokenizer import Tokenizer
 
 # How a reply ended. ``moved`` says that the model did not see the prompt as it was meant,
 # and ``empty`` that a server lost the reply, or gave only reasoning.
 Ending = Literal["stop", "length", "refused", "moved", "empty"]
 MOVED: Ending = "moved"
 EMPTY: Ending = "empty"
-THOUGHT_START, THOUGHT_END = "<think>", "</think>"
+THOUGHT_START = re.compile(r"<(?:\w+:)?think(?:ing)?>|\[THINK\]|◁think▷|<\|channel\|>analysis")
+THOUGHT_END = re.compile(
+    r"</(?:\w+:)?think(?:ing)?>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>"
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Reply:
         logprobs: Of those first tokens for which it is known.
         chat: Whether it is a turn of a chat, which ends by itself, or a bare continuation.
         extra_tokens: How much longer the prompt was than meant; NaN if that is not known.
+        backend: Who computed it, as far as a server says.
     """
 
     text: str
@@ -51,12 +57,22 @@ class Reply:
     logprobs: Mapping[int, float] = field(default_factory=dict)
     chat: bool = False
     extra_tokens: float = 0
+    backend: str = ""
 
 
-def after_thinking(reply: Reply, thinks: bool = False) -> Reply:
-    """Without any reasoning in its text. A model that ``thinks`` need not mark its start."""
-    _, closed, answer = reply.text.rpartition(THOUGHT_END)
-    unfinished = not closed and (THOUGHT_START in answer or (thinks and reply.ending == "length"))
+def opens_thought(tokenizer: Tokenizer, prompt: Sequence[int]) -> bool:
+    """Whether the prompt ends with the mark at which reasoning starts, as some templates do."""
+    return bool(re.search(rf"(?:{THOUGHT_START.pattern})\s*$", tokenizer.decode(prompt[-8:])))
+
+
+def after_thinking(reply: Reply, thinks: bool = False, opened: bool = False) -> Reply:
+    """Without any reasoning in its text.
+
+    A model that ``thinks`` need not mark its start. If the prompt has ``opened`` it, it is sure to.
+    """
+    *closed, answer = THOUGHT_END.split(reply.text)
+    started = opened or THOUGHT_START.search(answer) or (thinks and reply.ending == "length")
+    unfinished = started and not closed
     if not closed and not unfinished:
         return reply
     answer = "" if unfinished else answer.lstrip()

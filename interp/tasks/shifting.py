@@ -1,5 +1,7 @@
 """Moving a user's prompt through the phases, by filler that is verified token by token."""
 
+import re
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,6 +13,7 @@ import numpy as np
 from interp.errors import InterpError
 from interp.readers.items import Item, Message, Place, Shift
 from interp.tasks.fillers import family_filler
+from interp.tasks.lexicon import Reader
 from interp.tasks.queries import Query
 from interp.tasks.tokenizer import Tokenizer
 
@@ -64,6 +67,22 @@ class Shifter:
         query = replace(query, question=self._question_tokens({}, query.tokens))
         return Shifted(query, 0, self._position({}, 0), (), self._value({}, query.tokens))
 
+    def from_as_written(self, modulus: int) -> list[Shifted]:
+        """In order of phase. One has no filler, and the others a line of it in front, as tokens."""
+        plain, reader = self.unmoved(), Reader(self.tokenizer)
+        start = self._token_at(Place(0, 0), {}, self.tokens) if self.chat else len(reader.start())
+        dot = reader.singles(unit.strip() for unit in _UNITS) or reader.inside(".")
+        line_end = reader.inside("\n")[-1:] or dot[:1]
+        found = []
+        for k in range(modulus):
+            filler = [*dot[:1] * (k - 1), *line_end][:k]
+            query = replace(
+                plain.query, tokens=[*self.tokens[:start], *filler, *self.tokens[start:]]
+            )
+            at = (start if self.fact is None else plain.position) + k
+            found.append(Shifted(query, k, at, range(start, start + k), _later(plain.value, k)))
+        return sorted(found, key=lambda each: each.position % modulus)
+
     def longest(self, modulus: int, shift: Shift) -> int:
         """The most tokens that any shift has, give or take a seam."""
         if self.item.filler:
@@ -71,25 +90,56 @@ class Shifter:
         dots = {at: self._dots(at, _UNITS[0], 0) for at in self._places(shift)}
         return len(self._query(dots).tokens) + modulus - 1
 
+    @cached_property
+    def tokens(self) -> Sequence[int]:
+        """Of the item as it was written."""
+        return self._query({}).tokens
+
     def answer_tokens(self, answer: str, spaced: bool) -> tuple[list[int], list[int]]:
-        """The answer's tokens where it follows the prompt: any blank ones first, and the rest."""
+        """The answer's tokens where it follows the prompt: any blank ones first, and the rest.
+
+        If it would merge with the prompt's last token, it starts a token of its own.
+        """
         ending, answer = self._ending, answer.rstrip() or answer
         lead = self.tokenizer.encode(ending, special=False)
-        spaced = spaced and not ending[-1:].isspace() and not answer[:1].isspace()
+        answer = " " * (spaced and not ending[-1:].isspace() and not answer[:1].isspace()) + answer
         try:
-            ids = self.tokenizer.encode(ending + (" " if spaced else "") + answer, special=False)
+            ids = self.tokenizer.encode(ending + answer, special=False)
         except InterpError:
             ids = self.tokenizer.encode(f"{ending} {answer}", special=False)
-        merged = ids[: len(lead)] != lead
-        ids = self.tokenizer.encode(answer, special=False) if merged else ids[len(lead) :]
+        ids = ids[len(lead) :] if ids[: len(lead)] == lead else self._apart(answer)
         blank = next(
             (i for i, token in enumerate(ids) if self.tokenizer.decode([token]).strip()), 0
         )
         return ids[:blank], ids[blank:]
 
+    def _apart(self, text: str) -> list[int]:
+        """After a new line, since some tokenizers put a space at the start of a text."""
+        lead, ids = (self.tokenizer.encode(x, special=False) for x in ("\n", f"\n{text}"))
+        return ids[len(lead) :] if ids[: len(lead)] == lead else self.tokenizer.encode(text, False)
+
+    def spacing(self) -> tuple[bool, bool]:
+        """Whether a space comes between the prompt and its answer, and whether that is sure.
+
+        The text decides if it has the prompt's last word before the answer. Else its last
+        character does.
+        """
+        last, answer = self.turns[-1], self.item.answer[0]
+        opens_reply = self.chat and last["role"] != "assistant" and self.tokenizer.has_template
+        if self.item.filler or opens_reply or answer[:1].isspace():
+            return False, True
+        if not (word := re.search(r"(\w+\W?|\W)$", last["content"][-64:])) or word[0][-1].isspace():
+            return False, True
+        pattern = re.escape(word[0]) + "( ?)" + re.escape(answer.strip())
+        if seen := {gap for turn in self.turns for gap in re.findall(pattern, turn["content"])}:
+            return " " in seen, len(seen) == 1
+        end = word[0][-1]
+        has_spaces = unicodedata.east_asian_width(end) not in "WF"
+        return has_spaces and (end.isalnum() or end in ".,:;?!)"), end in "?!"
+
     @cached_property
     def _ending(self) -> str:
-        return self.tokenizer.decode(self._query({}).tokens[-8:])
+        return self.tokenizer.decode(self.tokens[-8:])
 
     def _places(self, shift: Shift) -> list[Place]:
         """Where the filler grows, and where it shrinks to make up for that."""
@@ -176,43 +226,67 @@ class Shifter:
         return found
 
     def _position(self, fillers: dict[Place, str], start: int) -> int:
-        """The fact's first token, or the one before the answer. If neither is found, ``start``."""
+        """The fact's first token, or the last word before the answer, or failing both ``start``."""
         if self.fact is None:
             return start
-        first = self._token_at(self.fact, fillers, self._query(fillers).tokens)
-        return first if self.item.fact else max(0, first - 1)
+        tokens = self._query(fillers).tokens
+        at = self._token_at(self.fact, fillers, tokens)
+        if self.item.fact:
+            return at
+        before = (i for i in reversed(range(at)) if self.tokenizer.decode([tokens[i]]).strip())
+        return max(0, next(before, 0))
 
     def _question_tokens(self, fillers: dict[Place, str], tokens: Sequence[int]) -> int:
         """Filler belongs to the document."""
-        return len(tokens) - self._word_at(self.question, fillers, tokens)
+        return len(tokens) - self._token_at(self.question, fillers, tokens)
 
     def _value(self, fillers: dict[Place, str], tokens: Sequence[int]) -> range:
         """From its first token, until the tokens spell all of it."""
         if (value := self.item.value) is None:
             return range(0)
 
-        def spelt(start: int, stop: int) -> int:
-            return len("".join(self.tokenizer.decode(tokens[start:stop]).split()).rstrip("\ufffd"))
-
-        start, size = self._word_at(value[0], fillers, tokens), len("".join(value[1].split()))
+        start, size = self._token_at(value[0], fillers, tokens), len("".join(value[1].split()))
         stops = range(start, min(len(tokens), start + _MOST_TOKENS_A_CHARACTER * size))
-        return range(start, start + bisect_left(stops, size, key=partial(spelt, start)))
+        return range(
+            start, start + bisect_left(stops, size, key=partial(self._spelt, tokens, start))
+        )
 
-    def _word_at(self, place: Place, fillers: dict[Place, str], tokens: Sequence[int]) -> int:
-        """The first token from there on that is not blank."""
-        start = self._token_at(place, fillers, tokens)
-        later = range(start, len(tokens))
-        return next((at for at in later if self.tokenizer.decode([tokens[at]]).strip()), start)
+    def _spelt(self, tokens: Sequence[int], start: int, stop: int) -> int:
+        """How many whole characters that are not blank these tokens give."""
+        return len("".join(self.tokenizer.decode(tokens[start:stop]).split()).rstrip("\ufffd"))
 
     def _token_at(self, place: Place, fillers: dict[Place, str], tokens: Sequence[int]) -> int:
-        """The token that holds a character of the item, or the space before it."""
+        """The token that holds the first character from a place on that is not blank."""
+        cut = self._up_to(place, fillers)
+        # Cutting the text short may change its last tokens. After them comes any template's end.
+        start = _common(tokens, cut)
+        before = self._spelt(
+            cut, start, len(cut) - _common(tokens[start:][::-1], cut[start:][::-1])
+        )
+        for at in range(start, len(tokens)):
+            if len("".join(self.tokenizer.decode(tokens[start : at + 1]).split())) > before and (
+                self._spelt(tokens, start, at + 1) >= before
+            ):
+                return at
+        return start
+
+    def _up_to(self, place: Place, fillers: dict[Place, str]) -> list[int]:
+        """The prompt's tokens without the rest of a place's message."""
         turns = self._turns(fillers)
         before = (at for at in fillers if at.message == place.message and at <= place)
         text = turns[place.message]["content"][
             : place.offset + sum(len(fillers[x]) for x in before)
         ]
         turns[place.message] = {**turns[place.message], "content": text.rstrip(" ")}
-        return _common(tokens, self._encode(turns))
+        return self._encode(turns)
+
+    @property
+    def fact_is_past_seam(self) -> bool:
+        """Whether its phase is not that of the first token which cutting the text there changes."""
+        if self.fact is None:
+            return False
+        seam = _common(self.tokens, self._up_to(self.fact, {}))
+        return self._position({}, 0) != (seam if self.item.fact else max(0, seam - 1))
 
     def _turns(self, fillers: dict[Place, str]) -> list[Message]:
         turns = list(self.turns)

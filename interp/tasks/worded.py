@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -36,6 +36,8 @@ class Frame:
     instruction: tuple[int, ...]
     question: tuple[tuple[int, ...], ...]
     prose: Prose
+    # Whether keys and values stay whole after a space too, as the paper's do.
+    by_rule: bool
 
     @property
     def length(self) -> int:
@@ -58,7 +60,10 @@ def lexicon_and_frame(
     question = tuple(map(reader.inside, f"\n\n{wording.question}".split(KEY)))
     around = [reader.inside(wording.instruction), *question, prose.tokens.tolist()]
     pairs = _SAMPLES + max(records, _FEWEST_PAIRS)
-    words = list(islice(_record_words(reader, tokenizer, mark, set().union(*around)), 2 * pairs))
+    candidates = partial(_record_words, reader, tokenizer, mark, set().union(*around))
+    words = list(islice(candidates(spaced=True), 2 * pairs))
+    if not (by_rule := len(words) == 2 * pairs):
+        words = list(islice(candidates(spaced=False), 2 * pairs))
     keys, values = words[0::2], words[1::2]
     if len(values) < 2 * _SAMPLES:
         raise InterpError("this tokenizer has too few whole words for records: use task ids")
@@ -68,23 +73,27 @@ def lexicon_and_frame(
     lexicon = Lexicon(
         tuple(keys[_SAMPLES:]), tuple(values[_SAMPLES:]), (), spacer[0], link, end, reader.start()
     )
-    return lexicon, Frame(tuple(tokenizer.encode(instruction, special=False)), question, prose)
+    return lexicon, Frame(
+        tuple(tokenizer.encode(instruction, special=False)), question, prose, by_rule
+    )
 
 
 def _record_words(
-    reader: Reader, tokenizer: HubTokenizer, mark: str, taken: set[int]
+    reader: Reader, tokenizer: HubTokenizer, mark: str, taken: set[int], spaced: bool
 ) -> Iterator[int]:
-    """From id 10,000 up, and then below it."""
+    """From id 10,000 up, and then below it. If ``spaced``, none merges with a space before it."""
     pieces = tokenizer.vocabulary().items()
     ids = [token for piece, token in pieces if piece[:1] not in "Ġ▁ " and token not in taken]
     ids.sort(key=lambda token: (token < _FIRST_ID, token))
-    link, end = reader.inside(":"), reader.inside(mark)
+    link, end, space = reader.inside(":"), reader.inside(mark), reader.inside(" ")
     for at in range(0, len(ids), _WORDS_AT_A_TIME):
         some = ids[at : at + _WORDS_AT_A_TIME]
         words = {t: w for t, w in zip(some, tokenizer.texts_of(some), strict=True) if w.isalpha()}
         records = tokenizer.encode_each([f"{mark}{word}:{word}{mark}" for word in words.values()])
-        for token, record in zip(words, records, strict=True):
-            if record[-5:] == [*end, token, *link, token, *end]:
+        asked = tokenizer.encode_each([f"key {word}?" for word in words.values()])
+        for token, record, question in zip(words, records, asked, strict=True):
+            is_whole = not spaced or question[-3:-1] == [*space, token]
+            if is_whole and record[-5:] == [*end, token, *link, token, *end]:
                 yield token
 
 
@@ -114,6 +123,11 @@ class WordedSuite(LongSuite):
             notes.append(
                 f"The question goes on for {after} tokens after the key, so its last "
                 f"{_KNOCKOUT_POSITIONS} positions do not hold it"
+            )
+        if not frame.by_rule:
+            notes.append(
+                "Too few of this tokenizer's words stay whole after a space, as the paper's do, so "
+                "others are used too"
             )
         wording = hashlib.sha256(words.encode()).hexdigest()[:16]
         return {**super().describe(), "wording": wording, "target": self.target, "notes": notes}

@@ -15,7 +15,7 @@ from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment
 from interp.runner.task_scorer import TaskScorer
-from interp.tasks.matching import first_wrong, tidy, verdict
+from interp.tasks.matching import choice_verdict, first_wrong, tidy, verdict
 from interp.tasks.own import OwnTask
 from interp.tasks.queries import EMPTY, MOVED, Reply
 from interp.tasks.shifting import Shifted
@@ -62,6 +62,7 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
                     "reply": [reply.text for reply in own],
                 }
             )
+            table = scorer.with_backends(table, own)
             offset = np.array([s.query.offset for s in each])
             value = np.array([(s.value.start, s.value.stop) for s in each])
             tokens = [each[0].query.tokens[at] for at in each[0].value]
@@ -75,6 +76,7 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
         rows,
         {"match": options.match, "max_tokens": options.max_tokens},
         scores=None,
+        about={"repeated": task.repeated},
     )
 
 
@@ -89,6 +91,8 @@ def _at_every_phase(scorer: TaskScorer, task: OwnTask, number: int) -> list[Shif
 
 def _verdicts(item: Item, replies: Sequence[Reply], match: Match | None) -> list[float]:
     """With no answer to expect, a reply is right if it is the item's commonest one."""
+    if item.is_lettered and match in (None, "prefix", "substring"):
+        return [choice_verdict(reply, item) for reply in replies]
     if item.answer:
         return [
             verdict(r, item.answer, match or ("substring" if r.chat else "prefix")) for r in replies

@@ -82,7 +82,8 @@ def _job(options: FillerOptions, scorer: TaskScorer) -> Job:
         queries = [replace(s.query, candidates=(a, b)) for each in families.values() for s in each]
         replies = iter(scorer.ask(queries, 1))
         for number, shifted in families.items():
-            yield pd.DataFrame(
+            own = [next(replies) for _ in shifted]
+            table = pd.DataFrame(
                 {
                     "condition": CLEAN,
                     "example": number,
@@ -98,8 +99,9 @@ def _job(options: FillerOptions, scorer: TaskScorer) -> Job:
                     "extra_tokens": reply.extra_tokens,
                     "reply": reply.text,
                 }
-                for phase, (each, reply) in enumerate(zip(shifted, replies, strict=False))
+                for phase, (each, reply) in enumerate(zip(shifted, own, strict=True))
             )
+            yield scorer.with_backends(table, own)
 
     settings = {"candidates": [task.tokenizer.decode([t]) for t in (a, b)]}
     return Job(FillerSweep, [CLEAN], rows, settings, scores=None)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from interp import plots
 from interp.results.base import Block, Result, plain
-from interp.results.replies import extra_tokens
+from interp.results.replies import backend_notes, extra_tokens
 from interp.stats.period import repeating_period, testable_periods
 from interp.stats.resampling import Array
 
@@ -83,6 +83,7 @@ class FillerSweep(Result):
             lines.append(f"In {self._unknown} more, the server did not give both probabilities.")
         if hidden := extra_tokens(self.rows):
             lines.append(f"Phases are relative: {hidden}.")
+        lines += backend_notes(self.rows)
         asked = f"{self.manifest.model_name} on {self.manifest.task_name}"
         heading = "\n".join([asked, *self.manifest.notes, self._formula()])
         return [

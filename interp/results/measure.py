@@ -12,7 +12,7 @@ from interp.common.units import ACCURACY
 from interp.results.base import CLEAN, Block, Result, plain
 from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
 from interp.results.query import QueryMap
-from interp.results.replies import extra_tokens, unjudged, unjudged_notes
+from interp.results.replies import backend_notes, backends, extra_tokens, unjudged, unjudged_notes
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array, bootstrap_means, interval
 
@@ -61,6 +61,7 @@ class Measurement(Result):
             **(straddles.to_dict() if (straddles := self._straddles(CLEAN)) else {}),
             "query": self._query and self._query.to_dict(),
             "unjudged": unjudged(self.rows),
+            **({"backends": backends(self.rows)} if "backend" in self.rows else {}),
             "warnings": self.warnings(),
         }
         return dict(plain(summary))
@@ -69,7 +70,7 @@ class Measurement(Result):
         """Why these rows may be unable to show a difference."""
         suite = "records" in self.manifest.identity.task
         found = cautions(self._clean, self._units.proportion, suite)
-        return found + unjudged_notes(self.rows)
+        return found + unjudged_notes(self.rows) + backend_notes(self.rows)
 
     def plot(self) -> "plots.Figure":
         curve = plots.Curve(CLEAN, self._clean.value, self._clean.ci)

@@ -37,3 +37,19 @@ def extra_tokens(rows: pd.DataFrame) -> str | None:
         return "the server does not report its prompts' lengths" if unchecked else None
     ends = dict.fromkeys(f"{end:+.0f}" for end in (extra.min(), extra.max()))
     return f"the server's prompts differ from ours by {' to '.join(ends)} tokens, at unknown places"
+
+
+def backends(rows: pd.DataFrame) -> dict[str, int]:
+    """How many replies name each provider, model and fingerprint."""
+    counts = rows.backend.value_counts() if "backend" in rows else {}
+    return {str(name): int(count) for name, count in counts.items() if name}
+
+
+def backend_notes(rows: pd.DataFrame) -> list[str]:
+    if len(found := backends(rows)) < 2:
+        return []
+    listed = "; ".join(f"{count} from {name}" for name, count in list(found.items())[:4])
+    return [
+        f"The replies come from {len(found)} providers or backends, whose weak phases may differ "
+        f"({listed}): pin one with --extra-body."
+    ]

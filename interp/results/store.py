@@ -18,7 +18,7 @@ KEY = ["condition", "example", "phase"]
 # What a run may put in its folder before its manifest.
 REPLIES, MODELS = "replies.jsonl", "models"
 # Saved as JSON strings, so that no spreadsheet takes a model's words for a formula.
-_QUOTED = ("reply", "text")
+_QUOTED = ("reply", "text", "backend")
 _DAMAGED = "is damaged or was edited: delete it and run the same command again"
 _WORDS = {"condition": str, "ending": str, **dict.fromkeys(_QUOTED, str)}
 

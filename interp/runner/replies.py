@@ -13,7 +13,15 @@ from interp.hooks.passes import Passes, together
 from interp.hooks.sweep import Variant
 from interp.runner.budget import Budget
 from interp.tasks.prompts import Prompts
-from interp.tasks.queries import Ending, Query, Reply, after_thinking
+from interp.tasks.queries import (
+    THOUGHT_END,
+    THOUGHT_START,
+    Ending,
+    Query,
+    Reply,
+    after_thinking,
+    opens_thought,
+)
 
 
 def judge_replies(
@@ -58,6 +66,9 @@ def _replying(model: HookedModel, queries: Sequence[Query], max_tokens: int) -> 
     """To queries of one length."""
     assert model.tokenizer is not None
     tokens, stops = torch.tensor([query.tokens for query in queries]), model.tokenizer.stops
+    # The marks of reasoning may be special tokens, and end nothing.
+    texts = {token: model.tokenizer.decode([token]) for token in stops if token is not None}
+    stops = {x for x in texts if not (THOUGHT_START.match(texts[x]) or THOUGHT_END.match(texts[x]))}
     logprobs: list[dict[int, float]] = [{} for _ in queries]
 
     def greedy(logits: Tensor) -> Tensor:
@@ -74,5 +85,5 @@ def _replying(model: HookedModel, queries: Sequence[Query], max_tokens: int) -> 
         said = list(takewhile(lambda token: token not in stops, row))
         ending: Ending = "length" if said == row else "stop"
         reply = Reply(model.to_string(said), ending, found, query.messages is not None)
-        replies.append(after_thinking(reply))
+        replies.append(after_thinking(reply, opened=opens_thought(model.tokenizer, query.tokens)))
     return replies

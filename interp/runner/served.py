@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,10 @@ from interp.runner.task_scorer import TaskScorer
 from interp.server.handshake import CHAT_TOKENS
 from interp.server.scorer import Server
 from interp.tasks.codes import CodeSuite
-from interp.tasks.matching import verdict
+from interp.tasks.matching import choice_verdict, verdict
 from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts
-from interp.tasks.queries import EMPTY, MOVED, Query, Reply
+from interp.tasks.queries import EMPTY, MOVED, Query, Reply, opens_thought
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer
 from interp.tasks.worded import WordedSuite
 
@@ -35,6 +36,7 @@ _CHAT_TOKENS = 8
 _TELLING = 8
 _INSTRUCTION = "Reply with only the word that comes next in this list.\n\n"
 _CODE_INSTRUCTION = "Reply with only the code that comes next.\n\n"
+_GREETING = [{"role": "user", "content": "."}]
 # A shard has as many examples as it would for a model of this width.
 _WIDTH = 64
 
@@ -52,7 +54,8 @@ class ServerScorer(TaskScorer):
         super().__init__(
             options, self.server.model, tokenizer, size, card, _USUAL_EXAMPLES, _LOCAL_WINDOW
         )
-        self.server.prepare(tokenizer, super().chats, text=options.task != "ids")
+        turns = any(len(item.turns) > 1 for item in options.own.items) if options.own else False
+        self.server.prepare(tokenizer, super().chats, options.task != "ids", turns)
         self._counted: list[tuple[int, int]] | None = None
 
     @property
@@ -82,14 +85,28 @@ class ServerScorer(TaskScorer):
 
     def manifest(self, job: Job) -> Manifest:
         form = self.server.form
-        identity = {
+        identity: dict[str, Any] = {
             "model": {"served": form.model, "form": form.described(), **self.server.extra_body}
         }
         environment = {"server": self.server.transport.url, "engine": form.engine}
-        if form.engine == "vllm" and "cache_salt" not in form.without:
+        if form.is_salted:
             environment["cache_salt"] = "fresh for each request"
+        if self._names_backends:
+            job = replace(job, about={**job.about, "backends": True})
+        if self.chats and opens_thought(
+            self.server.tokenizer, self.server.tokenizer.chat(_GREETING)
+        ):
+            identity["model"]["opens_reasoning"] = True
         sizes = {"shard_size": self._shard_size(_WIDTH)}
         return self._manifest(job, identity | sizes, environment=environment)
+
+    @property
+    def _names_backends(self) -> bool:
+        """A folder that lacks the column keeps so."""
+        return self.saved is None or "backends" in self.saved.about
+
+    def with_backends(self, rows: pd.DataFrame, replies: Sequence[Reply]) -> pd.DataFrame:
+        return rows.assign(backend=[x.backend for x in replies]) if self._names_backends else rows
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
         if self._counted is not None:
@@ -140,8 +157,9 @@ class ServerScorer(TaskScorer):
         limit = max(limit, _CHAT_TOKENS) if chat else limit
         limit = self.options.max_tokens or (CHAT_TOKENS if self.server.form.thinks else limit)
         limit = limit if copies == 1 else 1
-        replies = iter(self.ask(queries, limit))
-        yield pd.DataFrame(
+        every = self.ask(queries, limit)
+        replies = iter(every)
+        rows = pd.DataFrame(
             {
                 "condition": CLEAN,
                 "example": prompts.example[i],
@@ -152,6 +170,7 @@ class ServerScorer(TaskScorer):
             for prompts in groups
             for i in range(len(prompts))
         )
+        yield self.with_backends(rows, every[::copies])
 
     def _queries(self, prompts: Prompts, copies: int) -> Iterator[Query]:
         task, words = self.task, self.server.tokenizer
@@ -186,9 +205,12 @@ class ServerScorer(TaskScorer):
         ]
         usable = reply.ending in ("stop", "length")
         logprobs = reply.logprobs if usable else {}
-        correct = math.nan
+        correct, own = math.nan, self.options.own
+        item = own.items[prompt.example[0]] if own else None
         if len(replies) > 1 and usable:
             logprobs, correct = _averaged(replies, gold)
+        elif limit > 1 and item is not None and item.is_lettered:
+            correct = choice_verdict(reply, item)
         elif limit > 1:
             correct = verdict(reply, [answer.strip() for answer in answers], "prefix")
         elif usable and (reply.text or reply.ending == "stop" or logprobs):

@@ -9,11 +9,17 @@ from uuid import uuid4
 
 from interp.errors import InterpError, nearest
 from interp.server.transport import Rejected, Transport
-from interp.server.wire import THINKING_OFF, Answer, Carrier, Form, Prompt, read_answer
+from interp.server.wire import (
+    START_TOKENS,
+    THINKING_OFF,
+    Answer,
+    Carrier,
+    Form,
+    Prompt,
+    read_answer,
+)
 from interp.tasks.queries import THOUGHT_END, THOUGHT_START, Reply, after_thinking
 
-# A server may add a start token to text, and ours may have one that it does not add.
-_START_TOKENS = 1
 # Long enough for reasoning that has no mark at its start to reach the one at its end.
 _THINKING_TOKENS = 128
 CHAT_TOKENS = 64
@@ -23,10 +29,14 @@ _OWNERS = {"library": "ollama"}
 
 @dataclass(frozen=True)
 class Probe:
-    """A short prompt in each form that may be tried, the best first, with our count of it."""
+    """A short prompt in each form that may be tried, the best first, with our count of it.
+
+    ``turns`` is the chat's prompt after two more messages, if conversations will be sent.
+    """
 
     prompts: dict[Carrier, tuple[Prompt, int]]
     text: tuple[str, int]
+    turns: tuple[Prompt, int] | None = None
 
 
 class Handshake:
@@ -42,9 +52,8 @@ class Handshake:
             return {}
 
     def send(self, form: Form, body: dict[str, Any], probing: bool = False) -> Answer:
-        """With the user's own fields. vLLM's prefix cache changes some models' logits, so there
-        each request gets a salt of its own."""
-        if form.engine == "vllm" and "cache_salt" not in form.without:
+        """With the user's own fields."""
+        if form.is_salted:
             body = body | {"cache_salt": uuid4().hex}
         body = body | (self.transport.options.extra_body or {})
         body = {name: value for name, value in body.items() if value is not None}
@@ -77,8 +86,12 @@ class Handshake:
             self._check_tokenizer(form, *probe.text)
         if form.carrier == "chat":
             form, answer = self._without_thinking(form, probe.prompts["chat"][0])
-        counted, ours = answer.prompt_tokens, probe.prompts[form.carrier][1]
-        return form.model_copy(update={"overhead": None if counted is None else counted - ours})
+        form = _with_overhead(form, answer, probe)
+        if form.carrier != "chat" or probe.turns is None or form.overhead is None:
+            return form
+        if (counted := self._ask(form, probe.turns[0]).prompt_tokens) is None:
+            return form
+        return form.model_copy(update={"per_turn": (counted - probe.turns[1] - form.overhead) / 2})
 
     def _first_that_works(self, form: Form, probe: Probe) -> tuple[Form, Answer]:
         refusals: list[Rejected] = []
@@ -87,10 +100,19 @@ class Handshake:
             tried: Form | None = form.model_copy(update={"carrier": carrier, "switch": switch})
             while tried is not None:
                 try:
-                    return tried, self._ask(tried, prompt)
+                    answer = self._ask(tried, prompt)
                 except Rejected as refusal:
                     refusals.append(refusal)
                     tried = _simpler(tried, refusal.detail)
+                    continue
+                if not _with_overhead(tried, answer, probe).wraps_text:
+                    return tried, answer
+                if "chat" not in probe.prompts:
+                    raise InterpError(
+                        f"{self.transport.url} puts a completion's text into a template, so it "
+                        "would answer and not continue: use --api chat"
+                    )
+                break
         if self.models and form.model not in self.models:
             raise self._unknown(form.model)
         # A route that exists says more than one that does not.
@@ -109,7 +131,7 @@ class Handshake:
         limit = self.transport.options.max_tokens or CHAT_TOKENS
         answer = self._ask(form, prompt, limit)
         if not after_thinking(
-            Reply(answer.text, answer.ending), THOUGHT_END in first.text
+            Reply(answer.text, answer.ending), bool(THOUGHT_END.search(first.text))
         ).text.strip():
             raise InterpError(
                 f"{form.model} gives only reasoning in {limit} tokens, and no switch that we know "
@@ -123,7 +145,7 @@ class Handshake:
             theirs = self._ask(form, text).prompt_tokens
         except Rejected:
             return
-        if theirs is not None and abs(theirs - ours) > _START_TOKENS:
+        if theirs is not None and abs(theirs - ours) > START_TOKENS:
             raise InterpError(
                 f"the server reads a test prompt as {theirs} tokens, and this tokenizer as {ours}: "
                 f"give the tokenizer of {form.model} with --tokenizer"
@@ -138,9 +160,14 @@ class Handshake:
         )
 
 
+def _with_overhead(form: Form, answer: Answer, probe: Probe) -> Form:
+    counted, ours = answer.prompt_tokens, probe.prompts[form.carrier][1]
+    return form.model_copy(update={"overhead": None if counted is None else counted - ours})
+
+
 def _thinks(answer: Answer) -> bool:
     """Some hosts hide the reasoning, and show only that the tokens ran out."""
-    marked = THOUGHT_START in answer.text or THOUGHT_END in answer.text
+    marked = any(mark.search(answer.text) for mark in (THOUGHT_START, THOUGHT_END))
     return answer.reasoned or marked or (answer.ending == "length" and not answer.text)
 
 

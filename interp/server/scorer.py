@@ -14,9 +14,9 @@ from interp.options.shared import ServerOptions
 from interp.server.handshake import Handshake, Probe
 from interp.server.log import ReplyLog, digest
 from interp.server.transport import Rejected, Transport
-from interp.server.wire import Answer, Carrier, Form, Prompt
+from interp.server.wire import START_TOKENS, Answer, Carrier, Form, Prompt
 from interp.tasks.lexicon import Reader
-from interp.tasks.queries import EMPTY, MOVED, Ending, Query, Reply, after_thinking
+from interp.tasks.queries import EMPTY, MOVED, Ending, Query, Reply, after_thinking, opens_thought
 from interp.tasks.tokenizer import Tokenizer
 
 # Tokenizers differ widely on this.
@@ -29,7 +29,7 @@ _FILTERED = (
     "moderation",
 )
 _OVERLONG = ("context length", "context size", "context_length", "context window", "too long")
-# How far a hidden template's length may differ, for each message, from that of the first prompt.
+# How far a hidden template's length may fall short of what the first prompts imply.
 _SEAM_TOKENS = 8
 
 
@@ -45,9 +45,10 @@ class Server:
         extra = {k: v for k, v in (options.extra_body or {}).items() if k != "cache_salt"}
         self.extra_body = {"extra_body": digest(extra)} if extra else {}
 
-    def prepare(self, tokenizer: Tokenizer, chat: bool, text: bool) -> None:
-        """``chat`` says that queries have messages, and ``text`` that their ids are text."""
-        self.tokenizer, api = tokenizer, self.options.api
+    def prepare(self, tokenizer: Tokenizer, chat: bool, text: bool, turns: bool) -> None:
+        """``chat`` says that queries have messages, ``turns`` that some have several, and ``text``
+        that their ids are text."""
+        self.tokenizer, self._turns, api = tokenizer, turns, self.options.api
         # Without the template, only the server can turn messages into a prompt.
         usable: dict[Carrier, bool] = {
             "ids": api == "completions" or (api is None and (tokenizer.has_template or not chat)),
@@ -60,8 +61,11 @@ class Server:
         self._asked: dict[str, Any] = {"model": self.model, "carriers": self.carriers}
         self._asked |= self.extra_body
         saved = self.log.get(self._asked)
-        self.connected = saved is not None
         self.form = Form.parse(saved or {"model": self.model, "carrier": self.carriers[0]}, "")
+        # A saved form that cannot tell whether a prompt arrived as it was sent is settled anew.
+        counts_turns = self.form.per_turn is not None or self.form.overhead is None
+        is_blind = turns and self.form.carrier == "chat" and not counts_turns
+        self.connected = saved is not None and not (is_blind or self.form.wraps_text)
 
     def connect(self, length: int) -> None:
         if not self.connected:
@@ -81,7 +85,7 @@ class Server:
                 f"{self.transport.url} is not known to continue a last assistant message, and may "
                 "close it: end the messages with a user's turn, or use a server that takes ids"
             )
-        if self.log.get(self._asked) is None:
+        if digest(self.log.get(self._asked)) != digest(self.form.described()):
             self.log.put(self._asked, self.form.described())
         with ThreadPoolExecutor(self.options.concurrency) as pool:
             futures = [pool.submit(self._answer, query, max_tokens) for query in queries]
@@ -108,9 +112,8 @@ class Server:
             if not any(words in refusal.detail for words in _FILTERED):
                 raise
             answer = Answer(text="", ending="refused")
-        answer = answer.model_copy(
-            update={"text": self.transport.scrub(answer.text, 8), "model": ""}
-        )
+        scrubbed = {x: self.transport.scrub(getattr(answer, x), 8) for x in ("text", "backend")}
+        answer = answer.model_copy(update=scrubbed | {"model": ""})
         self.log.put(body | self.extra_body, answer.model_dump(mode="json", exclude_defaults=True))
         return answer
 
@@ -140,7 +143,9 @@ class Server:
         plain = Query(tokens, 0, text)
         counts = {"chat": len(self.tokenizer.chat([{"role": "user", "content": text}]))}
         prompts = {c: (self._prompt(plain, c), counts.get(c, len(tokens))) for c in self.carriers}
-        return Probe(prompts, (text, len(tokens)))
+        turns = [{"role": role, "content": text} for role in ("user", "assistant", "user")]
+        counted = (turns, len(self.tokenizer.chat(turns))) if self._turns else None
+        return Probe(prompts, (text, len(tokens)), counted)
 
     def _checked(self, queries: Sequence[Query], answers: Sequence[Answer]) -> list[Reply]:
         """A prompt whose length is not what the server's others imply was moved, or cut short."""
@@ -166,8 +171,12 @@ class Server:
                 and (chat or not (logprobs or answer.text))
             ):
                 ending = EMPTY
-            reply = Reply(answer.text, ending, logprobs, chat, extra)
-            replies.append(after_thinking(reply, self.form.thinks and not answer.reasoned))
+            reply = Reply(answer.text, ending, logprobs, chat, extra, answer.backend)
+            # On the chat route the template is the server's, and it may take the reasoning out.
+            is_ours = self.form.carrier != "chat"
+            opened = not answer.reasoned and opens_thought(self.tokenizer, query.tokens)
+            thinks = opened or (self.form.thinks and not answer.reasoned)
+            replies.append(after_thinking(reply, thinks, opened and is_ours))
         return replies
 
     def _as_expected(self, query: Query, extra: float, group: Counter[float]) -> bool:
@@ -176,8 +185,18 @@ class Server:
             return extra == overhead
         if _has_prefill(query) and self.form.overhead == 0 and self.tokenizer.has_template:
             return extra == 0  # With the same template, more tokens mean that it was closed.
-        seams = _SEAM_TOKENS * len(query.messages or [0]) if self.form.carrier == "chat" else 1
-        return extra == group.most_common(1)[0][0] and extra >= min(0, overhead) - seams
+        least, seams = min(0.0, overhead), START_TOKENS
+        if self.form.carrier == "chat":
+            turns = query.messages or [{"role": "user"}]
+            # A system message may take the place of one that the server's template has.
+            has_system = turns[0]["role"] == "system"
+            spoken = sum(turn["role"] != "system" for turn in turns)
+            least = (least if has_system or len(turns) == 1 else overhead) + (
+                self.form.per_turn or 0
+            ) * (spoken - 1)
+            is_same = overhead == 0 and not self.form.per_turn and self.tokenizer.has_template
+            seams = START_TOKENS if is_same else _SEAM_TOKENS
+        return extra == group.most_common(1)[0][0] and extra >= least - seams
 
     def _by_id(self, answer: Answer, query: Query, chat: bool) -> dict[int, float]:
         # After temperature 0, the token that was chosen has all the probability. That says nothing.

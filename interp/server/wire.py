@@ -25,6 +25,8 @@ THINKING_OFF: dict[str, dict[str, Any]] = {
     "template": {"chat_template_kwargs": NO_THINKING},
 }
 _TRY_AGAIN = ("abort", "aborted", "error", "insufficient_system_resource")
+# A server may add a start token to text, and ours may have one that it does not add.
+START_TOKENS = 1
 _TOKEN_ID = "token_id:"
 
 
@@ -39,6 +41,7 @@ class Form(Schema):
         switch: The fields that turn its thinking off.
         thinks: Whether it reasons before it answers, all the same.
         without: Fields that it refuses.
+        per_turn: By how many tokens each further message adds to the overhead.
     """
 
     model: str
@@ -50,12 +53,25 @@ class Form(Schema):
     switch: dict[str, Any] = {}
     thinks: bool = False
     without: tuple[str, ...] = ()
+    per_turn: float | None = None
 
     def described(self) -> dict[str, Any]:
         """A field that format 1 did not have is left out unless it is used."""
-        return self.model_dump(
-            exclude={k for k in ("switch", "thinks", "without") if not getattr(self, k)}
+        unused = {k for k in ("switch", "thinks", "without") if not getattr(self, k)}
+        return self.model_dump(exclude=unused | ({"per_turn"} if self.per_turn is None else set()))
+
+    @property
+    def is_salted(self) -> bool:
+        """Prefix caching changes some models' logits, so there each request gets its own salt."""
+        return self.engine in ("vllm", "sglang") and "cache_salt" not in self.without
+
+    @property
+    def wraps_text(self) -> bool:
+        """Whether text for the completions route is put into a template, as Ollama does."""
+        is_longer = (
+            self.engine == "ollama" if self.overhead is None else self.overhead > START_TOKENS
         )
+        return self.carrier == "text" and is_longer
 
     @property
     def continues_replies(self) -> bool:
@@ -94,6 +110,7 @@ class Answer(Schema):
     top: tuple[tuple[int | str, float], ...] = ()
     model: str = ""
     reasoned: bool = False
+    backend: str = ""
 
 
 class Aborted(ValueError):
@@ -111,6 +128,10 @@ def read_answer(reply: dict[str, Any]) -> Answer:
     usage = reply.get("usage") or {}
     thoughts = [(message or {}).get(name) for name in ("reasoning", "reasoning_content")]
     thoughts.append((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+    if isinstance(text, list):  # Typed chunks
+        thoughts += [chunk for chunk in text if chunk["type"] in ("thinking", "reasoning")]
+        text = "".join(chunk["text"] for chunk in text if chunk["type"] in ("text", "output_text"))
+    names = (reply.get(name) for name in ("provider", "model", "system_fingerprint"))
     ending: Any = "length" if reason == "length" else "stop"
     return Answer(
         text=text.encode(errors="replace").decode(),
@@ -119,6 +140,7 @@ def read_answer(reply: dict[str, Any]) -> Answer:
         reasoned=any(str(each or "").strip() for each in thoughts),
         top=tuple((token, x) for token, x in _first_step(choice) if x is not None and x > -9999),
         model=str(reply.get("model") or ""),
+        backend=", ".join(name[:80] for name in names if name and isinstance(name, str)),
     )
 
 

@@ -1,10 +1,12 @@
 """Train a small model from a preset or a recipe file."""
 
+import shlex
 from dataclasses import dataclass
 from typing import Any, cast
 
 import interp
 from interp.checkpoints.card import Card
+from interp.checkpoints.locate import bundled_models
 from interp.cli.command import Argv, Command
 from interp.options.train import TrainOptions
 from interp.training.recipe import presets, read_recipe
@@ -39,7 +41,7 @@ class _Trained:
         return (
             f"Trained {training['steps']} steps with seed {self.card.seed} "
             f"in {training['seconds']:.0f} s on {training['device']}.\n{self.profile}\n"
-            f"Next: python -m interp.ablate --all --model {self.folder}"
+            f"Next: python -m interp.ablate --all --model {_as_typed(self.folder)}"
         )
 
 
@@ -52,9 +54,13 @@ class _Seeds:
 
     def __str__(self) -> str:
         lines = [f"{run.folder}: {run.profile}" for run in self.runs]
-        return "\n".join(
-            [*lines, f"Next: python -m interp.compare {' '.join(run.folder for run in self.runs)}"]
-        )
+        folders = " ".join(_as_typed(run.folder) for run in self.runs)
+        return "\n".join([*lines, f"Next: python -m interp.compare {folders}"])
+
+
+def _as_typed(folder: str) -> str:
+    """For a shell. A bundled name would win over the folder, and a dash start a flag."""
+    return shlex.quote(f"./{folder}" if folder in bundled_models() or folder[0] == "-" else folder)
 
 
 def _train(options: TrainOptions) -> _Trained | _Seeds:

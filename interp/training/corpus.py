@@ -14,7 +14,7 @@ from interp.common.limits import MAX_TEXT_BYTES
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.models.retrofit.config import RetrofitConfig
-from interp.readers.documents import STDLIB, read_documents, stdlib_files
+from interp.readers.documents import read_documents, text_files
 from interp.readers.text import decode_text
 from interp.training.recipe import Recipe, Stage
 
@@ -114,21 +114,7 @@ def _new_tokenizer(paths: list[Path], size: int) -> PreTrainedTokenizerFast:
 
 
 def _text_files(names: tuple[str, ...]) -> list[Path]:
-    """The files named, and the ``.txt`` files below any folder named."""
-    paths = []
-    for name in names:
-        if name in STDLIB:
-            paths += stdlib_files(name)
-            continue
-        path = Path(name).expanduser()
-        found = (
-            sorted(p for p in path.rglob("*") if p.suffix.lower() == ".txt")
-            if path.is_dir()
-            else [path]
-        )
-        if not found or not all(file.is_file() for file in found):
-            raise InterpError(f"{path} is not a file, or a folder with .txt files")
-        paths += found
+    paths = text_files(names)
     if not paths:
         raise InterpError("this recipe trains on text: name files or folders with --text")
     if (size := sum(path.stat().st_size for path in paths)) > MAX_TEXT_BYTES:

@@ -79,6 +79,8 @@ def _train_one(options: TrainOptions, seed: int | None, folder: Path) -> HookedM
 
 def _what_decides_the_weights(card: Card) -> dict[str, Any]:
     recipe = read_recipe(card.recipe).model_dump(mode="json", exclude=_NOT_TRAINING)
+    if recipe["text"] is not None:  # The digest tells the files apart, however they are named.
+        recipe["text"] |= {"files": None, "held_out": [*map(_resolved, recipe["text"]["held_out"])]}
     return recipe | {"text_digest": card.text_digest}
 
 
@@ -108,15 +110,26 @@ def _blank_card(recipe: Recipe, corpus: "Corpus | None") -> Card:
     )
     tokenizer = card.tokenizer if corpus is None else HubTokenizer(corpus.tokenizer)
     if recipe.text is None or not recipe.text.held_out:
-        build_suite(tokenizer, recipe.model.vocab_size, suite, **asked)
+        try:
+            build_suite(tokenizer, recipe.model.vocab_size, suite, **asked)
+        except InterpError as error:
+            cause = str(error).removesuffix(": use task ids")
+            if corpus is None or cause == str(error):
+                raise
+            raise InterpError(
+                f'{cause}: in the recipe, give text.held_out to measure on, or suite.task = "ids"'
+            ) from None
         return card
     assert tokenizer is not None
     held_out = read_documents(recipe.text.held_out)
     CopyTask(held_out, tokenizer, recipe.suite.modulus, LEAST_DISTANCE, recipe.suite.length, 0)
-    names = [
-        x if x in STDLIB else str(Path(x).expanduser().resolve()) for x in recipe.text.held_out
-    ]
-    return card.model_copy(update={"suite": suite | {"text": names}})
+    return card.model_copy(
+        update={"suite": suite | {"text": [*map(_resolved, recipe.text.held_out)]}}
+    )
+
+
+def _resolved(name: str) -> str:
+    return name if name in STDLIB else str(Path(name).expanduser().resolve())
 
 
 def _train(

@@ -1,5 +1,6 @@
 import json
 import pydoc
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 import interp
+from interp.checkpoints.locate import locate
 from interp.tasks.words import WORDS
 from interp.training.corpus import Corpus
 from interp.training.loop import rate_share
@@ -136,6 +138,7 @@ def test_a_model_with_its_own_tokenizer_is_measured_on_held_out_copies(code, tmp
     assert card["profile"]["task"]["name"] == "copies"
     # Three steps leave it near a uniform guess.
     assert card["training"]["held_out_loss"] == pytest.approx(np.log(300), abs=0.3)
+    assert len(interp.compare_models([tmp_path, model], examples=2).profiles) == 2
 
 
 @pytest.mark.parametrize("has_bf16", [False, True])
@@ -161,3 +164,26 @@ def test_seeds_train_one_model_each_as_single_runs_would(command, tmp_path):
     assert digests[0] != digests[1] == alone
     for bad in (["3-1"], ["a"], ["0-9999999"], ["0-1", "--seed", 4]):
         assert command(*start, "--seeds", *bad).code == 2
+
+
+def test_a_folder_is_read_as_for_measuring(recipe, tmp_path):
+    for name in ("a.py", "b.md", "c.txt", "d.json", ".venv/e.txt"):
+        (path := tmp_path / "texts" / name).parent.mkdir(exist_ok=True)
+        path.write_text(TEXT)
+    one, three = (Corpus(read_recipe(recipe, text=x), False) for x in ((), [tmp_path / "texts"]))
+    assert len(three.tokens) == 3 * len(one.tokens)
+
+
+def test_a_path_may_be_spelt_anyhow_and_the_next_command_works_as_typed(
+    recipe, command, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    Path("recipe.json").write_text(json.dumps(recipe | {"stages": [{"steps": 2, "context": 24}]}))
+    for text, out in (
+        ("text.txt", "My run (1)"),
+        ("./text.txt", "My run (1)"),
+        ("text.txt", "tied"),
+    ):
+        run = command("train", "--config", "recipe.json", "--text", text, "--out", out)
+        assert run.code == 0, run.err
+        assert locate(shlex.split(run.out.splitlines()[-1])[-1]) == Path(out)

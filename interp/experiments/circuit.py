@@ -56,6 +56,12 @@ def _job(options: CircuitOptions, scorer: LocalScorer) -> Job:
     scorer.examples = chosen_on.start
     search = _Search(options, scorer, chosen_on)
     saved = scorer.saved.identity.settings if scorer.saved else {}
+    used = [chosen_on.start, chosen_on.stop]
+    if saved.get("chosen_on", used) != used:
+        raise InterpError(
+            f"{options.folder} holds another run, whose search used other examples, so their "
+            f"number cannot change: give --examples {saved['chosen_on'][1]}, or another folder"
+        )
     if "nodes" in saved or options.dry_run:
         nodes = [*map(parse_part, saved.get("nodes", ()))]
     else:
@@ -79,7 +85,7 @@ def _job(options: CircuitOptions, scorer: LocalScorer) -> Job:
         "phase": options.phase,
         "positions": options.positions,
         "unit": search.layout.unit,
-        "chosen_on": [chosen_on.start, chosen_on.stop],
+        "chosen_on": used,
         "nodes": [*map(str, nodes)],
     }
     passes = 1 + path_passes(scorer, paths, options.positions)

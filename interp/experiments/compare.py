@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from interp.checkpoints.card import Card
 from interp.checkpoints.locate import is_server, locate
 from interp.common.files import differences
 from interp.common.limits import MAX_MODELS
@@ -15,6 +16,7 @@ from interp.experiments.measure import measure_phases
 from interp.options.base import takes
 from interp.options.compare import CompareOptions
 from interp.options.shared import LOCAL, ServerOptions
+from interp.readers.documents import STDLIB
 from interp.results.base import Result
 from interp.results.compare import SideBySide
 from interp.results.loading import load_result
@@ -77,9 +79,34 @@ def _measure(
         if "records" in task:
             same |= {"task": task["name"], **{name: task[name] for name in _SUITE if name in task}}
             same["vary_query"] = task.get("vary_query", False)
+        elif task["name"] == "copies":
+            same |= {name: task[name] for name in ("length", "distance", "seed")}
+            if like.manifest.task_name in STDLIB:
+                same["text"] = like.manifest.task_name
+            elif "text" not in chosen and not _has_own_text(model):
+                raise InterpError(
+                    f"the first result holds no copy of its text, {like.manifest.task_name}: "
+                    "give it with --text"
+                )
+        elif "own" not in chosen:
+            raise InterpError(
+                f"the first result holds no copy of its items, {like.manifest.task_name}: "
+                "give them with --task"
+            )
+        elif task["name"] == "own":
+            same |= {name: task[name] for name in ("chat", "shift")}
         same["move"] = task.get("move", "text")
         chosen = same | chosen
     return measure_phases(model, **chosen)
+
+
+def _has_own_text(model: Any) -> bool:
+    """Whether its card names held-out text."""
+    if not isinstance(model, str | os.PathLike):
+        return "text" in model.cfg.suite
+    source = None if is_server(model) else locate(model)
+    card = Card.read(source) if isinstance(source, Path) and source.is_dir() else None
+    return card is not None and "text" in card.suite
 
 
 def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBySide:

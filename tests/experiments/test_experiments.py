@@ -99,3 +99,19 @@ def test_broken_weights_are_an_error_and_not_a_wrong_answer():
     network.norm.weight.data[0] = torch.nan
     with pytest.raises(interp.InterpError, match="not finite"):
         interp.measure_phases(interp.wrap(network), **SMALL)
+
+
+@pytest.mark.parametrize("returned", [None, "high", {"a": 1}])
+def test_a_metric_that_gives_no_numbers_is_refused(returned):
+    with pytest.raises(interp.InterpError, match="one finite number"):
+        interp.measure_phases("reference", metric=lambda logits: returned, examples=1)
+
+
+def test_a_model_is_asked_what_a_first_result_on_text_or_items_was():
+    first = interp.measure_phases("code-mini", examples=2, seed=3, distance=30)
+    assert interp.compare_models([first, "code-mini-control"]).manifest.identity.task["seed"] == 3
+    items = [{"document": "x = os.path\ny = os.", "answer": "path"}]
+    first = interp.measure_phases("code-mini", task=items)
+    with pytest.raises(interp.InterpError, match="give them with --task"):
+        interp.compare_models([first, "code-mini-v4"])
+    assert len(interp.compare_models([first, "code-mini-v4"], task=items).profiles) == 2

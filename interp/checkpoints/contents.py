@@ -31,12 +31,13 @@ def require_used(source: object, unused: Iterable[str]) -> None:
 
 def has_adapter(source: Path | str) -> bool:
     """Whether PEFT's two files are there. Raises for an adapter in any other form."""
+    fetched_file(source, "config.json")  # That brings the cache's revision up to date.
     found = fetched_file(source, ADAPTER_CONFIG) is not None
     whole = found and fetched_file(source, ADAPTER_WEIGHTS) is not None
     others = [ADAPTER_CONFIG] * found
     if isinstance(source, Path):
         names = (path.name for path in sorted(source.iterdir()))
-        pattern = r".*(adapter|lora).*\.(safetensors|bin|pt|npz|gguf)"
+        pattern = r"(.*[\W_])?(adapters?|lora)([\W_].*)?\.(safetensors|bin|pt|npz|gguf)"
         others = [name for name in names if re.fullmatch(pattern, name.lower())] + others
     if others := [
         name

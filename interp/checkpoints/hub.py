@@ -55,8 +55,11 @@ def cached_file(source: Path | str, name: str) -> Path | None:
 
 def fetched_file(source: Path | str, name: str) -> Path | None:
     """``None`` if the checkpoint has no such file, or if the hub is out of reach and the cache
-    has the checkpoint without it."""
+    has the checkpoint without it. Only a request for config.json looks for a newer commit."""
     if isinstance(source, Path):
+        return cached_file(source, name)
+    known = huggingface_hub.try_to_load_from_cache(source, name, revision=revision_of(source))
+    if name != "config.json" and known is not None:  # The cache also knows what a commit lacks.
         return cached_file(source, name)
     with suppress(errors.RemoteEntryNotFoundError), asking(source):
         try:

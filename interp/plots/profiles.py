@@ -99,10 +99,12 @@ def shade_straddling(axes: Axes, shares: Array) -> None:
     phases = np.flatnonzero(shares > 0.5)
     for run in np.split(phases, np.flatnonzero(np.diff(phases) > 1) + 1) if len(phases) else ():
         axes.axvspan(run[0] - 0.5, run[-1] + 0.5, color="#fdf0d5", linewidth=0, zorder=-1)
-        look: dict[str, Any] = {"ha": "center", "va": "center", "color": "#a07820", "fontsize": 8}
+        look: dict[str, Any] = {"ha": "center", "va": "top", "color": "#a07820", "fontsize": 8}
         turned = 90 if 4 * len(run) < len(shares) else 0
         place = axes.get_xaxis_transform()
-        axes.text(run.mean(), 0.5, "straddling", transform=place, rotation=turned, zorder=1, **look)
+        axes.text(
+            run.mean(), 0.93, "straddling", transform=place, rotation=turned, zorder=1, **look
+        )
 
 
 def draw_levels(

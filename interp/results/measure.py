@@ -68,8 +68,8 @@ class Measurement(Result):
 
     def warnings(self) -> list[str]:
         """Why these rows may be unable to show a difference."""
-        suite = "records" in self.manifest.identity.task
-        found = cautions(self._clean, self._units.proportion, suite)
+        records = self.manifest.identity.task.get("records", 0)
+        found = cautions(self._clean, self._units.proportion, records)
         return found + unjudged_notes(self.rows) + backend_notes(self.rows)
 
     def plot(self) -> "plots.Figure":

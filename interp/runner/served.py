@@ -154,7 +154,9 @@ class ServerScorer(TaskScorer):
         longest = max(prompts.answers.shape[2] for prompts in groups)
         # One token more shows whether the answer's last word goes on.
         limit = max(self.task.reply_tokens, longest + 1 if longest > 1 else 1)
-        limit = max(limit, _CHAT_TOKENS) if chat else limit
+        # What follows a letter shows whether it is a word.
+        is_lettered = self.options.own and any(x.is_lettered for x in self.options.own.items)
+        limit = max(limit, _CHAT_TOKENS) if chat or is_lettered else limit
         limit = self.options.max_tokens or (CHAT_TOKENS if self.server.form.thinks else limit)
         limit = limit if copies == 1 else 1
         every = self.ask(queries, limit)

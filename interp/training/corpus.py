@@ -1,6 +1,7 @@
 """A user's own text files, as next-token training data."""
 
 import hashlib
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -100,6 +101,15 @@ def _text_of(path: Path) -> str:
     return text
 
 
+def _is_text(path: Path) -> bool:
+    try:
+        _text_of(path)
+    except InterpError as error:
+        warnings.warn(f"{error}, so it is skipped", stacklevel=2)
+        return False
+    return True
+
+
 def _new_tokenizer(paths: list[Path], size: int) -> PreTrainedTokenizerFast:
     """Byte-level BPE, from the training text alone."""
     if size <= _BYTES:
@@ -114,7 +124,9 @@ def _new_tokenizer(paths: list[Path], size: int) -> PreTrainedTokenizerFast:
 
 
 def _text_files(names: tuple[str, ...]) -> list[Path]:
-    paths = text_files(names)
+    """A file that is named must hold text. One that is found in a folder is skipped if not."""
+    named = {Path(name).expanduser() for name in names}
+    paths = [path for path in text_files(names) if path in named or _is_text(path)]
     if not paths:
         raise InterpError("this recipe trains on text: name files or folders with --text")
     if (size := sum(path.stat().st_size for path in paths)) > MAX_TEXT_BYTES:

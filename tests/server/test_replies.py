@@ -172,3 +172,16 @@ def test_each_request_has_its_own_salt(audit, owner, salts):
 
     audit(respond, owner=owner)
     assert len({*seen} - {None}) == len(seen) * salts
+
+
+def test_measure_reads_past_a_letter_that_may_be_an_article(v4_tokenizer, tmp_path):
+    def handle(path, headers, body):
+        if path.endswith("/models"):
+            return 200, {}, b'{"data": [{"id": "m"}]}'
+        text = " A" if json.loads(body)["max_tokens"] == 1 else " A stranger"
+        return 200, {}, json.dumps({"choices": [{"text": text, "finish_reason": "stop"}]}).encode()
+
+    v4_tokenizer.save_pretrained(tmp_path)
+    task = [ITEM | {"choices": ["Okafor", "A stranger"], "answer": "A"}]
+    with serving(handle) as url:
+        assert interp.measure_phases(url, task=task, tokenizer=tmp_path, modulus=2).mean == 0

@@ -170,7 +170,10 @@ def test_a_folder_is_read_as_for_measuring(recipe, tmp_path):
     for name in ("a.py", "b.md", "c.txt", "d.json", ".venv/e.txt"):
         (path := tmp_path / "texts" / name).parent.mkdir(exist_ok=True)
         path.write_text(TEXT)
-    one, three = (Corpus(read_recipe(recipe, text=x), False) for x in ((), [tmp_path / "texts"]))
+    (tmp_path / "texts" / "f.txt").write_bytes(b"\x89PNG\0\0")
+    with pytest.warns(UserWarning, match=r"f\.txt is not a text file"):
+        three = Corpus(read_recipe(recipe, text=[tmp_path / "texts"]), False)
+    one = Corpus(read_recipe(recipe), False)
     assert len(three.tokens) == 3 * len(one.tokens)
 
 

@@ -1,7 +1,9 @@
 """A user's own text files, as next-token training data."""
 
 import hashlib
+import math
 import warnings
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from interp.errors import InterpError
 from interp.models.retrofit.config import RetrofitConfig
 from interp.readers.documents import read_documents, text_files
 from interp.readers.text import decode_text
+from interp.training.drills import drill, rare_tokens
 from interp.training.recipe import Recipe, Stage
 
 # Characters given to the tokenizer at a time, up to the next line break.
@@ -61,7 +64,10 @@ class Corpus:
         self, stage: Stage, rng: np.random.Generator
     ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Windows that start anywhere, so that no phase is favoured, and each token's successor."""
-        return _windows(self.tokens, stage.context, stage.batch, rng)
+        windows = _windows(self.tokens, stage.context, stage.batch, rng)
+        for window in windows[: math.ceil(stage.drills * stage.batch)]:
+            drill(window, self._rare, rng)
+        return windows[:, :-1], windows[:, 1:]
 
     def held_out_batches(self, context: int) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
         """The same for every model that has this tokenizer and context."""
@@ -69,7 +75,12 @@ class Corpus:
             np.random.default_rng(0),
             _HELD_OUT_BATCHES if len(self.held_out) > context else 0,
         )
-        return [_windows(self.held_out, context, 16, rng) for _ in range(count)]
+        batches = [_windows(self.held_out, context, 16, rng) for _ in range(count)]
+        return [(windows[:, :-1], windows[:, 1:]) for windows in batches]
+
+    @cached_property
+    def _rare(self) -> NDArray[np.int64]:
+        return rare_tokens(self.tokens)
 
     def _encode(self, text: str) -> list[NDArray[np.uint32]]:
         parts, start = [], 0
@@ -85,10 +96,9 @@ class Corpus:
 
 def _windows(
     tokens: np.ndarray, context: int, count: int, rng: np.random.Generator
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+) -> NDArray[np.int64]:
     starts = rng.integers(len(tokens) - context, size=(count, 1))
-    windows = tokens[starts + np.arange(context + 1)].astype(np.int64)
-    return windows[:, :-1], windows[:, 1:]
+    return tokens[starts + np.arange(context + 1)].astype(np.int64)
 
 
 def _text_of(path: Path) -> str:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from interp.kernels.past import Past
@@ -16,6 +17,7 @@ from interp.models.deepseek.config import DeepSeekConfig
 from interp.models.deepseek.forward import run
 from interp.models.deepseek.layers import layer_specs
 from interp.models.lab.config import Initialisation
+from interp.models.lab.initialise import liken
 from interp.training.recipe import Stage
 
 _TARGET_SITES = ("hook_rot_q", "hook_entry_k", "hook_attn_scores", "hook_sink_scores")
@@ -101,7 +103,19 @@ def _initialise(network: DeepSeekNetwork, scales: Initialisation) -> None:
         elif name.endswith("hc.base"):
             weight[2 * streams :] = 4 * torch.eye(streams).flatten()
     network.model.norm.weight.fill_(scales.final_gain)
+    if scales.query_entry_similarity:
+        for layer in network.model.layers:
+            _liken_entries(layer.self_attn, scales.query_entry_similarity)
     for name, table in network.named_buffers():
         if name.endswith("tid2eid"):
             order = torch.rand(len(table), network.config.n_routed_experts).argsort(dim=1)
             table.copy_(order[:, : table.shape[1]])
+
+
+def _liken_entries(attention: Any, similarity: float) -> None:
+    """Start each token's part of an entry like the first head's query for that token."""
+    if (compressor := getattr(attention, "compressor", None)) is None:
+        return
+    width, entries = len(attention.kv_proj.weight), compressor.kv_proj.weight
+    query = attention.q_b_proj.weight[:width] @ nn.init.eye_(attention.q_a_proj.weight)
+    liken(entries, query.repeat(len(entries) // width, 1), similarity)

@@ -21,6 +21,7 @@ from interp.tasks.words import WORDS
 
 _PRESETS = Path(__file__).parent / "presets"
 _USUAL_FILLER = (7, 7)
+_LEAST_DRILLED = 64
 _ONLY_FOR = (
     ("layers", LabConfig, "lab models"),
     ("dense", DeepSeekConfig, "DeepSeek models"),
@@ -56,6 +57,7 @@ class Stage(Schema):
     dense: bool = False
     match: Literal["logits", "attention"] = "logits"
     accumulate: int = Field(default=1, ge=1, le=65_536)
+    drills: float = Field(default=0.0, ge=0, le=1)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -121,6 +123,8 @@ class Recipe(Schema):
         for field, kind, name in _ONLY_FOR:
             if field in stage.model_dump(exclude_defaults=True) and not isinstance(model, kind):
                 return f"{field} is for {name}"
+        if stage.drills and (self.text is None or stage.context < _LEAST_DRILLED):
+            return f"drills are for text, with a context of at least {_LEAST_DRILLED}"
         if self.text is not None or isinstance(model, RetrofitConfig):
             if stage.queries or stage.filler != _USUAL_FILLER:
                 return "text has no queries or filler"

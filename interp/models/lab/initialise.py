@@ -43,12 +43,13 @@ def random_network(
     # Keys that resemble their queries shorten the plateau before matching is learned.
     for attention in (module for module in network.modules() if isinstance(module, Attention)):
         queries = attention.q_proj.weight.view(config.n_kv_heads, -1, config.d_head, config.d_model)
-        _liken(attention.k_proj.weight, queries[:, 0].flatten(0, 1), scales.query_key_similarity)
+        liken(attention.k_proj.weight, queries[:, 0].flatten(0, 1), scales.query_key_similarity)
         if attention.compress_k is not None and scales.query_entry_similarity:
             payload_map = attention.compress_k.payload_map
-            _liken(payload_map, queries[:, 0].permute(2, 0, 1), scales.query_entry_similarity)
+            liken(payload_map, queries[:, 0].permute(2, 0, 1), scales.query_entry_similarity)
     return network
 
 
-def _liken(weight: Tensor, to: Tensor, similarity: float) -> None:
+def liken(weight: Tensor, to: Tensor, similarity: float) -> None:
+    """Give random weights this correlation with others of their scale, in place."""
     weight.mul_((1 - similarity**2) ** 0.5).add_(to, alpha=similarity)

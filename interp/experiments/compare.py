@@ -142,6 +142,12 @@ def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBy
         model_name=f"{len(results)} models",
         task_name=first.task_name,
         environment=first.environment,
+        periods={
+            str(number): result.period
+            for number, result in enumerate(results)
+            if result.manifest.metric == options.metric
+            and result._clean.period_check != "unconfirmed"
+        },
     )
     together = SideBySide(manifest, rows[rows.example < examples].reset_index(drop=True))
     if options.folder is not None:

@@ -14,10 +14,10 @@ from interp.runner.task_scorer import TaskScorer
 @experiment(MeasureOptions)
 def measure_phases(options: MeasureOptions) -> Experiment[Measurement]:
     """Ask each example at every phase, and test whether the phase matters."""
-    return Experiment(options, _job)
+    return Experiment(options, measure_job)
 
 
-def _job(options: MeasureOptions, scorer: TaskScorer) -> Job:
+def measure_job(options: MeasureOptions, scorer: TaskScorer) -> Job:
     copies = options.average
     if copies > 1 and scorer.task.size is not None:
         raise InterpError("average is for needle suites; interp.audit gives a file's every shift")

@@ -10,12 +10,14 @@ from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.experiments.ablate import ablate_heads
 from interp.experiments.gates import analyse_gates
-from interp.experiments.measure import measure_phases
+from interp.experiments.measure import measure_job
 from interp.hooks.gates import CycleGates, gates_of
 from interp.hooks.model import HookedModel
+from interp.options.measure import MeasureOptions
 from interp.options.rebalance import RebalanceOptions
 from interp.options.shared import SuiteOptions
 from interp.results.base import CLEAN
+from interp.results.measure import Measurement
 from interp.results.rebalance import MOVED, Rebalancing
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment
@@ -51,8 +53,12 @@ def _job(options: RebalanceOptions, scorer: LocalScorer) -> Job:
     if moves is None:
         moves = [] if options.dry_run else _search(options, scorer.model)
     settings = {"moves": moves, "trial_examples": count}
-    rows = partial(scorer.rows, {CLEAN: (), MOVED: _cycles(moves)})
-    return Job(Rebalancing, [CLEAN, MOVED], rows, settings, passes=2, setup=search)
+
+    def job(scorer: LocalScorer) -> Job:
+        rows = partial(scorer.rows, {CLEAN: (), MOVED: _cycles(moves)})
+        return Job(Rebalancing, [CLEAN, MOVED], rows, settings, 2, search, control=job)
+
+    return job(scorer)
 
 
 def _search(options: RebalanceOptions, model: HookedModel) -> list[dict]:
@@ -106,8 +112,9 @@ def _search(options: RebalanceOptions, model: HookedModel) -> list[dict]:
 
 
 def _accuracy(model: HookedModel, trial: dict[str, Any], moves: Sequence[dict]) -> Array:
+    options = MeasureOptions.of(model, **trial | {"progress": False})
     with model.intervene(*_cycles(moves)):
-        return measure_phases(model, **trial | {"progress": False}).accuracy
+        return Experiment[Measurement](options, measure_job, controls=False).run().accuracy
 
 
 def _cycles(moves: Sequence[dict]) -> list[CycleGates]:

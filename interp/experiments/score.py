@@ -11,8 +11,12 @@ from interp.options.base import takes
 from interp.options.score import ScoreOptions
 from interp.readers.outcomes import MOST_GROUPS, read_outcomes
 from interp.results.manifest import Identity, Manifest
-from interp.results.score import Scores
+from interp.results.score import Scores, profile_of
 from interp.results.store import digest_counts
+from interp.stats.position import Observations, net_of_trend
+
+# Of a longer table, a random share of the examples tells a period from a trend.
+_MOST_FITTED = 1_000_000
 
 
 @takes(ScoreOptions)
@@ -21,13 +25,15 @@ def score_file(options: ScoreOptions) -> Scores:
     path, modulus = options.path, options.modulus
     outcomes, notes = read_outcomes(path, options.columns, options.encoding, modulus)
     names = list(outcomes.model.cat.categories)
-    folded = [
-        _fold(f"{path}: model {name}", outcomes[outcomes.model == name], modulus)
-        if len(names) > 1
-        else _fold(str(path), outcomes, modulus)
-        for name in names
-    ]
-    del outcomes
+    folded, periods = [], {}
+    for number, name in enumerate(names):
+        own = outcomes[outcomes.model == name] if len(names) > 1 else outcomes
+        counts = _fold(f"{path}: model {name}" if len(names) > 1 else str(path), own, modulus)
+        folded.append(counts)
+        if (period := profile_of(counts).period) is not None:
+            seen = _observations(own, int(counts.phase.max()) + 1)
+            periods[str(number)] = net_of_trend(period, seen, smallest=0)
+    del outcomes, own
     rows = pd.concat(folded, keys=map(str, range(len(names))), names=["condition"])
     rows = rows.reset_index("condition").reset_index(drop=True).assign(example=0)
     digest = digest_counts(rows)
@@ -44,11 +50,23 @@ def score_file(options: ScoreOptions) -> Scores:
         shard_size=1,
         layout=Scores.layout,
     )
-    manifest = Manifest(identity=identity, examples=1, model_name=Path(path).name)
+    manifest = Manifest(identity=identity, examples=1, model_name=Path(path).name, periods=periods)
     result = Scores(manifest, rows)
     if options.folder is not None:
         result.save(options.folder)
     return result
+
+
+def _observations(rows: pd.DataFrame, modulus: int) -> Observations:
+    """The hits of each row, and then the misses."""
+    units = np.where(rows.example < 0, np.arange(len(rows)), rows.example)
+    draws = np.random.default_rng(0).random(units.max() + 1)
+    kept = rows[(draws <= max(draws[units].min(), _MOST_FITTED / len(rows)))[units]]
+    hits = kept.correct.to_numpy(np.float64)
+    count = np.concatenate([hits, kept.total - hits])
+    score, seen = np.repeat([1.0, 0.0], len(kept)), count > 0
+    position, example = (np.tile(kept[x].to_numpy(np.int64), 2) for x in ("position", "example"))
+    return Observations(score[seen], count[seen], position[seen], example[seen], modulus)
 
 
 def _fold(source: str, rows: pd.DataFrame, modulus: int | None) -> pd.DataFrame:

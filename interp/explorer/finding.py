@@ -10,7 +10,7 @@ from interp.explorer.data import PANELS
 from interp.explorer.paths import source
 from interp.results.base import Result
 from interp.results.loading import load_result
-from interp.results.manifest import FILE, Manifest
+from interp.results.manifest import CONTROLS, FILE, Manifest
 
 
 class Found:
@@ -47,7 +47,7 @@ class Found:
             path, seen = Path(folder), True
             try:
                 manifest = Manifest.read(path)
-                inner[:] = [name for name in inner if name not in manifest.parts]
+                inner[:] = [name for name in inner if name not in (*manifest.parts, *CONTROLS)]
                 if self._shows(manifest, str(path)):
                     self._add(load_result(path))
             except InterpError as error:
@@ -71,8 +71,9 @@ class Found:
     def _add(self, result: Result) -> None:
         if not any(_same(result.manifest, other.manifest) for other in self.results):
             self.results.append(result)
-        for part in result.parts.values():
-            self._add(part)
+        for name, part in result.parts.items():
+            if name not in CONTROLS:
+                self._add(part)
 
 
 def _same(one: Manifest, other: Manifest) -> bool:

@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from interp.common.files import PathLike
-from interp.common.limits import MAX_REPLY_TOKENS
+from interp.common.limits import MAX_MODULUS, MAX_REPLY_TOKENS
 from interp.errors import InterpError
-from interp.options.base import option
+from interp.options.base import UNSET, option
 from interp.options.plan import FRACTION
 from interp.options.shared import NEEDLES, FileOptions, Judged, RunOptions
 from interp.readers.items import Items, Shift, one_document, read_items
@@ -29,6 +29,9 @@ class AuditOptions(RunOptions):
         ...,
         "a table with document, question and answer, or with messages; or one text",
         {"name": "path", "nargs": "?", "metavar": "FILE"},
+    )
+    modulus: int = option(
+        8, "the number of phases", UNSET, "twice the smallest stride, or 8", ge=2, le=MAX_MODULUS
     )
     question: Any = option(None, "what to ask of that one text", _TEXT)
     answer: Any = option(

@@ -22,8 +22,9 @@ from interp.results.manifest import Layout, Manifest
 from interp.results.replies import extra_tokens, unjudged_notes
 from interp.results.store import KEY, writing
 from interp.results.straddling import Straddles
+from interp.stats.period import shared_period
 from interp.stats.profile import Profile, paired_profile
-from interp.stats.resampling import Array
+from interp.stats.resampling import ALPHA, Array
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -128,6 +129,11 @@ class Result(ABC):
         values = self._by_key.loc[condition, column].to_numpy(np.float64)
         return values.reshape(-1, self.manifest.modulus)
 
+    @property
+    def _profiled(self) -> tuple[str, ...]:
+        """The conditions whose period it states."""
+        return ()
+
     @cached_property
     def _clean(self) -> Profile:
         table = self._table(CLEAN)
@@ -142,15 +148,26 @@ class Result(ABC):
         if len(empty := np.flatnonzero(np.isnan(table).all(axis=0))):
             notes = " ".join(unjudged_notes(self.rows))
             raise InterpError(f"no reply at phase {empty[0]} could be judged: {notes}")
-        return self._profile(table)
+        return self._profile(CLEAN, table)
 
-    def _profile(self, table: Array) -> Profile:
-        if self.manifest.moves_grid:
-            return replace(
-                paired_profile(table, self._units.proportion), period=None, moved_grid=True
-            )
-        positions = self._table(self.manifest.identity.conditions[0], "position")
-        return paired_profile(table, self._units.proportion, positions)
+    def _profile(self, condition: str, table: Array | None = None) -> Profile:
+        manifest, proportion = self.manifest, self._units.proportion
+        table = self._table(condition) if table is None else table
+        if manifest.moves_grid:
+            return replace(paired_profile(table, proportion), period=None, moved_grid=True)
+        profile = paired_profile(table, proportion, self._table(condition, "position"))
+        task = manifest.identity.task
+        if "records" not in task and task["name"] != "copies":
+            differs = profile.period is not None or profile.p_value <= ALPHA
+            return replace(profile, period_check="trend" if differs else None)
+        if profile.period is None or task["name"] == "copies":
+            return profile
+        if not manifest.fixes_query:
+            return replace(profile, period_check="confirmed")
+        if condition not in manifest.periods:
+            return replace(profile, period_check="unconfirmed")
+        left = shared_period(profile.period, manifest.periods[condition])
+        return replace(profile, period=left, period_check="confirmed" if left else "refuted")
 
     def _straddles(self, condition: str) -> Straddles | None:
         if "boundary" not in self.rows:

@@ -24,8 +24,8 @@ class SideBySide(Result):
     @cached_property
     def profiles(self) -> dict[str, Profile]:
         """By name, each with ``value``, ``ci``, ``mean``, ``gap``, ``p_value`` and ``period``."""
-        tables = zip(self._names, self._tables.swapaxes(0, 1), strict=True)
-        return {name: self._profile(table) for name, table in tables}
+        tables = self._tables.swapaxes(0, 1)
+        return {name: self._profile(str(i), tables[i]) for i, name in enumerate(self._names)}
 
     def to_dict(self) -> dict[str, Any]:
         change, change_ci = contrasts(self._tables, self._units.proportion)
@@ -58,7 +58,8 @@ class SideBySide(Result):
                 "model": name,
                 **{key: units.number(each[key]) for key in SUMMARIES},
                 "chance gap": units.number(each["null_gap"]),
-                "period": each["period"] or "none",
+                "period": f"{each['period'] or 'none'}"
+                + ", unconfirmed" * (each["period_check"] == "unconfirmed"),
                 "cache": "unknown" if (size := each["cache_per_token"]) is None else f"{size:,g}",
             }
             for name, each in models.items()

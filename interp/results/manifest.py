@@ -12,8 +12,10 @@ from interp.errors import InterpError
 from interp.options.shared import Metric
 
 FORMAT = "phase-interp result"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE = "manifest.json"
+# Parts that check a result: its suite with the query's phase varied, and its copies with no source.
+VARIED, FLOOR = CONTROLS = "varied-query", "floor"
 
 
 # A row for each prompt; for each channel of a gate, with sums over a shard's prompts; for each
@@ -85,7 +87,9 @@ class Manifest(Schema):
     item_names: tuple[str, ...] = ()
     cache_per_token: float | None = None
     boundaries: tuple[int, ...] = ()
-    parts: tuple[Literal["knockouts"], ...] = ()
+    parts: tuple[Literal["knockouts", "varied-query", "floor"], ...] = ()
+    # For each condition whose period was checked on more than its rows, what was left of it.
+    periods: dict[str, int | None] = {}
     environment: dict[str, str] = {}
     queries_per_kv: int | None = Field(default=None, ge=1)
     geometry: tuple[LayerGeometry, ...] = ()
@@ -111,6 +115,11 @@ class Manifest(Schema):
                 "This is the bare layout, not the paper's prompt: no instruction, the middle "
                 "record, and its key for a question"
             )
+        if task.get("name") == "copies" and "sources" not in task:
+            notes.append(
+                "These copies were chosen by an old rule, under which many have a second source "
+                "at another phase. That raises the weak phases: measure again, in a new folder"
+            )
         if task.get("scores") == "first token":
             notes.append("Only the first token of each item's first answer is used")
         elif "scores" in task and self.metric == "logit-diff":
@@ -124,6 +133,13 @@ class Manifest(Schema):
     @property
     def moves_grid(self) -> bool:
         return self.identity.task.get("move") == "grid"
+
+    @property
+    def fixes_query(self) -> bool:
+        """Whether this is a suite in which a key's phase goes with its distance from the query."""
+        task = self.identity.task
+        varies = (task.get("vary_query") or task.get("vary_end")) and self.examples >= self.modulus
+        return "records" in task and not (varies or self.moves_grid)
 
     @property
     def shards(self) -> list[range]:

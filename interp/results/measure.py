@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from interp import plots
 from interp.common.units import ACCURACY
 from interp.results.base import CLEAN, Block, Result, plain
+from interp.results.manifest import FLOOR
 from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
 from interp.results.query import QueryMap
 from interp.results.replies import backend_notes, backends, extra_tokens, unjudged, unjudged_notes
@@ -42,6 +43,15 @@ class Measurement(Result):
     def period(self) -> int | None:
         return self._clean.period
 
+    @property
+    def floor(self) -> "Measurement | None":
+        """For copies in text: the profile with each copy's source overwritten."""
+        return cast(Measurement | None, self.parts.get(FLOOR))
+
+    @property
+    def _profiled(self) -> tuple[str, ...]:
+        return (CLEAN,)
+
     def to_dict(self) -> dict[str, Any]:
         profile, manifest = self._clean, self.manifest
         correct = self._table(CLEAN, "correct")
@@ -59,6 +69,7 @@ class Measurement(Result):
             "value_ci": profile.ci,
             **profile_summary(profile),
             **(straddles.to_dict() if (straddles := self._straddles(CLEAN)) else {}),
+            **self._floor_summary(),
             "query": self._query and self._query.to_dict(),
             "unjudged": unjudged(self.rows),
             **({"backends": backends(self.rows)} if "backend" in self.rows else {}),
@@ -73,15 +84,17 @@ class Measurement(Result):
         return found + unjudged_notes(self.rows) + backend_notes(self.rows)
 
     def plot(self) -> "plots.Figure":
-        curve = plots.Curve(CLEAN, self._clean.value, self._clean.ci)
+        curves = [plots.Curve(CLEAN, self._clean.value, self._clean.ci)]
+        if self.floor is not None:
+            curves.append(plots.Curve(FLOOR, self.floor._clean.value, self.floor._clean.ci))
         title = f"{self.manifest.title}: {period_words(self._clean).lower()}"
         if extra_tokens(self.rows):
             title += " (relative phases)"
         if self._query is not None:
             return plots.query_figure(
-                curve, self._query.accuracy, self._units, self.manifest.boundaries, title
+                curves[0], self._query.accuracy, self._units, self.manifest.boundaries, title
             )
-        figure = plots.profile_figure([curve], self._units, self.manifest.boundaries, title)
+        figure = plots.profile_figure(curves, self._units, self.manifest.boundaries, title)
         return self._shaded(figure)
 
     def _blocks(self) -> Sequence[Block]:
@@ -101,7 +114,10 @@ class Measurement(Result):
             table[" interval"] = map(units.span, profile.ci)
         lines = profile_lines(profile, units)
         if profile.period == self.manifest.modulus and len(self.manifest.boundaries) < 2:
-            lines[-1] += f" To see it repeat, use --modulus {3 * self.manifest.modulus}."
+            lines[2] += f" To see it repeat, use --modulus {3 * self.manifest.modulus}."
+        if self.floor is not None:
+            table["floor %"] = map(ACCURACY.number, summary["floor"])
+            lines.append("The floor is the accuracy with each copy's source overwritten.")
         if straddles := self._straddles(CLEAN):
             table["straddles %"] = (f"{100 * share:.0f}" for share in straddles.share)
             lines += straddles.lines()
@@ -113,6 +129,12 @@ class Measurement(Result):
     def _query(self) -> QueryMap | None:
         varied = self.manifest.identity.task.get("vary_query")
         return QueryMap(self._table(CLEAN, "correct")) if varied else None
+
+    def _floor_summary(self) -> dict[str, Any]:
+        if self.floor is None:
+            return {}
+        summary = self.floor.to_dict()
+        return {"floor": summary["accuracy"], "floor_ci": summary["ci"]}
 
     def _probabilities(self) -> dict[str, Array]:
         """NaN at a phase where a server left the gold token out of its list even once."""
@@ -128,11 +150,15 @@ class Measurement(Result):
 class Paired(Result):
     """A clean condition and others, on the same prompts."""
 
+    @property
+    def _profiled(self) -> tuple[str, ...]:
+        return (CLEAN,)
+
     @cached_property
     def clean(self) -> Measurement:
         """The profile with nothing changed, as a result of its own."""
         identity = self.manifest.identity.model_copy(
             update={"experiment": Measurement.experiment, "conditions": (CLEAN,), "settings": {}}
         )
-        manifest = self.manifest.model_copy(update={"identity": identity})
+        manifest = self.manifest.model_copy(update={"identity": identity, "parts": ()})
         return Measurement(manifest, self.rows[self.rows.condition == CLEAN].reset_index(drop=True))

@@ -10,6 +10,13 @@ from interp.stats.resampling import ALPHA
 
 _FEW_EXAMPLES = 30
 _NEAR_LIMIT = 0.05
+# By the check, and by whether a period is left after it.
+_CHECKS: dict[tuple[str | None, bool], str] = {
+    ("refuted", False): "A period showed, and went once the query's phase was varied.",
+    ("trend", True): "This allows for a smooth trend in position, and cannot rule out a ripple.",
+    ("trend", False): "Position alone may matter: add examples, or double the modulus.",
+    ("unconfirmed", True): "Position alone could explain it: run the command again to check.",
+}
 
 
 def profile_summary(profile: Profile) -> dict[str, Any]:
@@ -18,14 +25,16 @@ def profile_summary(profile: Profile) -> dict[str, Any]:
         "modulus": len(profile.n),
         "worst_phase": profile.worst,
         "worst": profile.value[profile.worst],
-        **{name: getattr(profile, name) for name in (*names, "longer_periods")},
+        **{name: getattr(profile, name) for name in (*names, "longer_periods", "period_check")},
     }
 
 
 def period_words(profile: Profile) -> str:
     if profile.moved_grid:
         return "Moved grid"
-    return "No period detected" if profile.period is None else f"Period {profile.period}"
+    if profile.period is None:
+        return "No period detected"
+    return f"Period {profile.period}{', unconfirmed' * (profile.period_check == 'unconfirmed')}"
 
 
 def profile_lines(profile: Profile, units: Units) -> list[str]:
@@ -37,16 +46,18 @@ def profile_lines(profile: Profile, units: Units) -> list[str]:
         period += f" A gap of up to {bound} cannot be ruled out."
         if profile.n.min() < FEWEST_EXAMPLES:
             period += f" A period takes at least {FEWEST_EXAMPLES} examples."
-        elif profile.p_value <= ALPHA:
+        elif profile.p_value <= ALPHA and profile.period_check is None:
             period += " The phases may differ, or position alone may matter: add examples."
     elif longer := profile.longer_periods:
         period += f" That is a lower bound: {', '.join(map(str, longer))} cannot be ruled out."
+    caveat = _CHECKS.get((profile.period_check, profile.period is not None))
     return [
         f"Mean {units.amount(profile.mean)}; worst phase {profile.worst} "
         f"at {units.amount(profile.value[profile.worst])}.",
         f"Gap {units.number(profile.gap)} {units.difference} {units.span(profile.gap_ci)}; "
         f"chance alone gives up to {units.number(profile.null_gap)} (p = {profile.p_value:.2g}).",
         period,
+        *([caveat] if caveat else []),
     ]
 
 

@@ -78,4 +78,8 @@ class Rebalancing(Paired):
 
     @cached_property
     def _moved(self) -> Profile:
-        return self._profile(self._table(MOVED))
+        return self._profile(MOVED)
+
+    @property
+    def _profiled(self) -> tuple[str, ...]:
+        return CLEAN, MOVED

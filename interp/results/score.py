@@ -1,6 +1,7 @@
 """The result of ``interp.score``: profiles of outcomes that were measured elsewhere."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+def profile_of(rows: pd.DataFrame) -> Profile:
+    """From one model's counts by group and phase."""
+    counts = np.zeros((2, rows.group.max() + 1, rows.phase.max() + 1))
+    counts[:, rows.group, rows.phase] = rows[["correct", "total"]].to_numpy().T
+    return counted_profile(*counts)
+
+
 class Scores(Result):
     """A profile for each model of a file."""
 
@@ -26,12 +34,14 @@ class Scores(Result):
     @cached_property
     def profiles(self) -> dict[str, Profile]:
         """By model, each with ``value``, ``ci``, ``mean``, ``gap``, ``p_value`` and ``period``."""
-        found = {}
+        found, periods = {}, self.manifest.periods
         for number, name in enumerate(self.manifest.identity.model["names"]):
-            rows = self.rows[self.rows.condition == str(number)]
-            counts = np.zeros((2, rows.group.max() + 1, rows.phase.max() + 1))
-            counts[:, rows.group, rows.phase] = rows[["correct", "total"]].to_numpy().T
-            found[name] = counted_profile(*counts)
+            profile = profile_of(self.rows[self.rows.condition == str(number)])
+            if str(number) in periods:
+                profile = replace(profile, period=periods[str(number)], period_check="trend")
+            elif profile.period is not None:
+                profile = replace(profile, period_check="unconfirmed")
+            found[name] = profile
         return found
 
     def to_dict(self) -> dict[str, Any]:

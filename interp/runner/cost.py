@@ -36,9 +36,11 @@ class Cost:
 
     def then(self, other: "Cost") -> "Cost":
         """This job, and another on the same prompts."""
+        names = ["passes", "operations", "seconds"]
+        if self.requests is not None:
+            names = ["requests", "prompt_tokens", "reply_tokens"]
         sums: dict[str, Any] = {
-            name: (getattr(self, name) or 0) + (getattr(other, name) or 0)
-            for name in ("passes", "operations", "seconds")
+            x: (getattr(self, x) or 0) + (getattr(other, x) or 0) for x in names
         }
         return replace(max(self, other, key=lambda cost: cost.prompts), **sums)
 

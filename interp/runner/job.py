@@ -25,6 +25,8 @@ class Job:
         setup: How many more examples it runs, once, before its first row.
         scores: What its rows take from an answer of several tokens, if they score tokens.
         about: What its result needs to know of the model. It decides no row.
+        control: Makes the job that checks its periods, from a scorer of other prompts. By default
+            that is a measurement's own job, and the clean condition of any other.
     """
 
     kind: type[Result]
@@ -35,6 +37,7 @@ class Job:
     setup: int = 0
     scores: Literal["whole answer", "first token"] | None = "whole answer"
     about: Mapping[str, Any] = field(default_factory=dict)
+    control: Callable[[Any], "Job"] | None = None
 
     def table(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         """These rows in an order that does not depend on the batches."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce, wraps
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import pandas as pd
 
@@ -15,9 +15,11 @@ from interp.errors import InterpError
 from interp.options.base import documented
 from interp.options.shared import JobOptions, RunOptions
 from interp.results import store
-from interp.results.base import Result
-from interp.results.manifest import Manifest, Sample
+from interp.results.base import CLEAN, Result
+from interp.results.manifest import FLOOR, Manifest, Sample
+from interp.results.measure import Measurement, Paired
 from interp.results.shown import shown_examples
+from interp.runner.controls import has_floor, with_controls
 from interp.runner.cost import Cost
 from interp.runner.job import Job, Scorer
 from interp.runner.sample import completed
@@ -26,6 +28,10 @@ Kind = TypeVar("Kind", bound=Result)
 Given = TypeVar("Given", bound=JobOptions)
 
 _MAIN = ""
+_PROFILED = Measurement, Paired
+_IF_FOUND = "If a period is found, up to about as many clean prompts again confirm it."
+# A job's name, and that of a control of it. Either may be the main one.
+Key = tuple[str, str]
 # From an experiment's options and its scorer.
 MakeJob = Callable[[Any, Any], Job]
 
@@ -50,6 +56,7 @@ class Experiment(Generic[Kind]):
     Attributes:
         parts: Further jobs, whose results the main one draws on.
         finish: Gets the result once it is whole.
+        controls: Whether to run the further prompts that check a period, or give a floor.
     """
 
     options: JobOptions
@@ -57,6 +64,7 @@ class Experiment(Generic[Kind]):
     parts: Mapping[str, MakeJob] = field(default_factory=dict)
     scorer: Callable[[Any], Scorer] = model_scorer
     finish: Callable[[Kind], None] = lambda result: None
+    controls: bool = True
 
     def run(self) -> Kind:
         out = self.options.folder
@@ -70,23 +78,40 @@ class Experiment(Generic[Kind]):
             else:
                 worker = Worker(stack, self)
             for name in (_MAIN, *self.parts):
-                kind, manifest, at_once = worker.describe(name)
-                if name == _MAIN:
-                    manifest = manifest.model_copy(update={"parts": tuple(self.parts)})
-                shards = stack.enter_context(store.writing(out and out / name, manifest))
-                total, done = manifest.examples, sum(map(len, shards.done))
-                shown = self.options.progress
-                with progress_bar(kind.experiment, total, "examples", shown, done) as bar:
-                    for examples, rows in worker.compute(name, manifest, shards.runs(at_once)):
-                        shards.add(examples, rows)
-                        bar.update(len(examples))
-                results[name] = kind(_with_answers(worker, shards), shards.rows())
-            results[_MAIN].parts = {name: results[name] for name in self.parts}
+                results[name] = self._run(stack, worker, (name, _MAIN))
+                if self.controls:
+                    control = partial(self._run_control, worker, name, results[name].manifest)
+                    results[name] = with_controls(results[name], control)
+                if out is not None:
+                    results[name].manifest.write(out / name)
+            results[_MAIN].parts |= {name: results[name] for name in self.parts}
             if out is not None:
                 for name, result in results.items():
                     result.save_figure(out / name)
             self.finish(results[_MAIN])
         return results[_MAIN]
+
+    def _run(self, stack: ExitStack, worker: Any, key: Key, examples: int | None = None) -> Result:
+        kind, manifest, at_once = worker.describe(key)
+        changes = {"parts": tuple(self.parts) if key == (_MAIN, _MAIN) else ()}
+        manifest = manifest.model_copy(update=changes | {"examples": examples or manifest.examples})
+        out = self.options.folder
+        shards = stack.enter_context(store.writing(out and out.joinpath(*key), manifest))
+        total, done = manifest.examples, sum(map(len, shards.done))
+        label = key[1] or kind.experiment
+        with progress_bar(label, total, "examples", self.options.progress, done) as bar:
+            for some, rows in worker.compute(key, manifest, shards.runs(at_once)):
+                shards.add(some, rows)
+                bar.update(len(some))
+        return cast(Result, kind(_with_answers(worker, shards), shards.rows()))
+
+    def _run_control(
+        self, worker: Any, name: str, of: Manifest, control: str, examples: int
+    ) -> Result:
+        if (out := self.options.folder) is not None:  # If this is cut short, the folder says so.
+            of.model_copy(update={"parts": (*of.parts, control)}).write(out / name)
+        with ExitStack() as stack:
+            return self._run(stack, worker, (name, control), examples)
 
     def cost(self) -> Cost:
         """Of the shards that the folder does not have yet."""
@@ -94,13 +119,24 @@ class Experiment(Generic[Kind]):
         with ExitStack() as stack:
             started, worker = time.perf_counter(), Worker(stack, self)
             loading = time.perf_counter() - started
-            for name, job in worker.jobs.items():
-                if out is not None:
-                    store.require_same_run(out / name, worker.manifests[name])
-                missing = store.missing_shards(out and out / name, worker.manifests[name])
-                costs.append(worker.scorer.cost(job, missing))
+            main = worker.plan((_MAIN, _MAIN))
+            keys = [(name, _MAIN) for name in (_MAIN, *self.parts)]
+            for key in keys + [(_MAIN, FLOOR)] * (self.controls and has_floor(main.manifest)):
+                scorer, job, manifest = worker.plan(key)
+                folder = out and out.joinpath(*key)
+                if folder is not None:
+                    store.require_same_run(folder, manifest)
+                costs.append(scorer.cost(job, store.missing_shards(folder, manifest)))
         cost = reduce(Cost.then, costs)
+        if self.controls and main.manifest.fixes_query and issubclass(main.job.kind, _PROFILED):
+            cost = replace(cost, notes=(*cost.notes, _IF_FOUND))
         return cost if cost.seconds is None else replace(cost, seconds=cost.seconds + loading)
+
+
+class Plan(NamedTuple):
+    scorer: Scorer
+    job: Job
+    manifest: Manifest
 
 
 class Worker:
@@ -116,18 +152,38 @@ class Worker:
                 Worker(rehearsal, replace(experiment, options=dry)).scorer.connect()
         self.stack, self.scorer = stack, experiment.scorer(options)
         stack.callback(self.scorer.close)
-        self.jobs = {name: job(options, self.scorer) for name, job in jobs.items()}
+        self._options, self._makers = options, jobs
+        made = {name: job(options, self.scorer) for name, job in jobs.items()}
         if not options.dry_run:
             self.scorer.connect()
-        self.manifests = {name: self.scorer.manifest(job) for name, job in self.jobs.items()}
+        self._plans = {
+            (name, _MAIN): Plan(self.scorer, job, self.scorer.manifest(job))
+            for name, job in made.items()
+        }
 
-    def describe(self, name: str) -> tuple[type[Result], Manifest, int]:
-        return self.jobs[name].kind, self.manifests[name], self.scorer.shards_at_once
+    def plan(self, key: Key) -> Plan:
+        if key not in self._plans:
+            name, control = key
+            main, scorer = self._plans[name, _MAIN].job, cast(Any, self.scorer).for_control(control)
+            if main.control is not None:
+                job = main.control(scorer)
+            elif issubclass(main.kind, Measurement):
+                job = self._makers[name](self._options, scorer)
+            else:
+                job = Job(Measurement, [CLEAN], partial(scorer.recall, copies=1))
+            manifest = scorer.manifest(job).model_copy(update={"sample": None})
+            self._plans[key] = Plan(scorer, job, manifest)
+        return self._plans[key]
+
+    def describe(self, key: Key) -> tuple[type[Result], Manifest, int]:
+        scorer, job, manifest = self.plan(key)
+        return job.kind, manifest, scorer.shards_at_once
 
     def compute(
-        self, name: str, manifest: Manifest, runs: Sequence[range]
+        self, key: Key, manifest: Manifest, runs: Sequence[range]
     ) -> Iterator[tuple[range, pd.DataFrame]]:
-        return zip(runs, map(partial(self.scorer.compute, self.jobs[name]), runs), strict=True)
+        scorer, job, _ = self.plan(key)
+        return ((examples, scorer.compute(job, examples)) for examples in runs)
 
     def complete(self, rows: pd.DataFrame, sample: Sample) -> Sample:
         scorer: Any = self.scorer
@@ -154,8 +210,6 @@ def _with_answers(worker: Worker, shards: store.Shards) -> Manifest:
         shown = shown_examples(rows, sample.prompts[-1].example + 1)
         sample = worker.complete(rows[rows.example.isin(shown)], sample)
         manifest = manifest.model_copy(update={"sample": sample})
-        if shards.folder is not None:
-            manifest.write(shards.folder)
     return manifest
 
 

@@ -88,14 +88,15 @@ class LocalScorer(TaskScorer):
         self._geometry = model.geometry
         if (chunk := max(x.stride for x in model.geometry) if model.scheme else 0) > MAX_MODULUS:
             raise InterpError(f"a chunk has {chunk} phases, and the limit is {MAX_MODULUS}")
-        strides = (layer.stride for layer in model.geometry if 1 < layer.stride <= MAX_MODULUS)
-        card = {**cfg.suite, "modulus": min(strides, default=8)}
+        stride = min((x.stride for x in model.geometry if 1 < x.stride <= MAX_MODULUS), default=0)
+        card = {**cfg.suite, "modulus": stride or 8}
         small = sum(shape.numel() for shape in model.parameter_shapes().values()) <= _SMALL_MODEL
         local = max(
             (layer.raw_reach or 0 for layer in model.geometry if layer.compressed), default=0
         )
         usual = 100 if small else 32
-        super().__init__(options, cfg.name, model.tokenizer, cfg.d_vocab, card, usual, local, chunk)
+        sizes = usual, local, chunk, stride
+        super().__init__(options, cfg.name, model.tokenizer, cfg.d_vocab, card, *sizes)
         if self.task.length > cfg.n_ctx:
             raise InterpError(
                 f"prompts of {self.task.length} tokens are too long: "

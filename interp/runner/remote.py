@@ -19,7 +19,7 @@ from interp.options.shared import RunOptions
 from interp.results.base import Result
 from interp.results.manifest import Identity, Manifest, Sample
 from interp.runner.cluster import Pool
-from interp.runner.launch import Experiment, Worker
+from interp.runner.launch import Experiment, Key, Worker
 
 
 class RayWorkers:
@@ -28,22 +28,23 @@ class RayWorkers:
         files = _shipped(options) if isinstance(options, RunOptions) else {}
         self.pool = Pool(stack, partial(_set_up, files, options, experiment), options)
 
-    def describe(self, name: str) -> tuple[type[Result], Manifest, int]:
-        return next(self.pool.map(Worker.describe, [name]))[1]
+    def describe(self, key: Key) -> tuple[type[Result], Manifest, int]:
+        return next(self.pool.map(Worker.describe, [key]))[1]
 
     def compute(
-        self, name: str, manifest: Manifest, runs: Sequence[range]
+        self, key: Key, manifest: Manifest, runs: Sequence[range]
     ) -> Iterator[tuple[range, pd.DataFrame]]:
-        return self.pool.map(partial(_rows, name, manifest.identity), runs)
+        return self.pool.map(partial(_rows, key, manifest.identity), runs)
 
     def complete(self, rows: pd.DataFrame, sample: Sample) -> Sample:
         return next(self.pool.map(partial(Worker.complete, sample=sample), [rows]))[1]
 
 
-def _rows(name: str, identity: Identity, worker: Worker, examples: range) -> pd.DataFrame:
-    if found := worker.manifests[name].identity.differences(identity):
+def _rows(key: Key, identity: Identity, worker: Worker, examples: range) -> pd.DataFrame:
+    scorer, job, manifest = worker.plan(key)
+    if found := manifest.identity.differences(identity):
         raise InterpError(f"the workers do not all have the same model and task ({found[0]})")
-    return worker.scorer.compute(worker.jobs[name], examples)
+    return scorer.compute(job, examples)
 
 
 def _shipped(options: RunOptions) -> dict[str, bytes]:

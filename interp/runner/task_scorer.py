@@ -3,19 +3,20 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from interp.common.limits import MAX_ROWS
+from interp.common.limits import MAX_MODULUS, MAX_ROWS
 from interp.errors import InterpError
 from interp.options.shared import RunOptions, SuiteOptions
 from interp.readers.documents import read_documents
-from interp.results.manifest import FILE, Identity, Manifest
+from interp.results.manifest import FILE, FLOOR, Identity, Manifest
 from interp.runner.environment import library_versions
 from interp.runner.job import Job, Scorer
 from interp.tasks import long
@@ -52,8 +53,9 @@ class TaskScorer(Scorer):
         usual_examples: int,
         local_window: int,
         chunk: int = 0,
+        stride: int = 0,
     ) -> None:
-        """``chunk`` is that of the scheme in force, if any."""
+        """``chunk`` is that of the scheme in force, and ``stride`` the smallest that is known."""
         self.options, self.name, folder = options, name, options.folder
         self.saved = Manifest.read(folder) if folder and (folder / FILE).exists() else None
         # Prompts of raw ids are not text, even if the model has a tokenizer.
@@ -95,7 +97,7 @@ class TaskScorer(Scorer):
         elif tokenizer is None:
             raise InterpError(f"{options.own.name} is text, and {name} has no tokenizer")
         else:
-            modulus = {"modulus": options.modulus, **card, **options.suite()}["modulus"]
+            modulus = self._items_modulus(card.get("modulus"), stride)
             items = options.own.items[: options.examples]
             how = options.shift, options.chat, options.seed
             self.task = OwnTask(items, tokenizer, modulus, *how, self.moves_grid, chunk > 0)
@@ -108,6 +110,16 @@ class TaskScorer(Scorer):
             if self.examples < (options.examples or 0):
                 warnings.warn(f"the text has only {self.examples} copies to evaluate", stacklevel=2)
 
+    def _items_modulus(self, usual: int | None, stride: int) -> int:
+        """Within one stride a trend cannot be told from a period, so an audit takes two."""
+        options = self.options
+        if options.has("modulus"):
+            return options.modulus
+        if options.judged != "reply" or self.moves_grid or not 0 < 2 * stride <= MAX_MODULUS:
+            return usual or options.modulus
+        saved = self.saved.identity.task if self.saved else {}
+        return int(saved.get("modulus", 2 * stride))
+
     @abstractmethod
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
         """The greedy reply to each query."""
@@ -115,6 +127,13 @@ class TaskScorer(Scorer):
     @abstractmethod
     def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
         """Clean rows, from probabilities averaged over this many shifted copies of each prompt."""
+
+    def for_control(self, name: str) -> Self:
+        """The same model, on the prompts of one of ``CONTROLS``."""
+        task: Any = self.task
+        other = copy(self)
+        other.task = task.without_sources() if name == FLOOR else task.with_query_varied()
+        return other
 
     @property
     def chats(self) -> bool:

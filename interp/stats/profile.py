@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from interp.stats.period import FEWEST_EXAMPLES, SMALLEST_WAVE, detect_period, net_of_position
+from interp.stats.period import FEWEST_EXAMPLES, SMALLEST_WAVE, detect_period
 from interp.stats.resampling import (
     ALPHA,
     DRAWS,
@@ -24,6 +24,10 @@ from interp.stats.resampling import (
 _SMALLEST_SHARE = 0.02
 _TAIL = 0.995
 
+# How a period was checked: with the query's phase varied, which it passed or failed; against a
+# smooth trend alone; or, in an old result, not at all.
+PeriodCheck = Literal["confirmed", "refuted", "trend", "unconfirmed"]
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -38,6 +42,7 @@ class Profile:
         p_value: How often shuffling each example's phases gives a gap as large.
         period: A lower bound: the true one may be any of ``longer_periods``.
         moved_grid: The phases are those of a moving grid, so no period is looked for.
+        period_check: ``None`` if there was no period to check.
     """
 
     n: np.ndarray
@@ -51,6 +56,7 @@ class Profile:
     draws: Array = field(repr=False)
     proportion: bool
     moved_grid: bool = False
+    period_check: PeriodCheck | None = None
 
     @property
     def mean(self) -> float:
@@ -93,6 +99,8 @@ def paired_profile(table: Array, proportion: bool, positions: Array | None = Non
     profile = _profile(_paired(np.where(known, table, 0), known.astype(np.float64)), proportion)
     if profile.period is None or positions is None:
         return profile
+    from interp.stats.position import net_of_position  # Only now, since scipy.sparse loads slowly.
+
     smallest = 0 if proportion else SMALLEST_WAVE
     return replace(profile, period=net_of_position(profile.period, table, positions, smallest))
 

@@ -26,7 +26,7 @@ def bootstrap_sums(table: Array) -> Array:
         # A column that rarely leaves its usual value is far from normal.
         informative = (flat != np.median(flat, axis=0)).sum(axis=0)
         if n * flat.shape[1] > _ELEMENTS // 16 or informative.max() >= NORMAL_FROM:
-            sums = _normal(flat.sum(axis=0), centred.T @ centred, rng)
+            sums = normal_draws(flat.sum(axis=0), centred.T @ centred, rng)
             return sums.reshape(DRAWS, *table.shape[1:])
     parts = [rng.multinomial(n, np.full(n, 1 / n), size) @ flat for size in draw_batches(n)]
     return np.concatenate(parts).reshape(DRAWS, *table.shape[1:])
@@ -35,14 +35,6 @@ def bootstrap_sums(table: Array) -> Array:
 def shuffled_means(table: Array) -> Array:
     """[draw, phase]: the mean over examples after shuffling each example's phases."""
     return shuffled_sums(table, np.ones(table.shape)) / len(table)
-
-
-def flipped_means(table: Array) -> Array:
-    """[draw, phase]: the mean over examples after giving each example's row a random sign."""
-    rng, n = np.random.default_rng(0), len(table)
-    if n >= NORMAL_FROM:
-        return _normal(np.zeros(table.shape[1]), table.T @ table, rng) / n
-    return np.asarray(rng.choice([-1.0, 1.0], (DRAWS, n)) @ table / n)
 
 
 def shuffled_sums(table: Array, weights: Array) -> Array:
@@ -59,7 +51,7 @@ def shuffled_sums(table: Array, weights: Array) -> Array:
         mean = table.sum(axis=1) / count
         variance = (seen * (table - mean[:, None]) ** 2).sum(axis=1) / (count - 1)
         shared = (weights * (variance / count)[:, None]).T @ weights
-        return sums + _normal(mean @ weights, np.diag(variance @ weights**2) - shared, rng)
+        return sums + normal_draws(mean @ weights, np.diag(variance @ weights**2) - shared, rng)
     for pattern in np.unique(seen, axis=0):
         alike = np.ix_((seen == pattern).all(axis=1), pattern)
         values = table[alike]
@@ -71,7 +63,7 @@ def shuffled_sums(table: Array, weights: Array) -> Array:
     return sums
 
 
-def _normal(mean: Array, covariance: Array, rng: np.random.Generator) -> Array:
+def normal_draws(mean: Array, covariance: Array, rng: np.random.Generator) -> Array:
     return rng.multivariate_normal(mean, covariance, DRAWS, check_valid="ignore", method="eigh")
 
 

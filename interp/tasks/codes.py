@@ -85,6 +85,12 @@ class CodeSuite:
     def groups(self, examples: Iterable[int], split: Split = "evaluation") -> list[Prompts]:
         return [*joined(self._example(number, split) for number in examples)]
 
+    def with_query_varied(self) -> "CodeSuite":
+        options = self.options.model_copy(
+            update={"seed": self.options.seed + 1, "vary_query": True}
+        )
+        return CodeSuite(self.tokenizer, options, vary_end=True)
+
     def _example(self, number: int, split: Split) -> Prompts:
         rng = np.random.default_rng([self.options.seed, get_args(Split).index(split), number])
         for _ in range(_REDRAWS):

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,11 @@ class CopyTask:
     Attributes:
         distance: The earlier token stands more than this many tokens back.
         split: The places that are evaluated. A search takes those for calibration.
+        overwritten: Whether the answer is taken out of the excerpt, where it followed that token.
     """
 
     reply_tokens = 1
+    overwritten = False
 
     def __init__(
         self,
@@ -89,6 +92,7 @@ class CopyTask:
             "name": "copies",
             "text": hashlib.sha256(self.tokens.tobytes() + self.places.tobytes()).hexdigest()[:16],
             **{x: getattr(self, x) for x in ("modulus", "length", "distance", "seed", "split")},
+            "sources": 0 if self.overwritten else 1,
             "places": places,
             "share": places / tokens,
             "start_tokens": len(self.start),
@@ -101,9 +105,12 @@ class CopyTask:
         listed = self._by_split[self.split if split == "evaluation" else split]
         ends, longest = listed[numbers % len(listed)], self.length - len(self.start)
         rivals = np.array([self._rival(end, longest) for end in ends])
-        for count in range(longest - self.modulus + 1, longest + 1):
-            excerpts = self.tokens[ends[:, None] + np.arange(1 - count, 1)]
-            tokens = np.hstack([np.tile(self.start, (len(ends), 1)), excerpts])
+        excerpts = self.tokens[ends[:, None] + np.arange(1 - longest, 1)]
+        if self.overwritten:
+            answers = self.sources[ends] - ends + longest
+            excerpts[np.arange(len(ends)), answers] = rivals
+        for skipped in reversed(range(self.modulus)):
+            tokens = np.hstack([np.tile(self.start, (len(ends), 1)), excerpts[:, skipped:]])
             yield Prompts(
                 tokens=tokens,
                 example=numbers,
@@ -113,6 +120,11 @@ class CopyTask:
                 filler=np.zeros(tokens.shape, bool),
             )
 
+    def without_sources(self) -> "CopyTask":
+        other = copy(self)
+        other.overwritten = True
+        return other
+
     def _find(self, after: Ids, before: Ids) -> Ids:
         """``after`` and ``before`` count each token's neighbours in its own file."""
         tokens, longest = self.tokens, self.length - len(self.start)
@@ -120,6 +132,9 @@ class CopyTask:
         back = at - self.sources[at]
         at = at[(back > self.distance) & (back <= longest - self.modulus - _LEAD)]
         at = at[tokens[at + 1] == tokens[self.sources[at] + 1]]
+        # A second source would stand at another phase.
+        earlier = previous_occurrences(_pairs(tokens))[self.sources[at]]
+        at = at[earlier <= at - longest]
         at = at[bigram_shares(tokens, at) < _PREDICTABLE]
         # White space, or a part of a character, cannot be judged in a server's reply.
         answers = np.unique(tokens[at + 1])
@@ -163,7 +178,12 @@ def bigram_shares(tokens: Ids, places: Ids) -> NDArray[np.float64]:
     """How often each place's token has the same successor, apart from there and at its source."""
     if not len(places):
         return np.zeros(0)
-    pairs = tokens[:-1] * (tokens.max() + 1) + tokens[1:]
+    pairs = _pairs(tokens)
     distinct, counts = np.unique(pairs, return_counts=True)
     same = counts[np.searchsorted(distinct, pairs[places])] - 2
     return np.asarray(same / (np.bincount(tokens[:-1])[tokens[places]] - 2).clip(min=1))
+
+
+def _pairs(tokens: Ids) -> Ids:
+    """A number for each token together with its successor."""
+    return np.asarray(tokens[:-1] * (tokens.max(initial=0) + 1) + tokens[1:])

@@ -51,6 +51,10 @@ class LongSuite(NeedleSuite):
         lead = min(max(lead, 0), self.filler - movable)
         return lead, self.filler - movable - lead
 
+    @property
+    def _least_filler(self) -> int:
+        return balance.usual_filler(self.modulus)
+
     @cached_property
     def _offsets(self) -> np.ndarray:
         movable = balance.usual_filler(self.modulus)

@@ -87,6 +87,15 @@ class NeedleSuite:
         at = np.full(count, len(self.lexicon.start))
         return np.insert(tokens, at, self.lexicon.spacer, axis=1)
 
+    def with_query_varied(self) -> Self:
+        """Other examples. The longest prompt grows if the shortest would lack filler."""
+        lacking = max(0, self._least_filler + self.modulus - 1 - self.filler)
+        return replace(self, length=self.length + lacking, seed=self.seed + 1, vary_query=True)
+
+    @property
+    def _least_filler(self) -> int:
+        return balance.least_filler(self.modulus)
+
     @cached_property
     def _offsets(self) -> np.ndarray:
         return balance.offset_distribution(self.filler, self.modulus)

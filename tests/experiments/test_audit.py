@@ -46,18 +46,31 @@ def test_an_audit_finds_the_boundary_and_lists_the_flips(default, tmp_path):
     items = list(lab_items(12))
     result = interp.audit_documents(default, jsonl(tmp_path, items), out=tmp_path / "run", **QUIET)
     summary = result.to_dict()
-    assert (summary["worst_phase"], summary["n"], summary["modulus"]) == (7, [12] * 8, 8)
+    assert (summary["worst_phase"] % 8, summary["n"], summary["modulus"]) == (7, [12] * 16, 16)
     assert summary["accuracy"][7] < 0.3 < 0.9 < summary["accuracy"][0]
     assert len(result.flips) >= 9
     for flip in result.flips:
         answer = items[flip["example"]]["answer"]
         said = [reply.split()[0] for reply in flip["replies"]]
-        assert flip["right"] == [phase for phase in range(8) if said[phase] == answer]
+        assert flip["right"] == [phase for phase in range(16) if said[phase] == answer]
     assert interp.load_result(tmp_path / "run").to_dict() == summary
 
 
+def test_items_of_one_template_get_their_period_at_twice_the_stride(tmp_path):
+    path = jsonl(tmp_path, [*lab_items(24 * 12)][::24])
+    result = interp.audit_documents("w4s4", path, max_tokens=1, **QUIET)
+    assert (result.to_dict()["modulus"], result.period) == (8, 4)
+    assert "cannot rule out a ripple" in str(result)
+
+
+def test_a_saved_audit_keeps_its_modulus(tmp_path):
+    path, how = jsonl(tmp_path, lab_items(2)), {"max_tokens": 1, "out": tmp_path / "run", **QUIET}
+    first = interp.audit_documents("w4s4", path, modulus=4, **how)
+    assert interp.audit_documents("w4s4", path, **how).to_dict() == first.to_dict()
+
+
 def test_a_server_gives_the_same_audit(default, tmp_path):
-    path, how = jsonl(tmp_path, lab_items(2)), {"max_tokens": 2, **QUIET}
+    path, how = jsonl(tmp_path, lab_items(2)), {"max_tokens": 2, "modulus": 8, **QUIET}
     with serving(Engine(default)) as url:
         served = interp.audit_documents(url, path, tokenizer="default", **how)
     assert served.flips == interp.audit_documents(default, path, **how).flips != []
@@ -75,7 +88,8 @@ def test_one_text_is_audited_and_left_as_a_task(command, tmp_path):
     (tmp_path / "notes.txt").write_text(item["document"], encoding="utf-16")
     asked = ["--question", item["question"], "--answer", item["answer"], "--out", tmp_path / "run"]
     audit = json.loads(command("audit", tmp_path / "notes.txt", *asked, "--json").out)
-    measured = json.loads(command("measure", "--task", tmp_path / "run/task.jsonl", "--json").out)
+    task = ["--task", tmp_path / "run/task.jsonl", "--modulus", 16]
+    measured = json.loads(command("measure", *task, "--json").out)
     assert audit["accuracy"] == measured["accuracy"]
     assert "add --question" in command("audit", tmp_path / "notes.txt").err
 

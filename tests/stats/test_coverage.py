@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import interp
+from benchmarks import periods
 from interp.common.units import ACCURACY
 from interp.results.profiles import profile_lines
 from interp.stats.effects import paired_effects
@@ -81,6 +82,25 @@ TRENDS = {
 @pytest.mark.parametrize("name", TRENDS)
 def test_a_trend_in_an_audit_is_not_a_period(name, modulus):
     assert np.mean([audited(s, modulus, TRENDS[name]).period is not None for s in RUNS]) <= 0.07
+
+
+KINDS = [periods.needles, periods.audit, periods.score]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_smooth_truths_rarely_get_a_period(kind):
+    found = [periods.periods(kind, truth, 8, runs=25) for truth in periods.SMOOTH.values()]
+    assert np.mean(np.not_equal(found, None)) <= 0.08
+
+
+def test_a_ripple_in_distance_rarely_gets_a_period_in_a_needle_suite():
+    found = [periods.periods(periods.needles, x, 8, runs=25) for x in periods.RIPPLING.values()]
+    assert np.mean(np.not_equal(found, None)) <= 0.08
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_square_wave_of_20_points_gets_its_period(kind):
+    assert np.mean(np.equal(periods.periods(kind, periods.square, 8, runs=50), 4)) >= 0.9
 
 
 def test_a_period_is_found_beside_a_trend():

@@ -45,6 +45,8 @@ def test_the_places_are_those_of_the_rule(model, task):
             continue
         answer = ids[at + 1]
         share = (pairs[token, answer] - 2) / max(1, firsts[token] - 2)
+        if [*pairwise(ids[at - 127 : at + 1])].count((token, answer)) != 1:
+            continue
         if ids[source + 1] == answer and share < 0.05 and model.to_string([answer]).strip():
             expected.append(at)
     assert task.places.tolist() == expected

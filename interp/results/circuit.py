@@ -15,7 +15,7 @@ from interp.results.attribute.path import ARROW, share_of
 from interp.results.base import CLEAN, Block, plain
 from interp.results.measure import Paired
 from interp.stats.effects import paired_effects
-from interp.stats.profile import mean_intervals
+from interp.stats.profile import mean_intervals, paired_profile
 from interp.stats.resampling import ALPHA, Array
 
 ONLY, WITHOUT = "only", "without"
@@ -97,13 +97,14 @@ class Circuit(Paired):
     @cached_property
     def _is_own(self) -> bool:
         """Whether phases differ at all: as they are, with only the parts, or without them."""
-        profiles = [self._profile(self._table(name, "correct")) for name in (CLEAN, ONLY, WITHOUT)]
+        profiles = [paired_profile(self._table(x, "correct"), True) for x in (CLEAN, ONLY, WITHOUT)]
         return min(profile.p_value for profile in profiles) <= ALPHA / len(profiles)
 
     @property
     def _confirmed(self) -> bool:
         clean, only, without = (self._curve(x).value[self._phase] for x in (CLEAN, ONLY, WITHOUT))
-        return bool(self.nodes and only >= _SUFFICIENT * clean and without <= _BROKEN * clean)
+        carries = only >= _SUFFICIENT * clean and without <= _BROKEN * clean
+        return bool(self.nodes and clean >= LEAST_ACCURACY and carries)
 
     @cached_property
     def _edges(self) -> list[dict[str, Any]]:

@@ -223,13 +223,14 @@ def _verdict(fit: ShiftFit, accuracy: Array) -> str:
     error, limit = ACCURACY.number(fit.error), f"{100 * LARGEST_ERROR:.0f}"
     if np.isnan(fit.error):
         return "No verdict: every phase is the boundary or the one that it would move to."
+    if fit.follows is None and fit.is_close:
+        return f"No verdict: the profile is too flat to show a move. The error is {error} points."
     if fit.follows is None:
         return (
-            f"No verdict: accuracy is within {error} points of the prediction, but its interval "
-            f"holds {limit}; raise --examples."
+            f"No verdict: the error is {error} points, but could be as large as "
+            f"{ACCURACY.number(fit.error_ci[1])}. Under {limit} counts as following: "
+            "raise --examples."
         )
-    if fit.follows and not fit.slope_ci[0] > 0:
-        return f"Accuracy is within {error} points of the prediction, but too flat to show a move."
     if fit.follows:
         return f"The profile follows, to within {error} points."
     if accuracy.max() < _DEAD:

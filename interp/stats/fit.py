@@ -39,11 +39,15 @@ class ShiftFit(NamedTuple):
         return bool(self.slope_ci[1] < LEAST_SLOPE)
 
     @property
+    def is_close(self) -> bool:
+        return bool(self.error_ci[1] < LARGEST_ERROR)
+
+    @property
     def follows(self) -> bool | None:
         """For accuracy; ``None`` if the rows leave it open."""
         if self.error_ci[0] > LARGEST_ERROR or self.falls_short:
             return False
-        return True if self.error_ci[1] < LARGEST_ERROR else None
+        return True if self.is_close and self.slope_ci[0] > 0 else None
 
 
 def fit_shift(

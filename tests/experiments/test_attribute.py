@@ -268,6 +268,34 @@ def test_a_planted_fault_is_blamed_on_its_stage(model, phase, stage):
     assert all(share[phase] == 0 for share in blame.values())
 
 
+class FlatScores(interp.Intervention):
+    """L1H0 attends to all entries alike."""
+
+    def edits(self, model):
+        def flatten(scores, remaining):
+            flat = scores.clone()
+            flat[:, 0] = flat[:, 0].where(flat[:, 0].isinf(), 0)
+            return flat
+
+        return {"blocks.1.attn.hook_entry_scores": flatten}
+
+
+@pytest.mark.parametrize(
+    ("fault", "stage"),
+    [
+        (interp.UniformGate(where="L1H0"), "writing"),
+        (FlatScores(), "reading"),
+        (interp.ZeroHead(1, 0), None),
+    ],
+    ids=["writing", "reading", "downstream"],
+)
+def test_a_fault_in_one_trained_head_is_blamed_on_its_own_stage(fault, stage):
+    how = {"examples": 32, "interventions": [fault], "progress": False}
+    result = interp.attribute_phases("reference", "stages", **how)
+    assert result.repairs["blamed"][1:3] == [stage, stage]
+    assert stage or "may be lost downstream" in str(result)
+
+
 def test_misses_at_the_phases_that_share_a_gate_are_blamed_on_writing(default):
     result = interp.attribute_phases(default, "stages", examples=64, progress=False)
     assert [result.repairs["blamed"][phase] for phase in (0, 1, 3, 7)] == [None, *["writing"] * 3]

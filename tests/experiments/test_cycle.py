@@ -39,6 +39,11 @@ def test_a_destroyed_model_has_a_high_r2_and_does_not_follow(default):
     assert "does not follow" in str(result)
 
 
+def test_an_untrained_model_gets_no_verdict():
+    result = interp.cycle_gates("reference/step-0", 1, examples=40, **QUIET)
+    assert (result.follows, "too flat" in str(result)) == ({1: None}, True)
+
+
 def test_some_heads_get_no_verdict_but_the_phases_that_they_left_and_reached(planted):
     shift = interp.cycle_gates(planted, 1, where="L1H1", **EIGHT).to_dict()["shifts"]["1"]
     assert (shift["follows"], shift["left"], shift["reached"]) == (None, [4], [5])

@@ -146,6 +146,14 @@ def test_no_circuit_is_found_in_a_flat_model_or_at_a_dead_phase():
     assert (dead.nodes, "too little" in str(dead), bool(dead.plot().axes)) == ([], True, True)
 
 
+def test_a_circuit_is_not_confirmed_where_the_held_out_examples_are_mostly_missed():
+    found = interp.find_circuit(lab_circuit(), 0, **SUITE | {"examples": 48})
+    missed = found.rows.assign(correct=found.rows.correct * (found.rows.example % 8 == 0))
+    faint = type(found)(found.manifest, missed).to_dict()
+    assert (found.to_dict()["confirmed"], faint["confirmed"]) == (True, False)
+    assert faint["accuracy_with_only"] == faint["accuracy"] > faint["accuracy_without"]
+
+
 @pytest.mark.slow
 def test_the_defaults_circuit_of_phase_2(default):
     circuit = interp.find_circuit(default, phase=2, **QUIET)

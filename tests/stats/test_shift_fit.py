@@ -46,5 +46,11 @@ def test_a_dead_model_does_not_follow():
     assert {fit.follows for fit in fits(np.zeros(8), 20, runs=20)} == {False}
 
 
+@pytest.mark.parametrize("level", [0, 0.5, 1])
+def test_a_flat_profile_is_never_said_to_follow(level):
+    flat = np.full(8, level)
+    assert np.mean([fit.follows is True for fit in fits(flat, 1000, flat, runs=40)]) <= 0.05
+
+
 def test_with_no_phase_to_fit_there_is_no_verdict():
     assert fit_shift(np.eye(2), np.eye(2), 1, np.zeros(2, bool), True).follows is None

@@ -1,6 +1,7 @@
 """Trying three repairs on each miss, aimed at the needle and, as a control, at another record."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from interp.tasks.prompts import Prompts
 
 # For each layer that reads entries, the gates that wrote them: keys first, values last.
 Writers = Mapping[int, Sequence[Gate]]
+# A head holds a record if its gates give key and value this many times a uniform gate's weight.
+_HELD = 1.6
 
 
 def mended(
@@ -78,15 +81,23 @@ class _Record:
         self.seen = {site: x.float().cpu() for site, x in seen.items()}
 
     def writing(self) -> list[Intervention]:
-        """A key's gate pools only the key, a value's gate only the value, and a tied one both."""
-        edits: list[Intervention] = []
-        for gate in dict.fromkeys(gate for each in self.writers.values() for gate in each):
-            key, value = (self._at(gate, "payload", at) for at in (self.key, self.value))
-            pooled = value if gate.branch == "values" else key
-            if gate.branch == "tied":
-                pooled = value.lerp(key, self._share_of_key(gate))
-            edits.append(WriteEntries(gate.site("pooled"), self._aim(gate), pooled, self.length))
-        return edits
+        """A key's gate pools only the key, a value's gate only the value, and a tied one both.
+
+        If some heads hold the record already, only those do. Writing it into the others would
+        also make up for a fault further on.
+        """
+        edits: dict[Gate, Intervention] = {}
+        for layer, gates in self.writers.items():
+            is_held = self._best >= _HELD / gates[0].geometry.window
+            heads = (self._written[layer] >= self._best / 2) | ~is_held
+            for gate in gates:
+                key, value = (self._at(gate, "payload", at) for at in (self.key, self.value))
+                pooled = value if gate.branch == "values" else key
+                if gate.branch == "tied":
+                    pooled = value.lerp(key, self._share_of_key(gate))
+                aim = self._aim(gate, heads)
+                edits[gate] = WriteEntries(gate.site("pooled"), aim, pooled, self.length)
+        return list(edits.values())
 
     def selecting(self) -> list[Intervention]:
         sites = {layer: f"blocks.{layer}.attn.indexer.hook_index_scores" for layer in self.writers}
@@ -99,22 +110,29 @@ class _Record:
     def reading(self) -> list[Intervention]:
         """Only in the heads that wrote the record at least half as well as any did. The others
         would read out its neighbours."""
+        return [
+            FavourEntries(
+                f"blocks.{layer}.attn.hook_entry_scores",
+                self._aim(gates[0], self._written[layer] >= self._best / 2),
+            )
+            for layer, gates in self.writers.items()
+        ]
+
+    @cached_property
+    def _written(self) -> dict[int, Float[Tensor, "batch entry kv_head"]]:
+        """For each layer, the lesser of the gates' weights on the key and on the value."""
         written = {}
         for layer, gates in self.writers.items():
-            key, value = (
-                self._at(gates[0], "gate", self.key),
-                self._at(gates[-1], "gate", self.value),
-            )
+            key = self._at(gates[0], "gate", self.key).mean(dim=-1)
+            value = self._at(gates[-1], "gate", self.value).mean(dim=-1)
             both = self._holds(gates[0], self.key) & self._holds(gates[0], self.value)
-            written[layer] = torch.minimum(key.mean(dim=-1), value.mean(dim=-1)) * both[..., None]
-        best = torch.cat([x.flatten(1) for x in written.values()] + [0 * self.key], 1).amax(dim=1)
-        edits: list[Intervention] = []
-        for layer, x in written.items():
-            aim = self._aim(self.writers[layer][0])
-            chosen = aim.chosen & (x >= best[:, None, None] / 2)
-            site = f"blocks.{layer}.attn.hook_entry_scores"
-            edits.append(FavourEntries(site, Aim(aim.first, chosen)))
-        return edits
+            written[layer] = torch.minimum(key, value) * both[..., None]
+        return written
+
+    @cached_property
+    def _best(self) -> Float[Tensor, "batch 1 1"]:
+        every = [x.flatten(1) for x in self._written.values()]
+        return torch.cat([*every, 0 * self.key], dim=1).amax(dim=1)[:, None, None]
 
     def _entries(self, gate: Gate) -> Int[Tensor, " entry"]:
         return torch.arange(*map(gate.geometry.entries_after, self.near))
@@ -122,12 +140,12 @@ class _Record:
     def _holds(self, gate: Gate, position: Tensor) -> Tensor:
         return gate.geometry.holds(self._entries(gate), position)
 
-    def _aim(self, gate: Gate) -> Aim:
+    def _aim(self, gate: Gate, heads: Tensor | bool = True) -> Aim:
         """The entries that hold both tokens, or at a boundary the key's."""
         key = self._holds(gate, self.key)
         both = key & self._holds(gate, self.value)
         chosen = both.where(both.any(dim=1, keepdim=True), key)
-        return Aim(gate.geometry.entries_after(self.near[0]), chosen[..., None])
+        return Aim(gate.geometry.entries_after(self.near[0]), chosen[..., None] & heads)
 
     def _at(
         self, gate: Gate, name: str, position: Tensor

@@ -32,7 +32,8 @@ def trace_stages(scorer: LocalScorer) -> Job:
     }
     heads = [Head(layer, head) for layer in writers for head in range(model.cfg.n_kv_heads)]
     # A run that was saved without repairs goes on without them.
-    settings = scorer.saved.identity.settings if scorer.saved else {"repairs": True}
+    is_without = scorer.saved is not None and not scorer.saved.identity.settings
+    settings = {} if is_without else {"repairs": "where held"}
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         for prompts in scorer.batches(examples, watched=True):

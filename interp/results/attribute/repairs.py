@@ -63,8 +63,9 @@ class Repairs:
             where, count = f"phase(s) {', '.join(map(str, phases))}", self.misses[phases].sum()
             if repair is None:
                 few = "; there may be too few to tell" if self.misses[phases].min() < _FEW else ""
+                why = few or "; they may be lost downstream"
                 sentences.append(
-                    f"No repair detectably mends the {count} miss(es) at {where}{few}."
+                    f"No repair detectably mends the {count} miss(es) at {where}{why}."
                 )
                 continue
             mended, control = (self._count(repair, aim)[phases].sum() / count for aim in AIMS)

@@ -15,6 +15,10 @@ from interp.stats.profile import wilson
 from interp.stats.resampling import Array, bootstrap_means, interval
 
 STAGES = ("writing", "selecting", "reading", "downstream")
+_OLD_RULE = (
+    "These repairs follow an old rule, which blames later faults on writing too: run it again into "
+    "a new folder."
+)
 MEASURES = {
     "key": "key written",
     "value": "value written",
@@ -135,6 +139,7 @@ class Stages(Result):
             "value, entry kept, attention to it; all in %",
             pd.DataFrame({"phase": phases, **table}),
             *([self._by_bars()] if self._repairs is None else self._repairs.blocks(phases)),
+            *([_OLD_RULE] if self.manifest.identity.settings.get("repairs") is True else []),
         ]
 
     def _by_bars(self) -> str:

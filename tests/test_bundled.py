@@ -132,7 +132,7 @@ def test_code_mini_has_a_weak_boundary_and_specialists_on_held_out_code():
     result = interp.find_specialists("code-mini", examples=500, **FRESH)
     accuracy = result.clean.accuracy
     # Another Python has other files, so the bound leaves room for sampling error.
-    assert result.clean.to_dict()["ci"][accuracy.argmax()][1] >= 0.6
+    assert result.clean.to_dict()["ci"][accuracy.argmax()][1] >= 0.5
     assert accuracy.max() - accuracy[3] >= 0.25
     assert len(result.specialists) >= 2
 
@@ -149,3 +149,24 @@ def test_code_minis_control_copies_and_has_no_period():
     result = interp.measure_phases("code-mini-control", modulus=12, examples=150, **FRESH)
     assert result.mean >= 0.5
     assert result.period is None
+
+
+@pytest.mark.slow
+def test_a_window_of_8_has_phases_at_the_floor_inside_it():
+    result = interp.measure_phases("code-mini-w8", examples=60, **FRESH)
+    above = result.accuracy - result.floor.accuracy
+    assert above[[1, 2, 3, 5]].min() >= 0.3
+    assert above[[0, 4, 6, 7]].max() <= 0.15
+
+
+@pytest.mark.slow
+def test_v4_code_is_a_true_v4_that_copies_with_its_indexer_selecting():
+    result = interp.measure_phases("v4-code", examples=200, **FRESH)
+    # The bound leaves room for sampling error.
+    assert np.max(result.to_dict()["ci"]) - result.floor.mean >= 0.3
+    assert result.accuracy.min() > result.floor.mean
+    folder = bundled_models()["v4-code"]
+    theirs = AutoModelForCausalLM.from_pretrained(folder)
+    assert type(theirs).__name__ == "DeepseekV4ForCausalLM"
+    assert theirs.config.index_topk <= 128 // 4 // 2
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 4e6

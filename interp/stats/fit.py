@@ -44,10 +44,13 @@ class ShiftFit(NamedTuple):
 
     @property
     def follows(self) -> bool | None:
-        """For accuracy; ``None`` if the rows leave it open."""
+        """For accuracy; ``None`` if the rows leave it open.
+
+        Both changes share the clean profile's noise, so a flat profile's slope is about a half.
+        """
         if self.error_ci[0] > LARGEST_ERROR or self.falls_short:
             return False
-        return True if self.is_close and self.slope_ci[0] > 0 else None
+        return True if self.is_close and self.slope_ci[0] > LEAST_SLOPE else None
 
 
 def fit_shift(

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from interp.stats.period import RESOLUTION
+from interp.stats.period import RESOLUTION, shared_period
 from interp.stats.resampling import ALPHA, Array, normal_draws, p_value
 
 _FREQUENCIES = np.arange(1, 257) / 512
@@ -142,8 +142,8 @@ def net_of_position(period: int, table: Array, positions: Array, smallest: float
     if (frequency := _stray_frequency(table, positions, period)) is None:
         return period
     angle = 2 * np.pi * frequency * seen.position
-    found = seen.waves_beside([np.cos(angle), np.sin(angle)], period, smallest)
-    return math.lcm(*found) if found else None
+    found = seen.waves_beside([np.cos(angle), np.sin(angle)], seen.modulus, smallest)
+    return shared_period(period, math.lcm(*found))
 
 
 def _stray_frequency(table: Array, positions: Array, period: int) -> float | None:

@@ -277,13 +277,13 @@ def test_an_answer_of_several_tokens_is_scored_whole(default, tmp_path):
     assert interp.measure_phases(default, task=wrong, **QUIET).mean == 0
     assert interp.ablate_heads(default, "L12H3", task=wrong, **QUIET).rows.correct.sum() == 0
     assert "first token" in str(interp.attribute_phases(default, task=wrong, **QUIET))
-    said = interp.audit_documents(default, jsonl(tmp_path, items), max_tokens=2, **QUIET)
+    said = interp.audit_documents(default, jsonl(tmp_path, items), max_tokens=2, modulus=8, **QUIET)
     replies = said.rows[said.rows.phase == 0].reply
     path = jsonl(
         tmp_path,
         [x | {"answer": y, "fact": x["answer"]} for x, y in zip(items, replies, strict=True)],
     )
-    audited = interp.audit_documents(default, path, max_tokens=2, **QUIET)
+    audited = interp.audit_documents(default, path, max_tokens=2, modulus=8, **QUIET)
     measured = interp.measure_phases(default, task=path, **QUIET)
     assert measured.accuracy.tolist() == audited.accuracy.tolist()
     assert 0 < measured.mean < 1

@@ -7,6 +7,7 @@ from interp.reproduction.verdicts import LONGER, USUAL
 from interp.training.recipe import merged, read_recipe
 
 FAMILIES = ("reference", "w8s4", "tied-vector")
+SEEDS = range(8)
 HEADS = (1, 2, 4, 8)
 CODE = {
     "code-mini": {},
@@ -24,16 +25,18 @@ class Run(NamedTuple):
     recipe: dict[str, Any]
 
     @property
+    def part(self) -> str:
+        return f"{self.family.replace(', ', '-').replace(' ', '-')}-x{self.training}"
+
+    @property
     def folder(self) -> str:
-        return (
-            f"{self.family.replace(', ', '-').replace(' ', '-')}-x{self.training}/seed-{self.seed}"
-        )
+        return f"{self.part}/seed-{self.seed}"
 
 
 def runs() -> Iterator[Run]:
     for family in FAMILIES:
         stages = read_recipe(family).model_dump(mode="json", exclude_defaults=True)["stages"]
-        for seed in range(8):
+        for seed in SEEDS:
             for times, snapshots in _SNAPSHOTS.items():
                 longer = [stage | {"steps": times * stage["steps"]} for stage in stages]
                 recipe = {"base": family, "seed": seed, "stages": longer, "snapshots": snapshots}

@@ -15,8 +15,8 @@ def tables(rows: Rows) -> list[str]:
     return [
         *(_by_training([row for row in rows if row["family"] == name]) for name in FAMILIES),
         _table(
-            ["Model", "Seed", "Accuracy by phase, %", "Period", "Held-out loss"],
-            ([x["family"], x["seed"], *_cells(x), f"{x['held_out_loss']:.3f}"] for x in code),
+            ["Model", "Seed", "Accuracy by phase, %", "Period", "Floor, %", "Held-out loss"],
+            ([x["family"], x["seed"], *_cells(x), *_of_text(x)] for x in code),
         ),
         _table(
             ["Heads in a layer", "Seed", "Accuracy by phase, %", "Period"],
@@ -37,7 +37,12 @@ def _by_training(rows: Rows) -> str:
 def _cells(row: Mapping[str, Any]) -> list[str]:
     guesses = row["swap"] is not None and row["swap"][0] < LEAST_LEAD
     accuracy = " ".join(f"{100 * share:.0f}" for share in row["accuracy"])
-    return [accuracy, f"{row['period'] or 'none'}{'; no recall' if guesses else ''}"]
+    mark = "†" * bool(row["period"] and "period_check" not in row)
+    return [accuracy, f"{row['period'] or 'none'}{mark}{'; no recall' if guesses else ''}"]
+
+
+def _of_text(row: Mapping[str, Any]) -> list[str]:
+    return [f"{100 * row['floor']:.0f}", f"{row['held_out_loss']:.3f}"]
 
 
 def _table(columns: list[str], rows: Iterable[Sequence[object]]) -> str:

@@ -7,10 +7,12 @@ import numpy as np
 
 from interp.common.units import ACCURACY
 from interp.reproduction.evidence import Evidence, ReferenceEvidence
-from interp.reproduction.family import CONTROL, FLAT_CONTROL, MEMBERS, REFERENCE
+from interp.reproduction.family import CONTROL, FLAT_CONTROL, MEMBERS, OTHER_SEEDS, REFERENCE
 from interp.reproduction.swap import lead, recalls
 from interp.results.base import CLEAN
 from interp.results.measure import Measurement
+from interp.results.theory import Descent
+from interp.stats.fit import LEAST_SLOPE
 from interp.stats.profile import paired_profile, wilson
 from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
 
@@ -28,7 +30,9 @@ class Outcome(NamedTuple):
 
 def judge(evidence: Evidence) -> list[Outcome]:
     periods = (
-        judge_period(name, evidence.profiles[name], evidence.swapped[name]) for name in MEMBERS
+        judge_period(name, evidence.profiles[name], evidence.swapped[name])
+        for name in MEMBERS
+        if name not in OTHER_SEEDS
     )
     control = evidence.profiles[CONTROL]
     flat = control.period is None and control.p_value > ALPHA and control.mean >= 0.9
@@ -36,7 +40,7 @@ def judge(evidence: Evidence) -> list[Outcome]:
         *periods,
         Outcome(FLAT_CONTROL, "no period; gap 3.1 to 6.1", _profile(control), flat),
         *judge_reference(evidence),
-        *_idealised(evidence),
+        *judge_idealised(evidence.theory),
     ]
 
 
@@ -89,15 +93,16 @@ def _one_window(evidence: ReferenceEvidence) -> Iterator[Outcome]:
 
 
 def _hidden_worst(evidence: ReferenceEvidence) -> Iterator[Outcome]:
-    table = _by_slot(evidence.profiles[REFERENCE])
+    """A mean hides nothing if it is itself far below the control's."""
+    table, control = _by_slot(evidence.profiles[REFERENCE]), evidence.profiles[CONTROL].mean
     draws = bootstrap_means(table)
     shortfall = interval(draws.mean(axis=1) - draws.min(axis=1))
     mean, worst = table.mean(), table.mean(axis=0).min()
-    ours = f"mean {number(mean)}%, worst {number(worst)}%: "
-    ours += f"{number(mean - worst)} {span(shortfall)} points less"
-    yield Outcome(
-        "The mean hides the worst phase", "mean 59.4%, worst 9.9%", ours, bool(shortfall[0] >= 0.1)
-    )
+    ours = f"mean {number(mean)}% beside the control's {number(control)}%; "
+    ours += f"worst {number(worst)}%, which is {number(mean - worst)} {span(shortfall)} points less"
+    paper = "mean 59.4% beside the control's 61%; worst 9.9%"
+    holds = bool(shortfall[0] >= 0.1 and mean >= control - 0.1)
+    yield Outcome("The mean hides the worst phase", paper, ours, holds)
 
 
 def _heads(evidence: ReferenceEvidence) -> Iterator[Outcome]:
@@ -149,20 +154,24 @@ def _cycling(evidence: ReferenceEvidence) -> Iterator[Outcome]:
     least, name = min(fits)
     low, high = result.r2_interval(int(name), without_image=False)
     ours = f"R² {least:.2f} [{low:.2f}, {high:.2f}] to {max(fits)[0]:.2f} over {len(fits)} shifts"
-    yield Outcome("Cycling the gates moves the profile", "R² 0.88 to 1.00", ours, least >= 0.8)
+    # R² ignores the size of a move, and a dead model is weak at its boundary too.
+    slope = min(shift["slope_ci"][0] or 0.0 for shift in shifts.values())
+    moves = slope > LEAST_SLOPE and all(x["follows"] is not False for x in shifts.values())
+    ours += f"; slope at least {slope:.2f}"
+    claim = "Cycling the gates moves the profile"
+    yield Outcome(claim, "R² 0.88 to 1.00", ours, moves and least >= 0.8)
 
     highest = max(shift["boundary_accuracy"] for shift in shifts.values())
     n = result.manifest.examples
     ends = wilson(np.array([highest * n]), np.array([n]))[0]
     predicted = max(shift["predicted"][-1] for shift in shifts.values())
     ours = f"at most {number(highest)}% {span(ends)}, where up to {number(predicted)}% is predicted"
-    yield Outcome(
-        "The boundary stays weak", "at most 2.9%", ours, highest <= 0.15 and predicted > 0.5
-    )
+    holds = moves and highest <= 0.15 and predicted > 0.5
+    yield Outcome("The boundary stays weak", "at most 2.9%", ours, holds)
 
 
-def _idealised(evidence: Evidence) -> Iterator[Outcome]:
-    summary = evidence.theory.to_dict()
+def judge_idealised(theory: Descent) -> Iterator[Outcome]:
+    summary = theory.to_dict()
     distinct, shared = (summary["final_loss"][kind] for kind in ("distinct", "shared"))
     ours, holds = "no run of one of the two kinds", False
     if distinct and shared:

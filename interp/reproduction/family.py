@@ -36,6 +36,8 @@ MEMBERS = {
     "tied-wide": Member(f"{_SURVIVES} tied keys and values, in wide heads", 8, "39.1"),
     "tied-vector": Member(f"{_SURVIVES} both, in wide heads", 8, "not listed"),
 }
+# These are shown, and count among the reference's seeds. They are no claims of their own.
+OTHER_SEEDS = ("reference-seed1", "reference-seed2")
 WIDE = ("vector-gates-wide", "tied-wide", "tied-vector")
 FAMILY = (CONTROL, *MEMBERS)
 

@@ -23,7 +23,7 @@ LEAST_LEAD = 0.03
 @experiment(RunOptions)
 def measure_swapped(options: RunOptions) -> Experiment[Measurement]:
     """How often the old value is given, once it has changed places with another in its window."""
-    return Experiment(options, _job)
+    return Experiment(options, _job, controls=False)
 
 
 def _job(options: RunOptions, scorer: LocalScorer) -> Job:

@@ -26,15 +26,15 @@ def markdown(claims: Sequence[Claim]) -> str:
 
 
 def tally(claims: Sequence[Claim]) -> str:
-    held, qualified, failed = (sum(c.verdict == each for c in claims) for each in VERDICTS)
+    held, qualified, once, failed = (sum(c.verdict == each for c in claims) for each in VERDICTS)
     return (
-        f"Of {len(claims)} claims, {held} hold, {qualified} hold with a caveat and {failed} are "
-        "not reproduced"
+        f"Of {len(claims)} claims, {held} hold, {qualified} hold with a caveat, {once} were seen "
+        f"in one seed and {failed} are not reproduced"
     )
 
 
 def _cells(claim: Claim) -> list[str]:
-    seeds = claim.seeds or [claim.holds]
+    seeds = claim.seeds or [any(claim.evaluations)]
     verdict = f"{claim.verdict}: {'; '.join(claim.caveats)}" if claim.caveats else claim.verdict
     return [*claim[:3], f"{sum(seeds)} of {len(seeds)}", verdict]
 

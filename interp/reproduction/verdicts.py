@@ -8,7 +8,9 @@ from interp.common.files import read_json
 from interp.reproduction.claims import Outcome
 from interp.reproduction.family import CAVEATS
 
-HOLDS, WITH_CAVEAT, NOT_REPRODUCED = VERDICTS = "holds", "holds with a caveat", "not reproduced"
+VERDICTS = "holds", "holds with a caveat", "seen once", "not reproduced"
+HOLDS, WITH_CAVEAT, SEEN_ONCE, NOT_REPRODUCED = VERDICTS
+FEWEST_SEEDS = 5
 STUDY = ARTIFACTS / "results" / "seeds.json"
 # Multiples of a recipe's steps.
 USUAL, LONGER = 1, 3
@@ -18,7 +20,8 @@ class Claim(Outcome):
     """A row of the table. As a tuple it is ``claim``, ``paper``, ``ours`` and ``holds``.
 
     Attributes:
-        holds: False if it is not reproduced. ``ours`` is from the first evaluation seed.
+        holds: False if it is not reproduced, or only seen once.
+        ours: From the first evaluation seed.
         evaluations: Whether the family's model met the rule, at each evaluation seed.
         seeds: Whether it was met for each seed of training; empty if only one was trained.
         longer: The same, at three times the training.
@@ -41,7 +44,9 @@ class Claim(Outcome):
 
 
 def study_runs() -> list[dict[str, Any]]:
-    return list(read_json(STUDY)["runs"])
+    """Those of the models, and then those of the idealised one."""
+    study = read_json(STUDY)
+    return [*study["runs"], *study["idealised"]]
 
 
 def weigh(outcomes: Sequence[Outcome], runs: Sequence[Mapping[str, Any]]) -> Claim:
@@ -58,8 +63,12 @@ def weigh(outcomes: Sequence[Outcome], runs: Sequence[Mapping[str, Any]]) -> Cla
         if not all(met)
     ]
     caveats += [CAVEATS[name]] if name in CAVEATS else []
-    holds = any(evaluations) and 2 * sum(seeds) >= len(seeds)
-    verdict = (WITH_CAVEAT if caveats else HOLDS) if holds else NOT_REPRODUCED
+    verdict = WITH_CAVEAT if caveats else HOLDS
+    if not any(evaluations) or 2 * sum(seeds) < len(seeds):
+        verdict = NOT_REPRODUCED
+    elif len(seeds) < FEWEST_SEEDS:
+        verdict = SEEN_ONCE
+    holds = verdict in (HOLDS, WITH_CAVEAT)
     counts = {"evaluations": evaluations, "seeds": seeds, "longer": longer}
     found = {"holds": holds, "verdict": verdict, "caveats": caveats}
     return Claim.of(outcomes[0]._asdict() | found | counts)

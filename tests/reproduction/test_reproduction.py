@@ -1,18 +1,21 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import interp
 from benchmarks.seeds.runs import runs
 from benchmarks.seeds.tables import tables
 from interp.checkpoints.locate import ARTIFACTS
-from interp.reproduction.claims import Outcome, judge, judge_period
+from interp.reproduction.claims import Outcome, _cycling, judge, judge_period
 from interp.reproduction.evidence import Evaluation
 from interp.reproduction.family import CONTROL, FAMILY, MEMBERS, REFERENCE, WIDE
 from interp.reproduction.table import markdown, tally
-from interp.reproduction.verdicts import Claim, study_runs, weigh
+from interp.reproduction.verdicts import STUDY, Claim, weigh
+from interp.results.cycle import shift_name
 from interp.training.recipe import read_recipe
 
 ONCE = {"repeats": 1, "progress": False}
@@ -62,7 +65,8 @@ def test_the_manual_shows_the_committed_table(committed):
 
 
 def test_the_manual_shows_every_run_of_the_study():
-    saved, page = study_runs(), (ROOT / "docs" / "seeds.md").read_text(encoding="utf-8")
+    saved = json.loads(STUDY.read_text())["runs"]
+    page = (ROOT / "docs" / "seeds.md").read_text(encoding="utf-8")
     assert [(x["family"], x["training"], x["seed"]) for x in saved] == [x[:3] for x in runs()]
     assert [table for table in tables(saved) if table not in page] == []
 
@@ -70,14 +74,15 @@ def test_the_manual_shows_every_run_of_the_study():
 @pytest.mark.parametrize(
     ("evaluations", "seeds", "longer", "verdict", "caveat"),
     [
-        ("111", "", "", "holds", ""),
-        ("111", "1111", "1111", "holds", ""),
-        ("101", "1111", "", "holds with a caveat", "fails in 1 of 3 evaluation seeds"),
-        ("011", "", "", "holds with a caveat", "fails in 1 of 3 evaluation seeds"),
-        ("111", "1010", "", "holds with a caveat", "fails in 2 of 4 seeds"),
-        ("111", "11", "00", "holds with a caveat", "fails in 2 of 2 seeds trained longer"),
+        ("111", "", "", "seen once", ""),
+        ("111", "1111", "1111", "seen once", ""),
+        ("111", "11111", "11111", "holds", ""),
+        ("101", "11111", "", "holds with a caveat", "fails in 1 of 3 evaluation seeds"),
+        ("011", "", "", "seen once", "fails in 1 of 3 evaluation seeds"),
+        ("111", "101010", "", "holds with a caveat", "fails in 3 of 6 seeds"),
+        ("111", "11111", "00", "holds with a caveat", "fails in 2 of 2 seeds trained longer"),
         ("111", "1000", "", "not reproduced", "fails in 3 of 4 seeds"),
-        ("000", "1111", "", "not reproduced", "fails in 3 of 3 evaluation seeds"),
+        ("000", "11111", "", "not reproduced", "fails in 3 of 3 evaluation seeds"),
     ],
 )
 def test_a_verdict_weighs_every_seed(evaluations, seeds, longer, verdict, caveat):
@@ -86,7 +91,7 @@ def test_a_verdict_weighs_every_seed(evaluations, seeds, longer, verdict, caveat
     study = [{"training": times, "claims": {"A": met == "1"}} for times, met in trained]
     claim = weigh(outcomes, [*study, {"training": 1, "claims": {"B": False}}])
     assert (claim.verdict, "; ".join(claim.caveats)) == (verdict, caveat)
-    assert tuple(claim) == ("A", "theirs", "ours", verdict != "not reproduced")
+    assert tuple(claim) == ("A", "theirs", "ours", verdict.startswith("holds"))
 
 
 @pytest.mark.parametrize(("name", "recalls"), [("reference", True), ("mean-pooling", False)])
@@ -96,6 +101,28 @@ def test_the_swap_tells_recall_from_guessing_within_the_window(name, recalls):
     outcome = judge_period(name, profile, evaluation.swapped(name, name))
     assert profile.period == 8
     assert (outcome.holds, "no recall" not in outcome.ours) == (recalls, recalls)
+
+
+@pytest.fixture(scope="module")
+def cycling():
+    return interp.cycle_gates(REFERENCE, [-2, 2], examples=100, progress=False)
+
+
+@pytest.mark.parametrize(
+    ("way", "recall", "holds"),
+    [(1, 1, True), (0.1, 1, False), (1, 0, False), (1, 0.2, False)],
+    ids=["moved", "a tenth of the way", "dead", "moved and nearly dead"],
+)
+def test_the_cycling_claims_need_a_living_model_that_moves(cycling, way, recall, holds):
+    rows, clean = cycling.rows.copy(), cycling.clean.accuracy
+    for shift in cycling.shifts:
+        accuracy = recall * (clean + way * (np.roll(clean, shift) - clean))
+        accuracy[7] = 0
+        shifted = rows[rows.condition == shift_name(shift)]
+        hits = shifted.example < 100 * accuracy[shifted.phase]
+        rows.loc[shifted.index, "correct"] = hits.astype(rows.correct.dtype)
+    evidence = SimpleNamespace(cycling=type(cycling)(cycling.manifest, rows))
+    assert [bool(outcome.holds) for outcome in _cycling(evidence)] == [holds, holds]
 
 
 @pytest.mark.slow

@@ -48,6 +48,8 @@ class Result(ABC):
 
     experiment: ClassVar[str]
     layout: ClassVar[Layout] = "prompts"
+    # The conditions whose period it states.
+    _profiled: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, manifest: Manifest, rows: pd.DataFrame) -> None:
         self.manifest = manifest
@@ -128,11 +130,6 @@ class Result(ABC):
             raise InterpError(f"this result's rows have no column {column!r}")
         values = self._by_key.loc[condition, column].to_numpy(np.float64)
         return values.reshape(-1, self.manifest.modulus)
-
-    @property
-    def _profiled(self) -> tuple[str, ...]:
-        """The conditions whose period it states."""
-        return ()
 
     @cached_property
     def _clean(self) -> Profile:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ class Measurement(Result):
     """Accuracy at each phase, the gap between phases, and the period."""
 
     experiment = "measure"
+    _profiled = (CLEAN,)
 
     @property
     def accuracy(self) -> Array:
@@ -47,10 +48,6 @@ class Measurement(Result):
     def floor(self) -> "Measurement | None":
         """For copies in text: the profile with each copy's source overwritten."""
         return cast(Measurement | None, self.parts.get(FLOOR))
-
-    @property
-    def _profiled(self) -> tuple[str, ...]:
-        return (CLEAN,)
 
     def to_dict(self) -> dict[str, Any]:
         profile, manifest = self._clean, self.manifest
@@ -150,9 +147,7 @@ class Measurement(Result):
 class Paired(Result):
     """A clean condition and others, on the same prompts."""
 
-    @property
-    def _profiled(self) -> tuple[str, ...]:
-        return (CLEAN,)
+    _profiled: ClassVar[tuple[str, ...]] = (CLEAN,)
 
     @cached_property
     def clean(self) -> Measurement:

@@ -24,6 +24,7 @@ class Rebalancing(Paired):
     """The profile before and after some heads are moved to other phases."""
 
     experiment = "rebalance"
+    _profiled = CLEAN, MOVED
 
     @property
     def moves(self) -> list[dict[str, Any]]:
@@ -79,7 +80,3 @@ class Rebalancing(Paired):
     @cached_property
     def _moved(self) -> Profile:
         return self._profile(MOVED)
-
-    @property
-    def _profiled(self) -> tuple[str, ...]:
-        return CLEAN, MOVED

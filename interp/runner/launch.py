@@ -17,7 +17,7 @@ from interp.options.shared import JobOptions, RunOptions
 from interp.results import store
 from interp.results.base import CLEAN, Result
 from interp.results.manifest import FLOOR, Manifest, Sample
-from interp.results.measure import Measurement, Paired
+from interp.results.measure import Measurement
 from interp.results.shown import shown_examples
 from interp.runner.controls import has_floor, with_controls
 from interp.runner.cost import Cost
@@ -28,7 +28,6 @@ Kind = TypeVar("Kind", bound=Result)
 Given = TypeVar("Given", bound=JobOptions)
 
 _MAIN = ""
-_PROFILED = Measurement, Paired
 _IF_FOUND = "If a period is found, up to about as many clean prompts again confirm it."
 # A job's name, and that of a control of it. Either may be the main one.
 Key = tuple[str, str]
@@ -128,7 +127,7 @@ class Experiment(Generic[Kind]):
                     store.require_same_run(folder, manifest)
                 costs.append(scorer.cost(job, store.missing_shards(folder, manifest)))
         cost = reduce(Cost.then, costs)
-        if self.controls and main.manifest.fixes_query and issubclass(main.job.kind, _PROFILED):
+        if self.controls and main.manifest.fixes_query and main.job.kind._profiled:
             cost = replace(cost, notes=(*cost.notes, _IF_FOUND))
         return cost if cost.seconds is None else replace(cost, seconds=cost.seconds + loading)
 

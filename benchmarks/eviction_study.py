@@ -20,7 +20,7 @@ from scipy.stats import ttest_1samp
 from tqdm import tqdm
 
 import interp
-from interp.options.measure import MeasureOptions
+from interp.experiments.measure.options import MeasureOptions
 from interp.results.base import CLEAN, plain
 from interp.results.measure import Measurement
 from interp.runner.job import Job

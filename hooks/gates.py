@@ -10,11 +10,11 @@ from torch import Tensor
 
 from interp.common.heads import Head, parse_places
 from interp.errors import InterpError
+from interp.experiments.cycle.options import Branch
 from interp.hooks.interventions import Edit, Intervention, require_whole
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import layer_of
 from interp.kernels.geometry import Geometry
-from interp.options.cycle import Branch
 
 Change = Callable[[Tensor], Tensor]
 

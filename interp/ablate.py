@@ -7,7 +7,7 @@ import interp
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
 from interp.errors import InterpError
-from interp.options.ablate import AblateOptions
+from interp.experiments.ablate.options import AblateOptions
 
 
 def main(argv: Argv = None) -> int:

@@ -2,7 +2,7 @@
 
 import interp
 from interp.cli.command import Argv, Command
-from interp.options.attribute import AttributeOptions
+from interp.experiments.attribute.options import AttributeOptions
 
 
 def main(argv: Argv = None) -> int:

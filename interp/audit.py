@@ -6,7 +6,7 @@ from typing import Any
 import interp
 from interp.cli.command import Argv, Command
 from interp.errors import InterpError
-from interp.options.audit import AuditOptions
+from interp.experiments.audit.options import AuditOptions
 
 
 def main(argv: Argv = None) -> int:

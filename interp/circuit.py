@@ -2,7 +2,7 @@
 
 import interp
 from interp.cli.command import Argv, Command
-from interp.options.circuit import CircuitOptions
+from interp.experiments.circuit.options import CircuitOptions
 
 
 def main(argv: Argv = None) -> int:

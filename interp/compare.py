@@ -2,7 +2,7 @@
 
 import interp
 from interp.cli.command import Argv, Command
-from interp.options.compare import CompareOptions
+from interp.experiments.compare.options import CompareOptions
 
 
 def main(argv: Argv = None) -> int:

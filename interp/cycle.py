@@ -3,7 +3,7 @@
 import interp
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
-from interp.options.cycle import CycleOptions
+from interp.experiments.cycle.options import CycleOptions
 
 
 def main(argv: Argv = None) -> int:

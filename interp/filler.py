@@ -5,7 +5,7 @@ from typing import Any
 
 import interp
 from interp.cli.command import Argv, Command
-from interp.options.filler import FillerOptions
+from interp.experiments.filler.options import FillerOptions
 from interp.readers.text import read_text
 
 

@@ -2,7 +2,7 @@
 
 import interp
 from interp.cli.command import Argv, Command, Summary
-from interp.options.gates import GatesOptions
+from interp.experiments.gates.options import GatesOptions
 
 
 class _Options(GatesOptions):

@@ -2,7 +2,7 @@
 
 import interp
 from interp.cli.command import Argv, Command
-from interp.options.measure import MeasureOptions
+from interp.experiments.measure.options import MeasureOptions
 
 
 def main(argv: Argv = None) -> int:

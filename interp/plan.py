@@ -4,7 +4,7 @@ from typing import Any
 
 import interp
 from interp.cli.command import Argv, Command
-from interp.options.plan import PlanOptions
+from interp.experiments.plan.options import PlanOptions
 
 
 def main(argv: Argv = None) -> int:

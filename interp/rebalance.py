@@ -2,7 +2,7 @@
 
 import interp
 from interp.cli.command import Argv, Command
-from interp.options.rebalance import RebalanceOptions
+from interp.experiments.rebalance.options import RebalanceOptions
 
 
 def main(argv: Argv = None) -> int:

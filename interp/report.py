@@ -5,8 +5,8 @@ from typing import Any
 
 import interp
 from interp.cli.command import Argv, Command
+from interp.explorer.options import ReportOptions
 from interp.explorer.paths import destination, source
-from interp.options.report import ReportOptions
 
 
 def main(argv: Argv = None) -> int:

@@ -2,7 +2,7 @@
 
 import interp
 from interp.cli.command import Argv, Command
-from interp.options.reproduce import ReproduceOptions
+from interp.reproduction.options import ReproduceOptions
 
 
 def main(argv: Argv = None) -> int:

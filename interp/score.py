@@ -2,7 +2,7 @@
 
 import interp
 from interp.cli.command import Argv, Command
-from interp.options.score import ScoreOptions
+from interp.experiments.score.options import ScoreOptions
 
 
 def main(argv: Argv = None) -> int:

@@ -3,7 +3,7 @@
 import interp
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
-from interp.options.specialize import SpecializeOptions
+from interp.experiments.specialize.options import SpecializeOptions
 
 
 def main(argv: Argv = None) -> int:

@@ -2,7 +2,7 @@
 
 import interp
 from interp.cli.command import Argv, Command
-from interp.options.theory import TheoryOptions
+from interp.experiments.theory.options import TheoryOptions
 
 
 def main(argv: Argv = None) -> int:

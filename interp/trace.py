@@ -4,7 +4,7 @@ import interp
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
 from interp.common.files import FIGURES
-from interp.options.trace import TraceOptions
+from interp.experiments.trace.options import TraceOptions
 
 
 def main(argv: Argv = None) -> int:

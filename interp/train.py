@@ -8,7 +8,7 @@ import interp
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import bundled_models
 from interp.cli.command import Argv, Command
-from interp.options.train import TrainOptions
+from interp.training.options import TrainOptions
 from interp.training.recipe import presets, read_recipe
 
 

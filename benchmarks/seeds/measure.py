@@ -9,13 +9,13 @@ import numpy as np
 import interp
 from benchmarks.seeds.runs import CODE, FAMILIES, Run
 from interp.checkpoints.card import Card
+from interp.experiments.specialize.result import Specialization
 from interp.reproduction.claims import judge_idealised, judge_period, judge_reference
 from interp.reproduction.evidence import Evaluation
 from interp.reproduction.family import CONTROL, REFERENCE
 from interp.reproduction.swap import lead
 from interp.reproduction.verdicts import USUAL
 from interp.results.measure import Measurement
-from interp.results.specialize import Specialization
 from interp.training.recipe import read_recipe
 
 EXAMPLES, COPIES, EXAMPLE_SEED = 200, 500, 7

@@ -17,9 +17,9 @@ from typing import Any, NoReturn, Protocol
 from interp.checkpoints.locate import is_server, locate
 from interp.cli.flags import add_flags, given_flags
 from interp.common.files import FIGURES, figure_file
+from interp.common.options import Options
 from interp.common.progress import announce
 from interp.errors import InterpError, printable
-from interp.options.base import Options
 
 Argv = Sequence[str] | None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

@@ -4,7 +4,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
-from interp.options.base import Options
+from interp.common.options import Options
 
 
 def add_flags(parser: ArgumentParser, schema: type[Options]) -> None:

@@ -1,1 +1,1 @@
-"""Experiments: task, then prompts, then a model, then per-prompt rows."""
+"""A folder for each experiment. Only its ``job.py`` may import torch."""

@@ -6,17 +6,17 @@ import numpy as np
 
 from interp.common.heads import depth
 from interp.common.units import ACCURACY
-from interp.explorer.scores import units_of
-from interp.options.paths import parse_part
+from interp.experiments.attribute.direct.result import Contributions
+from interp.experiments.attribute.lens.result import Lens
+from interp.experiments.attribute.path.names import parse_part
+from interp.experiments.attribute.repairs.result import REPAIRS
+from interp.experiments.attribute.stages.result import Stages
+from interp.experiments.attribute.tokens.result import TokenShares
+from interp.experiments.circuit.result import ONLY, WITHOUT, Circuit
 from interp.plots.folding import folded
-from interp.results.attribute.direct import Contributions
-from interp.results.attribute.lens import Lens
-from interp.results.attribute.repairs import REPAIRS
-from interp.results.attribute.stages import Stages
-from interp.results.attribute.tokens import TokenShares
 from interp.results.base import CLEAN, Result
-from interp.results.circuit import ONLY, WITHOUT, Circuit
 from interp.results.edits import EditResult
+from interp.results.panels import units_of
 
 
 def attribution(result: Result) -> dict[str, Any]:

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from interp.experiments.ablate.result import Ablation
+from interp.experiments.gates.panel import gates, writers
+from interp.experiments.trace.panel import trace
 from interp.explorer.attribution import attribution, circuit
-from interp.explorer.gates import gates, writers
-from interp.explorer.scores import scores
-from interp.explorer.trace import trace
 from interp.explorer.wording import labels, opening, setting, verdicts
-from interp.results.ablate import Ablation
 from interp.results.base import Result, plain
 from interp.results.measure import Measurement, Paired
+from interp.results.panels import scores
 
 # For each experiment, in the page's order, what the page draws of it.
 PANELS: dict[str, Any] = {

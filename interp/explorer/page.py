@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from interp.common.files import PathLike, replacing
+from interp.common.options import takes
 from interp.explorer.data import models
 from interp.explorer.finding import Found
+from interp.explorer.options import ReportOptions
 from interp.explorer.paths import destination
-from interp.options.base import takes
-from interp.options.report import ReportOptions
 
 # They share one scope, and each uses only those before it.
 _SCRIPTS = """draw charts profile tokens prompt map gates attribution circuit trace view panels

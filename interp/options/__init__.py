@@ -1,1 +1,1 @@
-"""One schema for each command. Options are validated before anything slow is imported."""
+"""The options that several experiments share."""

@@ -1,7 +1,7 @@
 """The options of ``interp.notebooks``."""
 
 from interp.common.files import PathLike
-from interp.options.base import Options, option
+from interp.common.options import Options, option
 
 
 class NotebookOptions(Options):

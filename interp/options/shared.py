@@ -18,12 +18,12 @@ from interp.common.limits import (
     MAX_VALUE_TOKENS,
     MAX_WORKERS,
 )
+from interp.common.options import UNSET, OneOrMany, Options, option
 from interp.errors import InterpError
-from interp.options.base import UNSET, OneOrMany, Options, option
 from interp.options.calls import read_call
-from interp.options.wording import Wording
 from interp.readers.documents import Documents, read_documents
 from interp.readers.items import Items, Shift, read_items
+from interp.tasks.wording import Wording
 
 Api = Literal["completions", "chat"]
 NamedMetric = Literal["accuracy", "logprob", "logit-diff", "kl"]

@@ -1,6 +1,4 @@
-from .circuit import circuit_figure as circuit_figure
 from .folding import folded as folded
-from .gates import gates_figure as gates_figure
 from .maps import agreement_figure as agreement_figure
 from .maps import head_map_figure as head_map_figure
 from .maps import query_figure as query_figure
@@ -10,12 +8,6 @@ from .profiles import filler_figure as filler_figure
 from .profiles import panels_figure as panels_figure
 from .profiles import profile_figure as profile_figure
 from .profiles import shade_straddling as shade_straddling
-from .selection import selection_figure as selection_figure
-from .specialize import specialists_figure as specialists_figure
-from .stages import repairs_figure as repairs_figure
-from .stages import stages_figure as stages_figure
 from .style import COLOURS as COLOURS
 from .style import Figure as Figure
 from .style import write_figure as write_figure
-from .theory import theory_figure as theory_figure
-from .trace import trace_figure as trace_figure

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from interp.common.units import ACCURACY
+from interp.experiments.theory.result import Descent
 from interp.reproduction.evidence import Evidence, ReferenceEvidence
 from interp.reproduction.family import CONTROL, FLAT_CONTROL, MEMBERS, OTHER_SEEDS, REFERENCE
 from interp.reproduction.swap import lead, recalls
 from interp.results.base import CLEAN
 from interp.results.measure import Measurement
-from interp.results.theory import Descent
 from interp.stats.fit import LEAST_SLOPE
 from interp.stats.profile import paired_profile, wilson
 from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval

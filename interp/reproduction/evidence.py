@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any, cast
 
 from interp.common.files import PathLike
-from interp.experiments.cycle import cycle_gates
-from interp.experiments.gates import analyse_gates
-from interp.experiments.measure import measure_phases
-from interp.experiments.specialize import find_specialists
-from interp.experiments.theory import train_idealised
+from interp.experiments.cycle.job import cycle_gates
+from interp.experiments.cycle.result import Cycling
+from interp.experiments.gates.job import analyse_gates
+from interp.experiments.gates.result import Gates
+from interp.experiments.measure.job import measure_phases
+from interp.experiments.specialize.job import find_specialists
+from interp.experiments.specialize.result import Specialization
+from interp.experiments.theory.job import train_idealised
+from interp.experiments.theory.result import Descent
 from interp.reproduction.family import CONTROL, MODULUS, REFERENCE
 from interp.reproduction.swap import measure_swapped
-from interp.results.cycle import Cycling
-from interp.results.gates import Gates
 from interp.results.measure import Measurement
-from interp.results.specialize import Specialization
-from interp.results.theory import Descent
 
 # The swap test pools the phases, so it takes fewer examples.
 _SWAPPED_ONE_IN = 4

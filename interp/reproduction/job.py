@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from interp.common.files import PathLike
+from interp.common.options import takes
 from interp.common.progress import progress_bar
-from interp.options.base import takes
-from interp.options.reproduce import ReproduceOptions
 from interp.reproduction.evidence import Evaluation
 from interp.reproduction.family import CONTROL, FAMILY
+from interp.reproduction.options import ReproduceOptions
 from interp.reproduction.table import Reproduction
 from interp.training.many import train_many
 

@@ -1,24 +1,32 @@
 """Opening a saved result."""
 
 import inspect
-import pkgutil
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from interp import results
 from interp.common.files import PathLike
 from interp.errors import InterpError
 from interp.results.base import Result
 from interp.results.manifest import Manifest
+from interp.results.measure import Measurement
 from interp.results.store import read_rows
 
+_PACKAGE = Path(__file__).parents[1]
 
+
+@cache
 def result_kinds() -> dict[str, type[Result]]:
-    """Every class in ``interp.results`` that names an ``experiment``, by that name."""
-    found = pkgutil.walk_packages(results.__path__, f"{results.__name__}.")
-    members = (inspect.getmembers(import_module(each.name), inspect.isclass) for each in found)
-    classes = {kind for each in members for _, kind in each if issubclass(kind, Result)}
-    return {kind.experiment: kind for kind in classes if "experiment" in vars(kind)}
+    """The classes of every experiment's ``result.py``, by their ``experiment`` names."""
+    kinds: dict[str, type[Result]] = {Measurement.experiment: Measurement}
+    for path in sorted(_PACKAGE.glob("experiments/**/result.py")):
+        module = import_module(
+            ".".join(["interp", *path.parent.relative_to(_PACKAGE).parts, "result"])
+        )
+        for _, kind in inspect.getmembers(module, inspect.isclass):
+            if issubclass(kind, Result) and "experiment" in vars(kind):
+                kinds[kind.experiment] = kind
+    return kinds
 
 
 def load_result(folder: PathLike) -> Result:

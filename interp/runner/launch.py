@@ -10,9 +10,9 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import pandas as pd
 
 from interp.checkpoints.locate import is_replication, is_server, locate
+from interp.common.options import documented
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.options.base import documented
 from interp.options.shared import JobOptions, RunOptions
 from interp.results import store
 from interp.results.base import CLEAN, Result

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from string import ascii_uppercase
 
-from interp.options.audit import Match
+from interp.experiments.audit.options import Match
 from interp.readers.items import Item, whole_words
 from interp.tasks.queries import Reply
 from interp.tasks.tokenizer import Tokenizer

@@ -6,13 +6,13 @@ from typing import Any
 
 from interp.errors import InterpError
 from interp.options.shared import FEWEST_RECORDS, SuiteOptions
-from interp.options.wording import Wording
 from interp.tasks import long
 from interp.tasks.balance import least_filler, usual_filler
 from interp.tasks.lexicon import id_lexicon, text_lexicon
 from interp.tasks.needles import NeedleSuite, fixed_tokens
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer
 from interp.tasks.worded import WordedSuite, lexicon_and_frame
+from interp.tasks.wording import Wording
 
 _USUAL_RECORDS = 16
 _MOST_DEMOS = 8

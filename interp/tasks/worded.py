@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InterpError
-from interp.options.wording import EXAMPLES, KEY, Wording
 from interp.tasks.lexicon import Lexicon, Reader
 from interp.tasks.long import LongSuite
 from interp.tasks.prompts import Prompts
 from interp.tasks.prose import Prose
 from interp.tasks.tokenizer import HubTokenizer
+from interp.tasks.wording import EXAMPLES, KEY, Wording
 from interp.tasks.words import FILLER
 
 TARGET, FEWEST_FOR_TARGET = 248, 500

@@ -13,14 +13,13 @@ from interp.checkpoints.locate import locate
 from interp.common.devices import resolve_device
 from interp.common.files import differences, sole_writer
 from interp.common.limits import MAX_TRAINED_PARAMETERS
+from interp.common.options import takes
 from interp.errors import InterpError
-from interp.experiments.measure import measure_phases
+from interp.experiments.measure.job import measure_phases
 from interp.hooks.model import HookedModel
 from interp.loading import load, wrap
 from interp.models.lab.initialise import seeded
 from interp.models.retrofit.config import RetrofitConfig
-from interp.options.base import takes
-from interp.options.train import TrainOptions
 from interp.readers.documents import STDLIB, read_documents
 from interp.runner.environment import library_versions
 from interp.tasks.copies import LEAST_DISTANCE, CopyTask
@@ -29,6 +28,7 @@ from interp.tasks.tokenizer import HubTokenizer
 from interp.training.data import successor_batch
 from interp.training.distillation import DistillationData
 from interp.training.loop import Batches, autocasts, optimise
+from interp.training.options import TrainOptions
 from interp.training.recipe import Recipe, read_recipe
 from interp.training.trainee import Trainee, new_trainee
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import interp
-from interp.experiments.attribute.donors import counterparts
+from interp.experiments.attribute.donors.job import counterparts
 from interp.options.shared import RunOptions
 from interp.runner.local import LocalScorer
 from tests.helpers.models import hooked

@@ -11,10 +11,10 @@ from pandas.testing import assert_frame_equal
 
 import interp
 from interp import ChunkKV, InterpError, Quest, ShiftWindows
-from interp.experiments.ablate import mean_outputs
-from interp.experiments.attribute.selection import _to_other_chunks
+from interp.experiments.ablate.job import mean_outputs
+from interp.experiments.ablate.options import AblateOptions
+from interp.experiments.attribute.selection.job import _to_other_chunks
 from interp.kernels.geometry import Geometry
-from interp.options.ablate import AblateOptions
 from interp.runner.local import LocalScorer
 from tests.helpers.models import randomised
 from tests.helpers.servers import Engine, serving

@@ -140,7 +140,7 @@ def test_a_trace_takes_the_models_own_answer_on_any_architecture(name, command):
 
 
 def test_a_trace_shows_the_selection_and_keeps_the_largest_heads(monkeypatch):
-    monkeypatch.setattr("interp.experiments.trace.MAX_TRACE_ROWS", 1000)
+    monkeypatch.setattr("interp.experiments.trace.job.MAX_TRACE_ROWS", 1000)
     trace = interp.trace_prompt("v4-mini", PROMPT.replace(".", ". " * 8), answer="Bob", **QUIET)
     heads = trace.to_dict()["heads"]
     assert (len(heads), heads[0][:2], "of the 9 heads" in str(trace)) == (3, "L0", True)

@@ -15,7 +15,7 @@ SWEEP = ["--all", "--model", "reference", "--device", "cpu", *SUITE]
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
-        "interp.experiments.ablate",
+        "interp.experiments.ablate.job",
         "interp.training.job",
         "interp.plots.maps",
         "tests.helpers.victims",

@@ -7,7 +7,7 @@ import warnings
 import pytest
 
 import interp
-from interp.options.base import Options
+from interp.common.options import Options
 
 FUNCTIONS = [f for name in interp.__all__ if hasattr(f := getattr(interp, name), "schema")]
 FEW = {"examples": 1, "progress": False}

@@ -10,12 +10,12 @@ import interp
 from benchmarks.seeds.runs import runs
 from benchmarks.seeds.tables import tables
 from interp.checkpoints.locate import ARTIFACTS
+from interp.experiments.cycle.result import shift_name
 from interp.reproduction.claims import Outcome, _cycling, judge, judge_period
 from interp.reproduction.evidence import Evaluation
 from interp.reproduction.family import CONTROL, FAMILY, MEMBERS, REFERENCE, WIDE
 from interp.reproduction.table import markdown, tally
 from interp.reproduction.verdicts import STUDY, Claim, weigh
-from interp.results.cycle import shift_name
 from interp.training.recipe import read_recipe
 
 ONCE = {"repeats": 1, "progress": False}

@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 
 import interp
-from interp.options.wording import Wording
 from interp.tasks.suites import build_suite
 from interp.tasks.tokenizer import HubTokenizer
+from interp.tasks.wording import Wording
 from tests.helpers.models import lab_network, randomised
 from tests.helpers.servers import Engine, serving
 

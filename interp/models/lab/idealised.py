@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.options.theory import Setting
+from interp.experiments.theory.options import Setting
 
 Parameters = Float[Tensor, "run head branch slot vocab+1"]
 Chunks = Int[Tensor, "run batch chunk slot"]

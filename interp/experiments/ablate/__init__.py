@@ -1,0 +1,1 @@
+"""Head knockouts by phase."""

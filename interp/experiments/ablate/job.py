@@ -1,0 +1,190 @@
+"""Head knockouts by phase."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import repeat
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from interp.common.heads import Mlp, Part, name_of
+from interp.common.progress import progress_bar
+from interp.errors import InterpError
+from interp.experiments.ablate.options import AblateOptions
+from interp.experiments.ablate.result import Ablation
+from interp.hooks.interventions import Intervention, PatchSite, ThroughAnswer
+from interp.hooks.observe import last, observing
+from interp.hooks.parts import PatchParts, all_parts, masks_of
+from interp.hooks.passes import Passes, together
+from interp.hooks.sites import layer_of
+from interp.hooks.sweep import Variant, sweep_passes
+from interp.results.base import CLEAN, Result
+from interp.runner.job import Job
+from interp.runner.launch import Experiment, experiment
+from interp.runner.local import LocalScorer
+from interp.tasks.prompts import Prompts, Split
+
+# Up to this many positions, the sites that are held take less memory than the prompts' past.
+_FEW = 16
+
+
+class Outputs(dict[str, Tensor]):
+    """Site to its values at the edited positions, [batch or 1, pos, ...].
+
+    Under a scheme, the last ``given`` of those follow the prompt: its answer is teacher-forced.
+    """
+
+    given = 0
+
+
+@experiment(AblateOptions)
+def ablate_heads(options: AblateOptions) -> Experiment[Ablation]:
+    """Knock heads out, and measure the paired change at each phase."""
+    return Experiment(options, knockout_job)
+
+
+def knockout_job(options: AblateOptions, scorer: LocalScorer, kind: type[Result] = Ablation) -> Job:
+    knockouts = _Knockouts(scorer, options)
+    settings = {"mode": options.mode, "positions": knockouts.last, "unit": knockouts.layout.unit}
+    settings |= options.model_dump(
+        include={"reads", "selection", "keep_only"}, exclude_defaults=True
+    )
+    setup = 0
+    if options.mode == "mean":
+        setup = settings["calibration"] = options.calibration
+    layers = [min(map(layer_of, masks), default=0) for masks in knockouts.masks.values()]
+    passes = sweep_passes(scorer.model, layers, knockouts.last, scorer.task.length)
+    if options.mode == "resample":
+        passes += 1
+    if options.selection == "frozen":
+        passes += 1
+    return Job(kind, [CLEAN, *knockouts.masks], knockouts.rows, settings, passes, setup)
+
+
+class _Knockouts:
+    def __init__(self, scorer: LocalScorer, options: AblateOptions) -> None:
+        self.scorer, self.options = scorer, options
+        self.last = options.last(scorer.task.length)
+        self.layout = replace(scorer.model.heads, unit=options.unit or scorer.model.cfg.unit)
+        # A sweep of compressed reads passes over the layers that have none.
+        entries_only = options.reads == "compressed"
+        swept = [
+            i for i in self.layout.layers if scorer.model.geometry[i].compressed or not entries_only
+        ]
+        groups = options.groups(self.layout, swept or self.layout.layers[:1])
+        self.masks = {name_of(group): self._masks_of(group) for group in groups}
+        self.sites = [*dict.fromkeys(site for masks in self.masks.values() for site in masks)]
+        self.frozen: list[str] = []
+        if options.selection == "frozen":
+            self.frozen = [
+                site for site in scorer.model.site_axes if site.endswith("hook_selection")
+            ]
+            if not self.frozen:
+                raise InterpError(
+                    f"{scorer.model.cfg.name} has no indexer, so no selection to freeze"
+                )
+
+    def rows(self, examples: range) -> Iterator[pd.DataFrame]:
+        sources = self._sources(examples)
+        for group in self._sharing(examples):
+            frozen = self._observe(self.frozen, group) if self.frozen else [Outputs()] * len(group)
+            conditions = [self._conditions(next(sources), selections) for selections in frozen]
+            yield from self.scorer.score_together(list(zip(group, conditions, strict=True)))
+
+    def _conditions(self, outputs: Outputs | None, selections: Outputs) -> dict[str, Variant]:
+        variants = {name: self._variant(x, outputs, selections) for name, x in self.masks.items()}
+        return {CLEAN: (), **variants}
+
+    def _masks_of(self, group: Sequence[Part]) -> dict[str, Tensor]:
+        model, reads = self.scorer.model, self.options.reads
+        if reads != "all" and (self.options.keep_only or any(isinstance(x, Mlp) for x in group)):
+            raise InterpError("--reads is for knocking out heads, not MLPs or --keep-only")
+        masks = masks_of(model, self.layout, group, reads)
+        if not self.options.keep_only:
+            return masks
+        every = masks_of(model, self.layout, all_parts(model, self.layout))
+        return {site: x & ~masks[site] if site in masks else x for site, x in every.items()}
+
+    def _sharing(self, examples: range, split: Split = "evaluation") -> Iterator[list[Prompts]]:
+        return self.scorer.sharing(examples, split, watched=self.last is None or self.last > _FEW)
+
+    def _sources(self, examples: range) -> Iterator[Outputs | None]:
+        """What to write into the heads, for each batch of these examples."""
+        if self.options.mode == "resample":
+            donors = self._sharing(examples, "calibration")
+            return (outputs for group in donors for outputs in self._observe(self.sites, group))
+        return repeat(self._means if self.options.mode == "mean" else None)
+
+    def _variant(
+        self, masks: dict[str, Tensor], outputs: Outputs | None, selections: Outputs
+    ) -> list[Intervention]:
+        def patch(make: Callable[..., Intervention], values: Outputs | None) -> Intervention:
+            if values is None or not values.given:
+                return make(last=self.last)
+            return ThroughAnswer(make(last=self.last and self.last + values.given), values.given)
+
+        later = (site for site in selections if layer_of(site) > min(map(layer_of, masks)))
+        frozen = [patch(partial(PatchSite, site, selections[site]), selections) for site in later]
+        return [patch(partial(PatchParts, masks, outputs), outputs), *frozen]
+
+    @cached_property
+    def _means(self) -> Outputs:
+        return mean_outputs(self.scorer, self.sites, self.last, self.options.calibration)
+
+    def _observe(self, sites: Sequence[str], group: Sequence[Prompts]) -> list[Outputs]:
+        return _outputs(self.scorer, group, sites, self.last)
+
+
+def _outputs(
+    scorer: LocalScorer, group: Sequence[Prompts], sites: Sequence[str], reach: int | None
+) -> list[Outputs]:
+    model = scorer.model
+
+    def job(prompts: Prompts) -> Passes[Outputs]:
+        answer = prompts.answers[:, 0, : -1 if model.scheme and scorer.whole_answers else 0]
+        tokens, given = np.hstack([prompts.tokens, answer.clip(min=0)]), answer.shape[1]
+        positions = last(reach and reach + given)
+        seen = yield from observing(model, torch.from_numpy(tokens), sites, positions, given)
+        outputs = Outputs(seen)
+        outputs.given = given
+        return outputs
+
+    return together(model, [job(prompts) for prompts in group])
+
+
+def mean_outputs(
+    scorer: LocalScorer, sites: Sequence[str], reach: int | None, examples: int
+) -> Outputs:
+    """Over calibration examples at every phase, for each of the last ``reach`` positions.
+
+    Each position of an answer has its mean over the answers that are so long.
+    """
+    total, watched = examples * scorer.task.modulus, reach is None or reach > _FEW
+    sums, counts, in_prompt = Outputs(), torch.zeros(0), set()
+    with progress_bar("calibrate", total, "prompts", scorer.options.progress) as bar:
+        for group in scorer.sharing(range(examples), "calibration", watched):
+            for outputs in _outputs(scorer, group, sites, reach) if sites else ():
+                batch, positions = outputs[sites[0]].shape[:2]
+                in_prompt.add(positions - outputs.given)
+                if len(in_prompt) > 1:
+                    raise InterpError(
+                        "these prompts differ in length, so their positions have no means: "
+                        "use mode zero or resample, or fewer positions"
+                    )
+                sums.given = max(sums.given, outputs.given)
+                counts = _added(counts, torch.full((positions,), float(batch)))
+                for site, z in outputs.items():
+                    sums[site] = _added(sums.get(site, z[0, :0]), z.float().sum(dim=0))
+            bar.update(sum(map(len, group)))
+    for site, z in sums.items():
+        sums[site] = (z / counts.to(z.device).view(-1, *[1] * (z.ndim - 1)))[None]
+    return sums
+
+
+def _added(one: Tensor, other: Tensor) -> Tensor:
+    """Their sum, as if the shorter ended in zeros."""
+    return pad_sequence([one.float(), other], batch_first=True).sum(dim=0)

@@ -1,0 +1,1 @@
+"""Direct contributions to the logit."""

@@ -1,0 +1,1 @@
+"""The prompts that the patching methods take activations from."""

@@ -1,0 +1,61 @@
+"""The result of attribution patching: gradient estimates beside true patching."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from interp import plots
+from interp.experiments.attribute.patch.result import Patching
+from interp.results.base import CLEAN, Block, plain
+from interp.stats.fit import correlation
+from interp.stats.resampling import Array, bootstrap_means, interval
+
+
+class Estimates(Patching):
+    """Each head's estimated change, and how well that agrees with carrying the patch out."""
+
+    experiment = "attribute gradient"
+
+    @property
+    def estimate(self) -> dict[str, Array]:
+        return dict(zip(self.heads, self._estimated.mean(axis=0), strict=True))
+
+    @cached_property
+    def agreement(self) -> dict[str, float | None]:
+        """Pearson's r over the head × phase map and over single prompts, and the map's slope."""
+        true = np.stack([self._table(name) - self._table(CLEAN) for name in self.heads], axis=1)
+        guess, actual = self._estimated.mean(axis=0), true.mean(axis=0)
+        size = float((actual**2).sum())
+        return {
+            "map": correlation(guess, actual),
+            "prompts": correlation(self._estimated, true),
+            "slope": float((guess * actual).sum()) / size if size else None,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        summary, spans = super().to_dict(), interval(bootstrap_means(self._estimated))
+        for (name, estimate), span in zip(self.estimate.items(), spans, strict=True):
+            summary[self._key][name] |= plain({"estimate": estimate, "estimate_ci": span})
+        return summary | {"agreement": self.agreement}
+
+    def plot(self) -> "plots.Figure":
+        title = f"{self.manifest.title}: gradient estimates of {self._method()}"
+        return plots.agreement_figure(self.estimate, self.change, self._units, title)
+
+    @cached_property
+    def _estimated(self) -> Array:
+        """[example, head, phase]"""
+        return np.stack([self._table(name, "estimate") for name in self.heads], axis=1)
+
+    def _blocks(self) -> Sequence[Block]:
+        ranked, estimate = self._ranked(), self.estimate
+        cells = zip(ranked[self._noun], ranked["at phase"], strict=True)
+        ranked.insert(1, "estimate", [self._units.number(estimate[h][p], True) for h, p in cells])
+        r = {name: "undefined" if x is None else f"{x:.2f}" for name, x in self.agreement.items()}
+        verdict = (
+            f"Estimates against true patching: r = {r['map']} over the head by phase map and "
+            f"{r['prompts']} over single prompts; they are {r['slope']} times the true changes."
+        )
+        return [self._introduction(), ranked, verdict]

@@ -1,0 +1,123 @@
+"""The options of ``interp.attribute``."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import PositiveInt, ValidationInfo, field_validator, model_validator
+
+from interp.common.options import OneOrMany, option
+from interp.experiments.ablate.options import UnitOptions
+from interp.experiments.attribute.path.names import parse_part, parse_receivers
+from interp.options.shared import Judged, RunOptions
+
+Role = Literal["final", "key", "value", "needle", "all"]
+
+FORCED_QUERIES = 16
+
+_USED_BY = {
+    "sites": ["patch"],
+    "donor": ["patch", "gradient", "path"],
+    "from_phase": ["patch", "gradient", "path"],
+    "at": ["patch", "path"],
+    "unit": ["direct", "patch", "gradient", "path", "tokens"],
+    "senders": ["path"],
+    "receivers": ["path"],
+    "budgets": ["selection"],
+    "last": ["selection"],
+}
+
+
+_METRICS = {
+    "direct": ["logit-diff"],
+    "gradient": ["logit-diff", "logprob"],
+    "stages": ["accuracy"],
+    "tokens": ["logit-diff"],
+}
+
+
+class AttributeOptions(UnitOptions, RunOptions):
+    positional = ("model", "method")
+    edits = True
+
+    method: Literal[
+        "direct", "patch", "gradient", "stages", "tokens", "lens", "path", "selection"
+    ] = option(
+        "direct",
+        "direct: each head's and MLP's share of the answer's logit; patch: activation patching; "
+        "gradient: its linear estimate, beside the true values; stages: whether a miss happened in "
+        "writing, selecting or reading; tokens: the source tokens behind each head's share; lens: "
+        "what each layer would answer; path: path patching; selection: the needle's rank in each "
+        "indexer, and what forcing its blocks in or out does",
+    )
+    sites: Annotated[tuple[str, ...], OneOrMany] | None = option(
+        None,
+        "what to patch: a site, or the end of a name for every layer",
+        {"name": "--site", "action": "append", "metavar": "NAME"},
+        usual="attn.hook_z",
+        min_length=1,
+    )
+    donor: Literal["value", "phase"] | None = option(
+        None, "patch from the prompt with another value, or at a strong phase", usual="value"
+    )
+    from_phase: int | None = option(None, "that phase", usual="the best on other examples", ge=0)
+    at: Role | None = option(
+        None,
+        "patch the final token, the key, the value, both (needle) or all; for a site of entries, "
+        "those that hold them",
+        usual="final, or for entries needle",
+    )
+
+    senders: Annotated[tuple[str, ...], OneOrMany] | None = option(
+        None,
+        "where paths start: a head or an MLP such as L4H0 or L4MLP; there may be several",
+        {"name": "--from", "action": "append", "metavar": "PART"},
+        usual="each one",
+        min_length=1,
+    )
+    receivers: Annotated[tuple[str, ...], OneOrMany] | None = option(
+        None,
+        "where they end: L12H3.q, .k, .v or .gate, L12H3 for the first three, L12MLP or logits",
+        {"name": "--to", "action": "append", "metavar": "INPUT"},
+        usual="the logits, and with senders every later input",
+        min_length=1,
+    )
+    budgets: Annotated[tuple[PositiveInt, ...], OneOrMany] | None = option(
+        None,
+        "also let each query keep this many blocks; there may be several",
+        {"name": "--budget", "action": "append", "type": int, "metavar": "N"},
+        min_length=1,
+    )
+    last: int | None = option(
+        None, "force blocks for this many final queries", usual=str(FORCED_QUERIES), ge=1
+    )
+
+    @field_validator("senders", "receivers")
+    @classmethod
+    def _readable(
+        cls, given: tuple[str, ...] | None, info: ValidationInfo
+    ) -> tuple[str, ...] | None:
+        names = [name for each in given or () for name in each.split(",")]
+        for name in names:
+            (parse_part if info.field_name == "senders" else parse_receivers)(name)
+        return tuple(names) or None
+
+    @property
+    def judged(self) -> Judged:
+        return super().judged if self.method == "selection" else "first token"
+
+    @property
+    def can_move_grid(self) -> bool:
+        return self.method == "selection"
+
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> Self:
+        for name, methods in _USED_BY.items():
+            if getattr(self, name) is not None and self.method not in methods:
+                raise ValueError(
+                    f"{name} goes with method {' or '.join(methods)}, not {self.method}"
+                )
+        if self.from_phase is not None and self.donor != "phase":
+            raise ValueError("from_phase goes with donor phase")
+        allowed = _METRICS.get(self.method, [self.metric])
+        if self.has("metric") and self.metric not in allowed:
+            raise ValueError(f"method {self.method} takes metric {' or '.join(allowed)}, or none")
+        return self

@@ -1,0 +1,85 @@
+"""The result of path patching."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from interp.experiments.attribute.patch.result import Patching, source_words
+from interp.results.base import CLEAN, Block, plain
+from interp.stats.resampling import Array, bootstrap_means, interval
+
+ARROW = " -> "
+_LISTED = 16
+
+
+def share_of(path: Array, whole: Array) -> tuple[Array, Array]:
+    """Of changes [example, ...]: the ratio of their means, and its interval."""
+    draws = bootstrap_means(np.stack([path, whole], axis=1))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = np.nan_to_num(draws[:, 0] / draws[:, 1])
+        return path.mean(axis=0) / whole.mean(axis=0), interval(ratios)
+
+
+class PathPatching(Patching):
+    """Each path's effect, and its share of the effect of patching its sender along all paths."""
+
+    experiment = "attribute path"
+    _noun = "path"
+
+    @cached_property
+    def shares(self) -> dict[str, Array]:
+        """For each path by phase; NaN where its sender has no detectable effect to share."""
+        return {name: share for name, (share, _) in self._shares.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        summary = super().to_dict()
+        for name, (share, ci) in self._shares.items():
+            summary[self._key][name] |= plain({"share": share, "share_ci": ci})
+        return summary
+
+    @cached_property
+    def _shares(self) -> dict[str, tuple[Array, Array]]:
+        shares, clean = {}, self._table(CLEAN)
+        significant = dict(zip(self.heads, self._effects.significant, strict=True))
+        for name in (name for name in self.heads if ARROW in name):
+            sender = name.partition(ARROW)[0]
+            share, ci = np.full(clean.shape[1], np.nan), np.full((clean.shape[1], 2), np.nan)
+            if (known := significant[sender]).any():
+                changes = ((self._table(x) - clean)[:, known] for x in (name, sender))
+                share[known], ci[known] = share_of(*changes)
+            shares[name] = share, ci
+        return shares
+
+    def _method(self) -> str:
+        return f"patching paths {source_words(self.manifest.identity.settings)}"
+
+    def _blocks(self) -> Sequence[Block]:
+        units, change, rows = self._units, self.change, []
+        size = {name: np.abs(change[name]) * np.isfinite(x) for name, x in self.shares.items()}
+        for name in sorted(size, key=lambda name: -size[name].max())[:_LISTED]:
+            sender, (share, ci) = name.partition(ARROW)[0], self._shares[name]
+            if np.isnan(share).all():
+                continue
+            phase = int((np.abs(change[sender]) * np.isfinite(share)).argmax())
+            low, high = (round(end, 2) + 0 for end in ci[phase])
+            rows.append(
+                {
+                    "path": name,
+                    "at phase": phase,
+                    "change": units.number(change[name][phase], signed=True),
+                    "by all paths": units.number(change[sender][phase], signed=True),
+                    "share": f"{round(share[phase], 2) + 0:.2f} [{low:.2f}, {high:.2f}]",
+                }
+            )
+        note = (
+            f"Changes are in {units.label}, at the phase where the sender matters most. Paths "
+            f"interact, so shares need not add up to 1.\n{len(rows)} of {len(size)} path(s) are "
+            "shown; --json has all, at every phase."
+        )
+        found: list[Block] = (
+            [pd.DataFrame(rows), note] if rows else ["No sender has a detectable effect."]
+        )
+        return [self._introduction(), *found, *self.clean.warnings()]

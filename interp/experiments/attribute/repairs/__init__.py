@@ -1,0 +1,1 @@
+"""The repairs that method stages tries on each miss."""

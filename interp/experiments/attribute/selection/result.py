@@ -1,0 +1,121 @@
+"""The needle's rank in each indexer, and the scores when the selection is overruled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from interp import plots
+from interp.common.units import ACCURACY
+from interp.results.base import CLEAN, Block, plain
+from interp.results.edits import EditResult
+from interp.stats.profile import mean_intervals
+
+FORCED = ("needle in", "other in", "needle out")
+KEEP_ALL = "keep all"
+TOKENS = ("key", "value")
+_ACTIONS = {
+    "needle in": "Forcing the needle's blocks in",
+    "other in": "Forcing another record's blocks in",
+    "needle out": "Forcing the needle's blocks out",
+    KEEP_ALL: "Keeping every block",
+}
+
+
+def column(token: str, name: str, layer: int) -> str:
+    return f"{token}_{name}_L{layer}"
+
+
+class SelectionEffects(EditResult):
+    """Clean scores and ranks, and the scores under each change of the selection."""
+
+    experiment = "attribute selection"
+    _noun, _key, _verb = "change", "changes", "Setting the"
+
+    @property
+    def ranks(self) -> pd.DataFrame:
+        """By token, layer and phase: the median ``rank`` from 1, and how often it was ``kept``."""
+        by_phase = self.rows[self.rows.condition == CLEAN].groupby("phase")
+        tables = {
+            (token, layer): pd.DataFrame(
+                {
+                    "rank": by_phase[column(token, "rank", layer)].median(),
+                    "kept": by_phase[column(token, "kept", layer)].mean(),
+                }
+            )
+            for token in TOKENS
+            for layer in self._about["layers"]
+        }
+        return pd.concat(tables, names=["token", "layer"]).sort_index()
+
+    def to_dict(self) -> dict[str, Any]:
+        ranks: dict[str, dict[str, Any]] = {token: {} for token in TOKENS}
+        for (token, layer), table in self.ranks.groupby(["token", "layer"]):
+            ranks[str(token)][f"L{layer}"] = table.to_dict("list")
+        about = {name: self._about[name] for name in ("budget", "blocks")}
+        return super().to_dict() | about | plain({"ranks": ranks})
+
+    def plot(self) -> "plots.Figure":
+        from interp.experiments.attribute.selection.plot import selection_figure
+
+        units, manifest = self._units, self.manifest
+        tables = {name: self._table(name) for name in (CLEAN, *self.heads)}
+        levels = [
+            plots.Curve(name, table.mean(axis=0), mean_intervals(table, units.proportion))
+            for name, table in tables.items()
+        ]
+        ranks = {name: table["rank"].to_numpy() for name, table in self._best_layers().items()}
+        title = f"{manifest.title}: {self._method()}"
+        budget = self._about["budget"]
+        figure = selection_figure(levels, ranks, budget, units, manifest.boundaries, title)
+        return self._shaded(figure)
+
+    @property
+    def _about(self) -> dict[str, Any]:
+        return self.manifest.about
+
+    def _method(self) -> str:
+        return "overruling the indexer"
+
+    def _edited(self, name: str) -> str:
+        return name
+
+    def _action(self, name: str) -> str:
+        if name == "other in" and "scheme" in self._about:
+            return "Forcing as many other blocks in"
+        return _ACTIONS.get(name) or f"A {name.replace(' ', ' of ')}"
+
+    def _best_layers(self) -> dict[str, pd.DataFrame]:
+        """For the key and for the value, the layer that ranks it highest."""
+        ranks, best = self.ranks, {}
+        for token in TOKENS:
+            layer = ranks.loc[token, "rank"].groupby("layer").mean().fillna(np.inf).idxmin()
+            best[f"{token} in L{layer}"] = ranks.loc[token].loc[layer]
+        return best
+
+    def _blocks(self) -> Sequence[Block]:
+        about, units, phases = self._about, self._units, {"phase": self._phase_labels()}
+        ranks, scores = dict(phases), dict(phases)
+        for name, table in self._best_layers().items():
+            ranks[f"rank of the {name}"] = ["-" if np.isnan(x) else f"{x:g}" for x in table["rank"]]
+            kept = ["-" if np.isnan(x) else ACCURACY.number(x) for x in table.kept]
+            ranks[f"{name.split()[0]} kept %"] = kept
+        for name in (CLEAN, *self.heads):
+            scores[name] = [units.number(x) for x in self._table(name).mean(axis=0)]
+        notes = self.clean.warnings()
+        if not 0 < about["budget"] < about["blocks"] and "scheme" not in about:
+            notes.insert(0, "Every block fits the budget, so none is dropped: raise --length.")
+        queries = self.manifest.identity.settings["last"]
+        forced = f"the last {queries} queries" if queries else "every query after the cut"
+        whose = "needle's first and last blocks" if "scheme" in about else "needle's blocks"
+        return [
+            f"{self._heading()}\nA query keeps {about['budget'] or 'all'} of up to "
+            f"{about['blocks']} blocks",
+            f"The last query's median rank of the {whose}, in the layer that ranks them highest:",
+            pd.DataFrame(ranks),
+            f"The {units.name} ({units.level}), with blocks forced for {forced}:",
+            pd.DataFrame(scores),
+            *self._straddling(self.heads),
+            "\n".join([*map(self._finding, self.heads), *notes]),
+        ]

@@ -1,0 +1,1 @@
+"""Whether a miss happened in writing, selecting or reading."""

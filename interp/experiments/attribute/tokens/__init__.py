@@ -1,0 +1,1 @@
+"""Attribution to source tokens."""

@@ -1,0 +1,110 @@
+"""A user's own prompts at every phase."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from interp.experiments.audit.options import AuditOptions, Match
+from interp.experiments.audit.result import Audit
+from interp.readers.items import Item, write_items
+from interp.results.base import CLEAN
+from interp.runner.job import Job
+from interp.runner.launch import Experiment, experiment
+from interp.runner.task_scorer import TaskScorer
+from interp.tasks.matching import choice_verdict, first_wrong, tidy, verdict
+from interp.tasks.own import OwnTask
+from interp.tasks.queries import EMPTY, MOVED, Reply
+from interp.tasks.shifting import Shifted
+
+
+@experiment(AuditOptions)
+def audit_documents(options: AuditOptions) -> Experiment[Audit]:
+    """Shift each prompt of a file through all phases, and see whether its answer survives."""
+
+    def finish(result: Audit) -> None:
+        result.limit, result.inconclusive = options.fail_above, options.inconclusive
+        if options.question is not None and options.own and options.folder:
+            write_items(options.own, options.folder)
+
+    return Experiment(options, _job, finish=finish)
+
+
+def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
+    task = scorer.task
+    assert isinstance(task, OwnTask)
+    assert options.own is not None
+    answers = (answer for item in options.own.items for answer in item.answer)
+    # No token is shorter than a byte, and few are shorter than two.
+    usual = 8 + max((len(answer.encode()) // 2 for answer in answers), default=24)
+
+    def limit() -> int:
+        return options.max_tokens or (max(64, usual) if scorer.chats else usual)
+
+    def rows(examples: range) -> Iterator[pd.DataFrame]:
+        shifted = {number: _at_every_phase(scorer, task, number) for number in examples}
+        replies = iter(scorer.ask([s.query for each in shifted.values() for s in each], limit()))
+        for number, each in shifted.items():
+            own = [next(replies) for _ in each]
+            table = pd.DataFrame(
+                {
+                    "condition": CLEAN,
+                    "example": number,
+                    "phase": range(task.modulus),
+                    "position": [s.position for s in each],
+                    "shift": [s.shift for s in each],
+                    "correct": _verdicts(task.items[number], own, options.match),
+                    "ending": [reply.ending for reply in own],
+                    "extra_tokens": [reply.extra_tokens for reply in own],
+                    "reply": [reply.text for reply in own],
+                }
+            )
+            table = scorer.with_backends(table, own)
+            offset = np.array([s.query.offset for s in each])
+            value = np.array([(s.value.start, s.value.stop) for s in each])
+            tokens = [each[0].query.tokens[at] for at in each[0].value]
+            is_answer = tidy(task.tokenizer.decode(tokens)) in map(tidy, task.items[number].answer)
+            wrong = np.array([first_wrong(reply, tokens, task.tokenizer) for reply in own])
+            yield scorer.with_grid(table, offset, value, np.array(is_answer * len(tokens)), wrong)
+
+    return Job(
+        Audit,
+        [CLEAN],
+        rows,
+        {"match": options.match, "max_tokens": options.max_tokens},
+        scores=None,
+        about={"repeated": task.repeated},
+    )
+
+
+def _at_every_phase(scorer: TaskScorer, task: OwnTask, number: int) -> list[Shifted]:
+    moved = [
+        replace(each, query=replace(each.query, offset=offset))
+        for each in task.shifted(number)
+        for offset in scorer.offsets
+    ]
+    return sorted(moved, key=lambda each: (each.position + each.query.offset) % task.modulus)
+
+
+def _verdicts(item: Item, replies: Sequence[Reply], match: Match | None) -> list[float]:
+    """With no answer to expect, a reply is right if it is the item's commonest one."""
+    if item.is_lettered and match in (None, "prefix", "substring"):
+        return [choice_verdict(reply, item) for reply in replies]
+    if item.answer:
+        return [
+            verdict(r, item.answer, match or ("substring" if r.chat else "prefix")) for r in replies
+        ]
+    # Declining is behaviour too. A reply that ran out before its first word is none.
+    said = [
+        None
+        if r.ending in (MOVED, EMPTY) or (r.ending == "length" and not r.text)
+        else tidy(r.text)
+        for r in replies
+    ]
+    counts = Counter(text for text in said if text is not None)
+    # A tie goes by the alphabet: by order, it would always favour the first phase.
+    usual = max(sorted(counts), key=counts.__getitem__, default=None)
+    return [math.nan if text is None else float(text == usual) for text in said]

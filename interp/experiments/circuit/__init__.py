@@ -1,0 +1,1 @@
+"""The heads and MLPs that carry a phase."""

@@ -1,0 +1,28 @@
+"""The options of ``interp.circuit``."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from interp.common.options import option
+from interp.experiments.ablate.options import UnitOptions
+from interp.options.shared import Judged, RunOptions
+
+
+class CircuitOptions(UnitOptions, RunOptions):
+    positional = ("model", "phase")
+    unused = ("metric", "move")
+
+    phase: int = option(..., "the phase whose circuit to find", {"required": True}, ge=0)
+    positions: Literal["final", "all"] = option(
+        "final", "where parts are knocked out and paths start; all costs a pass for each"
+    )
+
+    @model_validator(mode="after")
+    def _counts_answers(self) -> Self:
+        self.refuse(["metric"], "does not go with circuit, which counts right answers")
+        return self
+
+    @property
+    def judged(self) -> Judged:
+        return "first token"

@@ -1,0 +1,207 @@
+"""The result of ``interp.circuit``: the parts that carry a phase, and the edges between them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from interp import plots
+from interp.common.heads import depth
+from interp.common.units import ACCURACY
+from interp.experiments.attribute.path.names import parse_part, parse_receivers
+from interp.experiments.attribute.path.result import ARROW, share_of
+from interp.results.base import CLEAN, Block, plain
+from interp.results.measure import Paired
+from interp.stats.effects import paired_effects
+from interp.stats.profile import mean_intervals, paired_profile
+from interp.stats.resampling import ALPHA, Array
+
+ONLY, WITHOUT = "only", "without"
+LEAST_ACCURACY = 0.2
+_SMALLEST_SHARE = 0.05
+# Of the clean accuracy: what parts that suffice keep, and what their removal leaves at most.
+_SUFFICIENT, _BROKEN = 0.8, 0.5
+
+
+class Circuit(Paired):
+    """Every figure is from the examples that played no part in choosing it."""
+
+    experiment = "circuit"
+
+    @property
+    def nodes(self) -> list[str]:
+        """In the order of the forward pass. None if the phase has no circuit of its own."""
+        return self._parts if self._is_own else []
+
+    @property
+    def edges(self) -> list[dict[str, Any]]:
+        """Each has ``from``, ``to``, ``input``, and its ``share`` of the sender's effect."""
+        return self._edges if self._is_own else []
+
+    def to_dict(self) -> dict[str, Any]:
+        settings, phase = self.manifest.identity.settings, self._phase
+        summary = {**settings, "nodes": self.nodes, "edges": self.edges, "finding": self._finding()}
+        summary["shared"] = (
+            None
+            if self._is_own or not self._parts
+            else {"nodes": self._parts, "edges": self._edges}
+        )
+        for name, key in (
+            (CLEAN, "accuracy"),
+            (ONLY, "accuracy_with_only"),
+            (WITHOUT, "accuracy_without"),
+        ):
+            curve = self._curve(name)
+            summary |= {
+                key: curve.value[phase],
+                f"{key}_ci": curve.ci[phase],
+                f"{key}_by_phase": curve.value,
+            }
+        return dict(plain(summary | {"confirmed": self._confirmed, "clean": self.clean.to_dict()}))
+
+    def plot(self) -> "plots.Figure":
+        from interp.experiments.circuit.plot import circuit_figure
+
+        curves = [plots.Curve(name, *self._curve(name)) for name in (CLEAN, ONLY, WITHOUT)]
+        title = f"{self.manifest.title}: the circuit of phase {self._phase}"
+        if not self._is_own:
+            title = f"{self.manifest.title}: phase {self._phase} has no circuit of its own"
+        levels = {name: depth(parse_part(name)) for name in self._linked}
+        return circuit_figure(
+            levels,
+            self._edges,
+            curves if self._parts else curves[:1],
+            self.manifest.boundaries,
+            title,
+        )
+
+    @property
+    def _phase(self) -> int:
+        return int(self.manifest.identity.settings["phase"])
+
+    @property
+    def _parts(self) -> list[str]:
+        return sorted(
+            self.manifest.identity.settings["nodes"],
+            key=lambda x: (depth(parse_part(x)), len(x), x),
+        )
+
+    @property
+    def _linked(self) -> list[str]:
+        return [name for name in self._parts if name in self.manifest.identity.conditions]
+
+    def _curve(self, name: str) -> "_Accuracy":
+        table = self._table(name, "correct")
+        return _Accuracy(table.mean(axis=0), mean_intervals(table, proportion=True))
+
+    @cached_property
+    def _is_own(self) -> bool:
+        """Whether phases differ at all: as they are, with only the parts, or without them."""
+        profiles = [paired_profile(self._table(x, "correct"), True) for x in (CLEAN, ONLY, WITHOUT)]
+        return min(profile.p_value for profile in profiles) <= ALPHA / len(profiles)
+
+    @property
+    def _confirmed(self) -> bool:
+        clean, only, without = (self._curve(x).value[self._phase] for x in (CLEAN, ONLY, WITHOUT))
+        carries = only >= _SUFFICIENT * clean and without <= _BROKEN * clean
+        return bool(self.nodes and clean >= LEAST_ACCURACY and carries)
+
+    @cached_property
+    def _edges(self) -> list[dict[str, Any]]:
+        """The paths that detectably change the logit difference, if their sender does."""
+        if not (names := self.manifest.identity.conditions[3:]):
+            return []
+        changes = {
+            x: (self._table(x, "logit_diff") - self._table(CLEAN, "logit_diff"))[:, self._phase]
+            for x in names
+        }
+        effects = paired_effects(np.stack([*changes.values()], axis=1)[..., None], proportion=False)
+        found, edges = (
+            {name for name, detected in zip(names, effects.detected, strict=True) if detected},
+            [],
+        )
+        for name in (name for name in names if ARROW in name and name in found):
+            sender, _, end = name.partition(ARROW)
+            share, ci = share_of(changes[name], changes[sender])
+            if sender in found and abs(share) >= _SMALLEST_SHARE:
+                (receiver,) = parse_receivers(end)
+                edge = {"from": sender, "to": str(receiver.part or end), "input": receiver.input}
+                edges.append(
+                    edge | {"share": share, "share_ci": ci, "change": changes[name].mean()}
+                )
+        return list(plain(edges))
+
+    def _finding(self) -> str:
+        clean, only, without = (
+            ACCURACY.amount(self._curve(x).value[self._phase]) for x in (CLEAN, ONLY, WITHOUT)
+        )
+        if not self._parts:
+            return (
+                f"No circuit: phase {self._phase} scores {clean}, too little for anything to "
+                "carry. "
+                "interp.attribute --method stages says where it is lost."
+            )
+        parts = (
+            f"{', '.join(self._parts)}: alone they score {only} of a clean {clean}, and without "
+            f"them the model scores {without}."
+        )
+        if not self._is_own:
+            return (
+                f"No circuit belongs to phase {self._phase}, since no phase differs detectably. "
+                f"All are carried by {parts}"
+            )
+        if self._confirmed:
+            return f"Phase {self._phase} is carried by {parts}"
+        return (
+            f"Not confirmed on the held-out examples. The search chose for phase {self._phase} "
+            f"{parts}"
+        )
+
+    def _blocks(self) -> Sequence[Block]:
+        settings = self.manifest.identity.settings
+        where = "the final position" if settings["positions"] == "final" else "every position"
+        start, stop = settings["chosen_on"]
+        method = (
+            f"Mean ablation and path patching at {where}, chosen on {stop - start} other examples; "
+            f"{self._unit()}"
+        )
+        blocks: list[Block] = [f"{self._heading()}\n{method}", self._finding()]
+        if self._edges:
+            edges = pd.DataFrame(self._edges)
+            spans = (f"[{low:.2f}, {high:.2f}]" for low, high in edges.share_ci)
+            shown = edges[["from", "to", "input"]].assign(
+                **{
+                    "share": edges.share.map("{:.2f}".format),
+                    "95% interval": [*spans],
+                    "change (logits)": edges.change.map("{:+.2f}".format),
+                }
+            )
+            blocks += [
+                shown,
+                "A share is of the change in the logit difference when the sender takes its "
+                "output from a prompt with another value.",
+            ]
+        if len(self._linked) < len(self._parts):
+            blocks.append(
+                f"Paths were patched only among the {len(self._linked)} most needed parts."
+            )
+        names = (
+            {CLEAN: "clean %", ONLY: "only these", WITHOUT: "without them"}
+            if self._parts
+            else {CLEAN: "clean %"}
+        )
+        table = {
+            label: [*map(ACCURACY.number, self._curve(name).value)] for name, label in names.items()
+        }
+        return [
+            *blocks,
+            pd.DataFrame({"phase": self._phase_labels(), **table}),
+            *self.clean.warnings(),
+        ]
+
+
+class _Accuracy(NamedTuple):
+    value: Array
+    ci: Array

@@ -1,0 +1,155 @@
+"""Models side by side, on the same examples."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from interp.checkpoints.card import Card
+from interp.checkpoints.locate import is_server, locate
+from interp.common.files import differences
+from interp.common.limits import MAX_MODELS
+from interp.common.options import takes
+from interp.errors import InterpError
+from interp.experiments.compare.options import CompareOptions
+from interp.experiments.compare.result import SideBySide
+from interp.experiments.measure.job import measure_phases
+from interp.options.shared import LOCAL, ServerOptions
+from interp.readers.documents import STDLIB
+from interp.results.base import Result
+from interp.results.loading import load_result
+from interp.results.manifest import FILE, Identity, Manifest
+from interp.results.measure import Measurement, Paired
+from interp.results.store import MODELS
+
+_SUITE = ("length", "modulus", "records", "value_tokens", "padding", "seed")
+
+
+@takes(CompareOptions)
+def compare_models(options: CompareOptions) -> SideBySide:
+    """Each entry's mean, worst phase and gap, and their paired differences from the first's."""
+    entries = options.entries
+    given = [entries] if isinstance(entries, str | os.PathLike) else list(entries)
+    if not 2 <= len(given) <= MAX_MODELS:
+        raise InterpError(f"give 2 to {MAX_MODELS} models or results to compare, not {len(given)}")
+    options.refuse(options.unused, "does not go with compare")
+    if options.metric_function is not None and any(map(_as_result, given)):
+        raise InterpError("a metric of your own needs models: results hold no logits")
+    found = [_as_result(entry) for entry in given]
+    if all(found):
+        options.refuse(
+            options.model_fields_set - {"entries", "out", "metric", "progress", "examples"},
+            "does not apply to saved results",
+        )
+    for number, entry in enumerate(given):
+        if found[number] is None:
+            first = next(filter(None, found), None)
+            out = options.folder and options.folder / MODELS / str(number)
+            found[number] = _measure(
+                entry, first, options.given() | {"entries": None, "out": out}, given
+            )
+    return _side_by_side(list(filter(None, found)), options)
+
+
+def _as_result(entry: Any) -> Measurement | None:
+    if isinstance(entry, str | os.PathLike) and not is_server(entry):
+        if not (Path(entry).expanduser() / FILE).is_file():
+            locate(entry)
+            return None
+        entry = load_result(entry)
+    if isinstance(entry, Paired):
+        return entry.clean
+    if isinstance(entry, Result) and not isinstance(entry, Measurement):
+        raise InterpError(f"a {entry.experiment} result has no profile to compare: use measure")
+    return entry if isinstance(entry, Measurement) else None
+
+
+def _measure(
+    model: Any, like: Measurement | None, options: Mapping[str, Any], every: list
+) -> Measurement:
+    """In a mixed list, a server's options go to servers and the others to local models."""
+    mixed = len({is_server(entry) for entry in every}) > 1
+    others = (LOCAL if is_server(model) else ServerOptions.model_fields) if mixed else ()
+    chosen = {k: v for k, v in options.items() if k not in others and v is not None}
+    if like is not None:
+        task = like.manifest.identity.task
+        same = {"examples": like.manifest.examples, "modulus": task["modulus"]}
+        if "records" in task:
+            same |= {"task": task["name"], **{name: task[name] for name in _SUITE if name in task}}
+            same["vary_query"] = task.get("vary_query", False)
+        elif task["name"] == "copies":
+            same |= {name: task[name] for name in ("length", "distance", "seed")}
+            if like.manifest.task_name in STDLIB:
+                same["text"] = like.manifest.task_name
+            elif "text" not in chosen and not _has_own_text(model):
+                raise InterpError(
+                    f"the first result holds no copy of its text, {like.manifest.task_name}: "
+                    "give it with --text"
+                )
+        elif "own" not in chosen:
+            raise InterpError(
+                f"the first result holds no copy of its items, {like.manifest.task_name}: "
+                "give them with --task"
+            )
+        elif task["name"] == "own":
+            same |= {name: task[name] for name in ("chat", "shift")}
+        same["move"] = task.get("move", "text")
+        chosen = same | chosen
+    return measure_phases(model, **chosen)
+
+
+def _has_own_text(model: Any) -> bool:
+    """Whether its card names held-out text."""
+    if not isinstance(model, str | os.PathLike):
+        return "text" in model.cfg.suite
+    source = None if is_server(model) else locate(model)
+    card = Card.read(source) if isinstance(source, Path) and source.is_dir() else None
+    return card is not None and "text" in card.suite
+
+
+def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBySide:
+    first = results[0].manifest
+    names: list[str] = []
+    for result in results:
+        manifest = result.manifest
+        ours, theirs = ({**each.identity.task, "notes": ()} for each in (first, manifest))
+        if found := differences(ours, theirs):
+            raise InterpError(
+                f"{first.model_name} and {manifest.model_name} were not asked the same prompts "
+                f"({found[0]}), so they cannot be paired: give both one task and tokenizer"
+            )
+        name = manifest.title
+        names.append(f"{name} ({len(names) + 1})" if name in names else name)
+    examples = min(options.examples or first.examples, *(r.manifest.examples for r in results))
+    rows = pd.concat(
+        [result.rows.assign(condition=str(i)) for i, result in enumerate(results)], join="inner"
+    )
+    models = [r.manifest.identity.model_dump(mode="json", exclude={"task"}) for r in results]
+    identity = Identity(
+        experiment=SideBySide.experiment,
+        model={"each": models},
+        task=first.identity.task,
+        conditions=tuple(map(str, range(len(results)))),
+        settings={"names": names, "cache": [r.manifest.cache_per_token for r in results]},
+        shard_size=first.identity.shard_size,
+    )
+    manifest = Manifest(
+        identity=identity,
+        examples=examples,
+        metric=options.metric,
+        model_name=f"{len(results)} models",
+        task_name=first.task_name,
+        environment=first.environment,
+        periods={
+            str(number): result.period
+            for number, result in enumerate(results)
+            if result.manifest.metric == options.metric
+            and result._clean.period_check != "unconfirmed"
+        },
+    )
+    together = SideBySide(manifest, rows[rows.example < examples].reset_index(drop=True))
+    if options.folder is not None:
+        together.save(options.folder)
+    return together

@@ -1,0 +1,1 @@
+"""Shifting the gates or the windows."""

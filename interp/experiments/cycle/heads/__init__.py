@@ -1,0 +1,1 @@
+"""Shifting one head at a time."""

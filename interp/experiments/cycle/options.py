@@ -1,0 +1,51 @@
+"""The options of ``interp.cycle``."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import model_validator
+
+from interp.common.heads import parse_places
+from interp.common.options import OneOrMany, option
+from interp.options.shared import RunOptions
+
+Branch = Literal["both", "keys", "values", "tied", "indexer"]
+
+
+class CycleOptions(RunOptions):
+    positional = ("model", "shifts")
+
+    shifts: Annotated[tuple[int, ...], OneOrMany] | None = option(
+        None,
+        "slots or tokens to move by; there may be several",
+        {"name": "--shift", "action": "append", "type": int, "metavar": "N"},
+        usual="1 to 3 in each direction, as far as they differ at the stride; for each head, 1",
+        min_length=1,
+        max_length=1024,
+    )
+    where: Annotated[tuple[str, ...], OneOrMany] = option(
+        "all", 'layers and KV heads such as ["L4", "L12H3"]', None, min_length=1
+    )
+    branch: Branch = option("both", "which gates: both, keys, values, tied or indexer")
+    roll_weights: bool = option(
+        False, "move the weights that the gates computed, not their parameters"
+    )
+
+    payload: bool = option(
+        False, "move each slot's payload parameters too, around the whole window"
+    )
+    windows: bool = option(False, "move the grid of windows, and leave the gates as they are")
+    each_head: bool = option(
+        False, "move each KV head alone in turn, and map which owns which phase"
+    )
+
+    @model_validator(mode="after")
+    def _one_kind_of_shift(self) -> Self:
+        parse_places(self.where)
+        if self.windows:
+            on_gates = ["roll_weights", "payload", "each_head"]
+            if self.branch != "both":
+                on_gates.append("branch")
+            self.refuse(on_gates, "is for gates, and --windows moves a whole layer's grid")
+        if self.roll_weights:
+            self.refuse(["payload"], "goes with cycling, not --roll-weights")
+        return self

@@ -1,0 +1,1 @@
+"""A next token as the filler in front of its prompt grows."""

@@ -1,0 +1,1 @@
+"""The slots that each gate prefers."""

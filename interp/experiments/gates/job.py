@@ -1,0 +1,109 @@
+"""What the gates prefer, measured on prompts."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from transformer_lens.hook_points import HookPoint
+
+from interp.common.heads import Head
+from interp.errors import InterpError
+from interp.experiments.ablate.job import knockout_job
+from interp.experiments.ablate.options import AblateOptions
+from interp.experiments.gates.options import GatesOptions
+from interp.experiments.gates.result import KNOCKOUTS, Gates, GateSpec, channel_rows
+from interp.hooks.gates import Gate, gates_of
+from interp.runner.job import Job
+from interp.runner.launch import Experiment, experiment
+from interp.runner.local import LocalScorer
+from interp.tasks.prompts import Prompts
+
+
+@experiment(GatesOptions)
+def analyse_gates(options: GatesOptions) -> Experiment[Gates]:
+    """Each gate's slot preferences, and whether they are fixed or follow the content."""
+    return Experiment(options, _job, {KNOCKOUTS: _knockout_job} if options.knockouts else {})
+
+
+def _filling(scorer: LocalScorer) -> list[Gate]:
+    """A window that never fills in these prompts shows no preference."""
+    gates = [g for g in gates_of(scorer.model) if _full_windows(g, scorer.task.length)]
+    if not gates:
+        raise InterpError(f"no window fills in {scorer.task.length} tokens: raise --length")
+    return gates
+
+
+def _knockout_job(options: GatesOptions, scorer: LocalScorer) -> Job:
+    layers = dict.fromkeys(gate.layer for gate in _filling(scorer))
+    heads = (
+        str(Head(layer, head)) for layer in layers for head in range(scorer.model.cfg.n_kv_heads)
+    )
+    return knockout_job(AblateOptions(heads=tuple(heads), unit="kv"), scorer)
+
+
+def _job(options: GatesOptions, scorer: LocalScorer) -> Job:
+    gates = _filling(scorer)
+    specs = {
+        gate: [
+            GateSpec(layer=gate.layer, head=head, branch=gate.branch, **_shape(gate))
+            for head in range(scorer.model.cfg.n_kv_heads)
+        ]
+        for gate in gates
+    }
+
+    def rows(examples: range) -> Iterator[pd.DataFrame]:
+        shards: dict[int, list[dict[Gate, tuple]]] = {}
+        for prompts in scorer.batches(examples, watched=True):
+            for start, sums in _sums(scorer, gates, prompts).items():
+                shards.setdefault(start, []).append(sums)
+        for start, gate in product(shards, gates):
+            totals: list[Any] = [
+                sum(x) for x in zip(*(b[gate] for b in shards[start]), strict=True)
+            ]
+            windows, effective, weights = totals
+            for head, spec in enumerate(specs[gate]):
+                yield channel_rows(spec, start, windows, effective[head], weights[:, head])
+
+    flat = [spec for each in specs.values() for spec in each]
+    settings = {"gates": [spec.model_dump() for spec in flat]}
+    return Job(Gates, [spec.name for spec in flat], rows, settings, scores=None)
+
+
+def _shape(gate: Gate) -> dict[str, int]:
+    geometry = gate.geometry
+    return {"window": geometry.window, "stride": geometry.stride, "offset": geometry.offset}
+
+
+def _full_windows(gate: Gate, length: int) -> range:
+    geometry = gate.geometry
+    return range(geometry.entries_after(geometry.window - 1), geometry.entries_after(length))
+
+
+def _sums(scorer: LocalScorer, gates: list[Gate], prompts: Prompts) -> dict[int, dict[Gate, tuple]]:
+    """For each shard's first example, over the full windows that hold more than filler: their
+    number, and the sums of their effective slots [head, channel] and of their weights
+    [slot, head, channel]."""
+    by_site = {gate.site("gate"): gate for gate in gates}
+    starts = torch.from_numpy(prompts.example // scorer.shard_size * scorer.shard_size)
+    sums: dict[int, dict[Gate, tuple]] = {start: {} for start in starts.tolist()}
+    content = torch.from_numpy(np.pad(~prompts.filler, [(0, 0), (1, 0)]).cumsum(axis=1))
+
+    def add_up(weights: Tensor, hook: HookPoint) -> None:
+        gate = by_site[str(hook.name)]
+        full = _full_windows(gate, prompts.tokens.shape[1])
+        entries = torch.tensor(full, dtype=torch.long)
+        ends = gate.geometry.block_start(entries + 1)
+        counted = content[:, ends] > content[:, ends - gate.geometry.window]
+        for start, of_shard in sums.items():
+            own = counted & (starts == start)[:, None]
+            kept = weights[:, full.start :][own.to(weights.device)]
+            effective = torch.special.entr(kept).sum(dim=1).exp()
+            totals = (x.sum(dim=0).cpu().double().numpy() for x in (effective, kept))
+            of_shard[gate] = len(kept), *totals
+
+    scorer.model.run_with_hooks(prompts.tokens, fwd_hooks=[(by_site, add_up)], last=1)
+    return sums

@@ -1,0 +1,222 @@
+"""The result of ``interp.gates``: what each gate prefers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtrc
+
+from interp import plots
+from interp.common.heads import Head
+from interp.common.schema import Schema
+from interp.experiments.ablate.result import Ablation
+from interp.results.base import Block, Result, plain
+from interp.stats.fit import correlation
+from interp.stats.gates import GateSummary, coverage, key_to_value_offset
+from interp.stats.resampling import Array
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+KNOCKOUTS = "knockouts"
+WEIGHTS_ONLY = "weights only"
+_SHOWN = 32
+_NO_CONTENT = (
+    "These are the gate biases alone. They ignore content: on real tokens the gates may prefer "
+    "other slots, and a gate that follows its content looks uniform here."
+)
+
+
+class GateSpec(Schema):
+    layer: int
+    head: int
+    branch: Literal["keys", "values", "tied", "indexer"]
+    window: int
+    stride: int
+    offset: int = 0
+
+    @property
+    def head_name(self) -> str:
+        return str(Head(self.layer, self.head))
+
+    @property
+    def name(self) -> str:
+        return f"{self.head_name} {self.branch}"
+
+
+def channel_rows(
+    spec: GateSpec, example: int, windows: int, effective: Array, weights: Array
+) -> pd.DataFrame:
+    """A row for each channel, from sums over windows. ``weights`` is [slot, channel]."""
+    keys = {"condition": spec.name, "example": example, "channel": range(len(effective))}
+    slots = {f"slot_{slot}": row.round(6) for slot, row in enumerate(weights)}
+    return pd.DataFrame({**keys, "windows": windows, "effective": effective.round(6), **slots})
+
+
+class Gates(Result):
+    """Each KV head's gates, and how well they predict the phases at which it matters."""
+
+    experiment = "gates"
+    layout = "channels"
+
+    @cached_property
+    def gates(self) -> dict[str, GateSummary]:
+        """By names such as ``"L12H3 keys"``."""
+        sums = self.rows.groupby(["condition", "channel"]).sum()
+        summaries = {}
+        for spec in self._specs:
+            rows = sums.loc[spec.name]
+            windows = max(1, rows.windows.iloc[0])
+            weights = rows[[f"slot_{slot}" for slot in range(spec.window)]].to_numpy() / windows
+            summaries[spec.name] = GateSummary(weights, float(rows.effective.mean() / windows))
+        return summaries
+
+    @cached_property
+    def coverage(self) -> dict[str, Array]:
+        """By KV head and phase: the weight on a key there, times the weight on the next token."""
+        return {
+            spec.head_name: coverage(
+                self.gates[spec.name],
+                self.gates.get(f"{spec.head_name} values", self.gates[spec.name]),
+                spec.stride,
+                spec.offset,
+            )
+            for spec in self._specs
+            if spec.branch in ("keys", "tied")
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        gates = {
+            spec.name: {
+                **spec.model_dump(),
+                "kind": (gate := self.gates[spec.name]).kind,
+                "channels": len(gate.weights),
+                "mean": gate.mean,
+                "peak_share": gate.peak_share,
+                "static_slots": gate.static,
+                "per_window_slots": gate.per_window,
+            }
+            for spec in self._specs
+        }
+        summary = {
+            "model": self.manifest.model_name,
+            "notes": self.manifest.notes,
+            "weights_only": self._weights_only,
+            "gates": gates,
+            "key_to_value_offset": self._offsets,
+            "prediction": self._prediction,
+            "warnings": [_NO_CONTENT] if self._weights_only else [],
+        }
+        return dict(plain(summary))
+
+    def to_xarray(self) -> "xr.Dataset":
+        """The mean ``weight`` over gate, channel and slot; NaN where a gate has fewer."""
+        import xarray as xr
+
+        def labelled(weights: Array) -> xr.DataArray:
+            return xr.DataArray(
+                weights, [("channel", range(len(weights))), ("slot", range(weights.shape[1]))]
+            )
+
+        arrays = [labelled(gate.weights) for gate in self.gates.values()]
+        return xr.concat(arrays, pd.Index(self.gates, name="gate"), join="outer").to_dataset(
+            name="weight"
+        )
+
+    def plot(self) -> "plots.Figure":
+        from interp.experiments.gates.plot import gates_figure
+
+        panels: dict[str, dict[str, Array]] = {}
+        for spec in self._specs:
+            panel = panels.setdefault(f"{spec.branch}, window {spec.window}", {})
+            panel[spec.head_name] = self.gates[spec.name].weights
+        what = "gate biases alone (content ignored)" if self._weights_only else "mean gates"
+        return gates_figure(panels, f"{self.manifest.title}: {what}")
+
+    @cached_property
+    def _specs(self) -> list[GateSpec]:
+        return [GateSpec.parse(spec, "gates") for spec in self.manifest.identity.settings["gates"]]
+
+    @property
+    def _weights_only(self) -> bool:
+        return bool(self.manifest.identity.task["name"] == WEIGHTS_ONLY)
+
+    @cached_property
+    def _offsets(self) -> dict[str, int | None]:
+        heads = [spec.head_name for spec in self._specs if spec.branch == "values"]
+        gates = self.gates
+        return {h: key_to_value_offset(gates[f"{h} keys"], gates[f"{h} values"]) for h in heads}
+
+    @cached_property
+    def _prediction(self) -> dict[str, Any] | None:
+        """Over the heads whose knockout has a detectable effect at some phase."""
+        knockouts = self.parts.get(KNOCKOUTS)
+        if not isinstance(knockouts, Ablation):
+            return None
+        modulus, summary = self.manifest.modulus, knockouts.to_dict()["knockouts"]
+        predicted, lost, peaks, chance = [], [], {}, []
+        for spec in self._specs:
+            name, change = spec.head_name, knockouts.change[spec.head_name]
+            usable = spec.branch in ("keys", "tied") and modulus % spec.stride == 0
+            if usable and summary[name]["detected"]:
+                covered = self.coverage[name]
+                loss = -change.reshape(-1, spec.stride).mean(axis=0)
+                peaks[name] = {"gate": covered.argmax(), "knockout": loss.argmax()}
+                predicted += [*covered]
+                lost += [*loss]
+                chance.append(1 / spec.stride)
+        hits = sum(bool(peak["gate"] == peak["knockout"]) for peak in peaks.values())
+        return {
+            "peak_phases": peaks,
+            "hits": hits,
+            "expected_by_chance": sum(chance),
+            "p_value": bdtrc(hits - 1, len(peaks), max(chance)) if peaks else None,
+            "correlation": correlation(np.array(predicted), np.array(lost)),
+        }
+
+    def _blocks(self) -> Sequence[Block]:
+        heading = (
+            f"{self.manifest.model_name}\n{_NO_CONTENT}" if self._weights_only else self._setting()
+        )
+        peaks = (self._prediction or {}).get("peak_phases", {})
+
+        shown = [spec for spec in self._specs if self.gates[spec.name].kind != "uniform"]
+        shown = sorted(
+            shown or self._specs, key=lambda s: (s.head_name not in peaks, s.layer, s.head)
+        )
+        shown = shown[:_SHOWN]
+        table = pd.DataFrame([self._row(spec, peaks) for spec in shown]).fillna("")
+        kinds = Counter(gate.kind for gate in self.gates.values())
+        counts = ", ".join(f"{n} {kind}" for kind, n in kinds.items())
+        lines = [f"{len(self.gates)} gates: {counts}."]
+        if len(shown) < len(self._specs):
+            lines[0] += f" {len(shown)} are shown; --json has all."
+        if (prediction := self._prediction) is not None and peaks:
+            r = "undefined" if (x := prediction["correlation"]) is None else f"{x:.2f}"
+            lines.append(
+                f"The gates predict the phase most hurt for {prediction['hits']} of the "
+                f"{len(peaks)} heads that matter ({prediction['expected_by_chance']:.1f} by "
+                f"chance, p = {prediction['p_value']:.2g}); their correlation with the knockout "
+                f"map is {r}."
+            )
+        elif prediction is not None:
+            lines.append("No knockout has a detectable effect, so there is no map to predict.")
+        return [heading, table.loc[:, (table != "").any()], "\n".join(lines)]
+
+    def _row(self, spec: GateSpec, peaks: dict[str, Any]) -> dict[str, object]:
+        gate, offset = self.gates[spec.name], self._offsets.get(spec.head_name)
+        shares = gate.mean if len(gate.weights) == 1 else gate.peak_share
+        best = [s for s in (-shares).argsort(kind="stable")[:3] if shares[s] >= shares.max() / 2]
+        what = "weight" if len(gate.weights) == 1 else "channels"
+        return {
+            "gate": spec.name,
+            "kind": gate.kind,
+            f"slots (% of {what})": " ".join(f"{s} ({100 * shares[s]:.0f})" for s in best),
+            "static": f"{gate.static:.1f}/{spec.window}",
+            "per window": "" if self._weights_only else f"{gate.per_window:.1f}",
+            "after key": f"{offset:+d}" if spec.branch == "values" and offset is not None else "",
+            "hurt at": peaks.get(spec.head_name, {}).get("knockout", ""),
+        }

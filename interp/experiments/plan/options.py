@@ -1,0 +1,35 @@
+"""The options of ``interp.plan``."""
+
+from argparse import ArgumentTypeError
+
+from interp.common.limits import MAX_MODULUS
+from interp.common.options import Options, option
+
+
+def fraction(text: str) -> float:
+    """From 1 up, or with %, the number is in points."""
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = -1
+    if not 0 <= number <= 100:
+        raise ArgumentTypeError(f"{text!r} is not a gap: give points, 10, or a fraction, 0.1")
+    return number / 100 if number >= 1 or text.endswith("%") else number
+
+
+FRACTION = {"type": fraction, "metavar": "SHARE"}
+
+
+class PlanOptions(Options):
+    positional = ("gap",)
+
+    gap: float = option(
+        ...,
+        "best phase minus worst, as a fraction; a flag also takes points",
+        FRACTION | {"required": True},
+        gt=0,
+        le=1,
+    )
+    modulus: int = option(8, "the number of phases", ge=2, le=MAX_MODULUS)
+    accuracy: float = option(0.5, "the expected mean; 0.5 needs the most", FRACTION, gt=0, lt=1)
+    power: float = option(0.8, "the chance of detecting the gap", FRACTION, ge=0.5, lt=1)

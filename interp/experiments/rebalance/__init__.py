@@ -1,0 +1,1 @@
+"""Moving spare heads onto weak phases."""

@@ -1,0 +1,1 @@
+"""Outcomes that were measured elsewhere."""

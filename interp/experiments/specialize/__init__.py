@@ -1,0 +1,1 @@
+"""Heads that keep to their own phases."""

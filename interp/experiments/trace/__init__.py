@@ -1,0 +1,1 @@
+"""One prompt, token by token."""

@@ -1,0 +1,74 @@
+"""What the page draws of a trace: for each shift and head, a row of numbers under the tokens."""
+
+from typing import Any
+
+import numpy as np
+
+from interp.common.heads import parse_heads
+from interp.experiments.trace.result import Trace
+
+# Heads × shifts × tokens. More would make the page slow to open.
+_MOST_CELLS = 60_000
+_ROWS = {
+    "entry_attention": "attention via entries",
+    "raw_attention": "attention, raw",
+    "entry_share": "share via entries",
+    "raw_share": "share, raw",
+}
+
+
+def trace(result: Trace) -> dict[str, Any]:
+    summary, manifest, measure = result.to_dict(), result.manifest, result._measure
+    phases = sorted(range(manifest.modulus), key=lambda p: len(summary["phases"][p]["tokens"]))
+    reads = result._reads.assign(size=result._reads[measure].abs())
+    sizes = reads.groupby("condition")["size"].max().sort_values(ascending=False, kind="stable")
+    fitting = max(1, _MOST_CELLS // sum(len(phase["tokens"]) for phase in summary["phases"]))
+    largest = set(sizes.index[:fitting])
+    names = [name for name in summary["heads"] if name in largest]
+    first = summary["phases"][phases[0]]["sources"][0]["head"]
+    return {
+        "kind": "trace",
+        "answer": summary["answer"],
+        "modulus": manifest.modulus,
+        "boundaries": manifest.boundaries,
+        "measure": measure,
+        "largest": sizes.iloc[0],
+        "traced": len(summary["heads"]),
+        "usual": first if first in largest else sizes.index[0],
+        "shifts": [summary["phases"][phase] | {"phase": phase} for phase in phases],
+        "heads": [_head(result, name, sizes[name], phases) for name in names],
+    }
+
+
+def _head(result: Trace, name: str, size: float, phases: list[int]) -> dict[str, Any]:
+    layer = result.manifest.geometry[parse_heads(name)[0].layer]
+    return {
+        "name": name,
+        "size": size,
+        "pooling": layer.model_dump() if layer.stride else None,
+        "shifts": [_seen(result.sources(name, phase)) for phase in phases],
+    }
+
+
+def _gate_name(column: str) -> str:
+    """A token is in several windows if they overlap."""
+    branch, _, window = column.split("_")
+    return f"{branch} gate" + (f", window +{window}" if int(window) else "")
+
+
+def _seen(tokens: Any) -> dict[str, Any]:
+    """Rounded as the command prints them: shares in logits, and the rest in %."""
+    gates = {x: _gate_name(x) for x in tokens if "_gate_" in x}
+    pooled = "entry" in tokens
+    rows = []
+    for column, name in (gates | _ROWS).items():
+        if column in tokens and (pooled or not column.startswith("entry")):
+            share, values = column.endswith("share"), tokens[column].to_numpy(np.float64)
+            rounded = values.round(2) if share else (100 * values).round(1)
+            rows.append({"name": name, "share": share, "values": rounded})
+    ends = tokens[tokens.entry.notna()] if pooled else tokens[:0]
+    entries = {
+        int(end.entry): {"read": round(100 * end.read, 1), "kept": end.kept, "says": end.says}
+        for end in ends.itertuples()
+    }
+    return {"rows": rows, "entries": entries}

@@ -1,0 +1,194 @@
+"""The result of ``interp.trace``: one prompt at each phase, by head and token."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+import interp
+from interp import plots
+from interp.common.files import PathLike
+from interp.common.heads import parse_heads
+from interp.common.units import ACCURACY
+from interp.errors import InterpError
+from interp.results.base import CLEAN, Block, Result, plain
+from interp.stats.resampling import Array
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+PAGE = "trace.html"
+_LISTED = 3
+
+
+class Trace(Result):
+    """Attention, gates and shares of the answer's logit are those of the final position."""
+
+    experiment = "trace"
+    layout = "tokens"
+
+    @property
+    def probability(self) -> Array:
+        """Of the answer, at each phase."""
+        return np.asarray(np.exp(self._ends.logprob))
+
+    def sources(self, head: str, phase: int) -> pd.DataFrame:
+        """A row for each token, by position. ``docs/attribution.md`` explains the columns."""
+        name, known = "+".join(map(str, parse_heads(head))), self.manifest.identity.conditions[1:]
+        if name not in known or phase not in range(self.manifest.modulus):
+            raise InterpError(
+                f"this trace has phases 0-{self.manifest.modulus - 1}, and heads {known[0]} to "
+                f"{known[-1]}"
+            )
+        rows = self._rows_of(name, phase).drop(columns=["condition", "example", "phase"])
+        rows = rows.rename(columns={"text": "says"}).dropna(axis=1, how="all")
+        return pd.concat([self._rows_of(CLEAN, phase).text[:-1], rows], axis=1)
+
+    def to_xarray(self) -> "xr.Dataset":
+        """Every column, over condition, phase and position."""
+        return (
+            self.rows.drop(columns="example")
+            .set_index(["condition", "phase", "position"])
+            .to_xarray()
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        phases = []
+        for phase, end in enumerate(self._ends.itertuples()):
+            tokens = self._rows_of(CLEAN, phase)
+            phases.append(
+                {
+                    "tokens": tokens.text[:-1].tolist(),
+                    "position": tokens.is_key.idxmax(),
+                    "predicted": end.text,
+                    "correct": bool(end.correct),
+                    "probability": self.probability[phase],
+                    "logit": end.logit,
+                    "sources": self._largest(phase),
+                }
+            )
+        summary = {
+            "answer": self.manifest.about["answer"],
+            "notes": self._notes(),
+            "phases": phases,
+        }
+        return dict(plain(summary | {"heads": self.manifest.identity.conditions[1:]}))
+
+    def plot(self) -> "plots.Figure":
+        """Prompts line up at their ends."""
+        from interp.experiments.trace.plot import trace_figure
+
+        texts = min(
+            (self._rows_of(CLEAN, p).text[:-1].tolist() for p in range(self.manifest.modulus)),
+            key=len,
+        )
+        by_token = self._reads.groupby(["phase", "position"])[self._measure].sum()
+        table = np.array(
+            [by_token.loc[p].to_numpy()[-len(texts) :] for p in range(self.manifest.modulus)]
+        )
+        label = (
+            "share of the logit, over all heads"
+            if self._measure == "share"
+            else "attention, over all heads"
+        )
+        title = f"{self.manifest.title}: where {self.manifest.about['answer']!r} comes from"
+        return trace_figure(texts, table, self.probability, self._phase_labels(), label, title)
+
+    def save_figure(self, folder: PathLike) -> None:
+        """As for any result. The live view goes into a folder too, or to a file ending in .html."""
+        path = Path(folder).expanduser()
+        if path.is_dir() or path.suffix.lower() != ".html":
+            super().save_figure(path)
+        if path.is_dir() or path.suffix.lower() == ".html":
+            interp.build_report(self, path / PAGE if path.is_dir() else path)
+
+    def _repr_html_(self) -> str:
+        return str(interp.build_report(self)._repr_html_()) + self._summary_html()
+
+    @cached_property
+    def _ends(self) -> pd.DataFrame:
+        return self.rows[self.rows.logprob.notna()].sort_values("phase")
+
+    @cached_property
+    def _groups(self) -> Any:
+        return self.rows.groupby(["condition", "phase"])
+
+    def _rows_of(self, condition: str, phase: int) -> pd.DataFrame:
+        return self._groups.get_group((condition, phase)).set_index("position")
+
+    @cached_property
+    def _reads(self) -> pd.DataFrame:
+        """A row for each head, phase, token and route."""
+        rows = self.rows[self.rows.condition != CLEAN]
+        keys = rows[["condition", "phase", "position"]]
+        routes = (
+            keys.assign(route=x, share=rows[f"{x}_share"], attention=rows[f"{x}_attention"])
+            for x in ("raw", "entry")
+        )
+        return pd.concat(routes, ignore_index=True)
+
+    @property
+    def _measure(self) -> str:
+        return "share" if self._reads.share.notna().any() else "attention"
+
+    def _largest(self, phase: int) -> list[dict[str, Any]]:
+        texts, found = self._rows_of(CLEAN, phase).text, []
+        for read in (
+            self._reads[self._reads.phase == phase]
+            .nlargest(_LISTED, self._measure)
+            .to_dict("records")
+        ):
+            source = {"head": read["condition"], "text": texts[read["position"]]}
+            found.append(
+                source | {name: read[name] for name in ("position", "route", "share", "attention")}
+            )
+        return found
+
+    def _notes(self) -> list[str]:
+        notes, kept = [], len(self.manifest.identity.conditions) - 1
+        if kept != self.manifest.about["heads"]:
+            notes.append(f"The trace holds {kept} of the {self.manifest.about['heads']} heads.")
+        if self._measure != "share":
+            notes.append(
+                "This model's logits are no sum of its heads' outputs, so sources go by attention."
+            )
+        return self.manifest.notes + notes
+
+    def _blocks(self) -> Sequence[Block]:
+        summary, rows = self.to_dict(), []
+        for label, phase in zip(self._phase_labels(), summary["phases"], strict=True):
+            source = phase["sources"][0]
+            rows.append(
+                {
+                    "phase": label,
+                    "P(answer) %": ACCURACY.number(phase["probability"]),
+                    "says": repr(phase["predicted"]),
+                    "largest source": f"{source['text']!r} at {source['position']}",
+                    "through": source["head"]
+                    + ("'s entry" if source["route"] == "entry" else ", raw"),
+                    "attention %": ACCURACY.number(source["attention"]),
+                    "share": ""
+                    if source["share"] is None
+                    else f"{source['share']:+.2f} of {phase['logit']:.2f}",
+                }
+            )
+        wrong = [str(i) for i, phase in enumerate(summary["phases"]) if not phase["correct"]]
+        found = f"The model gives {summary['answer']!r} at every phase."
+        if wrong:
+            found = f"The model misses {summary['answer']!r} at phase(s) {', '.join(wrong)}."
+        if (typed := self.manifest.about.get("as_typed")) is not None:
+            found += f" Phase {typed} is the prompt as it was typed."
+        notes = [found, *self._notes()[len(self.manifest.notes) :]]
+        shares = "Shares are direct, in logits. " if self._measure == "share" else ""
+        notes.append(
+            f"{shares}In Python, .sources(head, phase) has each token's gates, selection and "
+            "attention."
+        )
+        return [
+            f"{self._heading()}\nDots in front shift the prompt; {self._unit()}",
+            pd.DataFrame(rows),
+            "\n".join(notes),
+        ]

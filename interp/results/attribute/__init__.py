@@ -1,1 +1,0 @@
-"""The result of each method of ``interp.attribute``."""

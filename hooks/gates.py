@@ -8,6 +8,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
+from interp.common.advice import call_of, spelled
 from interp.common.heads import Head, parse_places
 from interp.errors import InterpError
 from interp.experiments.cycle.options import Branch
@@ -60,7 +61,7 @@ def gates_of(model: HookedModel) -> list[Gate]:
         )
         raise InterpError(
             f"{model.cfg.name} has no gates, since {cause}: use "
-            "interp.attribute --method selection, or interp.cycle --windows"
+            f"{call_of('attribute', method='selection')}, or {call_of('cycle', windows=True)}"
         )
     if not gates:
         raise InterpError(
@@ -178,8 +179,8 @@ class CycleGates(_GateEdit):
     def _nothing(self) -> str:
         return (
             "nothing to cycle, since its gates have the same parameters at every slot (mean "
-            "pooling, or a symmetric gate like V4.1's); --windows moves the grid, and "
-            "--roll-weights the weights"
+            f"pooling, or a symmetric gate like V4.1's); {spelled('windows', True)} moves the "
+            f"grid, and {spelled('roll_weights', True)} the weights"
         )
 
 

@@ -9,7 +9,8 @@ from interp.cli.command import tune_process
 
 # Every other module in the package's root is a command.
 COMMANDS = sorted(
-    {path.stem for path in Path(__file__).parent.glob("[a-z]*.py")} - {"errors", "loading"}
+    {path.stem for path in Path(__file__).parent.glob("[a-z]*.py")}
+    - {"errors", "exports", "loading"}
 )
 
 # A command that is not named here is listed last.

@@ -1,7 +1,7 @@
 """Show which slots each gate prefers, and whether that predicts its head's phases."""
 
 import interp
-from interp.cli.command import Argv, Command, Summary
+from interp.cli.command import Argv, Command, Printable
 from interp.experiments.gates.options import GatesOptions
 
 
@@ -21,7 +21,7 @@ def main(argv: Argv = None) -> int:
     )
 
 
-def _gates(options: _Options) -> Summary:
+def _gates(options: _Options) -> Printable:
     if not options.weights_only:
         return interp.analyse_gates(options)
     unused = options.model_fields_set - {"model", "revision", "out", "weights_only", "knockouts"}

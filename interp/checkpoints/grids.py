@@ -1,5 +1,6 @@
 """Released models that have a grid of blocks, and that we cannot open."""
 
+from interp.common.advice import spelled
 from interp.errors import InterpError
 
 # By the start of ``model_type``: the model, and the tokens in one of its blocks.
@@ -11,6 +12,6 @@ def refuse_unknown_grid(model_type: object, source: object) -> None:
         if str(model_type).startswith(start):
             raise InterpError(
                 f"{source} is a {name} model, whose selection of blocks has no sites here: run it "
-                "in a server such as vLLM, and give its URL as --model to measure or audit, with "
-                f"--modulus {block}"
+                f"in a server such as vLLM, and give its URL as {spelled('model')} to measure or "
+                f"audit, with {spelled('modulus', block)}"
             )

@@ -35,6 +35,7 @@ from interp.checkpoints.locate import has_tokenizer, revision_of
 from interp.checkpoints.placement import SHARE_FOR_WORK, SPREADING
 from interp.checkpoints.shards import has_weights, index_tensors
 from interp.checkpoints.weights import CONFIG
+from interp.common.advice import spelled
 from interp.common.devices import free_disk, free_memory, gpus, require_type
 from interp.common.files import PathLike, read_json
 from interp.errors import InterpError, format_bytes
@@ -61,7 +62,10 @@ def load_pretrained(
     sizes = _weight_bytes(shell, config)
     limits, vars(shell)["planned_free"] = _plan(shell, sizes, device, device_map)
     if (needed := sum(sizes.values())) > room and not estimate:
-        advice = "use --device auto for all GPUs, --offload DIR for disk, or a larger machine"
+        advice = (
+            f"use {spelled('device', 'auto')} for all GPUs, {spelled('offload')} for disk, or a "
+            "larger machine"
+        )
         raise too_large(source, shell, needed, f"as {type_name(dtype)}", room, advice)
     if estimate and (needed > room or is_large_download(source)):
         return shell

@@ -16,6 +16,7 @@ from typing import Any, NoReturn, Protocol
 
 from interp.checkpoints.locate import is_server, locate
 from interp.cli.flags import add_flags, given_flags
+from interp.common.advice import as_flags
 from interp.common.files import FIGURES, figure_file
 from interp.common.options import Options
 from interp.common.progress import announce
@@ -25,7 +26,7 @@ Argv = Sequence[str] | None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-class Summary(Protocol):
+class Printable(Protocol):
     def to_dict(self) -> dict[str, Any]: ...
 
 
@@ -83,10 +84,11 @@ class Command(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InterpError(f"{message}; see --help")
 
+    @as_flags()
     def run(
         self,
         argv: Argv,
-        function: Callable[[Any], Summary],
+        function: Callable[[Any], Printable],
         more: Callable[[argparse.Namespace], dict[str, Any]] = lambda flags: {},
     ) -> int:
         """Print what ``function`` makes of the options, of which ``more`` gives any that have no

@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from interp.common.advice import spelled
 from interp.errors import InterpError
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -32,7 +33,7 @@ def require_type(device: torch.device, dtype: torch.dtype | None, who: str) -> N
     except (TypeError, RuntimeError) as error:
         raise InterpError(
             f"{who} needs {str(dtype).removeprefix('torch.')}, which {device.type} lacks: "
-            "use --device cpu"
+            f"use {spelled('device', 'cpu')}"
         ) from error
 
 

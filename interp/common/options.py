@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
+from interp.common.advice import spelled, uses_flags
 from interp.common.schema import Schema
 from interp.errors import InterpError
 
@@ -91,7 +92,9 @@ class Options(Schema):
         for name in filter(self.has, names):
             extra: Any = type(self).model_fields[name].json_schema_extra or {}
             flag = (extra.get("flag") or {}).get("name", "")
-            raise InterpError(f"{flag if flag[:1] == '-' else '--' + name.replace('_', '-')} {why}")
+            raise InterpError(
+                f"{flag if flag[:1] == '-' and uses_flags() else spelled(name)} {why}"
+            )
 
     @classmethod
     def advertised(cls) -> dict[str, str]:

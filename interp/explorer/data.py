@@ -4,31 +4,16 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from interp.experiments.ablate.result import Ablation
-from interp.experiments.gates.panel import gates, writers
-from interp.experiments.trace.panel import trace
-from interp.explorer.attribution import attribution, circuit
-from interp.explorer.wording import labels, opening, setting, verdicts
+from interp.common.advice import as_flags
+from interp.explorer.wording import labels, opening, setting
 from interp.results.base import Result, plain
 from interp.results.measure import Measurement, Paired
-from interp.results.panels import scores
 
-# For each experiment, in the page's order, what the page draws of it.
-PANELS: dict[str, Any] = {
-    **dict.fromkeys(("measure", "ablate", "specialize"), scores),
-    "gates": gates,
-    "cycle": scores,
-    **dict.fromkeys(
-        (
-            f"attribute {x}"
-            for x in "direct tokens lens patch gradient path selection stages".split()
-        ),
-        attribution,
-    ),
-    "cycle heads": attribution,
-    "circuit": circuit,
-    "trace": trace,
-}
+# In the page's list. Any other experiment comes last.
+_ORDER = [
+    *"measure ablate specialize gates cycle".split(),
+    *(f"attribute {x}" for x in "direct tokens lens patch gradient path selection stages".split()),
+]
 _HASH_SHOWN = 8
 
 
@@ -44,7 +29,7 @@ def models(results: Iterable[Result]) -> list[dict[str, Any]]:
         name = _name(group[0])
         if uses[name] > 1:
             name += f" ({digest[:_HASH_SHOWN]})"
-        group.sort(key=lambda result: list(PANELS).index(result.experiment))
+        group.sort(key=lambda result: (_place(result), result.experiment))
         layers = [layer for result in group for layer in result.manifest.geometry]
         cleans = (x.clean if isinstance(x, Paired) else x for x in group)
         profiles = [x for x in cleans if isinstance(x, Measurement)]
@@ -69,11 +54,16 @@ def _name(result: Result) -> str:
     return manifest.model_name + ("" if "weights" in manifest.identity.model else " (gate biases)")
 
 
+def _place(result: Result) -> int:
+    return _ORDER.index(result.experiment) if result.experiment in _ORDER else len(_ORDER)
+
+
+@as_flags()
 def _run(result: Result, label: str) -> dict[str, Any]:
-    run = {"label": label, "setting": setting(result), "verdicts": verdicts(result)}
-    run |= PANELS[result.experiment](result)
-    if isinstance(result, Ablation):
-        conditions: Any = run["conditions"]
-        for condition in conditions[1:]:
-            condition |= writers(condition["name"], result.manifest)
-    return run
+    return {
+        "kind": result._view,
+        "label": label,
+        "setting": setting(result),
+        "verdicts": result._summary().as_sentences(),
+        **result._panel(),
+    }

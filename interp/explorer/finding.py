@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.errors import InterpError
-from interp.explorer.data import PANELS
 from interp.explorer.paths import source
 from interp.results.base import Result
-from interp.results.loading import load_result
+from interp.results.loading import load_result, result_kinds
 from interp.results.manifest import CONTROLS, FILE, Manifest
 
 
@@ -34,7 +34,7 @@ class Found:
         if not self.results:
             first = " ({source}: {reason})".format(**self.skipped[0]) if self.skipped else ""
             raise InterpError(
-                f"found no result to show{first}: save one with --out of "
+                f"found no result to show{first}: save one with {spelled('out')} of "
                 "measure, ablate, specialize, gates, cycle, attribute, circuit or trace"
             )
 
@@ -60,7 +60,7 @@ class Found:
 
     def _shows(self, manifest: Manifest, where: str) -> bool:
         identity, reason = manifest.identity, None
-        if identity.experiment not in PANELS:
+        if not result_kinds().get(identity.experiment, Result)._view:
             reason = f"the page has no panel for {identity.experiment}"
         elif "served" in identity.model:
             reason = "the page draws a local model's windows, and this is a server's result"

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.errors import InterpError
 
@@ -14,7 +15,7 @@ _START = 512
 def source(folder: PathLike) -> Path:
     path = Path(folder).expanduser()
     if not os.path.isdir(path):
-        raise InterpError(f"{path} is not a folder: give one that was used as --out")
+        raise InterpError(f"{path} is not a folder: give one that was used as {spelled('out')}")
     return path
 
 

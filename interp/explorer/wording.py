@@ -1,6 +1,5 @@
-"""What the page says of a result: its name, its setting, and the command's own sentences."""
+"""What the page says of a result: its name, its setting, and an opening."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,14 +8,11 @@ import numpy as np
 
 from interp.common.units import UNITS
 from interp.results.base import Result
-from interp.results.edits import EditResult
 from interp.results.manifest import Manifest
 from interp.results.measure import Measurement
 from interp.stats.resampling import ALPHA
 
-_NAMED = 3
 _LONGEST = 48
-_OF_A_TABLE = re.compile(r" ?[^.]*--json has all[^.]*\.")
 
 
 def labels(results: Sequence[Result]) -> list[str]:
@@ -28,7 +24,11 @@ def labels(results: Sequence[Result]) -> list[str]:
             names.append("gate biases")
             continue
         peers = [x for x, peer in zip(facets, results, strict=True) if type(peer) is type(result)]
-        parts = [result.experiment, _subject(result), manifest.identity.settings.get("mode")]
+        parts = [
+            result.experiment,
+            _clipped(result._subject()),
+            manifest.identity.settings.get("mode"),
+        ]
         parts += [words for key, words in own.items() if any(x.get(key) != words for x in peers)]
         if manifest.identity.interventions:
             parts.append(f"under {_clipped(', '.join(map(str, manifest.identity.interventions)))}")
@@ -37,22 +37,6 @@ def labels(results: Sequence[Result]) -> list[str]:
         seen[name := ", ".join(filter(None, parts))] += 1
         names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return names
-
-
-def _subject(result: Result) -> str:
-    manifest = result.manifest
-    if result.layout == "tokens":
-        return f"the answer {manifest.about['answer']!r}"
-    if result.experiment == "circuit":
-        return f"phase {manifest.identity.settings['phase']}"
-    if result.experiment == "cycle":
-        return " ".join(name.removeprefix("shift ") for name in manifest.identity.conditions[1:])
-    if not isinstance(result, EditResult) or result.heads[0][0] != "L":
-        return ""
-    more = len(result.heads) - 1
-    return _clipped(
-        " ".join(result.heads) if more < _NAMED else f"{result.heads[0]} and {more} more"
-    )
 
 
 def _facets(result: Result) -> dict[str, str]:
@@ -88,15 +72,8 @@ def setting(result: Result) -> str:
     if "weights" not in result.manifest.identity.model:
         return ""
     options = ", ".join(_options(result.manifest).values())
-    lines = [*result._setting().splitlines(), *([f"Settings: {options}"] if options else [])]
+    lines = [*result._setting(), *([f"Settings: {options}"] if options else [])]
     return " ".join(f"{line.removesuffix('.')}." for line in lines)
-
-
-def verdicts(result: Result) -> list[str]:
-    """The lines that the command prints, less its heading, its tables and their captions."""
-    paragraphs = [block for block in result._blocks()[1:] if isinstance(block, str)]
-    lines = [line for block in paragraphs for line in block.splitlines() if line[-1:] not in ":"]
-    return [*filter(None, (_OF_A_TABLE.sub("", line) for line in lines))]
 
 
 def opening(clean: Measurement) -> str:
@@ -104,9 +81,9 @@ def opening(clean: Measurement) -> str:
     manifest, profile, units = clean.manifest, clean._clean, clean._units
     task, worst = manifest.identity.task, profile.worst
     asked = f"is asked about {manifest.task_name}"
-    if task["name"] == "copies":
+    if manifest.task_kind == "text":
         asked = f"has to repeat a token that followed the same one earlier in {manifest.task_name}"
-    if "records" in task:
+    if manifest.task_kind == "needles":
         asked = f"reads {task['records']} records of a key and a value, and is asked for one value"
     best = int(np.argmax(profile.value))
     scores = (

@@ -3,6 +3,7 @@
 import ast
 from typing import Any, NamedTuple
 
+from interp.common.advice import call_of, spelled
 from interp.errors import InterpError, nearest
 
 BUILT_IN = (
@@ -33,7 +34,7 @@ class Call(NamedTuple):
 def read_call(text: str) -> Call:
     """``CycleGates(1, where='L12')``, with or without ``interp.`` in front."""
     if len(text) > _LONGEST:
-        raise InterpError(f"--with takes at most {_LONGEST:,} characters")
+        raise InterpError(f"{spelled('interventions')} takes at most {_LONGEST:,} characters")
     try:
         tree = ast.parse(text.strip().removeprefix("interp."), mode="eval").body
         call = tree if isinstance(tree, ast.Call) else ast.Call(tree, [], [])
@@ -41,17 +42,20 @@ def read_call(text: str) -> Call:
         if not isinstance(call.func, ast.Name) or "" in keywords:
             raise ValueError
         if len(keywords) < len(call.keywords):
-            raise InterpError(f"--with {text[:80]!r} gives a keyword twice")
+            raise InterpError(f"{spelled('interventions')} {text[:80]!r} gives a keyword twice")
         found = Call(call.func.id, [*map(ast.literal_eval, call.args)], keywords)
     except InterpError:
         raise
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise InterpError(
-            f"--with {text[:80]!r}: write one name with numbers and quoted text, such as "
-            "CycleGates(1, where='L12'); for several, repeat --with"
+            f"{spelled('interventions')} {text[:80]!r}: write one name with numbers and quoted "
+            "text, such as CycleGates(1, where='L12'); for several, repeat "
+            f"{spelled('interventions')}"
         ) from None
     if found.name in _WITH_TENSORS:
-        raise InterpError(f"{found.name} takes a tensor: use it from Python, or interp.attribute")
+        raise InterpError(
+            f"{found.name} takes a tensor: use it from Python, or {call_of('attribute')}"
+        )
     if found.name not in BUILT_IN:
         raise InterpError(
             f"no intervention {found.name!r}; nearest: {nearest(found.name, BUILT_IN)}"

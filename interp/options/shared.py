@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.common.limits import (
     MAX_EXAMPLES,
@@ -184,7 +185,7 @@ class ServerOptions(Options):
         body = json.loads(given) if isinstance(given, str) else given
         ours = ("model", "prompt", "messages", "stream", "max_tokens", "max_completion_tokens")
         if isinstance(body, dict) and (taken := [name for name in ours if name in body]):
-            raise ValueError(f"{taken[0]} is set for each request: see --help for its own option")
+            raise ValueError(f"{taken[0]} is set for each request: use its own option")
         return body
 
 
@@ -307,17 +308,17 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
                 "kl compares an edit with the clean run: use it in ablate or attribute"
             )
         if self.task != "128k":
-            self.refuse(["wording"], "goes with --task 128k")
+            self.refuse(["wording"], f"goes with {spelled('task', '128k')}")
         if self.task == "codes":
-            self.refuse(["padding", "demos", "link", "end"], "does not go with --task codes")
+            self.refuse(
+                ["padding", "demos", "link", "end"], f"does not go with {spelled('task', 'codes')}"
+            )
         else:
-            self.refuse(["value_tokens"], "goes with --task codes")
+            self.refuse(["value_tokens"], f"goes with {spelled('task', 'codes')}")
         if self.text is not None:
             if self.own is not None:
-                raise InterpError(
-                    "--text is a task of its own, and does not go with a file of items"
-                )
-            self.refuse([*_ONLY_NEEDLES, "chat"], "does not go with --text")
+                raise InterpError("text is a task of its own, and does not go with a file of items")
+            self.refuse([*_ONLY_NEEDLES, "chat"], f"does not go with {spelled('text')}")
         elif self.is_suite:
             self.refuse(["chat"], "goes with a task that is a file")
         else:

@@ -4,7 +4,6 @@ from .maps import head_map_figure as head_map_figure
 from .maps import query_figure as query_figure
 from .profiles import Curve as Curve
 from .profiles import change_figure as change_figure
-from .profiles import filler_figure as filler_figure
 from .profiles import panels_figure as panels_figure
 from .profiles import profile_figure as profile_figure
 from .profiles import shade_straddling as shade_straddling

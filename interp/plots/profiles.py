@@ -78,22 +78,6 @@ def panels_figure(
     return figure
 
 
-def filler_figure(
-    lengths: Sequence[int], families: Mapping[str, Array], formula: str, title: str
-) -> Figure:
-    """A line for each family. It breaks where a value is unknown."""
-    figure = new_figure(7, 3.6, title)
-    axes = figure.subplots()
-    axes.axhline(0, color="0.4", linewidth=1)
-    for (family, values), colour, marker in zip(families.items(), COLOURS, MARKERS, strict=False):
-        axes.plot(lengths, values, color=colour, marker=marker, ms=4, lw=1.2, label=family)
-    axes.set(xlabel="tokens of filler", ylabel=literal(formula), ylim=(-1.05, 1.05))
-    axes.set_xticks(lengths[:: -(-len(lengths) // 24)])
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False, fontsize=9)
-    return figure
-
-
 def shade_straddling(axes: Axes, shares: Array) -> None:
     """Mark the phases at which most facts straddle a boundary."""
     phases = np.flatnonzero(shares > 0.5)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.common.limits import MAX_DOCUMENT_BYTES
 from interp.common.schema import Schema
@@ -83,7 +84,9 @@ def stdlib_files(part: str) -> list[Path]:
         ):
             chosen.append(path)
     if not chosen:
-        raise InterpError(f"this Python has no source files in {root}: give your own with --text")
+        raise InterpError(
+            f"this Python has no source files in {root}: give your own with {spelled('text')}"
+        )
     return chosen
 
 

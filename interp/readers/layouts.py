@@ -12,7 +12,7 @@ from interp.errors import InterpError
 from interp.readers.choices import reading_of
 from interp.readers.items import Item, Items
 from interp.readers.rows import CHOICE, Row
-from interp.readers.tables import Table, is_blank, plain, read_table
+from interp.readers.tables import Table, column_option, is_blank, plain, read_table
 
 _COLUMNS = {
     "id": ("item", "index"),
@@ -102,7 +102,8 @@ def _require_nothing_lost(table: Table, absent: set[str]) -> None:
         if close := get_close_matches(name, others, 1, 0.8):
             raise InterpError(
                 f"{table.path}: is the column {close[0]!r} meant to be {name!r}? Say so with "
-                f"--column {name}={others[close[0]]}, or that it is not with --column {name}="
+                f"{column_option(name, others[close[0]])}, or that it is not with "
+                f"{column_option(name, '')}"
             )
     missing = next((name for name in ("document", "question") if name not in table), None)
     if missing is None or missing in absent or "messages" in table:
@@ -111,7 +112,8 @@ def _require_nothing_lost(table: Table, absent: set[str]) -> None:
         if _may_be(missing, heading, table):
             raise InterpError(
                 f"{table.path} has no {missing}, and its column {heading!r} is not read: give "
-                f"--column {missing}={heading}, or --column {missing}= if there is none"
+                f"{column_option(missing, heading)}, or {column_option(missing, '')} if there is "
+                "none"
             )
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.common.limits import MAX_COUNT, MAX_MODELS
-from interp.readers.tables import Table, is_empty, read_table
+from interp.readers.tables import Table, column_option, is_empty, read_table
 
 ALL = "all"
 
@@ -121,7 +122,10 @@ def _positions(table: Table, modulus: int | None) -> np.ndarray:
         del table.names["position"]
     phases = _parsed(table, "phase", _whole)
     if modulus is not None and (phases.max() + 1) % modulus:
-        cause = f"the phases run up to {phases.max()}, so they do not fold by --modulus {modulus}"
+        cause = (
+            f"the phases run up to {phases.max()}, so they do not fold by "
+            f"{spelled('modulus', modulus)}"
+        )
         raise table.fault(int(phases.argmax()), cause)
     return phases
 
@@ -157,7 +161,7 @@ def _check_repeats(table: Table, rows: pd.DataFrame) -> None:
     raise table.fault(
         order[at + 1],
         f"repeats {table.place} {table.rows.index[order[at]]} ({shared}); if a column tells runs "
-        "apart, give --column run=THEIRS",
+        f"apart, give {column_option('run')}",
     )
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.common.limits import MAX_TABLE_ROWS
 from interp.errors import InterpError, nearest
@@ -65,13 +66,13 @@ class Table:
             if name not in self:
                 raise InterpError(
                     f"{self.path}, {self.place} {self.header_line}: no column {name!r} among "
-                    f"{', '.join(self.rows)[:200]}; --column {name}=THEIRS names one"
+                    f"{', '.join(self.rows)[:200]}; {column_option(name)} names one"
                 )
 
     def note_others(self) -> None:
         if others := self.others:
             listed = ", ".join(repr(heading[:40]) for heading in others)
-            self.notes.append(f"Columns not read: {listed}; --column OURS=THEIRS reads one")
+            self.notes.append(f"Columns not read: {listed}; {column_option('OURS')} reads one")
 
 
 def read_table(
@@ -87,7 +88,7 @@ def read_table(
     """
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path("the table")
     if strange := [name for name in given if name.strip().lower() not in spellings]:
-        raise InterpError(f"--column {strange[0]}=...: ours are {', '.join(spellings)}")
+        raise InterpError(f"{column_option(strange[0], '...')}: ours are {', '.join(spellings)}")
     given = {name.strip().lower(): heading for name, heading in given.items()}
     groups = [*(group for each in spellings.values() for group in each), *spellings]
     wanted = {plain(word) for word in (*" ".join(groups).split(), *given.values())} - {""}
@@ -105,6 +106,10 @@ def read_table(
         raise InterpError(f"{path} has no rows")
     _name_columns(table, spellings, given)
     return table
+
+
+def column_option(ours: str, theirs: str = "THEIRS") -> str:
+    return spelled("columns", {ours: theirs})
 
 
 def plain(heading: str) -> str:
@@ -141,7 +146,7 @@ def _name_columns(table: Table, spellings: Spellings, given: Mapping[str, str]) 
             if len(found) > 1:
                 raise InterpError(
                     f"{where}: {found[0].strip()!r} and {found[1].strip()!r} both give the {name}: "
-                    f"choose with --column {name}=THEIRS"
+                    f"choose with {column_option(name)}"
                 )
             if found:
                 table.names[name] = found[0]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bs4.dammit import UnicodeDammit
 
+from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.common.limits import MAX_TABLE_BYTES
 from interp.errors import InterpError
@@ -53,7 +54,7 @@ def read_text(source: PathLike, encoding: str | None = None) -> tuple[str, list[
         ) from None
     if data.startswith((b"PK\x03\x04", b"PAR1", b"\x1f\x8b")):
         raise InterpError(f"{path} is not text: give it its own ending, .xlsx, .parquet or .gz")
-    text, notes = decode_text(data, path.name, encoding, "; --encoding names another")
+    text, notes = decode_text(data, path.name, encoding, f"; {spelled('encoding')} names another")
     if "\0" in text:
         raise InterpError(f"{path} is not text: save it as CSV, JSONL or plain text, in UTF-8")
     if not text or text.isspace():

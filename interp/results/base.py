@@ -1,27 +1,27 @@
 """What every result can do: print, plot, save, and give its rows labelled by phase."""
 
 import base64
-import html
 import io
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from interp import plots
+from interp.common.advice import as_flags
 from interp.common.files import PathLike, figure_file, replacing
 from interp.common.units import UNITS, Units
-from interp.errors import InterpError, printable
+from interp.errors import InterpError
 from interp.results.manifest import Layout, Manifest
 from interp.results.replies import extra_tokens, unjudged_notes
 from interp.results.store import KEY, writing
 from interp.results.straddling import Straddles
+from interp.results.summary import Summary
 from interp.stats.period import shared_period
 from interp.stats.profile import Profile, paired_profile
 from interp.stats.resampling import ALPHA, Array
@@ -32,9 +32,6 @@ if TYPE_CHECKING:
 CLEAN = "clean"
 FIGURE = "figure.png"
 _AXIS = "the key's position"
-
-# A paragraph or a table.
-Block: TypeAlias = str | pd.DataFrame
 
 
 class Result(ABC):
@@ -50,23 +47,37 @@ class Result(ABC):
     layout: ClassVar[Layout] = "prompts"
     # The conditions whose period it states.
     _profiled: ClassVar[tuple[str, ...]] = ()
+    # The view of the explorer's page that draws its ``_panel``, if there is one.
+    _view: ClassVar[str] = ""
 
     def __init__(self, manifest: Manifest, rows: pd.DataFrame) -> None:
         self.manifest = manifest
         self.rows = rows
         self.parts: dict[str, Result] = {}
 
-    @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """The summary that ``--json`` prints."""
+        with as_flags():
+            return dict(plain(self._json()))
 
     @abstractmethod
     def plot(self) -> "plots.Figure":
         """A new matplotlib figure, which pyplot does not manage."""
 
     @abstractmethod
-    def _blocks(self) -> Sequence[Block]:
-        """The summary for people."""
+    def _json(self) -> dict[str, Any]:
+        """What ``to_dict`` gives. It may hold arrays."""
+
+    @abstractmethod
+    def _summary(self) -> Summary: ...
+
+    def _panel(self) -> dict[str, Any]:
+        """What its view draws."""
+        return {}
+
+    def _subject(self) -> str:
+        """What tells it from other results of its experiment, in the page's list."""
+        return ""
 
     def to_xarray(self) -> "xr.Dataset":
         """Every column of the rows, over condition, example and phase."""
@@ -91,29 +102,15 @@ class Result(ABC):
             plots.write_figure(self.plot(), scratch)
 
     def __str__(self) -> str:
-        text = "\n\n".join(
-            block if isinstance(block, str) else block.to_string(index=False)
-            for block in self._blocks()
-        )
-        return printable(text)
+        return self._summary().as_text()
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        parts = [self._summary_html()]
         png = io.BytesIO()
         self.plot().savefig(png, format="png", dpi=100)
-        data = base64.b64encode(png.getvalue()).decode()
-        parts.append(f'<img alt="{self.experiment} by phase" src="data:image/png;base64,{data}">')
-        return "\n".join(parts)
-
-    def _summary_html(self) -> str:
-        return "\n".join(
-            "<p>" + html.escape(block).replace("\n", "<br>") + "</p>"
-            if isinstance(block, str)
-            else block.to_html(index=False, border=0, escape=True)
-            for block in self._blocks()
-        )
+        source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+        return f'{self._summary().as_html()}\n<img alt="{self.experiment} by phase" src="{source}">'
 
     @property
     def _units(self) -> Units:
@@ -153,11 +150,10 @@ class Result(ABC):
         if manifest.moves_grid:
             return replace(paired_profile(table, proportion), period=None, moved_grid=True)
         profile = paired_profile(table, proportion, self._table(condition, "position"))
-        task = manifest.identity.task
-        if "records" not in task and task["name"] != "copies":
+        if manifest.task_kind == "items":
             differs = profile.period is not None or profile.p_value <= ALPHA
             return replace(profile, period_check="trend" if differs else None)
-        if profile.period is None or task["name"] == "copies":
+        if profile.period is None or manifest.task_kind == "text":
             return profile
         if not manifest.fixes_query:
             return replace(profile, period_check="confirmed")
@@ -178,17 +174,17 @@ class Result(ABC):
             plots.shade_straddling(figure.axes[panel], straddles.share)
         return figure
 
-    def _setting(self) -> str:
+    def _setting(self) -> list[str]:
         manifest, task = self.manifest, self.manifest.identity.task
         asked = (
             f"{manifest.task_name}: {manifest.examples} item(s) of up to {task['length']} tokens"
         )
-        if task["name"] == "copies":
+        if manifest.task_kind == "text":
             asked = (
                 f"copies in {manifest.task_name}: {manifest.examples} excerpts of up to "
                 f"{task['length']} tokens, seed {task['seed']}"
             )
-        if "records" in task:
+        if manifest.task_kind == "needles":
             asked = (
                 f"the {task['name']} suite: {task['records']} records in {task['length']} tokens, "
                 f"{manifest.examples} examples per phase, seed {task['seed']}"
@@ -202,18 +198,21 @@ class Result(ABC):
             lines.append(f"Under {', '.join(map(str, active))}")
         if copies := manifest.identity.settings.get("average"):
             lines.append(f"Probabilities are averaged over {copies} shifted copies of each prompt")
-        return "\n".join(lines)
+        return lines
 
-    def _heading(self) -> str:
-        task, hidden = self.manifest.identity.task, extra_tokens(self.rows)
-        start = task.get("start_tokens")
-        return (
-            f"{self._setting()}\nPhase is {task.get('axis', _AXIS)} mod {self.manifest.modulus}"
-            + (f", counting {start} start token(s)" if start else "")
-            + ("; * marks a window boundary" if self.manifest.boundaries else "")
-            + ("\nThe text stays, and the grid moves" if self.manifest.moves_grid else "")
-            + (f"\nPhases are relative: {hidden}" if hidden else "")
-        )
+    def _heading(self, *more: str) -> list[str]:
+        manifest, task = self.manifest, self.manifest.identity.task
+        phase = f"Phase is {task.get('axis', _AXIS)} mod {manifest.modulus}"
+        if start := task.get("start_tokens"):
+            phase += f", counting {start} start token(s)"
+        if manifest.boundaries:
+            phase += "; * marks a window boundary"
+        lines = [*self._setting(), phase]
+        if manifest.moves_grid:
+            lines.append("The text stays, and the grid moves")
+        if hidden := extra_tokens(self.rows):
+            lines.append(f"Phases are relative: {hidden}")
+        return [*lines, *more]
 
     def _unit(self) -> str:
         if self.manifest.identity.settings["unit"] == "kv":

@@ -1,7 +1,6 @@
 """What each knockout or patch changes at each phase."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -9,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from interp import plots
-from interp.results.base import CLEAN, Block, plain
+from interp.results.base import CLEAN
 from interp.results.findings import describe_effect
 from interp.results.measure import Paired
+from interp.results.panels import phase_map
+from interp.results.summary import Summary, Table, cut_short
 from interp.stats.effects import Effects, paired_effects
 from interp.stats.profile import mean_intervals
 from interp.stats.resampling import Array
@@ -24,6 +25,7 @@ _RANKED = 12
 class EditResult(Paired):
     """Clean and edited scores by phase, for many edits."""
 
+    _view = "attribution"
     # What one edit is called, what --json calls them all, and how a sentence on one starts.
     _noun: ClassVar[str]
     _key: ClassVar[str]
@@ -48,7 +50,7 @@ class EditResult(Paired):
         order = np.lexsort([-np.abs(effects.change).max(axis=1), ~effects.detected])
         return [self.heads[i] for i in order]
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         effects, clean = self._effects, self.clean.accuracy
         edits = {}
         for i, name in enumerate(self.heads):
@@ -74,17 +76,16 @@ class EditResult(Paired):
             "null": "an example is as likely to gain as to lose",
             "finding": self._finding(self.ranking()[0]),
         }
-        return dict(plain(summary))
+        return summary
 
     def plot(self) -> "plots.Figure":
         units, effects, manifest = self._units, self._effects, self.manifest
         title = f"{manifest.title}: {self._method()}"
         clean = plots.Curve(CLEAN, self._clean.value, self._clean.ci)
         if len(self.heads) > _SHOWN_SINGLY:
-            label = f"change in {units.name} ({units.difference})"
             rows, significant = plots.folded(self.change, "largest", effects.significant)
             return plots.head_map_figure(
-                [clean], rows, units, manifest.boundaries, title, label, significant
+                [clean], rows, units, manifest.boundaries, title, self._change_label, significant
             )
         levels, changes = [clean], []
         for i, name in enumerate(self.heads):
@@ -99,31 +100,42 @@ class EditResult(Paired):
         differences = [self._table(name) - self._table(CLEAN) for name in self.heads]
         return paired_effects(np.stack(differences, axis=1), self._units.proportion)
 
-    def _blocks(self) -> Sequence[Block]:
-        blocks: list[Block] = [self._introduction()]
+    def _panel(self) -> dict[str, Any]:
+        rows, significant = plots.folded(self.change, "largest", self._effects.significant)
+        return phase_map(self, rows, self._change_label, significant)
+
+    def _subject(self) -> str:
+        first, more = self.heads[0], len(self.heads) - 1
+        if not first.startswith("L"):
+            return ""
+        return " ".join(self.heads) if more < _SHOWN_SINGLY else f"{first} and {more} more"
+
+    def _summary(self) -> Summary:
         if len(self.heads) > _SHOWN_SINGLY:
-            blocks += [self._ranked(), self._tally() + "\n" + self._finding(self.ranking()[0])]
+            tables = [Table(self._ranked(), legend=cut_short(_RANKED, len(self.heads)))]
+            findings = [self._tally(), self._finding(self.ranking()[0])]
         else:
-            for name in self.heads:
-                blocks += [self._side_by_side(name), self._finding(name)]
-        blocks += self._straddling(self.heads if len(self.heads) <= _SHOWN_SINGLY else ())
-        if warnings := self.clean.warnings():
-            blocks.append("\n".join(warnings))
-        return blocks
+            tables = [*map(self._side_by_side, self.heads), self._straddling_table()]
+            findings = [*map(self._finding, self.heads)]
+        findings += self._straddling()
+        return Summary(self._introduction(), tables, findings, self.clean.warnings())
 
-    def _straddling(self, names: Sequence[str]) -> list[Block]:
-        """What straddling costs the clean run, and a table of that under these edits."""
-        if (clean := self._straddles(CLEAN)) is None:
-            return []
-        blocks: list[Block] = ["\n".join(clean.lines())]
-        if names and clean.cells():
-            each = {CLEAN: clean} | {self._edited(name): self._straddles(name) for name in names}
-            blocks.append(pd.DataFrame({"": name, **x.cells()} for name, x in each.items() if x))
-        return blocks
+    def _straddling(self) -> list[str]:
+        return clean.lines() if (clean := self._straddles(CLEAN)) else []
 
-    def _introduction(self) -> str:
+    def _straddling_table(self) -> Table:
+        """What straddling costs the clean run, and under each edit."""
+        names = {CLEAN: CLEAN} | {name: self._edited(name) for name in self.heads}
+        found = {label: self._straddles(name) for name, label in names.items()}
+        return Table([{"": label, **x.cells()} for label, x in found.items() if x and x.cells()])
+
+    @property
+    def _change_label(self) -> str:
+        return f"change in {self._units.name} ({self._units.difference})"
+
+    def _introduction(self) -> list[str]:
         method = self._method()
-        return f"{self._heading()}\n{method[0].upper()}{method[1:]}; {self._unit()}"
+        return self._heading(f"{method[0].upper()}{method[1:]}; {self._unit()}")
 
     def _edited(self, name: str) -> str:
         return f"without {name}"
@@ -131,7 +143,7 @@ class EditResult(Paired):
     def _action(self, name: str) -> str:
         return f"{self._verb} {name}"
 
-    def _side_by_side(self, name: str) -> pd.DataFrame:
+    def _side_by_side(self, name: str) -> Table:
         units, effects, i = self._units, self._effects, self.heads.index(name)
         columns = {
             "phase": self._phase_labels(),
@@ -140,7 +152,7 @@ class EditResult(Paired):
             "change": [units.number(x, signed=True) for x in effects.change[i]],
             "95% interval": [units.span(x, signed=True) for x in effects.change_ci[i]],
         }
-        return pd.DataFrame(columns)
+        return Table(columns)
 
     def _ranked(self) -> pd.DataFrame:
         units, effects = self._units, self._effects
@@ -163,10 +175,9 @@ class EditResult(Paired):
 
     def _tally(self) -> str:
         effects, count = self._effects, len(self.heads)
-        shown = f" The first {_RANKED} are shown; --json has all." if count > _RANKED else ""
         return (
             f"{effects.detected.sum()} of {count} {self._key} have a detectable effect "
-            f"(sign tests, with Holm's correction over {effects.tests}).{shown}"
+            f"(sign tests, with Holm's correction over {effects.tests})."
         )
 
     def _finding(self, name: str) -> str:

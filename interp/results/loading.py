@@ -20,9 +20,8 @@ def result_kinds() -> dict[str, type[Result]]:
     """The classes of every experiment's ``result.py``, by their ``experiment`` names."""
     kinds: dict[str, type[Result]] = {Measurement.experiment: Measurement}
     for path in sorted(_PACKAGE.glob("experiments/**/result.py")):
-        module = import_module(
-            ".".join(["interp", *path.parent.relative_to(_PACKAGE).parts, "result"])
-        )
+        folder = ".".join(path.parent.relative_to(_PACKAGE).parts)
+        module = import_module(f"interp.{folder}.result")
         for _, kind in inspect.getmembers(module, inspect.isclass):
             if issubclass(kind, Result) and "experiment" in vars(kind):
                 kinds[kind.experiment] = kind

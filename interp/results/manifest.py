@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue
 
+from interp.common.advice import spelled
 from interp.common.files import differences, read_versioned, write_json
 from interp.common.limits import MAX_EXAMPLES
 from interp.common.schema import Schema
@@ -115,7 +116,7 @@ class Manifest(Schema):
                 "This is the bare layout, not the paper's prompt: no instruction, the middle "
                 "record, and its key for a question"
             )
-        if task.get("name") == "copies" and "sources" not in task:
+        if self.task_kind == "text" and "sources" not in task:
             notes.append(
                 "These copies were chosen by an old rule, under which many have a second source "
                 "at another phase. That raises the weak phases: measure again, in a new folder"
@@ -131,6 +132,12 @@ class Manifest(Schema):
         return int(self.identity.task["modulus"])
 
     @property
+    def task_kind(self) -> Literal["needles", "items", "text"]:
+        if "records" in self.identity.task:
+            return "needles"
+        return "text" if self.identity.task.get("name") == "copies" else "items"
+
+    @property
     def moves_grid(self) -> bool:
         return self.identity.task.get("move") == "grid"
 
@@ -139,7 +146,7 @@ class Manifest(Schema):
         """Whether this is a suite in which a key's phase goes with its distance from the query."""
         task = self.identity.task
         varies = (task.get("vary_query") or task.get("vary_end")) and self.examples >= self.modulus
-        return "records" in task and not (varies or self.moves_grid)
+        return self.task_kind == "needles" and not (varies or self.moves_grid)
 
     @property
     def shards(self) -> list[range]:
@@ -154,5 +161,7 @@ class Manifest(Schema):
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
         if not (folder / FILE).is_file():
-            raise InterpError(f"{folder} holds no result: give a folder that was used as --out")
+            raise InterpError(
+                f"{folder} holds no result: give a folder that was used as {spelled('out')}"
+            )
         return cls.parse(read_versioned(folder / FILE, FORMAT, FORMAT_VERSION), folder / FILE)

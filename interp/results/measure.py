@@ -1,19 +1,21 @@
 """The result of ``interp.measure``: a model's profile."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, ClassVar, cast
 
 import numpy as np
-import pandas as pd
 
 from interp import plots
+from interp.common.advice import spelled
 from interp.common.units import ACCURACY
-from interp.results.base import CLEAN, Block, Result, plain
+from interp.results.base import CLEAN, Result
 from interp.results.manifest import FLOOR
+from interp.results.panels import scores
 from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
 from interp.results.query import QueryMap
 from interp.results.replies import backend_notes, backends, extra_tokens, unjudged, unjudged_notes
+from interp.results.summary import Summary, Table
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array, bootstrap_means, interval
 
@@ -23,6 +25,7 @@ class Measurement(Result):
 
     experiment = "measure"
     _profiled = (CLEAN,)
+    _view = "measure"
 
     @property
     def accuracy(self) -> Array:
@@ -49,7 +52,7 @@ class Measurement(Result):
         """For copies in text: the profile with each copy's source overwritten."""
         return cast(Measurement | None, self.parts.get(FLOOR))
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         profile, manifest = self._clean, self.manifest
         correct = self._table(CLEAN, "correct")
         summary = {
@@ -72,7 +75,7 @@ class Measurement(Result):
             **({"backends": backends(self.rows)} if "backend" in self.rows else {}),
             "warnings": self.warnings(),
         }
-        return dict(plain(summary))
+        return summary
 
     def warnings(self) -> list[str]:
         """Why these rows may be unable to show a difference."""
@@ -94,7 +97,10 @@ class Measurement(Result):
         figure = plots.profile_figure(curves, self._units, self.manifest.boundaries, title)
         return self._shaded(figure)
 
-    def _blocks(self) -> Sequence[Block]:
+    def _panel(self) -> dict[str, Any]:
+        return scores(self, self)
+
+    def _summary(self) -> Summary:
         units, profile, summary = self._units, self._clean, self.to_dict()
         table: dict[str, Iterable] = {"phase": self._phase_labels()}
         if (profile.n < self.manifest.examples).any():
@@ -109,18 +115,20 @@ class Measurement(Result):
         if not units.proportion:
             table[units.name] = map(units.number, profile.value)
             table[" interval"] = map(units.span, profile.ci)
-        lines = profile_lines(profile, units)
+        findings, legend = profile_lines(profile, units), []
         if profile.period == self.manifest.modulus and len(self.manifest.boundaries) < 2:
-            lines[2] += f" To see it repeat, use --modulus {3 * self.manifest.modulus}."
+            findings[2] += f" To see it repeat, use {spelled('modulus', 3 * profile.period)}."
         if self.floor is not None:
             table["floor %"] = map(ACCURACY.number, summary["floor"])
-            lines.append("The floor is the accuracy with each copy's source overwritten.")
+            legend.append("The floor is the accuracy with each copy's source overwritten.")
         if straddles := self._straddles(CLEAN):
             table["straddles %"] = (f"{100 * share:.0f}" for share in straddles.share)
-            lines += straddles.lines()
-        columns = {name: list(cells) for name, cells in table.items()}
-        blocks = [self._heading(), pd.DataFrame(columns), "\n".join(lines + self.warnings())]
-        return blocks if self._query is None else blocks + self._query.blocks()
+            findings += straddles.lines()
+        tables = [Table(table, legend=legend)]
+        if self._query is not None:
+            tables.append(self._query.table())
+            findings.append(self._query.finding())
+        return Summary(self._heading(), tables, findings, self.warnings())
 
     @cached_property
     def _query(self) -> QueryMap | None:

@@ -1,106 +1,102 @@
-"""What the page draws of a result with a row for each prompt. Scores are in the metric's units."""
+"""What the page draws of several kinds of result. Scores are in the metric's units."""
 
+from collections.abc import Mapping
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from interp.common.units import UNITS, Units
-from interp.experiments.ablate.result import Ablation
-from interp.experiments.cycle.result import Cycling, shift_name
-from interp.results.base import CLEAN
+from interp.common.units import Units
+from interp.results.base import CLEAN, Result
 from interp.results.manifest import Manifest
-from interp.results.measure import Measurement, Paired
 from interp.results.profiles import profile_lines
 from interp.results.shown import shown_examples
 from interp.stats.profile import mean_intervals
-from interp.stats.resampling import ALPHA
+from interp.stats.resampling import Array
+
+if TYPE_CHECKING:
+    from interp.results.measure import Measurement
 
 
-def scores(result: Measurement | Paired) -> dict[str, Any]:
-    manifest, summary = result.manifest, result.to_dict()
-    units, sample = UNITS[manifest.metric], manifest.sample
-    profile = result if isinstance(result, Measurement) else result.clean
-    clean = summary if profile is result else summary["clean"]
+def phase_map(
+    result: Result,
+    rows: Mapping[str, Array],
+    scale: str,
+    significant: np.ndarray | None = None,
+    signed: bool = True,
+) -> dict[str, Any]:
+    """For the view ``attribution``: a value for each row and phase."""
+    marks = np.zeros((len(rows), 0), bool) if significant is None else significant
+    return {
+        **axes_of(result.manifest, result._units),
+        "scale": scale,
+        "signed": signed,
+        "rows": [
+            {"name": name, "values": values * result._units.scale, "significant": marked}
+            for (name, values), marked in zip(rows.items(), marks, strict=True)
+        ],
+    }
+
+
+def axes_of(manifest: Manifest, units: Units) -> dict[str, Any]:
+    described = vars(units) | {"label": units.label}
+    return {"modulus": manifest.modulus, "boundaries": manifest.boundaries, "units": described}
+
+
+def scores(
+    result: Result, clean: "Measurement", more: Mapping[str, Mapping[str, Any]] = {}
+) -> dict[str, Any]:
+    """Each condition's profile, with ``more`` about it, and its answers to a few prompts."""
+    manifest, units, sample = result.manifest, result._units, result.manifest.sample
     held = {each.example for each in sample.prompts} if sample else {0}
     first = next(example for example in count() if example not in held)
     shown = shown_examples(result.rows, min(manifest.examples, first))
     tables = dict(iter(result.rows.sort_values(["example", "phase"]).groupby("condition")))
 
-    def scaled(values: Any) -> Any:
-        return np.asarray(values, np.float64) * units.scale
-
     def by_phase(rows: pd.DataFrame, column: str) -> np.ndarray:
         return rows[column].to_numpy().reshape(-1, manifest.modulus)
 
-    conditions: dict[str, dict[str, Any]] = {}
+    conditions = []
     for name in manifest.identity.conditions:
         rows = tables[name]
         table = by_phase(rows, units.column).astype(np.float64)
-        ci = clean["value_ci"] if name == CLEAN else mean_intervals(table, units.proportion)
-        conditions[name] = {
-            "name": name,
-            "value": scaled(np.nanmean(table, axis=0)),
-            "ci": scaled(ci),
-            # These three are [example, phase], straight from the rows.
-            "predicted": by_phase(rows, "predicted")[shown],
-            "correct": by_phase(rows, "correct")[shown],
-            "logprob": by_phase(rows, "logprob")[shown],
-        }
-    if isinstance(result, Ablation):
-        for rank, name in enumerate(summary["ranking"]):
-            effect = summary["knockouts"][name]
-            conditions[name] |= {
-                "rank": rank,
-                "edited": result._edited(name),
-                "change": scaled(effect["change"]),
-                "change_ci": scaled(effect["change_ci"]),
-                "significant": (np.array(effect["p_adjusted"]) <= ALPHA).astype(int),
-                "specialist": summary.get("specialists", {}).get(name),
+        ci = clean._clean.ci if name == CLEAN else mean_intervals(table, units.proportion)
+        conditions.append(
+            {
+                "name": name,
+                "value": np.nanmean(table, axis=0) * units.scale,
+                "ci": ci * units.scale,
+                **{x: by_phase(rows, x)[shown] for x in ("predicted", "correct", "logprob")},
+                **more.get(name, {}),
             }
-    if isinstance(result, Cycling):
-        for shift in result.shifts:
-            fit = summary["shifts"][str(shift)]
-            conditions[shift_name(shift)] |= {
-                "shift": shift,
-                **{name: fit[name] for name in ("finding", "r2", "r2_if_dead")},
-                "edited": shift_name(shift),
-                "grid": {"windows": _windows(manifest, shift), "boundaries": fit["boundaries"]},
-            }
+        )
     straddling = straddles.lines() if (straddles := result._straddles(CLEAN)) else []
     return {
-        "kind": "knockouts" if isinstance(result, Ablation) else result.experiment,
-        "modulus": manifest.modulus,
+        **axes_of(manifest, units),
         "examples": shown,
         "measured": manifest.examples,
         "lengths": [_length(manifest, example) for example in shown],
-        "boundaries": manifest.boundaries,
-        "units": units_of(units),
-        "profile": profile_lines(profile._clean, units) + straddling + profile.warnings(),
-        "windows": _windows(manifest),
+        "profile": profile_lines(clean._clean, units) + straddling + clean.warnings(),
+        "windows": windows_of(manifest),
         "subject": "code" if manifest.identity.task["name"] == "codes" else "key",
         "position": by_phase(tables[CLEAN], "position")[shown],
         "gold": by_phase(tables[CLEAN], "gold")[shown],
         "sample": sample and sample.model_dump(mode="json"),
-        "conditions": list(conditions.values()),
+        "conditions": conditions,
     }
-
-
-def units_of(units: Units) -> dict[str, Any]:
-    return vars(units) | {"label": units.label}
 
 
 def _length(manifest: Manifest, example: int) -> int | None:
     """Known only for prompts that a result can hold: a needle suite's, with the text moved."""
     task = manifest.identity.task
-    if "records" not in task or task["name"] == "codes" or manifest.moves_grid:
+    if manifest.task_kind != "needles" or task["name"] == "codes" or manifest.moves_grid:
         return None
     shorter = (task["length"] - 1 - example) % manifest.modulus if task.get("vary_query") else 0
     return int(task["length"] - shorter)
 
 
-def _windows(manifest: Manifest, shift: int = 0) -> list[dict[str, Any]] | None:
+def windows_of(manifest: Manifest, shift: int = 0) -> list[dict[str, Any]] | None:
     """Each way of pooling, finest first, with its layers; ``None`` if the result does not say."""
     if not manifest.geometry:
         return None

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from interp.common.advice import spelled
 from interp.common.units import Units
 from interp.options.shared import FEWEST_RECORDS
 from interp.stats.period import FEWEST_EXAMPLES
@@ -65,16 +66,16 @@ def cautions(profile: Profile, proportion: bool = True, records: int = 0) -> lis
     """Why a profile may be unable to show a difference. For a suite of ``records``, what helps."""
     found = []
     if (fewest := profile.n.min()) < _FEW_EXAMPLES:
-        advice = "raise --examples" if records else "add examples"
+        advice = f"raise {spelled('examples')}" if records else "add examples"
         found.append(
             f"With {fewest} example(s) per phase, only a very large difference can show: {advice}."
         )
     if proportion and profile.value.max() < _NEAR_LIMIT:
-        advice = ": try --metric logprob" if records else ""
+        advice = f": try {spelled('metric', 'logprob')}" if records else ""
         if records > FEWEST_RECORDS:
-            advice = ": try fewer --records, or logprob"
+            advice = f": try fewer {spelled('records')}, or logprob"
         found.append(f"Accuracy is too near 0% to show much{advice}.")
     if proportion and profile.value.min() > 1 - _NEAR_LIMIT:
-        advice = ": try more --records, or logprob" if records else ""
+        advice = f": try more {spelled('records')}, or logprob" if records else ""
         found.append(f"Accuracy is too near 100% to show a gap{advice}.")
     return found

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from interp.common.advice import spelled
 from interp.common.units import ACCURACY
-from interp.results.base import Block
+from interp.results.summary import Table
 from interp.stats.profile import Profile, counted_profile, wilson
 from interp.stats.resampling import ALPHA, Array
 
@@ -43,21 +44,21 @@ class QueryMap:
         names = {"mean": "value", "mean_ci": "ci"} | {x: x for x in ("gap", "gap_ci", "p_value")}
         return summary | {key: getattr(self._by_query, name, None) for key, name in names.items()}
 
-    def blocks(self) -> list[Block]:
-        blocks: list[Block] = []
-        if len(self.n) <= _WIDEST_TABLE:
-            cells = pd.DataFrame(self.accuracy).map(ACCURACY.number, na_action="ignore").fillna("")
-            title = "Accuracy in %, by the query's phase (rows) and the key's (columns):"
-            blocks += [title, cells.reset_index(names="query")]
+    def table(self) -> Table:
+        if len(self.n) > _WIDEST_TABLE:
+            return Table({})
+        cells = pd.DataFrame(self.accuracy).map(ACCURACY.number, na_action="ignore").fillna("")
+        caption = "Accuracy in %, by the query's phase (rows) and the key's (columns):"
+        return Table(cells.reset_index(names="query"), caption)
+
+    def finding(self) -> str:
         if (profile := self._by_query) is None:
-            return [
-                *blocks,
-                f"To compare the query's phases, raise --examples to {2 * len(self.n)}.",
-            ]
+            return (
+                f"To compare the query's phases, raise {spelled('examples')} to {2 * len(self.n)}."
+            )
         found = "matters" if profile.p_value <= ALPHA else "has no detectable effect on the mean"
-        return [
-            *blocks,
+        return (
             f"The query's phase {found}: gap {ACCURACY.number(profile.gap)} points "
             f"{ACCURACY.span(profile.gap_ci)}, p = {profile.p_value:.2g}; the worst is "
-            f"{profile.worst}, at {ACCURACY.amount(profile.value.min())}.",
-        ]
+            f"{profile.worst}, at {ACCURACY.amount(profile.value.min())}."
+        )

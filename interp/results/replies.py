@@ -2,10 +2,11 @@
 
 import pandas as pd
 
+from interp.common.advice import spelled
 from interp.tasks.queries import EMPTY, MOVED
 
 _REASONS = {
-    "length": "were cut off before they could be judged (raise --max-tokens)",
+    "length": "were cut off before they could be judged (raise {max_tokens})",
     "refused": "were refused or filtered",
     MOVED: "came from prompts that the server cut short or tokenised differently",
     EMPTY: "were empty, or held only reasoning",
@@ -21,8 +22,9 @@ def unjudged(rows: pd.DataFrame) -> dict[str, int]:
 
 
 def unjudged_notes(rows: pd.DataFrame) -> list[str]:
+    reasons = {name: x.format(max_tokens=spelled("max_tokens")) for name, x in _REASONS.items()}
     return [
-        f"{count} of {len(rows)} replies {_REASONS[ending]}. They count as neither right nor wrong."
+        f"{count} of {len(rows)} replies {reasons[ending]}. They count as neither right nor wrong."
         for ending, count in unjudged(rows).items()
     ]
 
@@ -51,5 +53,5 @@ def backend_notes(rows: pd.DataFrame) -> list[str]:
     listed = "; ".join(f"{count} from {name}" for name, count in list(found.items())[:4])
     return [
         f"The replies come from {len(found)} providers or backends, whose weak phases may differ "
-        f"({listed}): pin one with --extra-body."
+        f"({listed}): pin one with {spelled('extra_body')}."
     ]

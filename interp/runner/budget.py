@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeVar
 
+from interp.common.advice import spelled
 from interp.common.devices import free_memory
 from interp.errors import InterpError, format_bytes
 from interp.hooks.fusing import segment_tokens
@@ -144,7 +145,8 @@ class Budget:
         if (needed := self.needs(1, length, watched=False)) > self.size:
             raise InterpError(
                 f"one prompt of {length:,} tokens needs about {format_bytes(needed)}, and the "
-                f"budget is {format_bytes(self.size)}: lower --length, or raise --memory"
+                f"budget is {format_bytes(self.size)}: lower {spelled('length')}, or raise "
+                f"{spelled('memory')}"
             )
 
     def halve(self, length: int) -> bool:

@@ -1,11 +1,12 @@
 """Ray's workers, each of which sets something up once and then takes tasks."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from importlib import import_module
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+from interp.common.advice import as_flags, spelled, uses_flags
 from interp.errors import InterpError
 from interp.options.shared import ClusterOptions
 from interp.runner.ray_session import connected
@@ -29,7 +30,8 @@ class Pool(Generic[State]):
         if not 0 < count <= cpus or count * each > gpus:
             raise InterpError(
                 f"{max(1, count)} worker(s) with {each:g} GPU(s) each do not fit on Ray's "
-                f"{cpus} CPUs and {gpus:g} GPUs: lower --ray-workers or --ray-gpus"
+                f"{cpus} CPUs and {gpus:g} GPUs: lower {spelled('ray_workers')} or "
+                f"{spelled('ray_gpus')}"
             )
         # A worker's threads follow its CPUs, which must fit on the smallest machine.
         nodes = [n["Resources"].get("CPU", 0) for n in ray.nodes() if n["Alive"]]
@@ -40,7 +42,7 @@ class Pool(Generic[State]):
         )
         # In a list, Ray passes the reference itself, and a worker fetches the model only once.
         self._setup = [ray.put(setup)]
-        self.actors = [actor.remote(threads) for _ in range(count)]
+        self.actors = [actor.remote(threads, uses_flags()) for _ in range(count)]
         for each_actor in self.actors:
             stack.callback(ray.kill, each_actor)
         self._warmed = False
@@ -71,18 +73,19 @@ class Pool(Generic[State]):
             except ray.exceptions.RayError as error:
                 raise InterpError(
                     f"a Ray worker keeps dying ({type(error).__name__}): check that it has memory "
-                    "and phase-interp; with --out, a rerun does only what is missing"
+                    f"and phase-interp; with {spelled('out')}, a rerun does only what is missing"
                 ) from None
             feed(actor)
             yield given, output
 
 
 class _Actor:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, flags: bool) -> None:
         import torch
 
         torch.set_num_threads(threads)
         self._states: list[Any] = []
+        self._spelling = as_flags if flags else nullcontext
 
     def warm(self, setup: list[Any]) -> None:
         """Set up while another worker has the first task. A failure shows again in ``run``."""
@@ -90,5 +93,6 @@ class _Actor:
             self.run(setup, lambda *_: None, None)
 
     def run(self, setup: list[Any], task: Callable[[Any, Input], Output], given: Input) -> Output:
-        self._states = self._states or [import_module("ray").get(setup[0])()]
-        return task(self._states[0], given)
+        with self._spelling():
+            self._states = self._states or [import_module("ray").get(setup[0])()]
+            return task(self._states[0], given)

@@ -20,8 +20,7 @@ _FIRST_LOOK, _BEYOND_DOUBT = 32, 0.001
 
 
 def has_floor(manifest: Manifest) -> bool:
-    identity = manifest.identity
-    return identity.experiment == "measure" and identity.task.get("name") == "copies"
+    return manifest.identity.experiment == "measure" and manifest.task_kind == "text"
 
 
 def with_controls(result: Result, run: RunControl) -> Result:

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from interp.checkpoints.contents import ignored_cache
+from interp.common.advice import spelled
 from interp.common.limits import MAX_MODULUS
 from interp.common.units import UNITS
 from interp.errors import InterpError
@@ -69,7 +70,7 @@ class LocalScorer(TaskScorer):
         own = type(options).advertised().items()
         options.refuse(
             (name for name, title in own if title == ServerOptions.title),
-            "goes with a --model that is a server's URL",
+            "goes with a model that is a server's URL",
         )
         placement = options.placement()
         if not isinstance(model, HookedModel):
@@ -264,7 +265,8 @@ class LocalScorer(TaskScorer):
                 if not self.budget.halve(self.task.length):
                     raise InterpError(
                         f"{self.model.device} ran out of memory on a single prompt of "
-                        f"{self.task.length:,} tokens: lower --length, or use --device auto"
+                        f"{self.task.length:,} tokens: lower {spelled('length')}, or use "
+                        f"{spelled('device', 'auto')}"
                     ) from None
             torch.cuda.empty_cache()
 

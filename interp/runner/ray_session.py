@@ -11,6 +11,7 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from interp.common.advice import spelled
 from interp.errors import InterpError
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -23,7 +24,7 @@ def connected(address: str | bool) -> Iterator[Any]:
     try:
         import ray
     except ImportError:
-        raise InterpError("--ray needs Ray: in a clone, pip install '.[ray]'") from None
+        raise InterpError(f"{spelled('ray')} needs Ray: in a clone, pip install '.[ray]'") from None
     if ray.is_initialized():
         yield ray
         return

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from interp.common.advice import spelled
 from interp.errors import InterpError
 from interp.hooks.model import HookedModel
 from interp.options.shared import Judged
@@ -42,7 +43,10 @@ def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
         if judged == "first token":
             cause, way = "this scores only the answer's first token, which comes", ""
         else:
-            cause, way = "the answer comes whole", ", or longer answers such as --task codes"
+            cause, way = (
+                "the answer comes whole",
+                f", or longer answers such as {spelled('task', 'codes')}",
+            )
         raise InterpError(
             f"the cut cannot affect the score: {cause} from dense attention; "
             f'use cut="document"{way}'

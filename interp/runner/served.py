@@ -11,6 +11,7 @@ import pandas as pd
 
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import locate
+from interp.common.advice import call_of, spelled
 from interp.errors import InterpError
 from interp.options.shared import LOCAL, RunOptions
 from interp.results.base import CLEAN
@@ -119,14 +120,14 @@ class ServerScorer(TaskScorer):
             raise InterpError(
                 f"the server counted {len(moved)} of {len(replies)} prompts differently from us, "
                 f"by {min(moved):+.0f} to {max(moved):+.0f} tokens: it cuts long prompts short, or "
-                "--tokenizer is not its model's, or it closes a last assistant message"
+                f"{spelled('tokenizer')} is not its model's, or it closes a last assistant message"
             )
         if len(replies) >= _TELLING and all(
             r.ending in ("length", EMPTY) and not (r.text or r.logprobs) for r in replies
         ):
             raise InterpError(
                 f"{len(replies)} replies in a row were empty or held only reasoning: turn thinking "
-                "off with --extra-body, or raise --max-tokens"
+                f"off with {spelled('extra_body')}, or raise {spelled('max_tokens')}"
             )
         return replies
 
@@ -186,7 +187,8 @@ class ServerScorer(TaskScorer):
                 if self.server.form.carrier == "chat":
                     if not isinstance(task, NeedleSuite | CodeSuite):
                         raise InterpError(
-                            "the chat route cannot continue a text; for a file, use interp.audit"
+                            "the chat route cannot continue a text; for a file, use "
+                            f"{call_of('audit')}"
                         )
                     # A model that knows only a list of words cannot be told what to do.
                     instruct = isinstance(words, HubTokenizer) and not isinstance(task, WordedSuite)
@@ -272,6 +274,6 @@ def _tokenizer(options: RunOptions, served: str) -> tuple[Tokenizer, Mapping[str
             raise
         raise InterpError(
             f"phases are counted in tokens, and no tokenizer goes by the name {served!r}: "
-            "give --tokenizer, a Hugging Face id or a folder"
+            f"give {spelled('tokenizer')}, a Hugging Face id or a folder"
         ) from None
     return HubTokenizer(found), {} if card is None else card.suite

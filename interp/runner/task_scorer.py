@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from interp.common.advice import spelled
 from interp.common.limits import MAX_MODULUS, MAX_ROWS
 from interp.errors import InterpError
 from interp.options.shared import RunOptions, SuiteOptions
@@ -69,7 +70,7 @@ class TaskScorer(Scorer):
         ):
             self.text = self.text or read_documents(held_out, options.encoding)
         if self.text is None:
-            options.refuse(["distance"], "goes with --text")
+            options.refuse(["distance"], f"goes with {spelled('text')}")
         self.moves_grid = _moves_grid(options, chunk)
         if self.text is not None:
             if tokenizer is None:
@@ -214,7 +215,7 @@ class TaskScorer(Scorer):
         if (count := len(job.conditions) * self.examples * self.task.modulus) > MAX_ROWS:
             raise InterpError(
                 f"this run would make {count:,} rows, and the limit is {MAX_ROWS:,}: "
-                "lower --examples, or split it"
+                f"lower {spelled('examples')}, or split it"
             )
         own, saved = self.options.own, self.saved
         whole = Identity(
@@ -250,13 +251,16 @@ class TaskScorer(Scorer):
 def _moves_grid(options: RunOptions, chunk: int) -> bool:
     against = ""
     if chunk < 2:
-        against = "needs a local model under a scheme with chunks, such as --with ChunkKV"
+        against = (
+            "needs a local model under a scheme with chunks, such as "
+            f"{spelled('interventions', 'ChunkKV')}"
+        )
     elif not options.can_move_grid:
-        against = "is for measure, ablate, specialize, audit and attribute --method selection"
+        against = "is for measure, ablate, specialize, audit and attribute's method selection"
     elif options.vary_query or options.shift != "fact":
-        against = "goes with neither --vary-query nor --shift"
+        against = f"goes with neither {spelled('vary_query', True)} nor {spelled('shift')}"
     elif options.has("modulus") and options.modulus % chunk:
         against = f"needs a modulus that is a multiple of the chunk, {chunk}"
     if against and options.move == "grid":
-        raise InterpError(f"--move grid {against}: use --move text")
+        raise InterpError(f"{spelled('move', 'grid')} {against}: use {spelled('move', 'text')}")
     return not against and options.move != "text"

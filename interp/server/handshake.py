@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from uuid import uuid4
 
+from interp.common.advice import spelled
 from interp.errors import InterpError, nearest
 from interp.server.transport import Rejected, Transport
 from interp.server.wire import (
@@ -65,7 +66,7 @@ class Handshake:
             listed = f"{len(self.models)} models, such as {', '.join(list(self.models)[:3])}"
             raise InterpError(
                 f"{self.transport.url} lists {listed if self.models else 'no models'}: "
-                "name one with --served-model"
+                f"name one with {spelled('served_model')}"
             )
         return next(iter(self.models))
 
@@ -110,7 +111,7 @@ class Handshake:
                 if "chat" not in probe.prompts:
                     raise InterpError(
                         f"{self.transport.url} puts a completion's text into a template, so it "
-                        "would answer and not continue: use --api chat"
+                        f"would answer and not continue: use {spelled('api', 'chat')}"
                     )
                 break
         if self.models and form.model not in self.models:
@@ -135,7 +136,8 @@ class Handshake:
         ).text.strip():
             raise InterpError(
                 f"{form.model} gives only reasoning in {limit} tokens, and no switch that we know "
-                "turns its thinking off: send its own with --extra-body, or raise --max-tokens"
+                f"turns its thinking off: send its own with {spelled('extra_body')}, or raise "
+                f"{spelled('max_tokens')}"
             )
         return form.model_copy(update={"thinks": True}), answer
 
@@ -148,7 +150,7 @@ class Handshake:
         if theirs is not None and abs(theirs - ours) > START_TOKENS:
             raise InterpError(
                 f"the server reads a test prompt as {theirs} tokens, and this tokenizer as {ours}: "
-                f"give the tokenizer of {form.model} with --tokenizer"
+                f"give the tokenizer of {form.model} with {spelled('tokenizer')}"
             )
 
     def _ask(self, form: Form, prompt: Prompt, max_tokens: int = 1) -> Answer:

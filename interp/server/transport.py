@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import httpx
 
+from interp.common.advice import spelled
 from interp.errors import InterpError
 from interp.options.shared import ServerOptions
 from interp.server.wire import Aborted
@@ -87,7 +88,10 @@ class Transport:
             except httpx.ConnectTimeout:
                 cause = "accepts no connection"
             except httpx.TimeoutException:
-                cause, detail = "gave no reply in time", f"--timeout is {self.options.timeout:g} s"
+                cause, detail = (
+                    "gave no reply in time",
+                    f"the timeout is {self.options.timeout:g} s",
+                )
             except httpx.HTTPError:
                 cause = "dropped the connection"
             except Aborted as abort:
@@ -104,8 +108,8 @@ class Transport:
                 detail += f"; it asks for a pause of {wait:.0f} s" if wait else ""
                 raise InterpError(
                     f"{self.url}{route} {cause}{detail and f' ({detail})'}, after "
-                    f"{failures.total()} tries: check the server; with --out, a rerun sends only "
-                    "what is missing"
+                    f"{failures.total()} tries: check the server; with {spelled('out')}, a rerun "
+                    "sends only what is missing"
                 )
 
     def scrub(self, text: str, shortest: int = 1) -> str:
@@ -124,7 +128,9 @@ class Transport:
             held = (
                 f"refused the key in {name}" if self._key else f"wants a key, and {name} is not set"
             )
-            raise InterpError(f"{self.url} {held} ({status}): set it, or name another --key-env")
+            raise InterpError(
+                f"{self.url} {held} ({status}): set it, or name another with {spelled('key_env')}"
+            )
         spent = status == 429 and "insufficient_quota" in response.text
         transient = status in _TRANSIENT or (status == 402 and "retry-after" in response.headers)
         if not transient or spent or (probing and status == 500):
@@ -165,7 +171,9 @@ def _read_key(options: ServerOptions) -> str:
     key = os.environ.get(options.key_env, "").strip()
     if not key and "key_env" in options.model_fields_set:
         # The name is not shown: it may be the key itself, given by mistake.
-        raise InterpError("--key-env takes the name of an environment variable that is set")
+        raise InterpError(
+            f"{spelled('key_env')} takes the name of an environment variable that is set"
+        )
     if not (key.isascii() and key.isprintable()):
         raise InterpError(f"{options.key_env} has characters that no key has: set it again")
     return key

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from interp.common.advice import spelled
 from interp.errors import InterpError
 from interp.options.shared import SuiteOptions
 from interp.tasks.lexicon import Reader
@@ -98,7 +99,7 @@ class CodeSuite:
                 return prompts
         raise InterpError(
             f"this tokenizer keeps no code at {self.options.value_tokens} tokens when it reads "
-            "the prompt as text: try another --value-tokens, or your own items"
+            f"the prompt as text: try another {spelled('value_tokens')}, or your own items"
         )
 
     def _draw(self, number: int, rng: np.random.Generator) -> Prompts | None:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from interp.common.advice import call_of, spelled
 from interp.errors import InterpError
 from interp.readers.items import Item, Shift
 from interp.tasks.chat import has_rare_order
@@ -136,7 +137,9 @@ class OwnTask:
         if self.token is not None:
             return [], [[self.token]], []
         if not item.answer:
-            raise InterpError(f"{item.id} has no answer to score: add one, or use interp.audit")
+            raise InterpError(
+                f"{item.id} has no answer to score: add one, or use {call_of('audit')}"
+            )
         spaced = shifter.spacing()[0] != (number % self.size in self.respelt)
         blank, first = shifter.answer_tokens(item.answer[0], spaced)
         answers = [first]
@@ -194,7 +197,7 @@ class OwnTask:
             if self.is_chat and opens_thought(self.tokenizer, self.shifter(number).tokens):
                 raise InterpError(
                     "this chat template opens the model's reasoning, so the answer does not come "
-                    "next: use interp.audit with a large --max-tokens"
+                    f"next: use {call_of('audit')} with a large {spelled('max_tokens')}"
                 )
             padded = np.array(list(zip_longest(*answers, fillvalue=-1))).T
             turn = np.random.default_rng([self.seed, number]).uniform(0.1, 0.5)

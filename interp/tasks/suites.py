@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from interp.common.advice import spelled
 from interp.errors import InterpError
 from interp.options.shared import FEWEST_RECORDS, SuiteOptions
 from interp.tasks import long
@@ -50,7 +51,9 @@ def build_suite(
         lexicon, frame = lexicon_and_frame(tokenizer, wording or Wording(), records, length)
         kind = partial(WordedSuite, frame=frame)
     elif wording is not None:
-        raise InterpError("--wording is for task 128k, on a model with a Hugging Face tokenizer")
+        raise InterpError(
+            f"{spelled('wording')} is for task 128k, on a model with a Hugging Face tokenizer"
+        )
     elif tokenizer is None:
         lexicon = id_lexicon(vocab_size)
     else:

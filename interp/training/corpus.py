@@ -13,6 +13,7 @@ from transformers import PreTrainedTokenizerFast
 
 from interp.checkpoints.locate import locate
 from interp.checkpoints.pretrained import load_tokenizer
+from interp.common.advice import spelled
 from interp.common.limits import MAX_TEXT_BYTES
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
@@ -138,7 +139,9 @@ def _text_files(names: tuple[str, ...]) -> list[Path]:
     named = {Path(name).expanduser() for name in names}
     paths = [path for path in text_files(names) if path in named or _is_text(path)]
     if not paths:
-        raise InterpError("this recipe trains on text: name files or folders with --text")
+        raise InterpError(
+            f"this recipe trains on text: name files or folders with {spelled('text')}"
+        )
     if (size := sum(path.stat().st_size for path in paths)) > MAX_TEXT_BYTES:
         raise InterpError(f"the text is {size:,} bytes, and the limit is {MAX_TEXT_BYTES:,}")
     return paths

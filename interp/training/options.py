@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import field_validator
 
+from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.common.limits import MAX_SEEDS
 from interp.common.options import option
@@ -53,5 +54,5 @@ class TrainOptions(OutputOptions):
         out = Path(self.out).expanduser()
         if self.seeds is None:
             return {self.seed: out}
-        self.refuse(["seed"], "does not go with --seeds")
+        self.refuse(["seed"], f"does not go with {spelled('seeds')}")
         return {seed: out / f"seed-{seed}" for seed in self.seeds}

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from interp.common.advice import spelled
 from interp.common.heads import Mlp, Part, name_of
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
@@ -102,7 +103,10 @@ class _Knockouts:
     def _masks_of(self, group: Sequence[Part]) -> dict[str, Tensor]:
         model, reads = self.scorer.model, self.options.reads
         if reads != "all" and (self.options.keep_only or any(isinstance(x, Mlp) for x in group)):
-            raise InterpError("--reads is for knocking out heads, not MLPs or --keep-only")
+            raise InterpError(
+                f"{spelled('reads')} is for knocking out heads, not MLPs or "
+                f"{spelled('keep_only', True)}"
+            )
         masks = masks_of(model, self.layout, group, reads)
         if not self.options.keep_only:
             return masks

@@ -1,5 +1,8 @@
 """The result of ``interp.ablate``."""
 
+from typing import Any
+
+from interp.experiments.ablate.panel import knockouts_panel
 from interp.results.edits import EditResult
 
 
@@ -8,6 +11,10 @@ class Ablation(EditResult):
 
     experiment = "ablate"
     _noun, _key, _verb = "knockout", "knockouts", "Knocking out"
+    _view = "knockouts"
+
+    def _panel(self) -> dict[str, Any]:
+        return knockouts_panel(self, {})
 
     def _method(self) -> str:
         settings = self.manifest.identity.settings

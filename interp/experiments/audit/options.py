@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.common.limits import MAX_MODULUS, MAX_REPLY_TOKENS
 from interp.common.options import UNSET, option
@@ -71,7 +72,7 @@ class AuditOptions(RunOptions):
     def _answers_can_be_matched(self) -> Self:
         assert self.own is not None
         if self.fail_above is None:
-            self.refuse(["inconclusive"], "goes with --fail-above")
+            self.refuse(["inconclusive"], f"goes with {spelled('fail_above')}")
         _check_answers(self.own, self.match)
         return self
 
@@ -92,18 +93,22 @@ def _read(files: FileOptions, path: Any, question: Any, answer: Any, fact: Any) 
     if question is not None:
         return one_document(path, files.encoding, question=question, answer=answer, fact=fact or "")
     if answer is not None or fact is not None:
-        raise InterpError("--answer and --fact go with --question; a file of items has columns")
+        raise InterpError(
+            f"an answer and a fact go with {spelled('question')}; a file of items has columns"
+        )
     try:
         return read_items(path, files.columns, files.encoding)
     except InterpError as error:
         if Path(path).suffix.lower() in _TABLES:
             raise
-        raise InterpError(f"{error}; if it is one document, add --question") from None
+        raise InterpError(f"{error}; if it is one document, add {spelled('question')}") from None
 
 
 def _check_answers(items: Items, match: Match | None) -> None:
     if match is not None and not items.items[0].answer:
-        raise InterpError(f"--match compares replies with answers, and {items.name} has none")
+        raise InterpError(
+            f"{spelled('match')} compares replies with answers, and {items.name} has none"
+        )
     for item in items.items if match == "regex" else ():
         for answer in item.answer:
             try:

@@ -1,14 +1,15 @@
 """The result of ``interp.audit``: the profile of a user's items, and those that flip."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from interp.common.advice import spelled
 from interp.common.units import ACCURACY, Units
-from interp.results.base import CLEAN, Block, plain
+from interp.results.base import CLEAN, plain
 from interp.results.measure import Measurement
+from interp.results.summary import Summary, Table, cut_short
 from interp.stats.resampling import Array
 from interp.stats.threshold import examples_to_decide
 
@@ -31,6 +32,7 @@ class Audit(Measurement):
     """
 
     experiment = "audit"
+    _view = ""
     limit: float | None = None
     inconclusive: str | None = None
 
@@ -72,10 +74,10 @@ class Audit(Measurement):
         needed = examples_to_decide(self._clean, self._table(CLEAN), self.limit, _MOST_ITEMS)
         return needed and needed - self.manifest.examples
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         check = {"fail_above": self.limit, "passed": self.passed, "verdict": self.verdict}
         check["items_needed"] = self.items_needed
-        return super().to_dict() | {"flips": self.flips} | check
+        return super()._json() | {"flips": self.flips} | check
 
     @property
     def _units(self) -> Units:
@@ -90,32 +92,23 @@ class Audit(Measurement):
         if repeated := self.manifest.about.get("repeated"):
             return f"in {repeated} item(s) the answer stands more than once; add a fact column"
         if self.manifest.identity.task["answers"] and self.mean < _LEAST_ACCURACY:
-            return f"the mean accuracy is {self.mean:.1%}; check the answers and --match"
+            return f"the mean accuracy is {self.mean:.1%}; check the answers and {spelled('match')}"
         return ""
 
     def _probabilities(self) -> dict[str, Array]:
         return {}
 
-    def _blocks(self) -> Sequence[Block]:
-        flips, answered = self.flips, self.manifest.identity.task["answers"]
+    def _summary(self) -> Summary:
+        profile, flips = super()._summary(), self.flips
         count = f"{len(flips)} of {self.manifest.examples} item(s)"
-        if answered:
+        if self.manifest.identity.task["answers"]:
             never = int((self.rows.groupby("example").correct.max() == 0).sum())
-            lead = f"The answer flips for {count}"
-            if never:
-                lead += f", and {never} are never right"
+            found = f"The answer flips for {count}" + f", and {never} are never right" * bool(never)
+            names = ("item", "wrong at", "right reply", "wrong reply")
         else:
-            lead = f"No answers were given. The reply changes with the phase for {count}"
-        blocks = [
-            *super()._blocks(),
-            lead + (f"; the first {_LISTED}:" if len(flips) > _LISTED else ":" if flips else "."),
-        ]
-        names = (
-            ("wrong at", "right reply", "wrong reply")
-            if answered
-            else ("differs at", "usual reply", "another")
-        )
-        table = [
+            found = f"No answers were given. The reply changes with the phase for {count}"
+            names = ("item", "differs at", "usual reply", "another")
+        rows = [
             (
                 _short(flip["id"]),
                 " ".join(map(str, flip["wrong"])),
@@ -123,9 +116,10 @@ class Audit(Measurement):
             )
             for flip in flips[:_LISTED]
         ]
-        if flips:
-            blocks.append(pd.DataFrame(table, columns=["item", *names]))
-        return blocks if self.limit is None else [*blocks, self._check()]
+        table = Table(pd.DataFrame(rows, columns=names), legend=cut_short(_LISTED, len(flips)))
+        findings = [*profile.findings, f"{found}."]
+        notes = [*profile.notes, *([] if self.limit is None else [self._check()])]
+        return Summary(profile.heading, [*profile.tables, table], findings, notes)
 
     def _check(self) -> str:
         if self._unfit:
@@ -141,10 +135,12 @@ class Audit(Measurement):
         more = "No number of items is likely to settle it"
         if self.items_needed is not None:
             more = f"About {self.items_needed:,} more item(s) would settle it"
-        rule = f"--inconclusive {self.inconclusive}" if self.inconclusive else "the observed gap"
+        rule = "the observed gap"
+        if self.inconclusive:
+            rule = spelled("inconclusive", self.inconclusive)
         outcome = "it is let through" if self.passed else "it has FAILED"
         return (
-            f"The check is inconclusive: {gap} may lie on either side of {limit}. {more}.\n"
+            f"The check is inconclusive: {gap} may lie on either side of {limit}. {more}. "
             f"By {rule}, {outcome}."
         )
 

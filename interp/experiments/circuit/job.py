@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from interp.common.advice import spelled
 from interp.common.heads import Head, Part
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
@@ -65,7 +66,8 @@ def _job(options: CircuitOptions, scorer: LocalScorer) -> Job:
     if saved.get("chosen_on", used) != used:
         raise InterpError(
             f"{options.folder} holds another run, whose search used other examples, so their "
-            f"number cannot change: give --examples {saved['chosen_on'][1]}, or another folder"
+            f"number cannot change: give {spelled('examples', saved['chosen_on'][1])}, or another "
+            "folder"
         )
     if "nodes" in saved or options.dry_run:
         nodes = [*map(parse_part, saved.get("nodes", ()))]

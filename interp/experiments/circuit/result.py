@@ -1,19 +1,20 @@
 """The result of ``interp.circuit``: the parts that carry a phase, and the edges between them."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from interp import plots
+from interp.common.advice import call_of
 from interp.common.heads import depth
 from interp.common.units import ACCURACY
 from interp.experiments.attribute.path.names import parse_part, parse_receivers
 from interp.experiments.attribute.path.result import ARROW, share_of
-from interp.results.base import CLEAN, Block, plain
+from interp.results.base import CLEAN, plain
 from interp.results.measure import Paired
+from interp.results.panels import axes_of
+from interp.results.summary import Summary, Table
 from interp.stats.effects import paired_effects
 from interp.stats.profile import mean_intervals, paired_profile
 from interp.stats.resampling import ALPHA, Array
@@ -29,6 +30,7 @@ class Circuit(Paired):
     """Every figure is from the examples that played no part in choosing it."""
 
     experiment = "circuit"
+    _view = "circuit"
 
     @property
     def nodes(self) -> list[str]:
@@ -40,7 +42,7 @@ class Circuit(Paired):
         """Each has ``from``, ``to``, ``input``, and its ``share`` of the sender's effect."""
         return self._edges if self._is_own else []
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         settings, phase = self.manifest.identity.settings, self._phase
         summary = {**settings, "nodes": self.nodes, "edges": self.edges, "finding": self._finding()}
         summary["shared"] = (
@@ -59,7 +61,7 @@ class Circuit(Paired):
                 f"{key}_ci": curve.ci[phase],
                 f"{key}_by_phase": curve.value,
             }
-        return dict(plain(summary | {"confirmed": self._confirmed, "clean": self.clean.to_dict()}))
+        return summary | {"confirmed": self._confirmed, "clean": self.clean.to_dict()}
 
     def plot(self) -> "plots.Figure":
         from interp.experiments.circuit.plot import circuit_figure
@@ -138,10 +140,10 @@ class Circuit(Paired):
             ACCURACY.amount(self._curve(x).value[self._phase]) for x in (CLEAN, ONLY, WITHOUT)
         )
         if not self._parts:
+            stages = call_of("attribute", method="stages")
             return (
                 f"No circuit: phase {self._phase} scores {clean}, too little for anything to "
-                "carry. "
-                "interp.attribute --method stages says where it is lost."
+                f"carry. {stages} says where it is lost."
             )
         parts = (
             f"{', '.join(self._parts)}: alone they score {only} of a clean {clean}, and without "
@@ -159,7 +161,31 @@ class Circuit(Paired):
             f"{parts}"
         )
 
-    def _blocks(self) -> Sequence[Block]:
+    def _subject(self) -> str:
+        return f"phase {self._phase}"
+
+    def _panel(self) -> dict[str, Any]:
+        depths = {name: depth(parse_part(name)) for name in self._linked}
+        looks = {CLEAN: "clean", ONLY: "moved", WITHOUT: "edited"}
+        return {
+            **axes_of(self.manifest, ACCURACY),
+            "phase": self._phase,
+            "levels": [[x for x in depths if depths[x] == at] for at in sorted({*depths.values()})],
+            "edges": self._edges,
+            "conditions": [
+                {"name": label, "kind": looks[name]}
+                | {field: 100 * x for field, x in self._curve(name)._asdict().items()}
+                for name, label in self._labels.items()
+            ],
+        }
+
+    @property
+    def _labels(self) -> dict[str, str]:
+        return {CLEAN: CLEAN} | (
+            {ONLY: "only these", WITHOUT: "without them"} if self._parts else {}
+        )
+
+    def _summary(self) -> Summary:
         settings = self.manifest.identity.settings
         where = "the final position" if settings["positions"] == "final" else "every position"
         start, stop = settings["chosen_on"]
@@ -167,39 +193,31 @@ class Circuit(Paired):
             f"Mean ablation and path patching at {where}, chosen on {stop - start} other examples; "
             f"{self._unit()}"
         )
-        blocks: list[Block] = [f"{self._heading()}\n{method}", self._finding()]
-        if self._edges:
-            edges = pd.DataFrame(self._edges)
-            spans = (f"[{low:.2f}, {high:.2f}]" for low, high in edges.share_ci)
-            shown = edges[["from", "to", "input"]].assign(
-                **{
-                    "share": edges.share.map("{:.2f}".format),
-                    "95% interval": [*spans],
-                    "change (logits)": edges.change.map("{:+.2f}".format),
-                }
-            )
-            blocks += [
-                shown,
-                "A share is of the change in the logit difference when the sender takes its "
-                "output from a prompt with another value.",
+        paths = [
+            {name: edge[name] for name in ("from", "to", "input")}
+            | {
+                "share": f"{edge['share']:.2f}",
+                "95% interval": "[{:.2f}, {:.2f}]".format(*edge["share_ci"]),
+                "change (logits)": f"{edge['change']:+.2f}",
+            }
+            for edge in self._edges
+        ]
+        legend = (
+            "A share is of the change in the logit difference when the sender takes its output "
+            "from a prompt with another value."
+        )
+        scores = {"phase": self._phase_labels()}
+        for name, label in self._labels.items():
+            scores[label + " %" * (name == CLEAN)] = [
+                *map(ACCURACY.number, self._curve(name).value)
             ]
+        notes = self.clean.warnings()
         if len(self._linked) < len(self._parts):
-            blocks.append(
+            notes.append(
                 f"Paths were patched only among the {len(self._linked)} most needed parts."
             )
-        names = (
-            {CLEAN: "clean %", ONLY: "only these", WITHOUT: "without them"}
-            if self._parts
-            else {CLEAN: "clean %"}
-        )
-        table = {
-            label: [*map(ACCURACY.number, self._curve(name).value)] for name, label in names.items()
-        }
-        return [
-            *blocks,
-            pd.DataFrame({"phase": self._phase_labels(), **table}),
-            *self.clean.warnings(),
-        ]
+        tables = [Table(paths, legend=[legend]), Table(scores)]
+        return Summary(self._heading(method), tables, [self._finding()], notes)
 
 
 class _Accuracy(NamedTuple):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import is_server, locate
+from interp.common.advice import spelled
 from interp.common.files import differences
 from interp.common.limits import MAX_MODELS
 from interp.common.options import takes
@@ -86,12 +87,12 @@ def _measure(
             elif "text" not in chosen and not _has_own_text(model):
                 raise InterpError(
                     f"the first result holds no copy of its text, {like.manifest.task_name}: "
-                    "give it with --text"
+                    f"give it with {spelled('text')}"
                 )
         elif "own" not in chosen:
             raise InterpError(
                 f"the first result holds no copy of its items, {like.manifest.task_name}: "
-                "give them with --task"
+                f"give them with {spelled('task')}"
             )
         elif task["name"] == "own":
             same |= {name: task[name] for name in ("chat", "shift")}

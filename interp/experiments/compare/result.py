@@ -1,16 +1,15 @@
 """The result of ``interp.compare``."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from interp import plots
 from interp.errors import InterpError
-from interp.results.base import Block, Result, plain
+from interp.results.base import Result
 from interp.results.profiles import profile_summary
+from interp.results.summary import Summary, Table
 from interp.stats.contrast import SUMMARIES, contrasts
 from interp.stats.profile import Profile
 from interp.stats.resampling import Array
@@ -27,7 +26,7 @@ class SideBySide(Result):
         tables = self._tables.swapaxes(0, 1)
         return {name: self._profile(str(i), tables[i]) for i, name in enumerate(self._names)}
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         change, change_ci = contrasts(self._tables, self._units.proportion)
         models = {
             name: {
@@ -41,7 +40,7 @@ class SideBySide(Result):
             for i, (name, profile) in enumerate(self.profiles.items())
         }
         summary = {"baseline": self._names[0], "metric": self.manifest.metric, "models": models}
-        return dict(plain(summary | {"notes": self.manifest.notes}))
+        return summary | {"notes": self.manifest.notes}
 
     def plot(self) -> "plots.Figure":
         curves = [plots.Curve(name, each.value, each.ci) for name, each in self.profiles.items()]
@@ -51,7 +50,7 @@ class SideBySide(Result):
         panels = {curve.label: [curve._replace(label="measured")] for curve in curves}
         return plots.panels_figure(panels, self._units, {}, title)
 
-    def _blocks(self) -> Sequence[Block]:
+    def _summary(self) -> Summary:
         units, models = self._units, self.to_dict()["models"]
         levels = [
             {
@@ -69,12 +68,9 @@ class SideBySide(Result):
             | {key: units.change(each["change"][key], each["change_ci"][key]) for key in SUMMARIES}
             for name, each in list(models.items())[1:]
         ]
-        return [
-            f"{self._setting()}\n{units.label.capitalize()}; cache is numbers kept per token",
-            pd.DataFrame(levels),
-            f"Less {self._names[0]}, in {units.difference}, with paired 95% intervals:",
-            pd.DataFrame(changes),
-        ]
+        heading = [*self._setting(), f"{units.label.capitalize()}; cache is numbers kept per token"]
+        caption = f"Less {self._names[0]}, in {units.difference}, with paired 95% intervals:"
+        return Summary(heading, [Table(levels), Table(changes, caption)])
 
     @property
     def _names(self) -> list[str]:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
+from interp.common.advice import spelled
 from interp.common.heads import parse_places
 from interp.common.options import OneOrMany, option
 from interp.options.shared import RunOptions
@@ -45,7 +46,9 @@ class CycleOptions(RunOptions):
             on_gates = ["roll_weights", "payload", "each_head"]
             if self.branch != "both":
                 on_gates.append("branch")
-            self.refuse(on_gates, "is for gates, and --windows moves a whole layer's grid")
+            self.refuse(
+                on_gates, f"is for gates, and {spelled('windows', True)} moves a whole layer's grid"
+            )
         if self.roll_weights:
-            self.refuse(["payload"], "goes with cycling, not --roll-weights")
+            self.refuse(["payload"], f"goes with cycling, not {spelled('roll_weights', True)}")
         return self

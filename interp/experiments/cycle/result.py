@@ -5,13 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from interp import plots
+from interp.common.advice import spelled
 from interp.common.units import ACCURACY, Units
-from interp.results.base import CLEAN, Block, plain
+from interp.results.base import CLEAN
 from interp.results.manifest import Manifest
 from interp.results.measure import Paired
+from interp.results.panels import scores, windows_of
+from interp.results.summary import Summary, Table
 from interp.stats.effects import Effects, paired_effects
 from interp.stats.fit import LARGEST_ERROR, ShiftFit, correlation, fit_shift
 from interp.stats.profile import mean_intervals
@@ -39,7 +41,7 @@ def shift_method(settings: Mapping[str, Any]) -> str:
 def payload_advice(manifest: Manifest) -> list[str]:
     advice = (
         "This model's slots have payload parameters of their own, which stayed where they are: "
-        "--payload moves them with the gates."
+        f"{spelled('payload', True)} moves them with the gates."
     )
     return [advice] if manifest.about.get("leaves_payload") else []
 
@@ -57,6 +59,7 @@ class Cycling(Paired):
     """If gates set the phases, a shift by δ gives phase r the score that phase r - δ had."""
 
     experiment = "cycle"
+    _view = "cycle"
 
     @property
     def shifts(self) -> list[int]:
@@ -65,12 +68,12 @@ class Cycling(Paired):
     @property
     def r2(self) -> dict[int, float | None]:
         """For each shift, R² of the changes, without the boundary or the phase that it moves to."""
-        return {shift: self._summaries[shift]["r2"] for shift in self.shifts}
+        return {shift: self._by_shift[shift]["r2"] for shift in self.shifts}
 
     @property
     def follows(self) -> dict[int, bool | None]:
         """For each shift, whether accuracy moved as predicted; ``None`` if that is left open."""
-        return {shift: self._summaries[shift]["follows"] for shift in self.shifts}
+        return {shift: self._by_shift[shift]["follows"] for shift in self.shifts}
 
     def r2_interval(self, shift: int, without_image: bool = True) -> Array:
         """The bootstrap interval of R², without the boundary and, if asked, its image."""
@@ -78,20 +81,22 @@ class Cycling(Paired):
         draws = bootstrap_means(np.stack([self._table(CLEAN), self._table(shift_name(shift))], 1))
         return interval(np.array([_r2(a, b, shift, left_out) or 0.0 for a, b in draws]))
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         summary = {
             "payload": False,
             "windows": False,
             **self.manifest.identity.settings,
             "metric": self.manifest.metric,
             "clean": self.clean.to_dict(),
-            "shifts": {str(shift): summary for shift, summary in self._summaries.items()},
+            "shifts": {
+                str(s): {"finding": self._finding(s), **x} for s, x in self._by_shift.items()
+            },
         }
-        return dict(plain(summary))
+        return summary
 
     def plot(self) -> "plots.Figure":
         clean, panels, boundaries = self._clean, {}, {}
-        for shift, summary in self._summaries.items():
+        for shift, summary in self._by_shift.items():
             title, expected = shift_name(shift), plots.Curve(CLEAN, clean.value, clean.ci)
             if self._moves_all:
                 title += f": {_FOLLOWS[summary['follows']]}, error {self._error(summary)}"
@@ -141,20 +146,23 @@ class Cycling(Paired):
         return fit_shift(clean, moved, shift, ~self._left_out(shift), units.proportion)
 
     @cached_property
-    def _summaries(self) -> dict[int, dict[str, Any]]:
+    def _on_accuracy(self) -> dict[int, ShiftFit]:
+        return {shift: self._fit(shift, ACCURACY) for shift in self.shifts}
+
+    @cached_property
+    def _by_shift(self) -> dict[int, dict[str, Any]]:
         changes = [self._table(shift_name(shift)) - self._table(CLEAN) for shift in self.shifts]
         effects = paired_effects(np.stack(changes, axis=1), self._units.proportion)
         return {
-            s: self._summary(s, left_and_reached(effects, i)) for i, s in enumerate(self.shifts)
+            s: self._figures(s, left_and_reached(effects, i)) for i, s in enumerate(self.shifts)
         }
 
-    def _summary(self, shift: int, phases: dict[str, list[int]]) -> dict[str, Any]:
+    def _figures(self, shift: int, phases: dict[str, list[int]]) -> dict[str, Any]:
         table, before = self._table(shift_name(shift)), self._clean.value
         after, accuracy = table.mean(axis=0), self._table(shift_name(shift), "correct").mean(axis=0)
-        boundary, on_accuracy = self._boundary_under(shift), self._fit(shift, ACCURACY)
+        boundary, on_accuracy = self._boundary_under(shift), self._on_accuracy[shift]
         return {
             "follows": on_accuracy.follows if self._moves_all else None,
-            "finding": _verdict(on_accuracy, accuracy) if self._moves_all else _moves(**phases),
             **self._fit(shift, self._units)._asdict(),
             **phases,
             "accuracy": accuracy,
@@ -173,9 +181,33 @@ class Cycling(Paired):
     def _error(self, summary: Mapping[str, Any]) -> str:
         return "n/a" if np.isnan(summary["error"]) else self._units.number(summary["error"])
 
-    def _blocks(self) -> Sequence[Block]:
-        units, summaries = self._units, self._summaries
-        findings = "\n".join(f"Shift {shift:+d}: {x['finding']}" for shift, x in summaries.items())
+    def _finding(self, shift: int) -> str:
+        figures = self._by_shift[shift]
+        if self._moves_all:
+            return _verdict(self._on_accuracy[shift], figures["accuracy"])
+        return _moves(figures["left"], figures["reached"])
+
+    def _subject(self) -> str:
+        return " ".join(f"{shift:+d}" for shift in self.shifts)
+
+    def _panel(self) -> dict[str, Any]:
+        shifts = {
+            shift_name(shift): {
+                "shift": shift,
+                "finding": self._finding(shift),
+                **{name: fit[name] for name in ("r2", "r2_if_dead")},
+                "edited": shift_name(shift),
+                "grid": {
+                    "windows": windows_of(self.manifest, shift),
+                    "boundaries": fit["boundaries"],
+                },
+            }
+            for shift, fit in self._by_shift.items()
+        }
+        return scores(self, self.clean, shifts)
+
+    def _summary(self) -> Summary:
+        units, summaries = self._units, self._by_shift
         profiles = {"phase": self._phase_labels(), "clean": [*map(units.number, self._clean.value)]}
         for shift, summary in summaries.items():
             profiles[shift_name(shift)] = [
@@ -183,13 +215,17 @@ class Cycling(Paired):
                 for x, p in zip(summary["value"], summary["predicted"], strict=True)
             ]
         caption = units.label[0].upper() + units.label[1:]
-        blocks: list[Block] = [f"{self._heading()}\n{self._method}"]
-        notes = ["Only some heads moved, so the whole profile is not predicted to."]
+        notes = payload_advice(self.manifest) + self.clean.warnings()
         if self._moves_all:
-            blocks.append(pd.DataFrame([self._fit_row(*pair) for pair in summaries.items()]))
-            caption, notes = f"{caption}, observed (predicted):", self._legend()
-        notes += payload_advice(self.manifest) + self.clean.warnings()
-        return [*blocks, findings, caption, pd.DataFrame(profiles), "\n".join(notes)]
+            fits = Table(
+                [self._fit_row(*pair) for pair in summaries.items()], legend=self._legend()
+            )
+            tables = [fits, Table(profiles, f"{caption}, observed (predicted):")]
+        else:
+            tables = [Table(profiles, f"{caption}:")]
+            notes.insert(0, "Only some heads moved, so the whole profile is not predicted to.")
+        findings = [f"Shift {shift:+d}: {self._finding(shift)}" for shift in self.shifts]
+        return Summary(self._heading(self._method), tables, findings, notes)
 
     def _fit_row(self, shift: int, summary: Mapping[str, Any]) -> dict[str, str]:
         units, error, slope = self._units, self._error(summary), _ratio(summary["slope"])
@@ -229,7 +265,7 @@ def _verdict(fit: ShiftFit, accuracy: Array) -> str:
         return (
             f"No verdict: the error is {error} points, but could be as large as "
             f"{ACCURACY.number(fit.error_ci[1])}. Under {limit} counts as following: "
-            "raise --examples."
+            f"raise {spelled('examples')}."
         )
     if fit.follows:
         return f"The profile follows, to within {error} points."

@@ -1,15 +1,14 @@
 """The result of ``interp.filler``: a next token's lead, by the length of the filler."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from interp import plots
-from interp.results.base import Block, Result, plain
+from interp.results.base import Result
 from interp.results.replies import backend_notes, extra_tokens
+from interp.results.summary import Summary, Table
 from interp.stats.period import repeating_period, testable_periods
 from interp.stats.resampling import Array
 
@@ -37,7 +36,7 @@ class FillerSweep(Result):
             return None
         return repeating_period(np.nanmean(table - np.nanmean(table, axis=1)[:, None], axis=0))
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         columns = {
             "difference": list(self.difference.values()),
             "p_a": np.exp(self._by_length("logprob_a")),
@@ -57,13 +56,15 @@ class FillerSweep(Result):
             "testable_periods": testable_periods(len(self.lengths)),
             "unknown": self._unknown,
         }
-        return dict(plain(summary))
+        return summary
 
     def plot(self) -> "plots.Figure":
-        title = f"{self.manifest.title}: {self._period_words().lower()}"
-        return plots.filler_figure(self.lengths, self.difference, self._formula(), title)
+        from interp.experiments.filler.plot import filler_figure
 
-    def _blocks(self) -> Sequence[Block]:
+        title = f"{self.manifest.title}: {self._period_words().lower()}"
+        return filler_figure(self.lengths, self.difference, self._formula(), title)
+
+    def _summary(self) -> Summary:
         table = {
             family: [f"{x:+.3f}" if np.isfinite(x) else "unknown" for x in values]
             for family, values in self.difference.items()
@@ -78,19 +79,16 @@ class FillerSweep(Result):
             tested = (
                 f"Periods up to {longest} were tested" if longest else "No period could be tested"
             )
-            lines.append(f"{tested}, beside a trend; a larger --modulus tests longer ones.")
+            lines.append(f"{tested}, beside a trend; a larger modulus tests longer ones.")
         if self._unknown:
             lines.append(f"In {self._unknown} more, the server did not give both probabilities.")
         if hidden := extra_tokens(self.rows):
             lines.append(f"Phases are relative: {hidden}.")
         lines += backend_notes(self.rows)
         asked = f"{self.manifest.model_name} on {self.manifest.task_name}"
-        heading = "\n".join([asked, *self.manifest.notes, self._formula()])
-        return [
-            f"{heading}, by the family of the filler and its length",
-            pd.DataFrame({"tokens": self.lengths, **table}),
-            "\n".join(lines),
-        ]
+        shown = f"{self._formula()}, by the family of the filler and its length"
+        heading = [asked, *self.manifest.notes, shown]
+        return Summary(heading, [Table({"tokens": self.lengths, **table})], lines)
 
     @property
     def _unknown(self) -> int:

@@ -11,6 +11,7 @@ from scipy.special import entr, softmax
 
 from interp.checkpoints.locate import DEFAULT, is_replication, locate
 from interp.checkpoints.ranges import Checkpoint
+from interp.common.advice import either
 from interp.common.options import takes
 from interp.errors import InterpError
 from interp.experiments.gates.options import GateBiasOptions
@@ -46,7 +47,8 @@ def read_gate_biases(options: GateBiasOptions) -> Gates:
     if not tensors:
         raise InterpError(
             f"{name} has no gate biases (full attention, mean pooling, or a symmetric gate like "
-            "V4.1's): any slot preference shows only on activations, without --weights-only"
+            "V4.1's): any slot preference shows only on activations, "
+            f"{either('without --weights-only', 'in analyse_gates')}"
         )
     biases: dict[GateSpec, Array] = {}
     matches = [match for tensor in tensors if (match := pattern.fullmatch(tensor))]

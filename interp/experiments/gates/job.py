@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from transformer_lens.hook_points import HookPoint
 
+from interp.common.advice import spelled
 from interp.common.heads import Head
 from interp.errors import InterpError
 from interp.experiments.ablate.job import knockout_job
@@ -33,7 +34,9 @@ def _filling(scorer: LocalScorer) -> list[Gate]:
     """A window that never fills in these prompts shows no preference."""
     gates = [g for g in gates_of(scorer.model) if _full_windows(g, scorer.task.length)]
     if not gates:
-        raise InterpError(f"no window fills in {scorer.task.length} tokens: raise --length")
+        raise InterpError(
+            f"no window fills in {scorer.task.length} tokens: raise {spelled('length')}"
+        )
     return gates
 
 

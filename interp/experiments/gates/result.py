@@ -1,7 +1,6 @@
 """The result of ``interp.gates``: what each gate prefers."""
 
 from collections import Counter
-from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,7 +12,9 @@ from interp import plots
 from interp.common.heads import Head
 from interp.common.schema import Schema
 from interp.experiments.ablate.result import Ablation
-from interp.results.base import Block, Result, plain
+from interp.experiments.gates.panel import gates_panel
+from interp.results.base import Result
+from interp.results.summary import Summary, Table, cut_short
 from interp.stats.fit import correlation
 from interp.stats.gates import GateSummary, coverage, key_to_value_offset
 from interp.stats.resampling import Array
@@ -61,6 +62,7 @@ class Gates(Result):
 
     experiment = "gates"
     layout = "channels"
+    _view = "gates"
 
     @cached_property
     def gates(self) -> dict[str, GateSummary]:
@@ -88,7 +90,7 @@ class Gates(Result):
             if spec.branch in ("keys", "tied")
         }
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         gates = {
             spec.name: {
                 **spec.model_dump(),
@@ -110,7 +112,7 @@ class Gates(Result):
             "prediction": self._prediction,
             "warnings": [_NO_CONTENT] if self._weights_only else [],
         }
-        return dict(plain(summary))
+        return summary
 
     def to_xarray(self) -> "xr.Dataset":
         """The mean ``weight`` over gate, channel and slot; NaN where a gate has fewer."""
@@ -177,10 +179,10 @@ class Gates(Result):
             "correlation": correlation(np.array(predicted), np.array(lost)),
         }
 
-    def _blocks(self) -> Sequence[Block]:
-        heading = (
-            f"{self.manifest.model_name}\n{_NO_CONTENT}" if self._weights_only else self._setting()
-        )
+    def _panel(self) -> dict[str, Any]:
+        return gates_panel(self)
+
+    def _summary(self) -> Summary:
         peaks = (self._prediction or {}).get("peak_phases", {})
 
         shown = [spec for spec in self._specs if self.gates[spec.name].kind != "uniform"]
@@ -192,8 +194,6 @@ class Gates(Result):
         kinds = Counter(gate.kind for gate in self.gates.values())
         counts = ", ".join(f"{n} {kind}" for kind, n in kinds.items())
         lines = [f"{len(self.gates)} gates: {counts}."]
-        if len(shown) < len(self._specs):
-            lines[0] += f" {len(shown)} are shown; --json has all."
         if (prediction := self._prediction) is not None and peaks:
             r = "undefined" if (x := prediction["correlation"]) is None else f"{x:.2f}"
             lines.append(
@@ -204,7 +204,12 @@ class Gates(Result):
             )
         elif prediction is not None:
             lines.append("No knockout has a detectable effect, so there is no map to predict.")
-        return [heading, table.loc[:, (table != "").any()], "\n".join(lines)]
+        tables = [
+            Table(table.loc[:, (table != "").any()], "", cut_short(len(shown), len(self.gates)))
+        ]
+        if self._weights_only:
+            return Summary([self.manifest.model_name], tables, lines, [_NO_CONTENT])
+        return Summary(self._setting(), tables, lines)
 
     def _row(self, spec: GateSpec, peaks: dict[str, Any]) -> dict[str, object]:
         gate, offset = self.gates[spec.name], self._offsets.get(spec.head_name)

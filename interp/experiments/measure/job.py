@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from interp.common.advice import call_of
 from interp.errors import InterpError
 from interp.experiments.measure.options import MeasureOptions
 from interp.results.base import CLEAN
@@ -20,7 +21,9 @@ def measure_phases(options: MeasureOptions) -> Experiment[Measurement]:
 def measure_job(options: MeasureOptions, scorer: TaskScorer) -> Job:
     copies = options.average
     if copies > 1 and scorer.task.size is not None:
-        raise InterpError("average is for needle suites; interp.audit gives a file's every shift")
+        raise InterpError(
+            f"average is for needle suites; {call_of('audit')} gives a file's every shift"
+        )
     settings = {"average": copies} if copies > 1 else {}
     if options.max_tokens is not None:
         settings["max_tokens"] = options.max_tokens

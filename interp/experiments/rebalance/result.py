@@ -1,21 +1,20 @@
 """The result of ``interp.rebalance``."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from interp import plots
-from interp.results.base import CLEAN, Block, plain
+from interp.results.base import CLEAN
 from interp.results.measure import Paired
 from interp.results.profiles import profile_summary
+from interp.results.summary import Summary, Table
 from interp.stats.contrast import SUMMARIES, contrasts
 from interp.stats.profile import Profile
 
 if TYPE_CHECKING:
-    from interp import CycleGates
+    from interp.hooks.gates import CycleGates
 
 MOVED = "moved"
 
@@ -34,11 +33,11 @@ class Rebalancing(Paired):
     @property
     def interventions(self) -> "list[CycleGates]":
         """For ``model.intervene(*result.interventions)``."""
-        from interp import CycleGates  # Only now, since it loads torch.
+        from interp.hooks.gates import CycleGates  # Only now, since it loads torch.
 
         return [CycleGates(move["shift"], where=move["head"]) for move in self.moves]
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         tables = np.stack([self._table(CLEAN), self._table(MOVED)], axis=1)
         change, change_ci = contrasts(tables, self._units.proportion)
         moved = {"accuracy": self._table(MOVED, "correct").mean(axis=0)}
@@ -49,7 +48,7 @@ class Rebalancing(Paired):
             "change": dict(zip(SUMMARIES, change[1], strict=True)),
             "change_ci": dict(zip(SUMMARIES, change_ci[1], strict=True)),
         }
-        return dict(plain(summary))
+        return summary
 
     def plot(self) -> "plots.Figure":
         both = {CLEAN: self._clean, f"{len(self.moves)} head(s) moved": self._moved}
@@ -58,7 +57,7 @@ class Rebalancing(Paired):
             curves, self._units, self.manifest.boundaries, self.manifest.title
         )
 
-    def _blocks(self) -> Sequence[Block]:
+    def _summary(self) -> Summary:
         units, summary = self._units, self.to_dict()
         table = {
             "phase": self._phase_labels(),
@@ -70,12 +69,14 @@ class Rebalancing(Paired):
             f"{key} {units.change(summary['change'][key], summary['change_ci'][key])}"
             for key in SUMMARIES
         )
-        ending = f"Moved {', '.join(moves)}.\nChange in {units.difference}: {'; '.join(changes)}."
-        return [
-            f"{self._heading()}\n{units.label.capitalize()}; the moves were chosen on others",
-            pd.DataFrame(table),
-            ending if moves else "No move of a spare head helped a weak phase.",
-        ]
+        findings = ["No move of a spare head helped a weak phase."]
+        if moves:
+            findings = [
+                f"Moved {', '.join(moves)}.",
+                f"Change in {units.difference}: {'; '.join(changes)}.",
+            ]
+        heading = self._heading(f"{units.label.capitalize()}; the moves were chosen on others")
+        return Summary(heading, [Table(table)], findings)
 
     @cached_property
     def _moved(self) -> Profile:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from interp.common.advice import spelled
 from interp.common.limits import MAX_ROWS
 from interp.common.options import takes
 from interp.errors import InterpError
@@ -75,14 +76,14 @@ def _fold(source: str, rows: pd.DataFrame, modulus: int | None) -> pd.DataFrame:
     if modulus is None and (least or not 0 < most < MOST_GROUPS):
         raise InterpError(
             f"{source}: positions run from {least} to {most}, so they are not groups 0, 1, ... "
-            f"up to {MOST_GROUPS - 1}: give --modulus, such as 8, to fold them"
+            f"up to {MOST_GROUPS - 1}: give {spelled('modulus')}, such as 8, to fold them"
         )
     modulus = modulus or most + 1
     phase, example = (rows.position.to_numpy() % modulus).astype(np.int16), rows.example.to_numpy()
     if empty := sorted(set(range(modulus)) - set(pd.unique(phase[rows.total > 0]))):
         raise InterpError(
             f"{source}: no prompt has position {empty[0]} mod {modulus}: "
-            "give a --modulus at which every phase has some"
+            "give a modulus at which every phase has some"
         )
     group = _groups(example, phase)
     if (cells := (int(group.max()) + 1) * modulus) > MAX_ROWS:

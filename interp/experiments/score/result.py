@@ -1,6 +1,5 @@
 """The result of ``interp.score``: profiles of outcomes that were measured elsewhere."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,8 +9,9 @@ import pandas as pd
 
 from interp import plots
 from interp.common.units import ACCURACY
-from interp.results.base import Block, Result, plain
+from interp.results.base import Result
 from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
+from interp.results.summary import Summary, Table
 from interp.stats.profile import Profile, counted_profile
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Scores(Result):
             found[name] = profile
         return found
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         models = {
             name: {
                 "accuracy": profile.value,
@@ -54,7 +54,7 @@ class Scores(Result):
             }
             for name, profile in self.profiles.items()
         }
-        return dict(plain({"models": models, "notes": self.manifest.notes}))
+        return {"models": models, "notes": self.manifest.notes}
 
     def to_xarray(self) -> "xr.Dataset":
         """``correct`` and ``total``, over model and phase."""
@@ -71,8 +71,8 @@ class Scores(Result):
         }
         return plots.panels_figure(panels, ACCURACY, {}, self.manifest.model_name)
 
-    def _blocks(self) -> Sequence[Block]:
-        blocks: list[Block] = ["\n".join(self.manifest.notes)] if self.manifest.notes else []
+    def _summary(self) -> Summary:
+        tables = []
         for name, profile in self.profiles.items():
             table = {
                 "phase": range(len(profile.n)),
@@ -82,5 +82,5 @@ class Scores(Result):
             }
             lines = profile_lines(profile, ACCURACY) + cautions(profile)
             heading = f"{name}: phase is the position mod {len(profile.n)}"
-            blocks += [heading, pd.DataFrame(table), "\n".join(lines)]
-        return blocks
+            tables.append(Table(table, heading, lines))
+        return Summary(self.manifest.notes, tables)

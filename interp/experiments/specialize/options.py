@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
+from interp.common.advice import call_of
 from interp.experiments.ablate.options import AblateOptions
 
 
@@ -12,7 +13,7 @@ class SpecializeOptions(AblateOptions):
 
     @model_validator(mode="after")
     def _counts_answers(self) -> Self:
-        self.refuse(self.unused, "is for interp.ablate")
+        self.refuse(self.unused, f"is for {call_of('ablate')}")
         if self.metric != "accuracy":
             raise ValueError(
                 "specialization counts the answers that a knockout breaks: use accuracy"

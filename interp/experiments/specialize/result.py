@@ -1,15 +1,15 @@
 """The result of ``interp.specialize``: which heads keep to their own phases."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from interp import plots
+from interp.experiments.ablate.panel import knockouts_panel
 from interp.experiments.ablate.result import Ablation
-from interp.results.base import CLEAN, Block, plain
+from interp.results.base import CLEAN
+from interp.results.summary import Summary, Table
 from interp.stats.specialize import Verdict, judge_heads
 
 _SHOWN = 16
@@ -25,9 +25,9 @@ class Specialization(Ablation):
         """The heads that were confirmed on held-out examples, and their phases."""
         return {name: v.phases for name, v in self._verdicts.items() if v.confirmed}
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         heads = {name: vars(v) | {"confirmed": v.confirmed} for name, v in self._verdicts.items()}
-        return super().to_dict() | plain({"specialization": heads, "specialists": self.specialists})
+        return super()._json() | {"specialization": heads, "specialists": self.specialists}
 
     def plot(self) -> "plots.Figure":
         from interp.experiments.specialize.plot import specialists_figure
@@ -50,7 +50,10 @@ class Specialization(Ablation):
         found.sort(key=lambda pair: (not pair[1].confirmed, -np.nansum(pair[1].rate)))
         return dict(found[:_SHOWN])
 
-    def _blocks(self) -> Sequence[Block]:
+    def _panel(self) -> dict[str, Any]:
+        return knockouts_panel(self, self.specialists)
+
+    def _summary(self) -> Summary:
         rows = [
             {
                 "head": name,
@@ -70,4 +73,4 @@ class Specialization(Ablation):
         ]
         if left_out := np.flatnonzero(np.isnan(self._verdicts[self.heads[0]].rate)).tolist():
             lines.append(f"Phases {left_out} have too few right answers to count.")
-        return [self._introduction(), *([pd.DataFrame(rows)] if rows else []), "\n".join(lines)]
+        return Summary(self._introduction(), [Table(rows)], lines)

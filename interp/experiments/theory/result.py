@@ -1,16 +1,16 @@
 """The result of ``interp.theory``: where gradient descent takes the idealised model's gates."""
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from interp import plots
+from interp.common.advice import spelled
 from interp.common.units import ACCURACY
-from interp.results.base import Block, Result, plain
+from interp.results.base import Result
+from interp.results.summary import Summary, Table
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array
 
@@ -47,7 +47,7 @@ class Descent(Result):
         by_run = tables.transpose(2, 0, 1, 3)
         return by_run.reshape(len(by_run), -1, 2, *by_run.shape[2:])
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         final = self.trajectories[:, :, :, -1]
         runs, heads, _, slots = final.shape
         key, value = np.moveaxis(final.argmax(axis=-1), 2, 0)
@@ -72,7 +72,7 @@ class Descent(Result):
             "uncovered_ci": wilson(np.array([wasted]), np.array([runs]))[0],
             "uncovered_independent": 1 - math.perm(slots - 1, heads) / (slots - 1) ** heads,
         }
-        return dict(plain(summary))
+        return summary
 
     def plot(self) -> "plots.Figure":
         from interp.experiments.theory.plot import theory_figure
@@ -83,7 +83,7 @@ class Descent(Result):
             self.steps, self.trajectories[0], *(np.array(summary[n]) for n in names)
         )
 
-    def _blocks(self) -> Sequence[Block]:
+    def _summary(self) -> Summary:
         summary, percent = self.to_dict(), ACCURACY.number
         setting = summary["setting"]
         table = {
@@ -100,10 +100,12 @@ class Descent(Result):
             f"give {percent(summary['uncovered_independent'])}%.",
         ]
         if summary["one_hot"] < 0.95:
-            lines.append("Heads that have not settled cover nothing here: raise --steps or --rate.")
-        return [
+            lines.append(
+                f"Heads that have not settled cover nothing here: raise {spelled('steps')} or "
+                f"{spelled('rate')}."
+            )
+        heading = (
             f"Idealised model: {setting['heads']} heads, {setting['chunks']} chunks of "
-            f"{setting['slots']} tokens, {summary['runs']} runs of {setting['steps']} steps",
-            pd.DataFrame(table),
-            "\n".join(lines),
-        ]
+            f"{setting['slots']} tokens, {summary['runs']} runs of {setting['steps']} steps"
+        )
+        return Summary([heading], [Table(table)], lines)

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from interp.common.advice import call_of, spelled
 from interp.common.heads import Head, HeadLayout, parse_places
 from interp.common.limits import MAX_TRACE_ROWS, MAX_TRACE_TOKENS
 from interp.errors import InterpError
@@ -43,7 +44,7 @@ def _job(options: TraceOptions, scorer: LocalScorer) -> Job:
     if task.length > MAX_TRACE_TOKENS:
         raise InterpError(
             f"the prompt has {task.length:,} tokens, and a trace takes {MAX_TRACE_TOKENS:,}: use "
-            "interp.attribute --method tokens"
+            f"{call_of('attribute', method='tokens')}"
         )
     layout = replace(model.heads, unit=options.unit or model.cfg.unit)
     with scorer.inference_context():
@@ -94,7 +95,9 @@ def _heads(options: TraceOptions, scorer: LocalScorer, layout: HeadLayout) -> li
     if len(heads) <= most or options.dry_run:
         return heads[:most]
     if places is not None or not is_additive(scorer.model):
-        raise InterpError(f"a trace of this length holds {most} heads: name no more with --head")
+        raise InterpError(
+            f"a trace of this length holds {most} heads: name no more with {spelled('heads')}"
+        )
     sizes = dict.fromkeys(heads, 0.0)
     for prompts in scorer.batches(range(1)):
         tokens = torch.from_numpy(prompts.tokens)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import field_validator
 
+from interp.common.advice import spelled
 from interp.common.heads import parse_heads
 from interp.common.options import OneOrMany, option
 from interp.errors import InterpError
@@ -41,9 +42,7 @@ class TraceOptions(UnitOptions, RunOptions):
     @classmethod
     def _items(cls, given: dict[str, Any]) -> Items:
         if unused := [name for name in cls.unused if name in given]:
-            raise InterpError(
-                f"--{unused[0].replace('_', '-')} does not go with a trace of one prompt"
-            )
+            raise InterpError(f"{spelled(unused[0])} does not go with a trace of one prompt")
         if not isinstance(given.get("prompt"), str):
             raise InterpError("give the prompt as text")
         fields = {

@@ -1,11 +1,13 @@
 """What the page draws of a trace: for each shift and head, a row of numbers under the tokens."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from interp.common.heads import parse_heads
-from interp.experiments.trace.result import Trace
+
+if TYPE_CHECKING:
+    from interp.experiments.trace.result import Trace
 
 # Heads × shifts × tokens. More would make the page slow to open.
 _MOST_CELLS = 60_000
@@ -17,7 +19,7 @@ _ROWS = {
 }
 
 
-def trace(result: Trace) -> dict[str, Any]:
+def trace_panel(result: "Trace") -> dict[str, Any]:
     summary, manifest, measure = result.to_dict(), result.manifest, result._measure
     phases = sorted(range(manifest.modulus), key=lambda p: len(summary["phases"][p]["tokens"]))
     reads = result._reads.assign(size=result._reads[measure].abs())
@@ -27,7 +29,6 @@ def trace(result: Trace) -> dict[str, Any]:
     names = [name for name in summary["heads"] if name in largest]
     first = summary["phases"][phases[0]]["sources"][0]["head"]
     return {
-        "kind": "trace",
         "answer": summary["answer"],
         "modulus": manifest.modulus,
         "boundaries": manifest.boundaries,
@@ -40,7 +41,7 @@ def trace(result: Trace) -> dict[str, Any]:
     }
 
 
-def _head(result: Trace, name: str, size: float, phases: list[int]) -> dict[str, Any]:
+def _head(result: "Trace", name: str, size: float, phases: list[int]) -> dict[str, Any]:
     layer = result.manifest.geometry[parse_heads(name)[0].layer]
     return {
         "name": name,

@@ -1,6 +1,5 @@
 """The result of ``interp.trace``: one prompt at each phase, by head and token."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-import interp
 from interp import plots
 from interp.common.files import PathLike
 from interp.common.heads import parse_heads
 from interp.common.units import ACCURACY
 from interp.errors import InterpError
-from interp.results.base import CLEAN, Block, Result, plain
+from interp.experiments.trace.panel import trace_panel
+from interp.explorer.page import build_report
+from interp.results.base import CLEAN, Result
+from interp.results.summary import Summary, Table
 from interp.stats.resampling import Array
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class Trace(Result):
 
     experiment = "trace"
     layout = "tokens"
+    _view = "trace"
 
     @property
     def probability(self) -> Array:
@@ -55,7 +57,7 @@ class Trace(Result):
             .to_xarray()
         )
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         phases = []
         for phase, end in enumerate(self._ends.itertuples()):
             tokens = self._rows_of(CLEAN, phase)
@@ -72,10 +74,10 @@ class Trace(Result):
             )
         summary = {
             "answer": self.manifest.about["answer"],
-            "notes": self._notes(),
+            "notes": self.manifest.notes + self._notes(),
             "phases": phases,
         }
-        return dict(plain(summary | {"heads": self.manifest.identity.conditions[1:]}))
+        return summary | {"heads": self.manifest.identity.conditions[1:]}
 
     def plot(self) -> "plots.Figure":
         """Prompts line up at their ends."""
@@ -103,10 +105,10 @@ class Trace(Result):
         if path.is_dir() or path.suffix.lower() != ".html":
             super().save_figure(path)
         if path.is_dir() or path.suffix.lower() == ".html":
-            interp.build_report(self, path / PAGE if path.is_dir() else path)
+            build_report(self, path / PAGE if path.is_dir() else path)
 
     def _repr_html_(self) -> str:
-        return str(interp.build_report(self)._repr_html_()) + self._summary_html()
+        return str(build_report(self)._repr_html_()) + self._summary().as_html()
 
     @cached_property
     def _ends(self) -> pd.DataFrame:
@@ -155,9 +157,15 @@ class Trace(Result):
             notes.append(
                 "This model's logits are no sum of its heads' outputs, so sources go by attention."
             )
-        return self.manifest.notes + notes
+        return notes
 
-    def _blocks(self) -> Sequence[Block]:
+    def _subject(self) -> str:
+        return f"the answer {self.manifest.about['answer']!r}"
+
+    def _panel(self) -> dict[str, Any]:
+        return trace_panel(self)
+
+    def _summary(self) -> Summary:
         summary, rows = self.to_dict(), []
         for label, phase in zip(self._phase_labels(), summary["phases"], strict=True):
             source = phase["sources"][0]
@@ -181,14 +189,10 @@ class Trace(Result):
             found = f"The model misses {summary['answer']!r} at phase(s) {', '.join(wrong)}."
         if (typed := self.manifest.about.get("as_typed")) is not None:
             found += f" Phase {typed} is the prompt as it was typed."
-        notes = [found, *self._notes()[len(self.manifest.notes) :]]
         shares = "Shares are direct, in logits. " if self._measure == "share" else ""
-        notes.append(
+        legend = (
             f"{shares}In Python, .sources(head, phase) has each token's gates, selection and "
             "attention."
         )
-        return [
-            f"{self._heading()}\nDots in front shift the prompt; {self._unit()}",
-            pd.DataFrame(rows),
-            "\n".join(notes),
-        ]
+        heading = self._heading(f"Dots in front shift the prompt; {self._unit()}")
+        return Summary(heading, [Table(rows, legend=[legend])], [found], self._notes())

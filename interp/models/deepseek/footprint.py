@@ -12,6 +12,7 @@ import torch
 from interp.checkpoints.placement import Places, as_mapped, less_work, spread
 from interp.checkpoints.pretrained import too_large, type_name
 from interp.checkpoints.shards import OnDisk
+from interp.common.advice import spelled
 from interp.common.devices import free_memory, gpus
 from interp.errors import InterpError
 from interp.models.deepseek.layout import Stored, is_matrix, released_name
@@ -81,7 +82,7 @@ class Footprint:
         )
 
     def refusal(self, source: Path | str, mode: WeightMode) -> InterpError:
-        advice = "use --weights auto, or --device auto for all GPUs"
+        advice = f"use {spelled('weights', 'auto')}, or {spelled('device', 'auto')} for all GPUs"
         if mode == "streamed":
             advice = "use a larger machine"
         needed, free = sum(self._sizes(mode).values()), sum(self._free.values())

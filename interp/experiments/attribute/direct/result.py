@@ -5,11 +5,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from interp import plots
 from interp.common.units import Units
-from interp.results.base import CLEAN, Block, Result, plain
+from interp.results.base import CLEAN, Result
+from interp.results.panels import phase_map
+from interp.results.summary import Summary, Table
 from interp.stats.resampling import Array, bootstrap_means, interval
 
 EMBEDDING = "embedding"
@@ -23,6 +24,7 @@ class Contributions(Result):
     """What each head, each MLP and the embedding add directly to the answer's logit."""
 
     experiment = "attribute direct"
+    _view = "attribution"
 
     @property
     def components(self) -> dict[str, Array]:
@@ -31,7 +33,7 @@ class Contributions(Result):
             name: self._table(name).mean(axis=0) for name in self.manifest.identity.conditions[1:]
         }
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         components = {name: _estimate(self._table(name)) for name in self.components}
         for name in self._heads:
             components[name] |= {read: _estimate(self._table(name, read)) for read in READS}
@@ -43,7 +45,7 @@ class Contributions(Result):
             "components": components,
             "groups": {name: _estimate(table) for name, table in self._groups.items()},
         }
-        return dict(plain(summary))
+        return summary
 
     def plot(self) -> "plots.Figure":
         tables = {"total": self._table(CLEAN), **self._groups}
@@ -80,11 +82,15 @@ class Contributions(Result):
             **{name: total([name]) for name in (EMBEDDING, REMAINDER)},
         }
 
-    def _blocks(self) -> Sequence[Block]:
+    def _panel(self) -> dict[str, Any]:
+        rows, _ = plots.folded(self.components, "sum")
+        return phase_map(self, rows, f"direct share of the {self._units.name} (logits)")
+
+    def _summary(self) -> Summary:
         units, components = self._units, self.components
-        tables = {units.name: self._table(CLEAN), **self._groups}
+        groups = {units.name: self._table(CLEAN), **self._groups}
         by_phase = {
-            name: [*map(units.number, table.mean(axis=0))] for name, table in tables.items()
+            name: [*map(units.number, table.mean(axis=0))] for name, table in groups.items()
         }
         rows = []
         for name in sorted(components, key=lambda name: -np.abs(components[name]).max())[:_SHOWN]:
@@ -99,13 +105,15 @@ class Contributions(Result):
                 share = self._table(name, read)[:, phase].mean()
                 row[label] = "" if np.isnan(share) else units.number(share, signed=True)
             rows.append(row)
-        return [
-            f"{self._heading()}\nDirect contributions to the answer's {units.name}; {self._unit()}",
-            pd.DataFrame({"phase": self._phase_labels(), **by_phase}),
-            pd.DataFrame(rows),
+        heading = self._heading(
+            f"Direct contributions to the answer's {units.name}; {self._unit()}"
+        )
+        tables = [Table({"phase": self._phase_labels(), **by_phase}), Table(rows)]
+        note = (
             "Attention patterns and the final norm are held fixed, so a head that works through "
-            "later ones gets no credit here.",
-        ]
+            "later ones gets no credit here."
+        )
+        return Summary(heading, tables, notes=[note])
 
 
 def _estimate(table: Array) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The result of attribution patching: gradient estimates beside true patching."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +7,8 @@ import numpy as np
 
 from interp import plots
 from interp.experiments.attribute.patch.result import Patching
-from interp.results.base import CLEAN, Block, plain
+from interp.results.base import CLEAN
+from interp.results.summary import Summary, Table
 from interp.stats.fit import correlation
 from interp.stats.resampling import Array, bootstrap_means, interval
 
@@ -34,10 +34,10 @@ class Estimates(Patching):
             "slope": float((guess * actual).sum()) / size if size else None,
         }
 
-    def to_dict(self) -> dict[str, Any]:
-        summary, spans = super().to_dict(), interval(bootstrap_means(self._estimated))
+    def _json(self) -> dict[str, Any]:
+        summary, spans = super()._json(), interval(bootstrap_means(self._estimated))
         for (name, estimate), span in zip(self.estimate.items(), spans, strict=True):
-            summary[self._key][name] |= plain({"estimate": estimate, "estimate_ci": span})
+            summary[self._key][name] |= {"estimate": estimate, "estimate_ci": span}
         return summary | {"agreement": self.agreement}
 
     def plot(self) -> "plots.Figure":
@@ -49,7 +49,7 @@ class Estimates(Patching):
         """[example, head, phase]"""
         return np.stack([self._table(name, "estimate") for name in self.heads], axis=1)
 
-    def _blocks(self) -> Sequence[Block]:
+    def _summary(self) -> Summary:
         ranked, estimate = self._ranked(), self.estimate
         cells = zip(ranked[self._noun], ranked["at phase"], strict=True)
         ranked.insert(1, "estimate", [self._units.number(estimate[h][p], True) for h, p in cells])
@@ -58,4 +58,4 @@ class Estimates(Patching):
             f"Estimates against true patching: r = {r['map']} over the head by phase map and "
             f"{r['prompts']} over single prompts; they are {r['slope']} times the true changes."
         )
-        return [self._introduction(), ranked, verdict]
+        return Summary(self._introduction(), [Table(ranked)], [verdict])

@@ -1,14 +1,15 @@
 """The result of the logit lens."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from interp import plots
-from interp.results.base import CLEAN, Block, plain
+from interp.results.base import CLEAN
 from interp.results.measure import Paired
+from interp.results.panels import phase_map
+from interp.results.summary import Summary, Table
 from interp.stats.profile import mean_intervals
 from interp.stats.resampling import Array
 
@@ -20,6 +21,7 @@ class Lens(Paired):
     """The score by layer and phase, with each layer's residual stream read out as the last is."""
 
     experiment = "attribute lens"
+    _view = "attribution"
 
     @property
     def layers(self) -> dict[str, Array]:
@@ -28,7 +30,7 @@ class Lens(Paired):
             name: self._table(name).mean(axis=0) for name in self.manifest.identity.conditions[1:]
         }
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         layers = {
             name: {
                 "accuracy": self._table(name, "correct").mean(axis=0),
@@ -38,7 +40,7 @@ class Lens(Paired):
             for name, value in self.layers.items()
         }
         summary = {"metric": self.manifest.metric, "clean": self.clean.to_dict(), "layers": layers}
-        return dict(plain(summary | {"appears": self._appears()}))
+        return summary | {"appears": self._appears()}
 
     def plot(self) -> "plots.Figure":
         curve = plots.Curve(CLEAN, self._clean.value, self._clean.ci)
@@ -58,12 +60,14 @@ class Lens(Paired):
             for at, x in zip(reached.argmax(axis=0), final, strict=True)
         ]
 
-    def _blocks(self) -> Sequence[Block]:
+    def _panel(self) -> dict[str, Any]:
+        scale = f"{self._units.label} after each layer"
+        return phase_map(self, self.layers, scale, signed=not self._units.proportion)
+
+    def _summary(self) -> Summary:
         rows = [[name, *map(self._units.number, value)] for name, value in self.layers.items()]
         rows.append(["appears", *(name or "-" for name in self._appears())])
-        return [
-            f"{self._heading()}\nLogit lens: {self._units.label} by phase, if the model ended "
-            "after each layer",
-            pd.DataFrame(rows, columns=["after", *self._phase_labels()]),
-            "An answer appears at the first layer that has half the final accuracy.",
-        ]
+        method = f"Logit lens: {self._units.label} by phase, if the model ended after each layer"
+        cells = pd.DataFrame(rows, columns=["after", *self._phase_labels()])
+        legend = "An answer appears at the first layer that has half the final accuracy."
+        return Summary(self._heading(method), [Table(cells, legend=[legend])])

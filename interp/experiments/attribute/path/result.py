@@ -1,14 +1,13 @@
 """The result of path patching."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from interp.experiments.attribute.patch.result import Patching, source_words
-from interp.results.base import CLEAN, Block, plain
+from interp.results.base import CLEAN
+from interp.results.summary import Summary, Table, cut_short
 from interp.stats.resampling import Array, bootstrap_means, interval
 
 ARROW = " -> "
@@ -34,10 +33,10 @@ class PathPatching(Patching):
         """For each path by phase; NaN where its sender has no detectable effect to share."""
         return {name: share for name, (share, _) in self._shares.items()}
 
-    def to_dict(self) -> dict[str, Any]:
-        summary = super().to_dict()
+    def _json(self) -> dict[str, Any]:
+        summary = super()._json()
         for name, (share, ci) in self._shares.items():
-            summary[self._key][name] |= plain({"share": share, "share_ci": ci})
+            summary[self._key][name] |= {"share": share, "share_ci": ci}
         return summary
 
     @cached_property
@@ -56,7 +55,7 @@ class PathPatching(Patching):
     def _method(self) -> str:
         return f"patching paths {source_words(self.manifest.identity.settings)}"
 
-    def _blocks(self) -> Sequence[Block]:
+    def _summary(self) -> Summary:
         units, change, rows = self._units, self.change, []
         size = {name: np.abs(change[name]) * np.isfinite(x) for name, x in self.shares.items()}
         for name in sorted(size, key=lambda name: -size[name].max())[:_LISTED]:
@@ -74,12 +73,12 @@ class PathPatching(Patching):
                     "share": f"{round(share[phase], 2) + 0:.2f} [{low:.2f}, {high:.2f}]",
                 }
             )
-        note = (
+        legend = [
             f"Changes are in {units.label}, at the phase where the sender matters most. Paths "
-            f"interact, so shares need not add up to 1.\n{len(rows)} of {len(size)} path(s) are "
-            "shown; --json has all, at every phase."
+            "interact, so shares need not add up to 1.",
+            *cut_short(len(rows), len(size)),
+        ]
+        found = [] if rows else ["No sender has a detectable effect."]
+        return Summary(
+            self._introduction(), [Table(rows, "", legend)], found, self.clean.warnings()
         )
-        found: list[Block] = (
-            [pd.DataFrame(rows), note] if rows else ["No sender has a detectable effect."]
-        )
-        return [self._introduction(), *found, *self.clean.warnings()]

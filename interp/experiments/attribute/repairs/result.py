@@ -5,10 +5,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from interp.common.units import ACCURACY
-from interp.results.base import Block
+from interp.results.summary import Table
 from interp.stats.effects import paired_effects
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array
@@ -50,11 +49,11 @@ class Repairs:
                 ci = wilson(self._count(repair, aim), self.misses.clip(min=1))
                 summary[repair][aim] = self.share(repair, aim)
                 summary[repair][f"{aim}_ci"] = np.where(self.misses[:, None], ci, np.nan)
-        return summary | {"finding": self.finding()}
+        return summary | {"finding": "\n".join(self.findings())}
 
-    def finding(self) -> str:
+    def findings(self) -> list[str]:
         if not self.misses.any():
-            return "There are no misses."
+            return ["There are no misses."]
         sentences = []
         for repair in (*REPAIRS, None):
             phases = np.flatnonzero((np.array(self.blamed) == repair) & (self.misses > 0))
@@ -73,11 +72,11 @@ class Repairs:
                 f"The misses at {where} are blamed on {repair}: that repair mends {mended:.0%} of "
                 f"{count}, and {control:.0%} when aimed at another record."
             )
-        return "\n".join(sentences)
+        return sentences
 
-    def blocks(self, phases: list[str]) -> list[Block]:
+    def table(self, phases: list[str]) -> Table:
         if not self.misses.any():
-            return [self.finding()]
+            return Table({})
         table: dict[str, Any] = {"phase": phases, "misses": self.misses}
         for repair in self.tried:
             pairs = zip(*(self.share(repair, aim) for aim in AIMS), strict=True)
@@ -87,7 +86,7 @@ class Repairs:
             ]
         table["blamed on"] = [repair or "-" for repair in self.blamed]
         title = "The % of misses that each repair mends (and when aimed at another record):"
-        return [title, pd.DataFrame(table), self.finding()]
+        return Table(table, title)
 
     def _count(self, repair: str, aim: str) -> Array:
         return np.asarray(self._tables[f"{aim}_{repair}"].sum(axis=0))

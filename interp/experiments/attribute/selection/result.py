@@ -1,15 +1,16 @@
 """The needle's rank in each indexer, and the scores when the selection is overruled."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from interp import plots
+from interp.common.advice import spelled
 from interp.common.units import ACCURACY
-from interp.results.base import CLEAN, Block, plain
+from interp.results.base import CLEAN
 from interp.results.edits import EditResult
+from interp.results.summary import Summary, Table
 from interp.stats.profile import mean_intervals
 
 FORCED = ("needle in", "other in", "needle out")
@@ -49,12 +50,12 @@ class SelectionEffects(EditResult):
         }
         return pd.concat(tables, names=["token", "layer"]).sort_index()
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         ranks: dict[str, dict[str, Any]] = {token: {} for token in TOKENS}
         for (token, layer), table in self.ranks.groupby(["token", "layer"]):
             ranks[str(token)][f"L{layer}"] = table.to_dict("list")
         about = {name: self._about[name] for name in ("budget", "blocks")}
-        return super().to_dict() | about | plain({"ranks": ranks})
+        return super()._json() | about | {"ranks": ranks}
 
     def plot(self) -> "plots.Figure":
         from interp.experiments.attribute.selection.plot import selection_figure
@@ -94,7 +95,7 @@ class SelectionEffects(EditResult):
             best[f"{token} in L{layer}"] = ranks.loc[token].loc[layer]
         return best
 
-    def _blocks(self) -> Sequence[Block]:
+    def _summary(self) -> Summary:
         about, units, phases = self._about, self._units, {"phase": self._phase_labels()}
         ranks, scores = dict(phases), dict(phases)
         for name, table in self._best_layers().items():
@@ -105,17 +106,20 @@ class SelectionEffects(EditResult):
             scores[name] = [units.number(x) for x in self._table(name).mean(axis=0)]
         notes = self.clean.warnings()
         if not 0 < about["budget"] < about["blocks"] and "scheme" not in about:
-            notes.insert(0, "Every block fits the budget, so none is dropped: raise --length.")
+            notes.insert(
+                0, f"Every block fits the budget, so none is dropped: raise {spelled('length')}."
+            )
         queries = self.manifest.identity.settings["last"]
         forced = f"the last {queries} queries" if queries else "every query after the cut"
         whose = "needle's first and last blocks" if "scheme" in about else "needle's blocks"
-        return [
-            f"{self._heading()}\nA query keeps {about['budget'] or 'all'} of up to "
-            f"{about['blocks']} blocks",
-            f"The last query's median rank of the {whose}, in the layer that ranks them highest:",
-            pd.DataFrame(ranks),
-            f"The {units.name} ({units.level}), with blocks forced for {forced}:",
-            pd.DataFrame(scores),
-            *self._straddling(self.heads),
-            "\n".join([*map(self._finding, self.heads), *notes]),
+        keeps = f"A query keeps {about['budget'] or 'all'} of up to {about['blocks']} blocks"
+        ranked = (
+            f"The last query's median rank of the {whose}, in the layer that ranks them highest"
+        )
+        tables = [
+            Table(ranks, f"{ranked}:"),
+            Table(scores, f"The {units.name} ({units.level}), with blocks forced for {forced}:"),
+            self._straddling_table(),
         ]
+        findings = [*self._straddling(), *map(self._finding, self.heads)]
+        return Summary(self._heading(keeps), tables, findings, notes)

@@ -1,20 +1,21 @@
 """Where a miss happened: in writing the needle, selecting its entry, or reading it."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from interp import plots
 from interp.common.units import ACCURACY
 from interp.experiments.attribute.repairs.result import AIMS, REPAIRS, Repairs
-from interp.results.base import CLEAN, Block, Result, plain
+from interp.results.base import CLEAN, Result, plain
+from interp.results.panels import phase_map
+from interp.results.summary import Summary, Table
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array, bootstrap_means, interval
 
 STAGES = ("writing", "selecting", "reading", "downstream")
+_NO_REPAIRS = "This result has no repairs, so it blames no stage: run it again into a new folder."
 _OLD_RULE = (
     "These repairs follow an old rule, which blames later faults on writing too: run it again into "
     "a new folder."
@@ -31,13 +32,14 @@ _BAR_WITHOUT_HITS = 0.25
 
 
 class Stages(Result):
-    """``repairs`` blames a miss by what mends it, and ``blame`` by how far the needle got."""
+    """Each miss is blamed on the stage whose repair mends it."""
 
     experiment = "attribute stages"
+    _view = "attribution"
 
     @property
     def blame(self) -> dict[str, Array]:
-        """For each stage, the share of each phase's prompts that were lost there."""
+        """For each stage, the share of prompts that miss and whose needle got no further."""
         return {stage: self._lost(i).mean(axis=0) for i, stage in enumerate(STAGES)}
 
     @property
@@ -45,7 +47,7 @@ class Stages(Result):
         """The share of misses that each repair mends; ``None`` in a result saved without them."""
         return None if self._repairs is None else dict(plain(self._repairs.to_dict()))
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         n = np.full(self.manifest.modulus, self.manifest.examples)
         summary = {
             "modulus": self.manifest.modulus,
@@ -64,23 +66,17 @@ class Stages(Result):
                 for head in self.manifest.identity.conditions[1:]
             },
         }
-        return dict(plain(summary))
+        return summary
 
     def plot(self) -> "plots.Figure":
-        from interp.experiments.attribute.stages.plot import repairs_figure, stages_figure
+        from interp.experiments.attribute.stages.plot import stages_figure
 
         best = self.to_dict()["best_head"]
         curves = [
             plots.Curve(MEASURES[name], *map(np.array, x.values())) for name, x in best.items()
         ]
         title = f"{self.manifest.title}: where the misses happen"
-        if (repairs := self._repairs) is not None:
-            bars = {name: repairs.share(name) for name in repairs.tried}
-            controls = {name: repairs.share(name, "control") for name in repairs.tried}
-            return repairs_figure(
-                curves, bars, controls, repairs.misses, self.manifest.boundaries, title
-            )
-        return stages_figure(curves, self.blame, self.manifest.boundaries, title)
+        return stages_figure(curves, self._repairs, self.manifest.boundaries, title)
 
     @cached_property
     def _repairs(self) -> Repairs | None:
@@ -129,28 +125,23 @@ class Stages(Result):
     def _lost(self, stage: int) -> np.ndarray:
         return ~self._hits & (self._passed.max(axis=0) == stage)
 
-    def _blocks(self) -> Sequence[Block]:
-        columns = {"accuracy": self._hits.mean(axis=0)}
-        columns |= {name: table.mean(axis=0) for name, table in self._best.items()}
-        if self._repairs is None:
-            columns |= {f"lost {stage}": share for stage, share in self.blame.items()}
-        table = {name: [*map(ACCURACY.number, values)] for name, values in columns.items()}
-        phases = self._phase_labels()
-        return [
-            f"{self._heading()}\nIn the head that got furthest: gate weight on the key and on its "
-            "value, entry kept, attention to it; all in %",
-            pd.DataFrame({"phase": phases, **table}),
-            *([self._by_bars()] if self._repairs is None else self._repairs.blocks(phases)),
-            *([_OLD_RULE] if self.manifest.identity.settings.get("repairs") is True else []),
-        ]
+    def _panel(self) -> dict[str, Any]:
+        if (repairs := self._repairs) is None:
+            rows = {MEASURES[name]: table.mean(axis=0) for name, table in self._best.items()}
+            return phase_map(self, rows, "in the head that got furthest (%)", signed=False)
+        rows = {name: repairs.share(name) for name in repairs.tried}
+        rows |= {f"{name}, control": repairs.share(name, "control") for name in repairs.tried}
+        return phase_map(self, rows, "misses that a repair mends (%)", signed=False)
 
-    def _by_bars(self) -> str:
-        lost = {stage: share.sum() for stage, share in self.blame.items() if share.any()}
-        shares = ", ".join(f"{x / sum(lost.values()):.0%} {stage}" for stage, x in lost.items())
-        found = f"Where the misses were lost: {shares}." if lost else "There are no misses."
-        written, read = map(ACCURACY.number, self._bars)
-        return (
-            f"{found}\nWritten means at least {written}% of both key and value, and read at least "
-            f"{read}% of a head's attention.\nThis result has no repairs: to test that blame, run "
-            "it again into a new folder."
+    def _summary(self) -> Summary:
+        phases, columns = self._phase_labels(), {"accuracy": self._hits, **self._best}
+        cells = {name: map(ACCURACY.number, x.mean(axis=0)) for name, x in columns.items()}
+        table = Table({"phase": phases, **cells})
+        heading = self._heading(
+            "In the head that got furthest: gate weight on the key and on its value, entry kept, "
+            "attention to it; all in %"
         )
+        if (repairs := self._repairs) is None:
+            return Summary(heading, [table], notes=[_NO_REPAIRS])
+        notes = [_OLD_RULE] if self.manifest.identity.settings["repairs"] is True else []
+        return Summary(heading, [table, repairs.table(phases)], repairs.findings(), notes)

@@ -1,15 +1,15 @@
 """The result of attribution to source tokens."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from interp import plots
 from interp.common.units import ACCURACY, Units
-from interp.results.base import CLEAN, Block, Result, plain
+from interp.results.base import CLEAN, Result
+from interp.results.panels import phase_map
+from interp.results.summary import Summary, Table
 from interp.stats.resampling import Array, bootstrap_means, interval
 
 ROLES = ("value", "key", "query", "other")
@@ -38,6 +38,7 @@ class TokenShares(Result):
     """Which tokens each head's attention, and its share of the answer's logit, come from."""
 
     experiment = "attribute tokens"
+    _view = "attribution"
 
     @cached_property
     def sources(self) -> dict[str, dict[str, Array]]:
@@ -45,7 +46,7 @@ class TokenShares(Result):
         heads = self.manifest.identity.conditions[1:]
         return {head: {x: self._mean(head, f"share_{x}") for x in SOURCES} for head in heads}
 
-    def to_dict(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, Any]:
         heads = {
             head: {
                 "value": self._mean(head, "value"),
@@ -63,7 +64,7 @@ class TokenShares(Result):
             "largest": self._largest,
             "heads": heads,
         }
-        return dict(plain(summary))
+        return summary
 
     def plot(self) -> "plots.Figure":
         shown, _ = plots.folded(self._by_source, "sum")
@@ -112,7 +113,11 @@ class TokenShares(Result):
             )
         return found
 
-    def _blocks(self) -> Sequence[Block]:
+    def _panel(self) -> dict[str, Any]:
+        rows, _ = plots.folded(self._by_source, "sum")
+        return phase_map(self, rows, f"direct share of the {self._units.name} (logits)")
+
+    def _summary(self) -> Summary:
         units, largest = self._units, self._largest
         table = {
             "phase": self._phase_labels(),
@@ -132,8 +137,5 @@ class TokenShares(Result):
                 f"Up to {units.amount(left)} of a head's share belong to no token: its entries "
                 "were edited or rounded."
             )
-        return [
-            f"{self._heading()}\nSource tokens of the answer's {units.name}; {self._unit()}",
-            pd.DataFrame(table),
-            "\n".join(notes),
-        ]
+        heading = self._heading(f"Source tokens of the answer's {units.name}; {self._unit()}")
+        return Summary(heading, [Table(table)], notes=notes)

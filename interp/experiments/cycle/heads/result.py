@@ -1,13 +1,10 @@
 """The result of ``interp.cycle --each-head``: which head takes which phase along as it moves."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-
 from interp.experiments.cycle.result import left_and_reached, payload_advice, shift_method
-from interp.results.base import Block
 from interp.results.edits import EditResult
+from interp.results.summary import Summary, Table
 
 
 class HeadCycling(EditResult):
@@ -26,8 +23,8 @@ class HeadCycling(EditResult):
             owners[phase] = list(dict.fromkeys(move.split()[0] for move in moves))
         return owners
 
-    def to_dict(self) -> dict[str, Any]:
-        summary = super().to_dict()
+    def _json(self) -> dict[str, Any]:
+        summary = super()._json()
         for i, name in enumerate(self.heads):
             summary[self._key][name] |= self._phases(i)
         return summary | {"owners": list(self.owners.values())}
@@ -45,7 +42,7 @@ class HeadCycling(EditResult):
     def _edited(self, name: str) -> str:
         return name
 
-    def _blocks(self) -> Sequence[Block]:
+    def _summary(self) -> Summary:
         units, change, rows = self._units, self.change, []
         for name in self.ranking():
             phases = self._phases(self.heads.index(name))
@@ -62,10 +59,11 @@ class HeadCycling(EditResult):
         }
         tally = (
             f"{len(rows)} of {len(self.heads)} moves change a phase detectably (sign tests, with "
-            f"Holm's correction over {self._effects.tests}); changes are in {units.difference}.\n"
+            f"Holm's correction over {self._effects.tests}); changes are in {units.difference}."
+        )
+        limit = (
             "A phase that several heads can serve alone has no owner, and one at the ceiling "
             "cannot be seen to be reached."
         )
-        notes = "\n".join([tally, *payload_advice(self.manifest), *self.clean.warnings()])
-        moves = [pd.DataFrame(rows)] if rows else []
-        return [self._introduction(), pd.DataFrame(owners), *moves, notes]
+        notes = [limit, *payload_advice(self.manifest), *self.clean.warnings()]
+        return Summary(self._introduction(), [Table(owners), Table(rows)], [tally], notes)

@@ -20,6 +20,7 @@ def add_flags(parser: ArgumentParser, schema: type[Options]) -> None:
                 **_by_type(field.annotation),
                 **extra,
             }
+            flag.pop("write", None)
             spelling = flag.pop("name", f"--{name.replace('_', '-')}")
             if spelling != name:
                 flag["dest"] = name

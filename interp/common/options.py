@@ -27,7 +27,12 @@ OneOrMany = BeforeValidator(
 
 
 def option(
-    default: Any, text: str, flag: Mapping[str, Any] | None = {}, usual: str = "", **limits: Any
+    default: Any,
+    text: str,
+    flag: Mapping[str, Any] | None = {},
+    default_text: str = "",
+    accepts: str = "",
+    **limits: Any,
 ) -> Any:
     """A field with its description.
 
@@ -35,12 +40,13 @@ def option(
         default: ``...`` if the option is required.
         flag: For argparse, beyond what the type says, and the flag's ``name`` if that differs.
             ``None`` if there is no flag.
-        usual: The default in words, where it depends on the model or the task.
+        default_text: The default in words, where it depends on the model or the task.
+        accepts: The type that a caller may give, where the field's own does not say.
         **limits: For pydantic.
     """
-    if usual or not (default is None or default is ... or isinstance(default, bool | tuple)):
-        text += f" (default: {usual or default})"
-    extra: Any = {"flag": flag, "usual": usual}
+    if default_text or not (default is None or default is ... or isinstance(default, bool | tuple)):
+        text += f" (default: {default_text or default})"
+    extra: Any = {"flag": flag, "default_text": default_text, "accepts": accepts}
     return Field(default, description=text, json_schema_extra=extra, **limits)
 
 
@@ -72,10 +78,14 @@ class Options(Schema):
         named |= named.pop(cls.rest, {})
         required = [name for name, field in cls.model_fields.items() if field.is_required()]
         options = cls.parse({k: v for k, v in named.items() if v is not None or k in required}, "")
+        options.check()
         for name, why in options.without_effect().items():
             if options.has(name):
                 warnings.warn(f"{name} has no effect {why}, and is ignored", stacklevel=3)
         return options
+
+    def check(self) -> None:
+        """Read any files, and refuse what does not go with them."""
 
     def without_effect(self) -> dict[str, str]:
         """The options that the other options leave no part to play, and where."""
@@ -118,7 +128,7 @@ class Options(Schema):
         parameters: list[inspect.Parameter] = []
         for name in cls.keywords():
             field: Any = cls.model_fields[name]
-            default = None if field.json_schema_extra["usual"] else field.default
+            default = None if field.json_schema_extra["default_text"] else field.default
             leading = name in cls.positional
             kind = parameter.POSITIONAL_OR_KEYWORD if leading else parameter.KEYWORD_ONLY
             if field.is_required():

@@ -3,43 +3,39 @@
 import json
 import os
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import JsonValue, field_validator, model_validator
 
 from interp.common.advice import spelled
 from interp.common.files import PathLike
+from interp.common.heads import Unit
 from interp.common.limits import (
     MAX_EXAMPLES,
     MAX_LENGTH,
-    MAX_MODULUS,
     MAX_REPLY_TOKENS,
-    MAX_SEED,
-    MAX_VALUE_TOKENS,
     MAX_WORKERS,
 )
 from interp.common.options import UNSET, OneOrMany, Options, option
 from interp.errors import InterpError
 from interp.options.calls import read_call
-from interp.readers.documents import Documents, read_documents
-from interp.readers.items import Items, Shift, read_items
-from interp.tasks.wording import Wording
+from interp.options.tasks import ItemsSpec, NeedlesSpec, Subject, TaskSpec, TextSpec
+from interp.readers.items import Shift
+from interp.tasks.options import SuiteOptions, TaskName
 
 Api = Literal["completions", "chat"]
 NamedMetric = Literal["accuracy", "logprob", "logit-diff", "kl"]
 Metric = Literal[NamedMetric, "custom"]
-TaskName = Literal["text", "ids", "128k", "codes"]
 # What an experiment scores: a teacher-forced answer, its first token, or a generated reply.
 Judged = Literal["answer", "first token", "reply", None]
-PaddingKind = Literal["prefix", "in-sequence"]
 # The fastest first.
 WeightMode = Literal["widened", "packed", "streamed"]
 Weights = Literal["auto", WeightMode]
 KernelMode = Literal["fused", "plain"]
 Kernels = Literal["auto", KernelMode]
 
-FEWEST_RECORDS = 3
 # The options that go to ``interp.load``; that only a local model has; and only a needle suite.
 PLACEMENT = ("device", "weights", "offload", "kernels", "revision")
 LOCAL = (*PLACEMENT, "quantise", "interventions", "memory", "ray", "ray_workers", "ray_gpus")
@@ -47,42 +43,8 @@ NEEDLES = (
     *("task", "wording", "length", "records", "value_tokens"),
     *("padding", "vary_query", "text", "distance"),
 )
-_ONLY_NEEDLES = ("task", "records", "demos", "padding", "vary_query", "link", "end")
 DIR = {"metavar": "DIR"}
-
-
-class SuiteOptions(Options):
-    """What a user or a checkpoint's card may say about the suite. ``None`` leaves it open."""
-
-    title = "task"
-
-    task: TaskName | None = option(
-        None,
-        "a needle suite as text, as raw ids or as the paper's 128k; codes of several tokens; or a "
-        "file of your own items, in Python also a list or a DataFrame",
-        {"metavar": "{text,ids,128k,codes,FILE}", "choices": None},
-        usual="text if there is a tokenizer",
-    )
-    length: int | None = option(
-        None, "tokens per prompt", usual="the card's, or to fit", ge=1, le=MAX_LENGTH
-    )
-    modulus: int = option(
-        8, "the number of phases", UNSET, "the smallest stride, or 8", ge=2, le=MAX_MODULUS
-    )
-    records: int | None = option(
-        None,
-        "records per prompt",
-        usual="the card's, or 16; 3 codes",
-        ge=FEWEST_RECORDS,
-        le=MAX_LENGTH,
-    )
-    value_tokens: int = option(6, "tokens in a code", UNSET, ge=1, le=MAX_VALUE_TOKENS)
-    demos: int | None = Field(default=None, ge=0, le=MAX_LENGTH)
-    padding: PaddingKind = option("prefix", "filler around the records, or among them", UNSET)
-    vary_query: bool = option(False, "give each example's query another phase, and map both")
-    link: str = ""
-    end: str = "\n"
-    seed: int = option(0, "decides the examples", UNSET, ge=0, le=MAX_SEED)
+MODEL = "PathLike | HookedModel"
 
 
 class OutputOptions(Options):
@@ -107,9 +69,13 @@ class ClusterOptions(Options):
         {"nargs": "?", "const": True, "metavar": "ADDRESS"},
     )
     ray_workers: int | None = option(
-        None, "how many workers", usual="one for each GPU, or else each CPU", ge=1, le=MAX_WORKERS
+        None,
+        "how many workers",
+        default_text="one for each GPU, or else each CPU",
+        ge=1,
+        le=MAX_WORKERS,
     )
-    ray_gpus: float | None = option(None, "GPUs for each worker", usual="1 if any", ge=0)
+    ray_gpus: float | None = option(None, "GPUs for each worker", default_text="1 if any", ge=0)
 
     @model_validator(mode="after")
     def _workers_need_ray(self) -> Self:
@@ -124,7 +90,7 @@ class DeviceOptions(Options):
     title = "running"
 
     device: str | None = option(
-        None, "cpu, cuda, cuda:1, mps, or auto for all", usual="cuda if there is one"
+        None, "cpu, cuda, cuda:1, mps, or auto for all", default_text="cuda if there is one"
     )
 
 
@@ -143,9 +109,12 @@ class FileOptions(Options):
         {},
         "read a column under our name (in Python, a mapping); OURS= says that it is absent",
         {"name": "--column", "action": "append", "default": None, "metavar": "OURS=THEIRS"},
-        usual="by the usual names",
+        default_text="by the usual names",
+        accepts="Mapping[str, str] | str | Iterable[str]",
     )
-    encoding: str | None = option(None, "the file's encoding", usual="UTF-8, or else a guess")
+    encoding: str | None = option(
+        None, "the file's encoding", default_text="UTF-8, or else a guess"
+    )
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -157,26 +126,37 @@ class FileOptions(Options):
             raise ValueError(f"{odd[0]!r} is not OURS=THEIRS, such as question=input")
         return dict(pair.split("=", 1) for pair in pairs)
 
-    @classmethod
-    def among(cls, given: Mapping[str, Any]) -> "FileOptions":
-        return cls.parse({name: given[name] for name in cls.model_fields if name in given}, "")
+
+class UnitOptions(Options):
+    unit: Unit | None = option(
+        None,
+        "whether head numbers count kv or query heads",
+        default_text="kv on a lab model with several, else query",
+    )
 
 
 class ServerOptions(Options):
     title = "server"
 
-    served_model: str | None = option(None, "the server's name for it", usual="its only model")
-    tokenizer: PathLike | None = option(None, "a Hugging Face id or folder", usual="that name")
-    api: Api | None = option(None, "the route", usual="the one that fixes the phase best")
+    served_model: str | None = option(
+        None, "the server's name for it", default_text="its only model"
+    )
+    tokenizer: PathLike | None = option(
+        None, "a Hugging Face id or folder", default_text="that name"
+    )
+    api: Api | None = option(None, "the route", default_text="the one that fixes the phase best")
     key_env: str = option("OPENAI_API_KEY", "the environment variable with the key", UNSET)
     concurrency: int = option(4, "requests in flight", UNSET, ge=1, le=MAX_WORKERS)
     timeout: float = option(300, "seconds to wait for one reply", UNSET, gt=0, le=86_400)
     retries: int = option(8, "further tries of a request that fails", UNSET, ge=0, le=100)
     max_tokens: int | None = option(
-        None, "the longest reply", usual="what the answer needs", ge=1, le=MAX_REPLY_TOKENS
+        None, "the longest reply", default_text="what the answer needs", ge=1, le=MAX_REPLY_TOKENS
     )
     extra_body: dict[str, JsonValue] | None = option(
-        None, "further fields for every request; null takes one out", {"metavar": "JSON"}
+        None,
+        "further fields for every request; null takes one out",
+        {"metavar": "JSON", "write": json.dumps},
+        accepts="Mapping[str, Any] | str",
     )
 
     @field_validator("extra_body", mode="before")
@@ -196,13 +176,18 @@ class ModelOptions(Options):
         None,
         "a bundled model's name, a checkpoint folder or a Hugging Face id; in Python also a hooked "
         "model; for measure, audit and filler also a server's URL",
-        usual="default",
+        default_text="default",
+        accepts=MODEL,
     )
     revision: str | None = option(None, "a branch, a tag or a commit of a Hugging Face id")
-    weights: Weights | None = option(None, "how a V4 keeps them", usual="the fastest that fits")
+    weights: Weights | None = option(
+        None, "how a V4 keeps them", default_text="the fastest that fits"
+    )
     offload: PathLike | None = option(None, "a folder for weights that do not fit in memory", DIR)
     kernels: Kernels | None = option(
-        None, "fused ones are for a DeepSeek or a Qwen on a GPU", usual="fused if they work here"
+        None,
+        "fused ones are for a DeepSeek or a Qwen on a GPU",
+        default_text="fused if they work here",
     )
     quantise: bool = option(False, "round a DeepSeek's cache and indexer as its reference does")
     memory: float | None = option(
@@ -212,6 +197,7 @@ class ModelOptions(Options):
         (),
         "in force for the whole run, such as \"CycleGates(1, where='L12')\"; there may be several",
         {"name": "--with", "action": "append", "default": None, "metavar": "INTERVENTION"},
+        accepts="Intervention | str | Iterable[Intervention | str]",
     )
 
     @field_validator("interventions")
@@ -223,7 +209,7 @@ class ModelOptions(Options):
 
 
 class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOptions, ServerOptions):
-    """For an experiment that gives a model a task. ``own`` holds the items of a file."""
+    """For an experiment that gives a model a task."""
 
     title = "task"
     positional: ClassVar[tuple[str, ...]] = ("model",)
@@ -231,8 +217,20 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
     # Whether it compares edits with a clean run.
     edits: ClassVar[bool] = False
 
+    task: Any = option(
+        None,
+        "a needle suite as text, as raw ids or as the paper's 128k; codes of several tokens; or a "
+        "file of your own items, in Python also a list or a DataFrame",
+        {"metavar": "{text,ids,128k,codes,FILE}"},
+        default_text="text if there is a tokenizer",
+        accepts="PathLike | Sequence[Mapping[str, Any]] | DataFrame",
+    )
     examples: int | None = option(
-        None, "examples per phase", usual="100; 32 above 10M parameters", ge=1, le=MAX_EXAMPLES
+        None,
+        "examples per phase",
+        default_text="100; 32 above 10M parameters",
+        ge=1,
+        le=MAX_EXAMPLES,
     )
     metric: Metric = option(
         "accuracy",
@@ -240,96 +238,81 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         "Python also a function from final logits [prompt, vocab], and perhaps the prompts, to "
         "[prompt]",
         UNSET | {"choices": get_args(NamedMetric)},
+        accepts="str | Callable[..., Any]",
     )
     metric_function: Callable[..., Any] | None = None
-    wording: Wording | None = option(
-        None, "a file with your own instruction, question or prose for 128k", {"metavar": "FILE"}
+    wording: Any = option(
+        None,
+        "a file with your own instruction, question or prose for 128k",
+        {"metavar": "FILE"},
+        accepts="PathLike | Mapping[str, str]",
     )
     chat: bool = option(False, "put a file's plain prompts into the chat template")
-    text: Documents | None = option(
+    text: Any = option(
         None,
         "make the task the copies in this ordinary text: a file, or a folder of .txt, .md "
         "and .py files; there may be several",
         {"action": "append", "metavar": "PATH"},
+        accepts="PathLike | Sequence[PathLike]",
     )
     distance: int | None = option(
         None,
         "in text, take only copies from more than this many tokens back",
-        usual="24, or the model's local window; 128 for a server",
+        default_text="24, or the model's local window; 128 for a server",
         ge=1,
         le=MAX_LENGTH,
     )
     move: Literal["grid", "text"] | None = option(
         None,
         "get the phases by moving a scheme's grid under a fixed text, or by moving the text",
-        usual="grid under a scheme, where the experiment allows it",
+        default_text="grid under a scheme, where the experiment allows it",
     )
     split: Literal["evaluation", "calibration"] = "evaluation"
-    own: Items | None = None
     shift: Shift = "fact"
 
     @model_validator(mode="before")
     @classmethod
-    def _read_files(cls, given: dict[str, Any]) -> dict[str, Any]:
-        given = dict(given)
-        if (items := cls._items(given)) is not None:
-            given.pop("task", None)
-            given["own"] = items
-        if not isinstance(text := given.get("text"), Documents | None):
-            sources = text if isinstance(text, list | tuple) else [text]
-            if not sources or not all(isinstance(each, str | os.PathLike) for each in sources):
-                raise InterpError("text takes the paths of files or folders")
-            given["text"] = read_documents(sources, given.get("encoding"))
-        if callable(given.get("metric")):
-            given |= {"metric": "custom", "metric_function": given["metric"]}
-        if given.get("wording") is not None:
-            given["wording"] = Wording.read(given["wording"])
+    def _own_metric(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if callable(metric := given.get("metric")):
+            return given | {"metric": "custom", "metric_function": metric}
         return given
 
-    @classmethod
-    def _items(cls, given: dict[str, Any]) -> Items | None:
-        task = given.get("task")
-        if isinstance(task, list | tuple) or hasattr(task, "columns"):
-            return read_items(task, FileOptions.among(given).columns)
-        if not isinstance(task, str | os.PathLike) or task in get_args(TaskName):
-            return task if isinstance(task, Items) else None
-        if not Path(task).expanduser().exists():
-            names = ", ".join(get_args(TaskName))
-            raise InterpError(f"task {os.fspath(task)!r} is neither a file nor one of {names}")
-        files = FileOptions.among(given)
-        return read_items(task, files.columns, files.encoding)
-
     @model_validator(mode="after")
-    def _fit_the_task(self) -> Self:
+    def _metric_fits(self) -> Self:
         if self.metric == "custom" and self.metric_function is None:
             raise InterpError("for a metric of your own, give the function itself")
         if self.metric == "kl" and not self.edits:
             raise InterpError(
                 "kl compares an edit with the clean run: use it in ablate or attribute"
             )
-        if self.task != "128k":
-            self.refuse(["wording"], f"goes with {spelled('task', '128k')}")
-        if self.task == "codes":
-            self.refuse(
-                ["padding", "demos", "link", "end"], f"does not go with {spelled('task', 'codes')}"
-            )
-        else:
-            self.refuse(["value_tokens"], f"goes with {spelled('task', 'codes')}")
-        if self.text is not None:
-            if self.own is not None:
-                raise InterpError("text is a task of its own, and does not go with a file of items")
-            self.refuse([*_ONLY_NEEDLES, "chat"], f"does not go with {spelled('text')}")
-        elif self.is_suite:
-            self.refuse(["chat"], "goes with a task that is a file")
-        else:
-            self.refuse(
-                ["length", "records", "padding", "vary_query"], "is for needle suites, not a file"
-            )
         return self
 
+    @cached_property
+    def task_spec(self) -> TaskSpec:
+        """Its files are read once, and travel with these options."""
+        return self._read_task()
+
+    def _read_task(self) -> TaskSpec:
+        if self.text is not None:
+            return TextSpec.read(self)
+        if self.task is None or (isinstance(self.task, str) and self.task in get_args(TaskName)):
+            return NeedlesSpec.read(self)
+        return ItemsSpec.read(self)
+
+    def check(self) -> None:
+        if self.named_suite != "128k":
+            self.refuse(["wording"], f"goes with {spelled('task', '128k')}")
+        if self.named_suite != "codes":
+            self.refuse(["value_tokens"], f"goes with {spelled('task', 'codes')}")
+        self.task_spec.check(self)
+
+    def items_modulus(self, model: Subject) -> int:
+        """The number of phases for a file's items, if none was given."""
+        return int(model.card.get("modulus") or self.modulus)
+
     @property
-    def is_suite(self) -> bool:
-        return self.own is None
+    def named_suite(self) -> str | None:
+        return self.task if isinstance(self.task, str) else None
 
     @property
     def judged(self) -> Judged:
@@ -340,27 +323,12 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         return False
 
     @property
-    def asks_for_needles(self) -> bool:
-        return any(map(self.has, _ONLY_NEEDLES))
-
-    @property
     def is_named(self) -> bool:
         """Whether the model is still to be loaded."""
         return isinstance(self.model, str | os.PathLike | None)
 
     def without_effect(self) -> dict[str, str]:
-        if self.text is not None:
-            return dict.fromkeys(["shift", "columns"], "on ordinary text")
-        if self.is_suite:
-            marks = ["link", "end"] if self.task == "ids" else []
-            idle = dict.fromkeys(["shift", "columns", "encoding"], "on a needle suite")
-            return idle | dict.fromkeys(marks, "on raw ids")
-        idle = dict.fromkeys(["demos", "link", "end"], "on a task that is a file")
-        if self.own is not None and all(item.filler for item in self.own.items):
-            idle["shift"] = "on items that name their filler"
-        if self.own is not None and (self.examples or 0) > len(self.own.items):
-            idle["examples"] = f"past the file's {len(self.own.items)} item(s)"
-        return idle
+        return self.task_spec.without_effect(self)
 
     def placement(self) -> dict[str, Any]:
         return self.model_dump(include=set(PLACEMENT), exclude_none=True)

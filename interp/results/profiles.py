@@ -4,10 +4,10 @@ from typing import Any
 
 from interp.common.advice import spelled
 from interp.common.units import Units
-from interp.options.shared import FEWEST_RECORDS
 from interp.stats.period import FEWEST_EXAMPLES
 from interp.stats.profile import Profile
 from interp.stats.resampling import ALPHA
+from interp.tasks.options import FEWEST_RECORDS
 
 _FEW_EXAMPLES = 30
 _NEAR_LIMIT = 0.05

@@ -29,6 +29,7 @@ from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.loading import open_model
 from interp.options.shared import RunOptions, ServerOptions
+from interp.options.tasks import Subject
 from interp.results.base import CLEAN
 from interp.results.manifest import LayerGeometry, Manifest
 from interp.runner.budget import Budget
@@ -51,9 +52,7 @@ from interp.runner.scoring import (
 )
 from interp.runner.spelling import as_the_model_spells
 from interp.runner.task_scorer import TaskScorer
-from interp.tasks.needles import NeedleSuite
-from interp.tasks.own import OwnTask
-from interp.tasks.prompts import Prompts, Split, fixed_texts, joined
+from interp.tasks.prompts import Prompts, Split, joined
 from interp.tasks.queries import Query, Reply
 
 # From an answer and its logits to ``answer_outcomes``, and any metric beyond those.
@@ -95,9 +94,11 @@ class LocalScorer(TaskScorer):
         local = max(
             (layer.raw_reach or 0 for layer in model.geometry if layer.compressed), default=0
         )
-        usual = 100 if small else 32
-        sizes = usual, local, chunk, stride
-        super().__init__(options, cfg.name, model.tokenizer, cfg.d_vocab, card, *sizes)
+        examples = 100 if small else 32
+        subject = Subject(
+            cfg.name, model.tokenizer, cfg.d_vocab, card, examples, local, chunk, stride
+        )
+        super().__init__(options, subject)
         if self.task.length > cfg.n_ctx:
             raise InterpError(
                 f"prompts of {self.task.length} tokens are too long: "
@@ -109,7 +110,7 @@ class LocalScorer(TaskScorer):
             prompts = self.shard_size * self.task.modulus
             self.shards_at_once = max(1, self.budget.batch(self.task.length) // prompts)
         lacks_weights = options.dry_run and any(x.is_meta for x in model.network.parameters())
-        if isinstance(self.task, OwnTask) and options.judged != "reply" and not lacks_weights:
+        if options.judged != "reply" and not lacks_weights:
             self.task = as_the_model_spells(self.task, self.budget)
         self._scheme_notes = scheme_notes(model, self.task, options.judged)
 
@@ -126,9 +127,8 @@ class LocalScorer(TaskScorer):
         """
         task, step = self.task, self.shard_size * self.shards_at_once
         for at in range(examples.start, examples.stop, step):
-            groups = task.groups(range(at, min(at + step, examples.stop)), split)
-            if self.moves_grid and not isinstance(task, OwnTask):
-                groups = fixed_texts(groups, task.modulus)
+            numbers = range(at, min(at + step, examples.stop))
+            groups = (task.fixed_texts if self.moves_grid else task.groups)(numbers, split)
             for prompts in (
                 joined(groups) if self.model.cfg.layerwise or self.moves_grid else groups
             ):
@@ -228,11 +228,11 @@ class LocalScorer(TaskScorer):
             yield from self.score_together([(prompts, conditions) for prompts in group])
 
     def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
-        if copies == 1 or not isinstance(task := self.task, NeedleSuite):
+        if copies == 1:
             return self.rows({CLEAN: ()}, examples)
 
         def averaged(prompts: Prompts) -> pd.DataFrame:
-            logits = averaged_logits(self.model, prompts, task, copies)[None, :, None]
+            logits = averaged_logits(self.model, prompts, self.task, copies)[None, :, None]
             return self.rows_of(
                 prompts, [CLEAN], self.reader(prompts)(prompts.gold[:, None], logits)
             )
@@ -313,8 +313,7 @@ class LocalScorer(TaskScorer):
             "shard_size": self.shard_size,
         }
         # Rows of channels belong to no one prompt, and a user's documents are not copied.
-        suite = self.task if isinstance(self.task, NeedleSuite) and not self.moves_grid else None
-        sampled = suite if job.kind.layout == "prompts" else None
+        is_shown = self.task.may_be_shown and not self.moves_grid and job.kind.layout == "prompts"
         environment = {"device": str(model.device), "weights": model.cfg.weights}
         environment |= {"kernels": model.cfg.kernels}
         if model.twins():
@@ -330,7 +329,7 @@ class LocalScorer(TaskScorer):
                 LayerGeometry(**{name: getattr(layer, name) for name in LayerGeometry.model_fields})
                 for layer in model.geometry
             ),
-            sample=sampled and take_sample(sampled, self.examples, self.tokenizer),
+            sample=take_sample(self.task, self.examples, self.tokenizer) if is_shown else None,
         )
 
     @cached_property

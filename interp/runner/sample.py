@@ -7,8 +7,7 @@ import pandas as pd
 from interp.errors import InterpError
 from interp.results.base import CLEAN
 from interp.results.manifest import Excerpt, Sample
-from interp.tasks.needles import NeedleSuite
-from interp.tasks.prompts import Prompts
+from interp.tasks.prompts import Prompts, Task
 from interp.tasks.tokenizer import Tokenizer
 
 _MOST_EXAMPLES = 4
@@ -22,14 +21,14 @@ _MOST_ANSWERS = 1024
 _LONGEST_TEXT = 64
 
 
-def take_sample(task: NeedleSuite, examples: int, tokenizer: Tokenizer | None) -> Sample:
+def take_sample(task: Task, examples: int, tokenizer: Tokenizer | None) -> Sample:
     """The first examples of a run, at each phase."""
     count = min(examples, _MOST_EXAMPLES, max(1, _DRAWN_TOKENS // (task.modulus * task.length)))
     return _sample_of(task, range(count), tokenizer)
 
 
-def _sample_of(task: NeedleSuite, examples: Iterable[int], tokenizer: Tokenizer | None) -> Sample:
-    drawn = (task.prompts([number]) for number in examples)
+def _sample_of(task: Task, examples: Iterable[int], tokenizer: Tokenizer | None) -> Sample:
+    drawn = (prompts for number in examples for prompts in task.groups([number]))
     prompts = [each[i : i + 1] for each in drawn for i in range(len(each))]
     excerpts = tuple(_excerpt(prompt, task.modulus) for prompt in prompts)
     shown = {token for each in excerpts for token in (*each.tokens, *each.ending)}
@@ -38,7 +37,7 @@ def _sample_of(task: NeedleSuite, examples: Iterable[int], tokenizer: Tokenizer 
 
 
 def completed(
-    sample: Sample, rows: pd.DataFrame, task: NeedleSuite, tokenizer: Tokenizer | None
+    sample: Sample, rows: pd.DataFrame, task: Task, tokenizer: Tokenizer | None
 ) -> Sample:
     """Add the other examples of these rows, and the texts of the answers, the commonest first."""
     prompts, texts = list(sample.prompts), dict(sample.texts)

@@ -1,25 +1,12 @@
 """Whether a task can show anything under a scheme, and what a reader should know of that."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 from interp.common.advice import spelled
 from interp.errors import InterpError
 from interp.hooks.model import HookedModel
 from interp.options.shared import Judged
-from interp.tasks.own import OwnTask
 from interp.tasks.prompts import Task
 
 _USUAL_REPLY = 16
-
-
-class _Sizes(NamedTuple):
-    """In tokens. ``answer`` is ``None`` if a reply may go on for any number."""
-
-    name: str
-    prompt: int
-    question: int
-    answer: int | None
 
 
 def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
@@ -27,7 +14,7 @@ def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
     if (scheme := model.scheme) is None or judged is None:
         return []
     layers = {(layer.topk, layer.ratio): layer for layer in model.geometry if layer.stride}.values()
-    every, untouched, whole = list(_sizes(task, judged)), 0, 0
+    every, untouched, whole = list(task.sizes(judged)), 0, 0
     for sizes in every:
         try:
             cut = scheme.cut_in(sizes.prompt, sizes.question)
@@ -68,25 +55,6 @@ def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
 def share_after_cut(model: HookedModel, task: Task, judged: Judged) -> float:
     """The tokens that each grid has to run for the first example, as a share of its prompt."""
     assert model.scheme is not None
-    sizes = next(_sizes(task, judged))
+    sizes = next(task.sizes(judged))
     after = max(0, sizes.prompt - model.scheme.cut_in(sizes.prompt, sizes.question))
     return (after + (sizes.answer or _USUAL_REPLY)) / sizes.prompt
-
-
-def _sizes(task: Task, judged: Judged) -> Iterator[_Sizes]:
-    if not isinstance(task, OwnTask):
-        prompts = next(iter(task.groups([0])))
-        name = f"task {task.describe()['name']}"
-        yield _Sizes(name, prompts.tokens.shape[1], prompts.question[0], prompts.answers.shape[2])
-        return
-    for number, item in enumerate(task.items):
-        query = task.shortest(number).query
-        prompt, question, answer = len(query.tokens), query.question, None
-        if item.answer and not (judged == "reply" and task.is_chat):
-            blank, answers, _ = task.candidates(number)
-            answer = max(map(len, answers))
-            if judged == "reply":
-                answer += len(blank)
-            else:
-                prompt, question = prompt + len(blank), question + len(blank)
-        yield _Sizes(item.id, prompt, question, answer)

@@ -14,7 +14,6 @@ from interp.errors import InterpError
 from interp.hooks.model import HookedModel
 from interp.hooks.sweep import Variant
 from interp.runner.replies import judge_replies
-from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts, Task
 
 
@@ -36,7 +35,7 @@ def judged_rows(
     return rows
 
 
-def averaged_logits(model: HookedModel, prompts: Prompts, task: NeedleSuite, copies: int) -> Tensor:
+def averaged_logits(model: HookedModel, prompts: Prompts, task: Task, copies: int) -> Tensor:
     """[batch, vocab]: of the mean next-token distribution of each prompt's shifted copies."""
     each = (model(task.moved_on(prompts.tokens, k), last=1)[:, 0] for k in range(copies))
     return reduce(torch.logaddexp, (logits.log_softmax(dim=1) for logits in each))

@@ -11,9 +11,10 @@ import pandas as pd
 
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import locate
-from interp.common.advice import call_of, spelled
+from interp.common.advice import spelled
 from interp.errors import InterpError
 from interp.options.shared import LOCAL, RunOptions
+from interp.options.tasks import Subject
 from interp.results.base import CLEAN
 from interp.results.manifest import Manifest
 from interp.results.store import REPLIES
@@ -22,21 +23,16 @@ from interp.runner.job import Job
 from interp.runner.task_scorer import TaskScorer
 from interp.server.handshake import CHAT_TOKENS
 from interp.server.scorer import Server
-from interp.tasks.codes import CodeSuite
 from interp.tasks.matching import choice_verdict, verdict
-from interp.tasks.needles import NeedleSuite
 from interp.tasks.prompts import Prompts
 from interp.tasks.queries import EMPTY, MOVED, Query, Reply, opens_thought
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer
-from interp.tasks.worded import WordedSuite
 
 # DeepSeek-V4's. A server does not tell its own.
 _LOCAL_WINDOW = 128
 _USUAL_EXAMPLES = 32
 _CHAT_TOKENS = 8
 _TELLING = 8
-_INSTRUCTION = "Reply with only the word that comes next in this list.\n\n"
-_CODE_INSTRUCTION = "Reply with only the code that comes next.\n\n"
 _GREETING = [{"role": "user", "content": "."}]
 # A shard has as many examples as it would for a model of this width.
 _WIDTH = 64
@@ -52,11 +48,10 @@ class ServerScorer(TaskScorer):
             _ = self.server.handshake.models  # A dead server or a wrong key, before anything slow.
         tokenizer, card = _tokenizer(options, self.server.model)
         size = len(tokenizer.vocabulary())
-        super().__init__(
-            options, self.server.model, tokenizer, size, card, _USUAL_EXAMPLES, _LOCAL_WINDOW
-        )
-        turns = any(len(item.turns) > 1 for item in options.own.items) if options.own else False
-        self.server.prepare(tokenizer, super().chats, options.task != "ids", turns)
+        subject = Subject(self.server.model, tokenizer, size, card, _USUAL_EXAMPLES, _LOCAL_WINDOW)
+        super().__init__(options, subject)
+        turns = any(len(item.turns) > 1 for item in self.task.items)
+        self.server.prepare(tokenizer, super().chats, self.tokenizer is not None, turns)
         self._counted: list[tuple[int, int]] | None = None
 
     @property
@@ -156,7 +151,7 @@ class ServerScorer(TaskScorer):
         # One token more shows whether the answer's last word goes on.
         limit = max(self.task.reply_tokens, longest + 1 if longest > 1 else 1)
         # What follows a letter shows whether it is a word.
-        is_lettered = self.options.own and any(x.is_lettered for x in self.options.own.items)
+        is_lettered = any(item.is_lettered for item in self.task.items)
         limit = max(limit, _CHAT_TOKENS) if chat or is_lettered else limit
         limit = self.options.max_tokens or (CHAT_TOKENS if self.server.form.thinks else limit)
         limit = limit if copies == 1 else 1
@@ -177,26 +172,13 @@ class ServerScorer(TaskScorer):
 
     def _queries(self, prompts: Prompts, copies: int) -> Iterator[Query]:
         task, words = self.task, self.server.tokenizer
-        shifted = [prompts.tokens]
-        if isinstance(task, NeedleSuite):
-            shifted = [task.moved_on(prompts.tokens, k) for k in range(copies)]
+        shifted = [task.moved_on(prompts.tokens, k) for k in range(copies)]
         for i, number in enumerate(prompts.example.tolist()):
             candidates = [int(prompts.gold[i]), *prompts.rivals[i].tolist()]
             for tokens in (copy[i].tolist() for copy in shifted):
                 messages = None
                 if self.server.form.carrier == "chat":
-                    if not isinstance(task, NeedleSuite | CodeSuite):
-                        raise InterpError(
-                            "the chat route cannot continue a text; for a file, use "
-                            f"{call_of('audit')}"
-                        )
-                    # A model that knows only a list of words cannot be told what to do.
-                    instruct = isinstance(words, HubTokenizer) and not isinstance(task, WordedSuite)
-                    lead = _INSTRUCTION if instruct else ""
-                    if isinstance(task, CodeSuite):
-                        lead = _CODE_INSTRUCTION
-                    text = words.decode(tokens[len(task.start) :])
-                    messages = [{"role": "user", "content": lead + text}]
+                    messages = [{"role": "user", "content": task.as_request(tokens)}]
                     tokens = words.chat(messages)
                 yield Query(tokens, number, messages=messages, candidates=candidates)
 
@@ -209,8 +191,8 @@ class ServerScorer(TaskScorer):
         ]
         usable = reply.ending in ("stop", "length")
         logprobs = reply.logprobs if usable else {}
-        correct, own = math.nan, self.options.own
-        item = own.items[prompt.example[0]] if own else None
+        correct, items = math.nan, self.task.items
+        item = items[prompt.example[0]] if items else None
         if len(replies) > 1 and usable:
             logprobs, correct = _averaged(replies, gold)
         elif limit > 1 and item is not None and item.is_lettered:

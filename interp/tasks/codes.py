@@ -9,9 +9,9 @@ import numpy as np
 
 from interp.common.advice import spelled
 from interp.errors import InterpError
-from interp.options.shared import SuiteOptions
 from interp.tasks.lexicon import Reader
-from interp.tasks.prompts import Prompts, Split, joined
+from interp.tasks.options import SuiteOptions
+from interp.tasks.prompts import Prompts, Split, Task, joined
 from interp.tasks.prose import Prose
 from interp.tasks.tokenizer import Tokenizer
 from interp.tasks.words import NAMES
@@ -28,14 +28,14 @@ _SPARE_PROSE = 4096
 _REDRAWS = 20
 
 
-class CodeSuite:
+class CodeSuite(Task):
     """The phase is that of the value's first token. Prose moves from after the records to before.
 
     With ``vary_end``, example e ends at phase e mod the modulus, and ``length`` is the longest.
     """
 
-    reply_tokens = 1
-    size = None
+    modulus: int
+    length: int
 
     def __init__(self, tokenizer: Tokenizer, options: SuiteOptions, vary_end: bool) -> None:
         self.tokenizer, self.options, self.modulus = tokenizer, options, options.modulus
@@ -85,6 +85,14 @@ class CodeSuite:
 
     def groups(self, examples: Iterable[int], split: Split = "evaluation") -> list[Prompts]:
         return [*joined(self._example(number, split) for number in examples)]
+
+    def as_request(self, tokens: list[int]) -> str:
+        text = self.tokenizer.decode(tokens[len(self.start) :])
+        return f"Reply with only the code that comes next.\n\n{text}"
+
+    @property
+    def has_long_values(self) -> bool:
+        return self.options.value_tokens > 1
 
     def with_query_varied(self) -> "CodeSuite":
         options = self.options.model_copy(

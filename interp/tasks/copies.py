@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from interp.errors import InterpError
 from interp.readers.documents import Documents
 from interp.tasks.lexicon import Reader
-from interp.tasks.prompts import Prompts, Split
+from interp.tasks.prompts import Prompts, Split, Task
 from interp.tasks.tokenizer import Tokenizer
 
 Ids = NDArray[np.int64]
@@ -29,7 +29,7 @@ _CALIBRATION_ONE_IN = 8
 _PIECE, _LEAD_IN, _SEAM = 100_000, 64, re.compile(r"(?<=\w)[ \n]")
 
 
-class CopyTask:
+class CopyTask(Task):
     """An example is one place. Its excerpt ends there, and starts at each of M positions in turn.
 
     Attributes:
@@ -38,7 +38,8 @@ class CopyTask:
         overwritten: Whether the answer is taken out of the excerpt, where it followed that token.
     """
 
-    reply_tokens = 1
+    modulus: int
+    length: int
     overwritten = False
 
     def __init__(
@@ -81,6 +82,10 @@ class CopyTask:
     @property
     def size(self) -> int:
         return len(self._by_split[self.split])
+
+    @property
+    def title(self) -> str:
+        return self.documents.name
 
     def describe(self) -> Mapping[str, Any]:
         places, tokens = len(self.places), len(self.tokens)

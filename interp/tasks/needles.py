@@ -9,18 +9,18 @@ from typing import Any, ClassVar, Self, get_args
 import numpy as np
 
 from interp.errors import InterpError
-from interp.options.shared import PaddingKind
 from interp.tasks import balance
 from interp.tasks.lexicon import Lexicon
-from interp.tasks.prompts import Prompts, Split, joined
-from interp.tasks.tokenizer import Tokenizer
+from interp.tasks.options import PaddingKind
+from interp.tasks.prompts import Prompts, Split, Task, joined
+from interp.tasks.tokenizer import HubTokenizer, Tokenizer
 
 _REDRAWS = 20
 _SPACERS_PER_GAP = 4
 
 
 @dataclass(frozen=True)
-class NeedleSuite:
+class NeedleSuite(Task):
     """Filler, records, filler, repeated records as demonstrations, and the queried key.
 
     With a tokenizer, every prompt is turned into text and tokenised whole again, and an example
@@ -41,8 +41,8 @@ class NeedleSuite:
     vary_query: bool = False
 
     strata: ClassVar[int] = 32
-    reply_tokens: ClassVar[int] = 1
-    size: ClassVar[None] = None
+    may_be_shown = True
+    instruction: ClassVar[str] = "Reply with only the word that comes next in this list.\n\n"
 
     @property
     def name(self) -> str:
@@ -83,9 +83,14 @@ class NeedleSuite:
         return Prompts.concatenate([self._example(number, split) for number in examples])
 
     def moved_on(self, tokens: np.ndarray, count: int) -> np.ndarray:
-        """The same prompts, with all but their start tokens ``count`` positions later."""
         at = np.full(count, len(self.lexicon.start))
         return np.insert(tokens, at, self.lexicon.spacer, axis=1)
+
+    def as_request(self, tokens: list[int]) -> str:
+        assert self.tokenizer is not None
+        # A model that knows only a list of words cannot be told what to do.
+        lead = self.instruction if isinstance(self.tokenizer, HubTokenizer) else ""
+        return lead + self.tokenizer.decode(tokens[len(self.start) :])
 
     def with_query_varied(self) -> Self:
         """Other examples. The longest prompt grows if the shortest would lack filler."""

@@ -1,11 +1,11 @@
 """A user's items as a task."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby, zip_longest
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,14 +13,14 @@ from interp.common.advice import call_of, spelled
 from interp.errors import InterpError
 from interp.readers.items import Item, Shift
 from interp.tasks.chat import has_rare_order
-from interp.tasks.prompts import Prompts, Split
+from interp.tasks.prompts import Prompts, Sizes, Split, Task
 from interp.tasks.queries import opens_thought
 from interp.tasks.shifting import Shifted, Shifter
 from interp.tasks.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
-class OwnTask:
+class OwnTask(Task):
     """Each item is an example. Any of its answers will do.
 
     An ``unmoved`` item is given once, as it was written, since the grid moves instead.
@@ -33,7 +33,7 @@ class OwnTask:
         as_written: Whether one shift has no filler at all.
     """
 
-    items: tuple[Item, ...]
+    items: tuple[Item, ...] = field()  # With no default.
     tokenizer: Tokenizer
     modulus: int
     shift: Shift = "fact"
@@ -44,8 +44,8 @@ class OwnTask:
     respelt: frozenset[int] = frozenset()
     token: int | None = None
     as_written: bool = False
-
-    reply_tokens: ClassVar[int] = 1
+    title: str = ""
+    notes: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -94,7 +94,7 @@ class OwnTask:
             "answers": bool(self.items[0].answer),
             "unlocated": lost,
             "axis": axis,
-            "notes": notes,
+            "notes": [*notes, *self.notes],
         }
 
     @property
@@ -121,7 +121,6 @@ class OwnTask:
 
     @property
     def has_long_values(self) -> bool:
-        """Whether the phases move some item's value, which has several tokens."""
         values = (self.shifter(number).unmoved().value for number in range(self.size))
         return self.shift != "question" and any(len(value) > 1 for value in values)
 
@@ -155,15 +154,45 @@ class OwnTask:
             )
         return blank, answers, rivals
 
-    def open_starts(self, number: int) -> tuple[int, int] | None:
-        """Where the text leaves it open whether a space comes first: the answer's first token in
-        the usual spelling, and in the other."""
-        shifter, item = self.shifter(number), self.items[number]
-        if not item.answer or (spacing := shifter.spacing())[1]:
-            return None
-        each = (shifter.answer_tokens(item.answer[0], x) for x in (spacing[0], not spacing[0]))
-        usual, other = ([*blank, *rest][0] for blank, rest in each)
-        return None if usual == other else (usual, other)
+    def open_spellings(self) -> dict[int, tuple[Sequence[int], tuple[int, int]]]:
+        found = {}
+        for number, item in enumerate(self.items):
+            shifter = self.shifter(number)
+            if item.answer and not (spacing := shifter.spacing())[1]:
+                ways = (
+                    shifter.answer_tokens(item.answer[0], x) for x in (spacing[0], not spacing[0])
+                )
+                usual, other = ([*blank, *rest][0] for blank, rest in ways)
+                if usual != other:
+                    found[number] = shifter.tokens, (usual, other)
+        return found
+
+    def with_respelt(self, examples: frozenset[int]) -> Self:
+        return replace(self, respelt=examples)
+
+    def first(self, count: int) -> Self:
+        return replace(self, items=self.items[:count])
+
+    def fixed_texts(self, examples: Iterable[int], split: Split) -> Iterator[Prompts]:
+        return self.groups(examples, split)  # Each is ``unmoved``.
+
+    def sizes(self, judged: str | None) -> Iterator[Sizes]:
+        for number, item in enumerate(self.items):
+            query = self.shortest(number).query
+            prompt, question, answer = len(query.tokens), query.question, None
+            if item.answer and not (judged == "reply" and self.is_chat):
+                blank, answers, _ = self.candidates(number)
+                answer = max(map(len, answers))
+                if judged == "reply":
+                    answer += len(blank)
+                else:
+                    prompt, question = prompt + len(blank), question + len(blank)
+            yield Sizes(item.id, prompt, question, answer)
+
+    def describe_scoring(self, scores: str | None) -> Mapping[str, Any]:
+        return ({"scores": scores} if scores and self.has_long_answers else {}) | self.revised(
+            scores
+        )
 
     def revised(self, job_scores: str | None) -> dict[str, str]:
         """A digest of the items that format 2's first release read or judged otherwise, if any.

@@ -1,13 +1,16 @@
 """What a task hands to a scorer."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from interp.common.advice import call_of
 from interp.errors import InterpError
+from interp.readers.items import Item
 
 # The two splits share no example.
 Split = Literal["evaluation", "calibration"]
@@ -118,37 +121,105 @@ def joined(groups: Iterable[Prompts]) -> Iterator[Prompts]:
     return map(Prompts.concatenate, alike.values())
 
 
-class Task(Protocol):
-    """Examples by number. An example is the same whichever others are asked for with it."""
+class Sizes(NamedTuple):
+    """Of one prompt, in tokens. ``answer`` is ``None`` if a reply may go on for any number."""
 
-    @property
-    def modulus(self) -> int: ...
+    name: str
+    prompt: int
+    question: int
+    answer: int | None
 
-    @property
-    def length(self) -> int:
-        """The tokens of the longest prompt."""
 
-    @property
-    def size(self) -> int | None:
-        """How many examples there are; ``None`` if there is no end to them."""
+class Task(ABC):
+    """Examples by number. An example is the same whichever others are asked for with it.
 
-    @property
-    def reply_tokens(self) -> int:
-        """How many tokens a model may generate to give its answer."""
+    Attributes:
+        length: The tokens of the longest prompt.
+        size: How many examples there are; ``None`` if there is no end to them.
+        title: What a user's file or text is called.
+        items: A user's own, if it has any.
+        reply_tokens: How many tokens a model may generate to give its answer.
+        may_be_shown: Whether a result carries some of its prompts.
+    """
 
+    reply_tokens: ClassVar[int] = 1
+    may_be_shown: ClassVar[bool] = False
+
+    if TYPE_CHECKING:
+
+        @property
+        def modulus(self) -> int: ...
+        @property
+        def length(self) -> int: ...
+        @property
+        def size(self) -> int | None: ...
+        @property
+        def title(self) -> str: ...
+        @property
+        def items(self) -> tuple[Item, ...]: ...
+    else:
+        size, title, items = None, "", ()
+
+    @abstractmethod
     def groups(self, examples: Iterable[int], split: Split = "evaluation") -> Iterable[Prompts]:
         """Each example once for each residue of its key's position, in groups of one length."""
 
+    @abstractmethod
     def describe(self) -> Mapping[str, Any]:
         """Everything that decides the prompts, as JSON values."""
 
+    def describe_scoring(self, scores: str | None) -> Mapping[str, Any]:
+        """Whatever else decides the rows of a job with these ``scores``."""
+        return {}
 
-def fixed_texts(groups: Iterable[Prompts], modulus: int) -> Iterator[Prompts]:
-    """One prompt for each example, for a moving grid. The examples take the phases in turn, so
-    that the distance from fact to end is even modulo the stride."""
-    for prompts in groups:
-        if len(rows := np.flatnonzero(prompts.phase(modulus) == prompts.example % modulus)):
-            yield prompts[rows]
+    def fixed_texts(self, examples: Iterable[int], split: Split) -> Iterator[Prompts]:
+        """One prompt for each example, for a moving grid. The examples take the phases in turn, so
+        that the distance from fact to end is even modulo the stride."""
+        for prompts in self.groups(examples, split):
+            in_turn = prompts.phase(self.modulus) == prompts.example % self.modulus
+            if in_turn.any():
+                yield prompts[np.flatnonzero(in_turn)]
+
+    def sizes(self, judged: str | None) -> Iterator[Sizes]:
+        """Of each prompt that may differ from the others in them."""
+        prompts = next(iter(self.groups([0])))
+        name = f"task {self.describe()['name']}"
+        yield Sizes(name, prompts.tokens.shape[1], prompts.question[0], prompts.answers.shape[2])
+
+    def moved_on(self, tokens: np.ndarray, count: int) -> np.ndarray:
+        """The same prompts, with all but their start tokens ``count`` positions later."""
+        if count:
+            raise InterpError(
+                f"average is for needle suites; {call_of('audit')} gives a file's every shift"
+            )
+        return tokens
+
+    def as_request(self, tokens: list[int]) -> str:
+        """A prompt as a user's turn in a chat."""
+        raise InterpError(
+            f"the chat route cannot continue a text; for a file, use {call_of('audit')}"
+        )
+
+    def first(self, count: int) -> Self | None:
+        """The task of its first examples, if further ones make it another task."""
+        return None
+
+    def open_spellings(self) -> dict[int, tuple[Sequence[int], tuple[int, int]]]:
+        """For each example whose text leaves it open whether a space comes before the answer: its
+        tokens, and the answer's first token in the usual spelling and in the other."""
+        return {}
+
+    def with_respelt(self, examples: frozenset[int]) -> Self:
+        return self
+
+    @property
+    def is_chat(self) -> bool:
+        return False
+
+    @property
+    def has_long_values(self) -> bool:
+        """Whether the phases move a value that has several tokens."""
+        return False
 
 
 def require_facts(task: Task) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 
 from interp.common.advice import spelled
 from interp.errors import InterpError
-from interp.options.shared import FEWEST_RECORDS, SuiteOptions
 from interp.tasks import long
 from interp.tasks.balance import least_filler, usual_filler
 from interp.tasks.lexicon import id_lexicon, text_lexicon
 from interp.tasks.needles import NeedleSuite, fixed_tokens
+from interp.tasks.options import FEWEST_RECORDS, SuiteOptions
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer
 from interp.tasks.worded import WordedSuite, lexicon_and_frame
 from interp.tasks.wording import Wording

@@ -103,6 +103,8 @@ class WordedSuite(LongSuite):
 
     frame: Frame = field(kw_only=True)
 
+    instruction = ""
+
     @property
     def target(self) -> int:
         return TARGET if self.records >= FEWEST_FOR_TARGET else self.records // 2

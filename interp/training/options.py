@@ -30,7 +30,7 @@ class TrainOptions(OutputOptions):
         "files or folders to train on, in place of the recipe's",
         {"action": "append", "default": [], "metavar": "PATH"},
     )
-    device: Any = option(None, "cpu, cuda, cuda:1 or mps", usual="cuda if there is one")
+    device: Any = option(None, "cpu, cuda, cuda:1 or mps", default_text="cuda if there is one")
 
     @field_validator("seeds", mode="before")
     @classmethod

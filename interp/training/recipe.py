@@ -15,8 +15,8 @@ from interp.models.deepseek.config import DeepSeekConfig
 from interp.models.lab.config import Initialisation, LabConfig
 from interp.models.lab.kvc import is_kvc, kvc_config
 from interp.models.retrofit.config import RetrofitConfig
-from interp.options.shared import SuiteOptions
 from interp.readers.settings import read_settings
+from interp.tasks.options import SuiteOptions
 from interp.tasks.words import WORDS
 
 _PRESETS = Path(__file__).parent / "presets"

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 import interp
-from interp.options.shared import SuiteOptions
 from interp.readers.items import Item
 from interp.tasks.codes import CodeSuite
+from interp.tasks.options import SuiteOptions
 from interp.tasks.own import OwnTask
-from interp.tasks.prompts import fixed_texts
 from interp.tasks.tokenizer import HubTokenizer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -55,7 +54,7 @@ def test_the_text_gives_the_code_of_the_name_that_it_asks_for(tokenizer, size):
 
 
 def test_fact_and_end_meet_every_pair_of_phases_whichever_moves(tokenizer):
-    fixed = [*fixed_texts(suite(tokenizer).groups(range(10)), 10)]
+    fixed = [*suite(tokenizer).fixed_texts(range(10), "evaluation")]
     distances = [(256 - position) % 10 for each in fixed for position in each.position]
     assert sorted(distances) == [*range(10)]
     moved = suite(tokenizer, vary_end=True).groups(range(10))

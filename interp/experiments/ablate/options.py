@@ -4,19 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import PositiveInt, field_validator
 
-from interp.common.heads import Head, HeadLayout, Part, Reads, Unit, parse_parts
+from interp.common.heads import Head, HeadLayout, Part, Reads, parse_parts
 from interp.common.limits import MAX_EXAMPLES
-from interp.common.options import OneOrMany, Options, option
+from interp.common.options import OneOrMany, option
 from interp.errors import InterpError
-from interp.options.shared import RunOptions
-
-
-class UnitOptions(Options):
-    unit: Unit | None = option(
-        None,
-        "whether head numbers count kv or query heads",
-        usual="kv on a lab model with several, else query",
-    )
+from interp.options.shared import RunOptions, UnitOptions
 
 
 class AblateOptions(UnitOptions, RunOptions):

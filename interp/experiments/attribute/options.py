@@ -5,9 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import PositiveInt, ValidationInfo, field_validator, model_validator
 
 from interp.common.options import OneOrMany, option
-from interp.experiments.ablate.options import UnitOptions
 from interp.experiments.attribute.path.names import parse_part, parse_receivers
-from interp.options.shared import Judged, RunOptions
+from interp.options.shared import Judged, RunOptions, UnitOptions
 
 Role = Literal["final", "key", "value", "needle", "all"]
 
@@ -52,32 +51,34 @@ class AttributeOptions(UnitOptions, RunOptions):
         None,
         "what to patch: a site, or the end of a name for every layer",
         {"name": "--site", "action": "append", "metavar": "NAME"},
-        usual="attn.hook_z",
+        default_text="attn.hook_z",
         min_length=1,
     )
     donor: Literal["value", "phase"] | None = option(
-        None, "patch from the prompt with another value, or at a strong phase", usual="value"
+        None, "patch from the prompt with another value, or at a strong phase", default_text="value"
     )
-    from_phase: int | None = option(None, "that phase", usual="the best on other examples", ge=0)
+    from_phase: int | None = option(
+        None, "that phase", default_text="the best on other examples", ge=0
+    )
     at: Role | None = option(
         None,
         "patch the final token, the key, the value, both (needle) or all; for a site of entries, "
         "those that hold them",
-        usual="final, or for entries needle",
+        default_text="final, or for entries needle",
     )
 
     senders: Annotated[tuple[str, ...], OneOrMany] | None = option(
         None,
         "where paths start: a head or an MLP such as L4H0 or L4MLP; there may be several",
         {"name": "--from", "action": "append", "metavar": "PART"},
-        usual="each one",
+        default_text="each one",
         min_length=1,
     )
     receivers: Annotated[tuple[str, ...], OneOrMany] | None = option(
         None,
         "where they end: L12H3.q, .k, .v or .gate, L12H3 for the first three, L12MLP or logits",
         {"name": "--to", "action": "append", "metavar": "INPUT"},
-        usual="the logits, and with senders every later input",
+        default_text="the logits, and with senders every later input",
         min_length=1,
     )
     budgets: Annotated[tuple[PositiveInt, ...], OneOrMany] | None = option(
@@ -87,7 +88,7 @@ class AttributeOptions(UnitOptions, RunOptions):
         min_length=1,
     )
     last: int | None = option(
-        None, "force blocks for this many final queries", usual=str(FORCED_QUERIES), ge=1
+        None, "force blocks for this many final queries", default_text=str(FORCED_QUERIES), ge=1
     )
 
     @field_validator("senders", "receivers")

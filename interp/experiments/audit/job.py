@@ -27,8 +27,8 @@ def audit_documents(options: AuditOptions) -> Experiment[Audit]:
 
     def finish(result: Audit) -> None:
         result.limit, result.inconclusive = options.fail_above, options.inconclusive
-        if options.question is not None and options.own and options.folder:
-            write_items(options.own, options.folder)
+        if options.question is not None and options.folder:
+            write_items(options.task_spec.as_options()["task"], options.folder)
 
     return Experiment(options, _job, finish=finish)
 
@@ -36,8 +36,7 @@ def audit_documents(options: AuditOptions) -> Experiment[Audit]:
 def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
     task = scorer.task
     assert isinstance(task, OwnTask)
-    assert options.own is not None
-    answers = (answer for item in options.own.items for answer in item.answer)
+    answers = (answer for item in task.items for answer in item.answer)
     # No token is shorter than a byte, and few are shorter than two.
     usual = 8 + max((len(answer.encode()) // 2 for answer in answers), default=24)
 

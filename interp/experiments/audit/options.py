@@ -12,7 +12,8 @@ from interp.common.limits import MAX_MODULUS, MAX_REPLY_TOKENS
 from interp.common.options import UNSET, option
 from interp.errors import InterpError
 from interp.experiments.plan.options import FRACTION
-from interp.options.shared import NEEDLES, FileOptions, Judged, RunOptions
+from interp.options.shared import MODEL, NEEDLES, Judged, RunOptions
+from interp.options.tasks import ItemsSpec, Subject
 from interp.readers.items import Items, Shift, one_document, read_items
 
 Match = Literal["prefix", "exact", "substring", "regex"]
@@ -25,7 +26,7 @@ class AuditOptions(RunOptions):
     unused = (*NEEDLES, "metric", "seed")
     servers = True
 
-    model: Any = option(..., str(RunOptions.model_fields["model"].description))
+    model: Any = option(..., str(RunOptions.model_fields["model"].description), accepts=MODEL)
     path: PathLike = option(
         ...,
         "a table with document, question and answer, or with messages; or one text",
@@ -34,21 +35,23 @@ class AuditOptions(RunOptions):
     modulus: int = option(
         8, "the number of phases", UNSET, "twice the smallest stride, or 8", ge=2, le=MAX_MODULUS
     )
-    question: Any = option(None, "what to ask of that one text", _TEXT)
+    question: Any = option(None, "what to ask of that one text", _TEXT, accepts="str")
     answer: Any = option(
         None, "what to expect; of several, any will do", _TEXT | {"action": "append"}
     )
-    fact: Any = option(None, "its words whose phase counts", _TEXT, "the token before the answer")
+    fact: Any = option(
+        None, "its words whose phase counts", _TEXT, "the token before the answer", accepts="str"
+    )
     shift: Shift = option(
         "fact", "what moves: the fact, at a fixed length; all of the prompt; or the question"
     )
     match: Match | None = option(
         None,
         "how a reply must give the answer: prefix, exact, substring or regex",
-        usual="substring in a chat, else prefix",
+        default_text="substring in a chat, else prefix",
     )
     max_tokens: int | None = option(
-        None, "the longest reply", usual="64 in a chat", ge=1, le=MAX_REPLY_TOKENS
+        None, "the longest reply", default_text="64 in a chat", ge=1, le=MAX_REPLY_TOKENS
     )
     fail_above: float | None = option(
         None,
@@ -58,23 +61,44 @@ class AuditOptions(RunOptions):
         le=1,
     )
     inconclusive: Literal["pass", "fail"] | None = option(
-        None, "pass or fail, if the gap's interval holds that limit", usual="by the observed gap"
+        None,
+        "pass or fail, if the gap's interval holds that limit",
+        default_text="by the observed gap",
     )
 
-    @classmethod
-    def _items(cls, given: dict[str, Any]) -> Items:
-        if "task" in given or given.get("metric", "accuracy") != "accuracy":
-            raise InterpError("an audit's task is its file, and its metric is accuracy")
-        files = FileOptions.among(given)
-        return _read(files, *map(given.get, ("path", "question", "answer", "fact")))
-
     @model_validator(mode="after")
-    def _answers_can_be_matched(self) -> Self:
-        assert self.own is not None
+    def _one_kind_of_check(self) -> Self:
+        if self.has("task") or self.metric != "accuracy":
+            raise InterpError("an audit's task is its file, and its metric is accuracy")
         if self.fail_above is None:
             self.refuse(["inconclusive"], f"goes with {spelled('fail_above')}")
-        _check_answers(self.own, self.match)
         return self
+
+    def _read_task(self) -> ItemsSpec:
+        items = self._read_items()
+        _check_answers(items, self.match)
+        return ItemsSpec(items)
+
+    def _read_items(self) -> Items:
+        if self.question is not None:
+            fields = {"question": self.question, "answer": self.answer, "fact": self.fact or ""}
+            return one_document(self.path, self.encoding, **fields)
+        self.refuse(
+            ["answer", "fact"], f"goes with {spelled('question')}; a file of items has columns"
+        )
+        try:
+            return read_items(self.path, self.columns, self.encoding)
+        except InterpError as error:
+            if Path(self.path).suffix.lower() in _TABLES:
+                raise
+            advice = f"if it is one document, add {spelled('question')}"
+            raise InterpError(f"{error}; {advice}") from None
+
+    def items_modulus(self, model: Subject) -> int:
+        """Within one stride a trend cannot be told from a period, so an audit takes two."""
+        if model.moves_grid or not 0 < 2 * model.stride <= MAX_MODULUS:
+            return super().items_modulus(model)
+        return model.saved_modulus or 2 * model.stride
 
     @property
     def judged(self) -> Judged:
@@ -87,21 +111,6 @@ class AuditOptions(RunOptions):
     def without_effect(self) -> dict[str, str]:
         idle = {} if self.question is None else {"columns": "on one text"}
         return super().without_effect() | idle | {"seed": "on an audit"}
-
-
-def _read(files: FileOptions, path: Any, question: Any, answer: Any, fact: Any) -> Items:
-    if question is not None:
-        return one_document(path, files.encoding, question=question, answer=answer, fact=fact or "")
-    if answer is not None or fact is not None:
-        raise InterpError(
-            f"an answer and a fact go with {spelled('question')}; a file of items has columns"
-        )
-    try:
-        return read_items(path, files.columns, files.encoding)
-    except InterpError as error:
-        if Path(path).suffix.lower() in _TABLES:
-            raise
-        raise InterpError(f"{error}; if it is one document, add {spelled('question')}") from None
 
 
 def _check_answers(items: Items, match: Match | None) -> None:

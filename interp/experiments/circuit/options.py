@@ -5,8 +5,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from interp.common.options import option
-from interp.experiments.ablate.options import UnitOptions
-from interp.options.shared import Judged, RunOptions
+from interp.options.shared import Judged, RunOptions, UnitOptions
 
 
 class CircuitOptions(UnitOptions, RunOptions):

@@ -44,13 +44,12 @@ def compare_models(options: CompareOptions) -> SideBySide:
             options.model_fields_set - {"entries", "out", "metric", "progress", "examples"},
             "does not apply to saved results",
         )
+    asked = options.given() | options.task_spec.as_options() | {"entries": None}
     for number, entry in enumerate(given):
         if found[number] is None:
             first = next(filter(None, found), None)
             out = options.folder and options.folder / MODELS / str(number)
-            found[number] = _measure(
-                entry, first, options.given() | {"entries": None, "out": out}, given
-            )
+            found[number] = _measure(entry, first, asked | {"out": out}, given)
     return _side_by_side(list(filter(None, found)), options)
 
 
@@ -77,10 +76,10 @@ def _measure(
     if like is not None:
         task = like.manifest.identity.task
         same = {"examples": like.manifest.examples, "modulus": task["modulus"]}
-        if "records" in task:
+        if like.manifest.task_kind == "needles":
             same |= {"task": task["name"], **{name: task[name] for name in _SUITE if name in task}}
             same["vary_query"] = task.get("vary_query", False)
-        elif task["name"] == "copies":
+        elif like.manifest.task_kind == "text":
             same |= {name: task[name] for name in ("length", "distance", "seed")}
             if like.manifest.task_name in STDLIB:
                 same["text"] = like.manifest.task_name
@@ -89,7 +88,7 @@ def _measure(
                     f"the first result holds no copy of its text, {like.manifest.task_name}: "
                     f"give it with {spelled('text')}"
                 )
-        elif "own" not in chosen:
+        elif "task" not in chosen:
             raise InterpError(
                 f"the first result holds no copy of its items, {like.manifest.task_name}: "
                 f"give them with {spelled('task')}"

@@ -19,7 +19,7 @@ class CycleOptions(RunOptions):
         None,
         "slots or tokens to move by; there may be several",
         {"name": "--shift", "action": "append", "type": int, "metavar": "N"},
-        usual="1 to 3 in each direction, as far as they differ at the stride; for each head, 1",
+        default_text="1 to 3 each way, as far as they differ at the stride; for each head, 1",
         min_length=1,
         max_length=1024,
     )

@@ -1,12 +1,19 @@
 """The options of ``interp.filler``."""
 
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import model_validator
 
+from interp.checkpoints.card import Card
+from interp.checkpoints.locate import bundled_models, is_server, locate
 from interp.common.limits import MAX_MODULUS
 from interp.common.options import UNSET, OneOrMany, option
 from interp.options.shared import NEEDLES, Judged, RunOptions
+from interp.options.tasks import ItemsSpec, Subject
+from interp.readers.items import Item, Items
+from interp.tasks import examples
+from interp.tasks.tokenizer import WordTokenizer
 
 
 class FillerOptions(RunOptions):
@@ -29,7 +36,7 @@ class FillerOptions(RunOptions):
         None,
         "a docstring (A), comments with = or * (B, C), a reworded comment (D), or dots (plain)",
         {"name": "--family", "action": "append", "metavar": "{A,B,C,D,plain}"},
-        usual="A to D; for a lab model, plain",
+        default_text="A to D; for a lab model, plain",
     )
     shortest: int = option(24, "the first filler's tokens")
     modulus: int = option(16, "how many lengths in a row", UNSET, ge=2, le=MAX_MODULUS)
@@ -38,9 +45,11 @@ class FillerOptions(RunOptions):
     def judged(self) -> Judged:
         return "first token"
 
-    @property
-    def is_suite(self) -> bool:
-        return False
+    def _read_task(self) -> ItemsSpec:
+        return ItemsSpec(_items(self))
+
+    def items_modulus(self, model: Subject) -> int:
+        return self.modulus
 
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
@@ -49,8 +58,41 @@ class FillerOptions(RunOptions):
         if not all(candidate.strip() for candidate in self.candidates or ()):
             raise ValueError("a candidate is blank: give two that can be seen")
         why = "does not apply: the sweep has one prompt and one metric"
-        self.refuse(["task", "own", "examples", "metric"], why)
+        self.refuse(["task", "examples", "metric"], why)
         return self
 
     def without_effect(self) -> dict[str, str]:
         return super().without_effect() | dict.fromkeys(["seed", "shift"], "on a filler sweep")
+
+
+def _items(options: FillerOptions) -> Items:
+    """One for each family."""
+    words = _reads_words(options)
+    text, answer, rival = examples.WORDS if words else examples.CODE
+    if options.prompt is not None and options.candidates is not None:
+        text, answer, rival = options.prompt, *options.candidates
+    fields: dict[str, object] = {"document": text}
+    if options.chat:
+        head, _, last = text.rpartition("\n")
+        turns = [{"role": "user", "content": head or "Continue."}]
+        if last:
+            turns.append({"role": "assistant", "content": last})
+        fields = {"messages": turns}
+    fields |= {"answer": answer, "rival": rival, "filler_tokens": options.shortest}
+    listed = {}
+    for family in options.families or (["plain"] if words else "ABCD"):
+        item = Item.parse({"id": family, "filler": family, **fields}, "")
+        listed[item.filler] = item.model_copy(update={"id": item.filler})
+    name = "the example prompt" if options.prompt is None else "the prompt"
+    return Items(name=name, items=tuple(listed.values()))
+
+
+def _reads_words(options: FillerOptions) -> bool:
+    model = options.model
+    if not options.is_named:
+        return isinstance(model.tokenizer, WordTokenizer)
+    if is_server(model) and (model := options.tokenizer) is None:
+        return options.served_model in bundled_models()
+    source = locate(model)
+    card = Card.read(source) if isinstance(source, Path) and source.is_dir() else None
+    return card is not None and card.words is not None

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from interp.common.advice import call_of
-from interp.errors import InterpError
+import numpy as np
+
 from interp.experiments.measure.options import MeasureOptions
 from interp.results.base import CLEAN
 from interp.results.measure import Measurement
@@ -20,10 +20,7 @@ def measure_phases(options: MeasureOptions) -> Experiment[Measurement]:
 
 def measure_job(options: MeasureOptions, scorer: TaskScorer) -> Job:
     copies = options.average
-    if copies > 1 and scorer.task.size is not None:
-        raise InterpError(
-            f"average is for needle suites; {call_of('audit')} gives a file's every shift"
-        )
+    scorer.task.moved_on(np.zeros((1, scorer.task.length), int), copies - 1)  # Or refuse.
     settings = {"average": copies} if copies > 1 else {}
     if options.max_tokens is not None:
         settings["max_tokens"] = options.max_tokens

@@ -3,6 +3,7 @@
 from interp.common.limits import MAX_MODULUS
 from interp.common.options import option
 from interp.options.shared import Judged, RunOptions
+from interp.options.tasks import ItemsSpec
 
 
 class MeasureOptions(RunOptions):
@@ -25,4 +26,5 @@ class MeasureOptions(RunOptions):
         return self.average == 1
 
     def without_effect(self) -> dict[str, str]:
-        return super().without_effect() | ({} if self.is_suite else {"seed": "on a file's items"})
+        is_file = isinstance(self.task_spec, ItemsSpec)
+        return super().without_effect() | ({"seed": "on a file's items"} if is_file else {})

@@ -16,13 +16,13 @@ from interp.experiments.rebalance.options import RebalanceOptions
 from interp.experiments.rebalance.result import MOVED, Rebalancing
 from interp.hooks.gates import CycleGates, gates_of
 from interp.hooks.model import HookedModel
-from interp.options.shared import SuiteOptions
 from interp.results.base import CLEAN
 from interp.results.measure import Measurement
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment
 from interp.runner.local import LocalScorer
 from interp.stats.resampling import Array
+from interp.tasks.options import SuiteOptions
 
 _HEADS_TRIED = 4
 # A phase this far below the best is weak, and a move must add this much accuracy in all.
@@ -41,7 +41,7 @@ def rebalance_heads(options: RebalanceOptions) -> Experiment[Rebalancing]:
 
 
 def _job(options: RebalanceOptions, scorer: LocalScorer) -> Job:
-    if options.own is not None:
+    if scorer.task.items:
         raise InterpError(
             "moves are chosen on separate examples, so this needs a needle suite or text"
         )
@@ -72,7 +72,7 @@ def _search(options: RebalanceOptions, model: HookedModel) -> list[dict]:
         "progress",
     )
     trial = {name: value for name, value in options.given().items() if name in shared}
-    trial |= {
+    trial |= options.task_spec.as_options() | {
         "seed": (options.seed + 1) % (MAX_SEED + 1),
         "examples": options.trial_examples,
         "split": "calibration",

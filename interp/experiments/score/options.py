@@ -16,5 +16,9 @@ class ScoreOptions(FileOptions, OutputOptions):
         {"name": "path", "metavar": "FILE"},
     )
     modulus: int | None = option(
-        None, "fold positions by this", usual="they are groups, 0 to 127", ge=2, le=MAX_MODULUS
+        None,
+        "fold positions by this",
+        default_text="they are groups, 0 to 127",
+        ge=2,
+        le=MAX_MODULUS,
     )

@@ -1,15 +1,13 @@
 """The options of ``interp.trace``."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import field_validator
 
-from interp.common.advice import spelled
 from interp.common.heads import parse_heads
 from interp.common.options import OneOrMany, option
-from interp.errors import InterpError
-from interp.experiments.ablate.options import UnitOptions
-from interp.options.shared import NEEDLES, Judged, RunOptions
+from interp.options.shared import NEEDLES, Judged, RunOptions, UnitOptions
+from interp.options.tasks import ItemsSpec
 from interp.readers.items import Item, Items
 
 
@@ -39,19 +37,11 @@ class TraceOptions(UnitOptions, RunOptions):
     def judged(self) -> Judged:
         return "first token"
 
-    @classmethod
-    def _items(cls, given: dict[str, Any]) -> Items:
-        if unused := [name for name in cls.unused if name in given]:
-            raise InterpError(f"{spelled(unused[0])} does not go with a trace of one prompt")
-        if not isinstance(given.get("prompt"), str):
-            raise InterpError("give the prompt as text")
-        fields = {
-            "id": "the prompt",
-            "document": given["prompt"],
-            "answer": given.get("answer"),
-            "fact": given.get("fact") or "",
-        }
-        return Items(name="one prompt", items=(Item.parse(fields, "the prompt"),))
+    def _read_task(self) -> ItemsSpec:
+        self.refuse(self.unused, "does not go with a trace of one prompt")
+        fields = {"document": self.prompt, "answer": self.answer, "fact": self.fact or ""}
+        item = Item.parse({"id": "the prompt", **fields}, "the prompt")
+        return ItemsSpec(Items(name="one prompt", items=(item,)))
 
     @field_validator("heads")
     @classmethod

@@ -47,7 +47,7 @@ class Donors:
         with scorer.inference_context():
             # A user's items have no others beside them.
             examples = range(min(_EXAMPLES_TO_CHOOSE_A_PHASE, scorer.task.size or MAX_EXAMPLES))
-            batches = scorer.batches(examples, "evaluation" if self.options.own else "calibration")
+            batches = scorer.batches(examples, "evaluation" if scorer.task.items else "calibration")
             rows = pd.concat(scorer.score(prompts, {CLEAN: ()}) for prompts in batches)
         return int(rows.groupby("phase").logprob.mean().idxmax())
 

@@ -1,0 +1,40 @@
+"""The sizes of a needle suite."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from interp.common.limits import MAX_LENGTH, MAX_MODULUS, MAX_SEED, MAX_VALUE_TOKENS
+from interp.common.options import UNSET, Options, option
+
+TaskName = Literal["text", "ids", "128k", "codes"]
+PaddingKind = Literal["prefix", "in-sequence"]
+FEWEST_RECORDS = 3
+
+
+class SuiteOptions(Options):
+    """What a user or a checkpoint's card may say about the suite. ``None`` leaves it open."""
+
+    title = "task"
+
+    task: TaskName | None = None
+    length: int | None = option(
+        None, "tokens per prompt", usual="the card's, or to fit", ge=1, le=MAX_LENGTH
+    )
+    modulus: int = option(
+        8, "the number of phases", UNSET, "the smallest stride, or 8", ge=2, le=MAX_MODULUS
+    )
+    records: int | None = option(
+        None,
+        "records per prompt",
+        usual="the card's, or 16; 3 codes",
+        ge=FEWEST_RECORDS,
+        le=MAX_LENGTH,
+    )
+    value_tokens: int = option(6, "tokens in a code", UNSET, ge=1, le=MAX_VALUE_TOKENS)
+    demos: int | None = Field(default=None, ge=0, le=MAX_LENGTH)
+    padding: PaddingKind = option("prefix", "filler around the records, or among them", UNSET)
+    vary_query: bool = option(False, "give each example's query another phase, and map both")
+    link: str = ""
+    end: str = "\n"
+    seed: int = option(0, "decides the examples", UNSET, ge=0, le=MAX_SEED)

@@ -10,6 +10,7 @@ from torch import Tensor
 from interp.common.heads import Head, HeadLayout, parse_heads
 from interp.errors import InterpError
 from interp.hooks.frozen import Frozen
+from interp.hooks.interventions import Write
 from interp.hooks.linear import require_additive
 from interp.hooks.model import HookedModel
 from interp.hooks.parts import masks_of
@@ -67,19 +68,17 @@ class EntryLens:
     @torch.no_grad()
     def logits(self, reads: Sequence[tuple[Head, Int[Tensor, " batch"]]]) -> Iterator[Tensor]:
         """[batch, vocab] for each head and entry: the logits with that read, less with none."""
-        frozen, pointed = self.frozen, []
-        for head, entry in reads:
-            site = f"blocks.{head.layer}.attn.hook_entry_pattern"
-            mask = masks_of(self.model, self.layout, [head])[z_site(head.layer)]
+        frozen, length = self.frozen, self.frozen.tokens.shape[1]
+        masks = [masks_of(self.model, self.layout, [head]) for head, _ in reads]
+        pointed, senders = [], []
+        for (head, entry), own in zip(reads, masks, strict=True):
+            site, mask = f"blocks.{head.layer}.attn.hook_entry_pattern", own[z_site(head.layer)]
             one_hot = entry[:, None] == torch.arange(frozen.clean[site].shape[-1])
-            raw = z_site(head.layer, "local"), mask, torch.zeros(())
-            pointed.append([(site, mask[..., None], one_hot[:, None, None]), raw])
-        sites = [z_site(head.layer) for head, _ in reads]
-        senders = []
-        for site, writes, seen in zip(
-            sites, pointed, frozen.run(pointed, [*{*sites}], "v"), strict=True
-        ):
-            senders += [[(site, writes[1][1], z)] for z in (seen[site], torch.zeros(()))]
+            pattern = Write({site: mask[..., None]}, {site: one_hot[:, None, None]}, None, length)
+            pointed.append([pattern, Write({z_site(head.layer, "local"): mask}, None)])
+        sites = [*{site for own in masks for site in own}]
+        for own, seen in zip(masks, frozen.run(pointed, sites, "v"), strict=True):
+            senders += [[Write(own, seen)], [Write(own, None)]]
         runs = frozen.run(senders, ["logits"], held=["hook_scale"])
         for read in runs:
             yield (read["logits"] - next(runs)["logits"]).cpu()

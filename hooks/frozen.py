@@ -13,26 +13,23 @@ from jaxtyping import Int
 from torch import Tensor
 
 from interp.hooks.model import HookedModel
-from interp.hooks.sites import MIXING_SITES, input_site, layer_of
+from interp.hooks.sites import OUTPUT_SITES, QUERY_SITES
 from interp.hooks.sizes import require_room
-from interp.hooks.sweep import ELEMENTS
-from interp.kernels.past import Past, Piece, tile, with_new_variants
+from interp.hooks.variants import ELEMENTS, Variant, in_groups, stacked
+from interp.kernels.past import Past, Piece, tile
 from interp.kernels.tap import Handler
 
 HeadInput = Literal["q", "k", "v", "gate"]
-# Site, mask and value. Both broadcast to the site at the pass's positions.
-Write = tuple[str, Tensor, Tensor]
 
-_OUTPUTS = ("hook_z", "hook_mlp_out", "hook_ple_out", *MIXING_SITES)
 _VALUES = ("hook_v", "hook_entry_v")
-_QUERIES, _KEYS = ("hook_q", "hook_rot_q", "hook_output_gate"), ("hook_k", "hook_rot_k")
+_KEYS = ("hook_k", "hook_rot_k")
 # What is held clean so that a head notices a change through one input alone. A tied head's values
 # are made from its keys, so for values the patterns are held.
 _HELD: dict[HeadInput | None, tuple[str, ...]] = {
     "q": (*_KEYS, "hook_entry_k", *_VALUES, "hook_selection"),
-    "k": (*_QUERIES, *_VALUES, "hook_gate_logits", "hook_selection"),
-    "v": ("hook_pattern", "hook_entry_pattern", "hook_gate_logits", "hook_output_gate"),
-    "gate": (*_QUERIES, *_KEYS, "hook_v", "hook_payload", "hook_selection"),
+    "k": (*QUERY_SITES, *_VALUES, "hook_gate_logits", "hook_selection"),
+    "v": ("hook_pattern", "hook_entry_pattern", "hook_gate_logits", *QUERY_SITES),
+    "gate": (*QUERY_SITES, *_KEYS, "hook_v", "hook_payload", "hook_selection"),
     None: (),
 }
 
@@ -64,7 +61,9 @@ class Frozen:
         self._past = Past(length=length, prompts=(length,))
         self.prefill = self._past if self.start else None
         before = model.cut(tokens[:, : self.start], self._past, self._remaining[:, : self.start], 0)
-        sites = self._sites([*_OUTPUTS, *also, *(leaf for each in inputs for leaf in _HELD[each])])
+        sites = self._sites(
+            [*OUTPUT_SITES, *also, *(leaf for each in inputs for leaf in _HELD[each])]
+        )
         require_room(model, sites, len(tokens), range(self.start, length), 1, held=True)
         self.clean: dict[str, Tensor] = {}
         save: dict[str, Handler] = {site: partial(self.clean.setdefault, site) for site in sites}
@@ -72,7 +71,7 @@ class Frozen:
 
     def run(
         self,
-        senders: Sequence[Sequence[Write]],
+        senders: Sequence[Variant],
         record: Sequence[str],
         through: HeadInput | None = None,
         held: Sequence[str] = (),
@@ -86,47 +85,32 @@ class Frozen:
         span, keys = self.tokens.shape[1] - self.start, self.tokens.shape[1]
         widths = [span * cfg.n_heads * keys, span * cfg.d_model * cfg.n_streams]
         widths += [span * cfg.n_heads * cfg.d_head * len(record), cfg.d_vocab]
-        size = max(1, elements // (prompts * max(widths))) if self.start else 1
-        frozen = self._sites([*_OUTPUTS, *held, *_HELD[through]])
-        for at in range(0, len(senders), size):
-            group = senders[at : at + size]
+        frozen = self._sites([*OUTPUT_SITES, *held, *_HELD[through]])
+        for group in in_groups(senders, elements // (prompts * max(widths)) if self.start else 1):
             seen = self._run_group(group, record, frozen)
             for i in range(len(group)):
                 yield {site: x[i * prompts : (i + 1) * prompts] for site, x in seen.items()}
 
     def _run_group(
-        self, group: Sequence[Sequence[Write]], record: Sequence[str], frozen: Sequence[str]
+        self, group: Sequence[Variant], record: Sequence[str], frozen: Sequence[str]
     ) -> dict[str, Tensor]:
-        prompts, seen = len(self.tokens), {}
-        rows = prompts * len(group)
-        writes: dict[str, list[tuple[slice, Tensor, Tensor]]] = {}
-        for i, sender in enumerate(group):
-            for site, mask, value in sender:
-                writes.setdefault(site, []).append(
-                    (slice(i * prompts, (i + 1) * prompts), mask, value)
-                )
+        prompts, remaining, seen = len(self.tokens), self._remaining[:, self.start :], {}
 
-        def visit(site: str, x: Tensor) -> Tensor:
-            if site in record:
-                seen[site] = tile(x, rows)
-                if len(seen) == len(record):
-                    raise _Done
-            if site in held:
-                x = tile(self.clean[site], len(x))
-            if site in writes:
-                x = x.clone()
-                for own, mask, value in writes[site]:
-                    x[own] = torch.where(mask.to(x.device), value.to(x), x[own])
+        def save(site: str, x: Tensor) -> Tensor:
+            seen[site] = tile(x, prompts * len(group))
+            if len(seen) == len(record):
+                raise _Done
             return x
 
-        held = set(frozen)
-        first = input_site(min(map(layer_of, writes)))
-        join: dict[str, Handler] = {first: lambda x: with_new_variants(x, rows, prompts)}
-        stage: dict[str, Handler] = {
-            site: partial(visit, site) for site in {*held, *writes, *record} - {"logits"}
-        }
+        def hold(site: str, x: Tensor) -> Tensor:
+            return tile(self.clean[site], len(x))
+
+        saving: dict[str, Handler] = {x: partial(save, x) for x in record if x != "logits"}
+        holding: dict[str, Handler] = {site: partial(hold, site) for site in frozen}
+        joins, edits = stacked(self.model, group, prompts, remaining, with_clean=False)
         with suppress(_Done):
-            seen["logits"] = self.model.logits_of([self._piece([join], [stage])])[:, -1]
+            piece = self._piece([joins], [saving, holding, edits])
+            seen["logits"] = self.model.logits_of([piece])[:, -1]
         return seen
 
     def _piece(self, first: list[dict[str, Handler]], last: list[dict[str, Handler]]) -> Piece:

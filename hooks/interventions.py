@@ -4,13 +4,13 @@ import math
 import operator
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, get_args
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from interp.common.devices import require_type
@@ -18,17 +18,12 @@ from interp.common.heads import Head, Reads, Unit
 from interp.errors import InterpError
 from interp.hooks import digests
 from interp.hooks.sites import z_site
+from interp.hooks.writing import Edit, masked_write
 from interp.kernels.geometry import Geometry
-from interp.kernels.past import tile
 from interp.kernels.quantise import qdq8
-from interp.kernels.transfer import to_device
 
 if TYPE_CHECKING:
     from interp.hooks.model import HookedModel
-
-# For each token being computed, how many of its prompt's tokens come after it.
-Remaining = Int[Tensor, "#batch pos"]
-Edit = Callable[[Tensor, Remaining], Tensor]
 
 
 class Intervention(ABC):
@@ -91,24 +86,19 @@ class _HeadEdit(Intervention):
     def reach(self) -> int | None:
         return self.last
 
-    @abstractmethod
-    def _replacement(self, z: Tensor, remaining: Remaining) -> Tensor:
-        """What to write, for all heads, in a shape that broadcasts to ``z``."""
+    @property
+    def _value(self) -> Tensor | None:
+        return None
 
     def edits(self, model: "HookedModel") -> dict[str, Edit]:
         layout = model.heads if self.unit is None else replace(model.heads, unit=self.unit)
-        heads = layout.query_heads(Head(self.layer, self.head))
-
-        def edit(z: Tensor, remaining: Remaining) -> Tensor:
-            chosen = torch.zeros(*remaining.shape, z.shape[2], 1, dtype=torch.bool)
-            chosen[:, :, heads] = self.last is None or (remaining < self.last)[..., None, None]
-            return torch.where(to_device(chosen, z.device), self._replacement(z, remaining), z)
-
+        mask = torch.zeros(layout.n_heads, 1, dtype=torch.bool)
+        mask[layout.query_heads(Head(self.layer, self.head))] = True
         if self.reads not in get_args(Reads):
             raise InterpError(f"reads {self.reads!r}: use one of {', '.join(get_args(Reads))}")
         if (site := z_site(self.layer, self.reads)) not in model.site_axes:
             raise InterpError(f"layer {self.layer} reads no entries, so it has no compressed reads")
-        return {site: edit}
+        return {site: masked_write(self, model, site, self._value, mask, self.last)}
 
 
 @dataclass(frozen=True)
@@ -124,9 +114,6 @@ class ZeroHead(_HeadEdit):
             ``"compressed"`` entries.
     """
 
-    def _replacement(self, z: Tensor, remaining: Remaining) -> Tensor:
-        return z.new_zeros(())
-
 
 @dataclass(frozen=True, eq=False)
 class PatchHead(_HeadEdit):
@@ -140,8 +127,9 @@ class PatchHead(_HeadEdit):
 
     z: Float[Tensor, "#batch #pos head dim"] = field(kw_only=True, repr=False)
 
-    def _replacement(self, z: Tensor, remaining: Remaining) -> Tensor:
-        return aligned(self, self.z, z, remaining)
+    @property
+    def _value(self) -> Tensor:
+        return self.z
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,13 +161,30 @@ class PatchSite(Intervention):
                 f"{self.site} is [{', '.join(axes)}], not one value for each token: "
                 "edit it with a plain hook"
             )
+        return {self.site: masked_write(self, model, self.site, self.value, last=self.last)}
 
-        def edit(x: Tensor, remaining: Remaining) -> Tensor:
-            chosen = to_device(remaining < (self.last or torch.inf), x.device)
-            chosen = chosen.view(*chosen.shape, *[1] * (x.ndim - 2))
-            return torch.where(chosen, aligned(self, self.value, x, remaining), x)
 
-        return {self.site: edit}
+@dataclass(frozen=True, eq=False)
+class Write(Intervention):
+    """A ``masked_write`` at each site of ``masks``, of its ``values`` or else of zeros."""
+
+    masks: Mapping[str, Tensor] = field(repr=False)
+    values: Mapping[str, Tensor] | None = field(repr=False)
+    last: int | None = None
+    length: int | None = None
+    first_entry: int | None = None
+
+    @property
+    def reach(self) -> int | None:
+        return self.last
+
+    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+        where = self.last, self.length, self.first_entry
+        values = dict.fromkeys(self.masks) if self.values is None else self.values
+        return {
+            site: masked_write(self, model, site, values[site], mask, *where)
+            for site, mask in self.masks.items()
+        }
 
 
 @dataclass(frozen=True, repr=False)
@@ -256,16 +261,3 @@ def require_whole(intervention: Intervention, name: str, advice: str = "") -> No
 def check_last(last: int | None) -> None:
     if last is not None and (not hasattr(last, "__index__") or last < 1):
         raise InterpError(f"last={last}: give at least 1, or None for every position")
-
-
-def aligned(owner: Intervention, saved: Tensor, x: Tensor, remaining: Remaining) -> Tensor:
-    """The values of ``saved`` that belong to the rows and positions of ``x``."""
-    saved = saved.to(x)
-    if saved.ndim != x.ndim or saved.shape[2:] != x.shape[2:] or len(x) % len(saved):
-        raise InterpError(f"{owner}: its values are {list(saved.shape)}, the site {list(x.shape)}")
-    held, needed = saved.shape[1], min(int(remaining.max()) + 1, owner.reach or torch.inf)
-    if 1 < held < needed:
-        raise InterpError(f"{owner}: it holds {held} positions, but {needed} are edited")
-    rows = torch.arange(len(saved), device=x.device)
-    rows = rows if len(saved) == 1 else tile(rows, len(x))
-    return saved[rows[:, None], to_device((held - 1 - remaining).clamp(0, held - 1), x.device)]

@@ -1,18 +1,14 @@
-"""Heads and MLPs alike: where each writes, and replacing what it writes."""
+"""Heads and MLPs alike: where each writes."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
 from interp.common.heads import Head, HeadLayout, Mlp, Part, Reads, depth
 from interp.errors import InterpError
-from interp.hooks.interventions import Edit, Intervention, Remaining, aligned
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import mlp_site, z_site
-from interp.kernels.transfer import to_device
 
 
 def all_parts(model: HookedModel, layout: HeadLayout) -> list[Part]:
@@ -42,28 +38,3 @@ def masks_of(
         if site not in model.site_axes:
             raise InterpError(f"layer {part.layer} reads no entries, so it has no compressed reads")
     return masks
-
-
-@dataclass(frozen=True, eq=False)
-class PatchParts(Intervention):
-    """Write ``values``, aligned at the end, or zeros, where ``masks_of`` says."""
-
-    masks: Mapping[str, Tensor] = field(repr=False)
-    values: Mapping[str, Tensor] | None = field(repr=False)
-    last: int | None
-
-    @property
-    def reach(self) -> int | None:
-        return self.last
-
-    def edits(self, model: HookedModel) -> dict[str, Edit]:
-        return {site: partial(self._edit, site) for site in self.masks}
-
-    def _edit(self, site: str, x: Tensor, remaining: Remaining) -> Tensor:
-        within = (remaining < (self.last or torch.inf)).view(*remaining.shape, *[1] * (x.ndim - 2))
-        new = (
-            x.new_zeros(())
-            if self.values is None
-            else aligned(self, self.values[site], x, remaining)
-        )
-        return torch.where(to_device(within & self.masks[site], x.device), new, x)

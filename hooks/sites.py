@@ -10,6 +10,9 @@ RESULT = "hook_result"
 FINAL_SITES = ("ln_final.hook_scale", "ln_final.hook_normalized")
 # The weights with which a sublayer reads and writes several residual streams.
 MIXING_SITES = ("hook_pre_mix", "hook_post_mix", "hook_comb", "hook_stream_gate")
+# Whatever a part adds to the stream, and whatever a head makes from its own token alone.
+OUTPUT_SITES = ("hook_z", "hook_mlp_out", "hook_ple_out", *MIXING_SITES)
+QUERY_SITES = ("hook_q", "hook_rot_q", "hook_output_gate")
 
 _STREAM = ("batch", "pos", "model")
 _HEADS = ("batch", "pos", "head", "dim")

@@ -26,16 +26,13 @@ from interp.hooks.interventions import Edit, Intervention, Remaining
 from interp.hooks.model import HookedModel
 from interp.hooks.passes import Pass, Passes, alone
 from interp.hooks.schemes import Scheme
-from interp.hooks.sites import input_site, layer_of
-from interp.kernels.past import Past, Piece, with_new_variants
-from interp.kernels.tap import Handler
+from interp.hooks.sites import input_site
+from interp.hooks.variants import ELEMENTS, Variant, first_layer, in_groups, stacked
+from interp.kernels.past import Past, Piece
 
-Variant = Sequence[Intervention]
 # Receives final logits [variant, batch, vocab] and keeps the variant axis first.
 Read = Callable[[Tensor], Tensor]
 
-# Numbers that one batch of variants may hold in its widest tensor.
-ELEMENTS = 1 << 25
 _CLEAN = -1
 
 
@@ -179,15 +176,6 @@ def _by_geometry(
     return list(groups.values())
 
 
-def first_layer(model: HookedModel, variant: Variant) -> int:
-    if any(isinstance(edit, Scheme) for edit in variant):
-        return 0
-    sites = [site for edit in variant for site in edit.edits(model)]
-    layers = [layer_of(site) if site.startswith("blocks.") else 0 for site in sites]
-    layers += [layer for edit in variant for layer in edit.layer_geometries(model)]
-    return min(layers, default=model.cfg.n_layers - 1)
-
-
 def _whole_passes(
     model: HookedModel, tokens: Tensor, remaining: Remaining, variants: Mapping[int, Variant]
 ) -> Iterator[tuple[int, Pass]]:
@@ -243,50 +231,18 @@ def _passes(
     """A piece for each group of the variants, which are in order of layer."""
     (prompts, length), cfg, keep = tokens.shape, model.cfg, 1 - int(remaining[0, -1])
     keys = max(layer.most_keys(length) for layer in model.geometry) + reach
-    streams = reach * cfg.d_model * cfg.n_streams
     scores = cfg.n_heads * keys
     if cfg.kernels == "fused":
         edits = chain(model.interventions, *variants)
         if not queries_edited(model, edits, remaining):  # Only the indexer's scores are made.
             scores = max(keys, cfg.n_heads * cfg.d_head)
     width = max(keep * cfg.d_vocab, reach * scores, reach * cfg.d_model)
-    size = max(1, elements // (prompts * width))
-    groups = [variants[at : at + size] for at in range(0, len(variants), size)]
+    groups, own = in_groups(variants, elements // (prompts * width)), remaining[:, -reach:]
     # Between layers a group holds only its streams, so several can share a pass with the prompts.
-    per_pass = max(1, width // streams)
-    for at in range(0, len(groups), per_pass):
+    for sharing in in_groups(groups, width // (reach * cfg.d_model * cfg.n_streams)):
         pieces = []
-        for group in groups[at : at + per_pass]:
-            stages = _stages(model, group, prompts, remaining[:, -reach:])
+        for group in sharing:
+            joins, edits_of_rows = stacked(model, group, prompts, own)
+            stages = [joins, model.edit_stage(model.interventions, own), edits_of_rows]
             pieces.append(model.piece(tokens[:, -reach:], past.fork(), stages, keep))
         yield pieces
-
-
-def _stages(
-    model: HookedModel, group: Sequence[Variant], prompts: int, remaining: Remaining
-) -> list[dict[str, Handler]]:
-    """Rows 0..prompts-1 stay clean. Each variant starts as a copy of them, at its first layer."""
-    layers = [first_layer(model, variant) for variant in group]
-    joins: dict[str, Handler] = {
-        input_site(layer): partial(_add_copies, prompts, layers.count(layer))
-        for layer in set(layers)
-    }
-    edits: dict[str, list[tuple[slice, Edit]]] = {}
-    for number, variant in enumerate(group, start=1):
-        rows = slice(number * prompts, (number + 1) * prompts)
-        for intervention in variant:
-            for site, edit in intervention.edits(model).items():
-                edits.setdefault(site, []).append((rows, edit))
-    own: dict[str, Handler] = {site: partial(_edit_rows, e, remaining) for site, e in edits.items()}
-    return [joins, model.edit_stage(model.interventions, remaining), own]
-
-
-def _add_copies(prompts: int, copies: int, resid: Tensor) -> Tensor:
-    return with_new_variants(resid, len(resid) + copies * prompts, prompts)
-
-
-def _edit_rows(edits: Sequence[tuple[slice, Edit]], remaining: Remaining, x: Tensor) -> Tensor:
-    edited = x.clone()
-    for rows, edit in edits:
-        edited[rows] = edit(edited[rows].clone(), remaining)
-    return edited

@@ -13,7 +13,7 @@ from interp.common.devices import free_memory
 from interp.errors import InterpError, format_bytes
 from interp.hooks.fusing import segment_tokens
 from interp.hooks.model import HookedModel
-from interp.hooks.sweep import ELEMENTS
+from interp.hooks.variants import ELEMENTS
 from interp.kernels.attention import QUERY_BLOCK
 from interp.kernels.tap import LARGEST_BLOCK
 

@@ -24,7 +24,8 @@ from interp.hooks.dense import DensePasses
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.hooks.passes import Passes, alone, together
-from interp.hooks.sweep import Variant, sweeping
+from interp.hooks.sweep import sweeping
+from interp.hooks.variants import Variant
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.loading import open_model

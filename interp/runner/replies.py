@@ -10,7 +10,7 @@ from torch import Tensor
 from interp.hooks.generation import continuing
 from interp.hooks.model import HookedModel
 from interp.hooks.passes import Passes, together
-from interp.hooks.sweep import Variant
+from interp.hooks.variants import Variant
 from interp.runner.budget import Budget
 from interp.tasks.prompts import Prompts
 from interp.tasks.queries import (

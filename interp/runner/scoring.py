@@ -12,7 +12,7 @@ from torch import Tensor
 from interp.common.heads import HeadLayout
 from interp.errors import InterpError
 from interp.hooks.model import HookedModel
-from interp.hooks.sweep import Variant
+from interp.hooks.variants import Variant
 from interp.runner.replies import judge_replies
 from interp.tasks.prompts import Prompts, Task
 

@@ -17,12 +17,13 @@ from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.experiments.ablate.options import AblateOptions
 from interp.experiments.ablate.result import Ablation
-from interp.hooks.interventions import Intervention, PatchSite, ThroughAnswer
+from interp.hooks.interventions import Intervention, PatchSite, ThroughAnswer, Write
 from interp.hooks.observe import last, observing
-from interp.hooks.parts import PatchParts, all_parts, masks_of
+from interp.hooks.parts import all_parts, masks_of
 from interp.hooks.passes import Passes, together
 from interp.hooks.sites import layer_of
-from interp.hooks.sweep import Variant, sweep_passes
+from interp.hooks.sweep import sweep_passes
+from interp.hooks.variants import Variant
 from interp.results.base import CLEAN, Result
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment
@@ -133,7 +134,7 @@ class _Knockouts:
 
         later = (site for site in selections if layer_of(site) > min(map(layer_of, masks)))
         frozen = [patch(partial(PatchSite, site, selections[site]), selections) for site in later]
-        return [patch(partial(PatchParts, masks, outputs), outputs), *frozen]
+        return [patch(partial(Write, masks, outputs), outputs), *frozen]
 
     @cached_property
     def _means(self) -> Outputs:

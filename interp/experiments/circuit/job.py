@@ -22,7 +22,8 @@ from interp.experiments.attribute.path.job import (
 from interp.experiments.attribute.path.names import LOGITS, Receiver, parse_part, receivers_of
 from interp.experiments.circuit.options import CircuitOptions
 from interp.experiments.circuit.result import LEAST_ACCURACY, ONLY, WITHOUT, Circuit
-from interp.hooks.parts import PatchParts, all_parts, masks_of, site_of
+from interp.hooks.interventions import Write
+from interp.hooks.parts import all_parts, masks_of, site_of
 from interp.hooks.sources import value_scope
 from interp.hooks.sweep import prefilled
 from interp.kernels.past import Past
@@ -108,8 +109,8 @@ class _Search:
         self.parts = all_parts(scorer.model, self.layout)
         self.last = 1 if options.positions == "final" else None
 
-    def knockout(self, parts: Sequence[Part]) -> PatchParts:
-        return PatchParts(masks_of(self.scorer.model, self.layout, parts), self._means, self.last)
+    def knockout(self, parts: Sequence[Part]) -> Write:
+        return Write(masks_of(self.scorer.model, self.layout, parts), self._means, self.last)
 
     def inputs(self, part: Part) -> list[Receiver]:
         scope = value_scope(self.scorer.model, part.layer)

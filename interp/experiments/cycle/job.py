@@ -13,7 +13,8 @@ from interp.hooks.grid import ShiftWindows, grid_layers
 from interp.hooks.interventions import Intervention
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import layer_of
-from interp.hooks.sweep import first_layer, sweep_passes
+from interp.hooks.sweep import sweep_passes
+from interp.hooks.variants import first_layer
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment

@@ -12,11 +12,12 @@ from interp.errors import InterpError, nearest
 from interp.experiments.attribute.donors.job import Donors, counterparts
 from interp.experiments.attribute.options import AttributeOptions, Role
 from interp.experiments.attribute.patch.result import Patching
+from interp.hooks.interventions import Write
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observe
 from interp.hooks.sites import layer_of
 from interp.hooks.sweep import sweep_passes
-from interp.hooks.transplant import Transplant
+from interp.hooks.writing import along
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.local import LocalScorer
@@ -46,8 +47,7 @@ def patch_sites(scorer: LocalScorer, layout: HeadLayout, options: AttributeOptio
             variants = {}
             for name, (site, head) in targets.items():
                 mask = masks[site] if head is None else masks[site] & _one_head(values[site], *head)
-                length = prompts.tokens.shape[1]
-                variants[name] = [Transplant(site, values[site], mask, length, reach)]
+                variants[name] = [Write({site: mask}, values, reach, prompts.tokens.shape[1])]
             yield scorer.score(prompts, {CLEAN: (), **variants})
 
     settings = {"sites": list(names), "at": at, "unit": layout.unit, **donors.describe()}
@@ -77,9 +77,9 @@ def aligned_values(
         for dim, axis in enumerate(axes):
             if axis == "entry":
                 index = (torch.arange(x.shape[dim]) + entries).clamp(0, max(0, x.shape[dim] - 1))
-                x = x.take_along_dim(_along(index, x, dim).to(x.device), dim)
+                x = x.take_along_dim(along(index, x, dim).to(x.device), dim)
             elif axis in ("pos", "key") and not final_only:
-                x = x.take_along_dim(_along(tokens, x, dim).to(x.device), dim)
+                x = x.take_along_dim(along(tokens, x, dim).to(x.device), dim)
         if site.endswith("hook_selection"):
             x = (x - entries[..., None].to(x)).clamp(min=-1).where(x >= 0, -1)
         seen[site] = x
@@ -130,19 +130,12 @@ def role_mask(model: HookedModel, site: str, value: Tensor, prompts: Prompts, at
     roles |= {"needle": roles["key"] + roles["value"], "final": [np.full(len(prompts), length - 1)]}
     positions = torch.from_numpy(np.stack(roles[at]))[..., None]
     if "pos" in axes:
-        return _along((torch.arange(length) == positions).any(dim=0), value, axes.index("pos"))
+        return along((torch.arange(length) == positions).any(dim=0), value, axes.index("pos"))
     holds = model.geometry[layer_of(site)].holds(torch.arange(value.shape[1]), positions)
-    return _along(holds.any(dim=0), value, 1)
+    return along(holds.any(dim=0), value, 1)
 
 
 def _one_head(like: Tensor, dim: int, part: slice) -> Tensor:
     mask = torch.zeros(1, like.shape[dim], dtype=torch.bool)
     mask[:, part] = True
-    return _along(mask, like, dim)
-
-
-def _along(rows: Tensor, like: Tensor, dim: int) -> Tensor:
-    """View [batch, n] so that it broadcasts against ``like``, with n on axis ``dim``."""
-    shape = [1] * like.ndim
-    shape[0], shape[dim] = rows.shape
-    return rows.reshape(shape)
+    return along(mask, like, dim)

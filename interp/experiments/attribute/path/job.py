@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from interp.common.heads import HeadLayout, Part, depth
 from interp.common.limits import MAX_PATHS
@@ -25,11 +24,11 @@ from interp.experiments.attribute.path.names import (
     receivers_of,
 )
 from interp.experiments.attribute.path.result import PathPatching
-from interp.hooks.frozen import Frozen, Write
+from interp.hooks.frozen import Frozen
 from interp.hooks.gates import gates_of
-from interp.hooks.interventions import Intervention
+from interp.hooks.interventions import Intervention, Write
 from interp.hooks.model import HookedModel
-from interp.hooks.parts import PatchParts, all_parts, masks_of, site_of
+from interp.hooks.parts import all_parts, masks_of, site_of
 from interp.hooks.sweep import sweep_passes
 from interp.results.base import CLEAN
 from interp.runner.job import Job
@@ -118,19 +117,12 @@ def path_rows(
     donated = aligned_values(model, [*{*map(site_of, paths)}], prompts, donors, final)
     by_input = _by_input(paths)
     frozen = Frozen(model, torch.from_numpy(prompts.tokens), final, by_input)
-    reach, variants, reads = 1 if final else None, {}, {}
-
-    def patch(part: Part, value: Tensor) -> list[Intervention]:
-        return [PatchParts(masks_of(model, layout, [part]), {site_of(part): value}, reach)]
-
-    writes: dict[Part, list[Write]] = {}
+    reach, reads = 1 if final else None, {}
+    variants: dict[str, list[Intervention]] = {}
     for sender in paths:
         ((site, mask),) = masks_of(model, layout, [sender]).items()
         where = role_mask(model, site, donated[site], prompts, at)
-        where = where[:, frozen.start :] if where.shape[1] > 1 else where
-        writes[sender] = [(site, where & mask, donated[site])]
-        value = torch.where(where.to(donated[site].device), donated[site], frozen.clean[site])
-        variants[str(sender)] = patch(sender, value)
+        variants[str(sender)] = [Write({site: where & mask}, donated, reach)]
 
     read = scorer.reader(prompts, frozen.prefill)
     for each, wanted in by_input.items():
@@ -139,12 +131,16 @@ def path_rows(
             LOGITS if end.part is None else site_of(end.part) for x in senders for end in wanted[x]
         }
         runs = frozen.run(
-            [writes[x] for x in senders], [*sites], each, elements=scorer.budget.variant_elements
+            [variants[str(x)] for x in senders],
+            [*sites],
+            each,
+            elements=scorer.budget.variant_elements,
         )
         for sender, seen in zip(senders, runs, strict=True):
             for end in wanted[sender]:
                 if end.part is not None:
-                    variants[path_name(sender, end)] = patch(end.part, seen[site_of(end.part)])
+                    masks = masks_of(model, layout, [end.part])
+                    variants[path_name(sender, end)] = [Write(masks, seen, reach)]
                 else:
                     reads[path_name(sender, end)] = read(
                         prompts.gold[:, None], seen[LOGITS][None, :, None]

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from interp.experiments.attribute.repairs.result import AIMS, REPAIRS
 from interp.hooks.gates import Gate
-from interp.hooks.interventions import Intervention
+from interp.hooks.interventions import Intervention, Write
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import observe
-from interp.hooks.repairs import Aim, FavourEntries, WriteEntries
+from interp.hooks.repairs import Aim, FavourEntries
 from interp.runner.local import LocalScorer
 from interp.tasks.prompts import Prompts
 
@@ -95,8 +95,9 @@ class _Record:
                 pooled = value if gate.branch == "values" else key
                 if gate.branch == "tied":
                     pooled = value.lerp(key, self._share_of_key(gate))
-                aim = self._aim(gate, heads)
-                edits[gate] = WriteEntries(gate.site("pooled"), aim, pooled, self.length)
+                aim, site = self._aim(gate, heads), gate.site("pooled")
+                masks, values = {site: aim.chosen[..., None]}, {site: pooled}
+                edits[gate] = Write(masks, values, length=self.length, first_entry=aim.first)
         return list(edits.values())
 
     def selecting(self) -> list[Intervention]:

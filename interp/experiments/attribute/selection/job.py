@@ -24,7 +24,7 @@ from interp.hooks.observe import last, observing
 from interp.hooks.passes import alone
 from interp.hooks.selection import ForceBlocks, KeepAll, SetBudget, indexer_layers
 from interp.hooks.sites import indexer_site
-from interp.hooks.sweep import Variant
+from interp.hooks.variants import Variant
 from interp.kernels.geometry import Geometry
 from interp.results.base import CLEAN
 from interp.runner.job import Job

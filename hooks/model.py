@@ -324,6 +324,22 @@ class HookedModel(Sites, Weights, ABC):
     def weight_bytes(self) -> int:
         return sum(weight.nbytes for weight in self.network.parameters())
 
+    def active_weights(self) -> float:
+        """Those that one token passes through: no embedding, and only its share of the experts."""
+        settings = getattr(self.network, "config", None)
+        settings = getattr(settings, "text_config", settings)
+        experts = getattr(settings, "n_routed_experts", None) or getattr(settings, "num_experts", 1)
+        share = getattr(settings, "num_experts_per_tok", 1) / experts
+        return sum(
+            shape.numel() * (min(1, share) if ".experts." in name else 1)
+            for name, shape in self.parameter_shapes().items()
+            if self.cfg.d_vocab not in shape and "ngram_embedding" not in name
+        )
+
+    def fetch_seconds(self) -> float:
+        """What each pass spends on fetching and widening its weights."""
+        return 0
+
     def with_kernels(self, choice: Kernels) -> Self:
         self._kernels, self._twins = choice, (None, {})
         self.twins()

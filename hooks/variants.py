@@ -43,8 +43,8 @@ def stacked(
 ) -> tuple[dict[str, Handler], dict[str, Handler]]:
     """The stage that adds each variant's rows to a pass, and the stage that edits them.
 
-    ``with_clean``, the first rows stay clean, and each variant starts as a copy of them at its first
-    layer. The group must then be in order of layer. Otherwise all start at the lowest.
+    ``with_clean``, the first rows stay clean, and each variant starts as a copy of them at its
+    first layer. The group must then be in order of layer. Otherwise all start at the lowest.
     """
     layers = [first_layer(model, variant) for variant in group]
     if not with_clean:

@@ -13,12 +13,12 @@ from interp.checkpoints.card import Card
 from interp.checkpoints.contents import has_adapter, ignored_cache
 from interp.checkpoints.hub import fetched_file
 from interp.checkpoints.locate import DEFAULT, has_tokenizer, is_replication, locate
-from interp.checkpoints.tuned import adapter_state, base_of, language_model, with_adapter
+from interp.checkpoints.tuned import base_of, language_model, with_adapter
 from interp.checkpoints.weights import CONFIG
 from interp.common.devices import require_type, resolve_device
 from interp.common.files import PathLike, read_json
 from interp.errors import InterpError
-from interp.hooks.adapters.lab import HookedLab
+from interp.hooks.adapters.table import adapted, takes_no_peft
 from interp.hooks.fusing import require_possible
 from interp.hooks.model import HookedModel
 from interp.models.deepseek.config import V41_FORMAT
@@ -26,9 +26,7 @@ from interp.models.lab import checkpoint
 from interp.models.lab.config import FORMAT, Initialisation
 from interp.models.lab.initialise import random_network, seeded
 from interp.models.lab.kvc import is_kvc, kvc_config
-from interp.models.lab.network import LabNetwork
 from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
-from interp.models.retrofit.network import Retrofit
 from interp.options.shared import Kernels, Weights
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
 
@@ -96,9 +94,9 @@ def open_model(
 
     adapter = not is_replication(source) and not (local and local.is_file()) and has_adapter(source)
     base = base_of(source) if adapter else source
-    network, tokenizer = _ours(base, where, dtype)
+    network, tokenizer = _load_own_format(base, where, dtype)
     if adapter and network is not None:
-        raise _takes_no_adapter(name)
+        raise takes_no_peft(name)
     if network is None:
         from interp.checkpoints.pretrained import load_pretrained, load_tokenizer, read_settings
         from interp.models.deepseek.checkpoint import is_deepseek, load_deepseek
@@ -108,7 +106,7 @@ def open_model(
         placement = where, dtype, device_map, offload, estimate
         if is_deepseek(read_settings(base)):
             if adapter:
-                raise _takes_no_adapter(name)
+                raise takes_no_peft(name)
             tokenizer = load_tokenizer(base)
             network = load_deepseek(base, tokenizer, weights, *placement)
         else:
@@ -135,13 +133,6 @@ def open_model(
     return hooked.with_kernels(kernels)
 
 
-def _takes_no_adapter(name: str) -> InterpError:
-    return InterpError(
-        f"{name} has an adapter, which only an ordinary Hugging Face model would apply here: "
-        "merge it into the weights"
-    )
-
-
 def _require_widened(name: str, weights: Weights) -> None:
     if weights not in ("auto", "widened"):
         raise InterpError(
@@ -164,48 +155,17 @@ def wrap(model: nn.Module, tokenizer: Any = None, *, kernels: Kernels = "auto") 
 
 
 def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) -> HookedModel:
-    """The adapter for a network. Imports wait until they are needed, as each takes seconds."""
     words: Tokenizer | None = tokenizer
     network = language_model(network)
-    kind = getattr(getattr(network, "config", None), "model_type", "")
-    if kind.startswith(("deepseek_v4", "qwen4_exp")) and adapter_state(network):
-        raise _takes_no_adapter(name)
     for note in ignored_cache(network):
         warnings.warn(note, stacklevel=3)
     if not isinstance(tokenizer, WordTokenizer | None):
         is_v41 = getattr(getattr(network, "spec", None), "model_type", None) == "deepseek_v41"
         words = HubTokenizer(tokenizer, marks_system=is_v41)
-    if isinstance(network, LabNetwork):
-        return HookedLab(network, words, name, suite)
-    if isinstance(network, Retrofit):
-        from interp.hooks.adapters.retrofit import HookedRetrofit
-
-        return HookedRetrofit(network, words, name, suite)
-    if kind == "deepseek_v4":
-        from interp.hooks.adapters.deepseek import HookedDeepSeek
-        from interp.models.deepseek.build import DeepSeekNetwork
-
-        if isinstance(network, DeepSeekNetwork):
-            return HookedDeepSeek(network, words, name, suite)
-
-    if kind.startswith("qwen4_exp"):
-        from interp.hooks.adapters.qwen import HookedQwen
-
-        return HookedQwen(network, words, name)
-
-    from transformers import PreTrainedModel
-
-    from interp.hooks.adapters.huggingface import HookedCausalLM
-
-    if not isinstance(network, PreTrainedModel):
-        raise InterpError(
-            f"cannot wrap a {type(network).__name__}: give a transformers causal language model, "
-            "or use interp.load for a name or a folder"
-        )
-    return HookedCausalLM(network, words, name)
+    return adapted(network, words, name, suite)
 
 
-def _ours(
+def _load_own_format(
     source: Path | str, device: torch.device, dtype: torch.dtype | None
 ) -> tuple[nn.Module | None, Any]:
     """The network and any tokenizer, if they are in a format that transformers does not read."""

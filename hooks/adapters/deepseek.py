@@ -38,6 +38,7 @@ from interp.kernels.tap import Handler, Tap
 from interp.kernels.widen import widen
 from interp.models.deepseek import engram
 from interp.models.deepseek.build import DeepSeekNetwork, V41Network
+from interp.models.deepseek.fetching import fetch_seconds
 from interp.models.deepseek.forward import run_by_layer
 from interp.models.deepseek.layers import LayerSpec, layer_specs
 from interp.models.deepseek.step import rotated
@@ -168,6 +169,11 @@ class HookedDeepSeek(HookedModel):
         if self.storage is None or not self.cfg.layerwise:
             return super().weight_bytes()
         return self.storage.held_bytes
+
+    def fetch_seconds(self) -> float:
+        if self.storage is None or not self.cfg.layerwise:
+            return 0
+        return fetch_seconds(self.storage, self.device, self.dtype, Tap(twins=self.twins()))
 
     def weights_digest(self, sampled: bool = False) -> str:
         in_memory = super().weights_digest(sampled)

@@ -4,7 +4,7 @@ The model's own forward pass does the work. For the length of one call, its atte
 ours and temporary hooks sit on its blocks; afterwards it is exactly as it was.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -44,12 +44,19 @@ class HookedCausalLM(HookedModel):
     defers_hook_points = True
     takes_schemes = True
 
-    def __init__(self, network: PreTrainedModel, tokenizer: Tokenizer | None, name: str) -> None:
+    def __init__(
+        self,
+        network: PreTrainedModel,
+        tokenizer: Tokenizer | None,
+        name: str,
+        suite: Mapping[str, Any],
+    ) -> None:
         config = network.config
         blocks = vetting.find_blocks(network)
         heads = config.num_attention_heads
         cfg = ModelInfo(
             name=name,
+            suite=suite,
             n_layers=len(blocks),
             n_heads=heads,
             n_kv_heads=getattr(config, "num_key_value_heads", None) or heads,

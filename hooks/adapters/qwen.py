@@ -1,6 +1,6 @@
 """Qwen3.8-Flash-Next from transformers, as the release's class or the text-only one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -38,7 +38,9 @@ class HookedQwen(HookedModel):
     defers_hook_points = True
     follows_geometry = True
 
-    def __init__(self, network: Any, tokenizer: Tokenizer | None, name: str) -> None:
+    def __init__(
+        self, network: Any, tokenizer: Tokenizer | None, name: str, suite: Mapping[str, Any]
+    ) -> None:
         if not hasattr(network, "lm_head"):
             raise vetting.unsupported(network, "it has no output head")
         text = getattr(network.model, "language_model", network.model)
@@ -47,6 +49,7 @@ class HookedQwen(HookedModel):
             raise vetting.unsupported(network, f"its {rope} RoPE depends on the prompt's length")
         cfg = ModelInfo(
             name=name,
+            suite=suite,
             n_layers=len(geometry),
             n_heads=config.num_attention_heads,
             n_kv_heads=config.num_key_value_heads,

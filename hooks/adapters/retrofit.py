@@ -26,7 +26,10 @@ class HookedRetrofit(HookedModel):
     def __init__(
         self, network: Retrofit, tokenizer: Tokenizer | None, name: str, suite: Mapping[str, Any]
     ) -> None:
-        base, pooling = HookedCausalLM(network.base, tokenizer, name), network.config.attention
+        base, pooling = (
+            HookedCausalLM(network.base, tokenizer, name, suite),
+            network.config.attention,
+        )
         if any(layer.local for layer in base.geometry):
             raise InterpError(
                 f"{network.config.retrofit} has sliding-window layers: "

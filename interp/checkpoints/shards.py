@@ -1,6 +1,5 @@
 """Where each tensor of a safetensors checkpoint lies on disk, and reading one at a time."""
 
-import json
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -8,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from huggingface_hub import parse_local_safetensors_file_metadata
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -89,18 +89,15 @@ def index_tensors(folder: Path) -> dict[str, OnDisk]:
 
 def header(path: Path) -> dict[str, OnDisk]:
     try:
-        # This checks the header against the file's size.
-        with safe_open(path, framework="numpy"), path.open("rb") as file:
-            size = int.from_bytes(file.read(8), "little")
-            entries, modified = json.loads(file.read(size)), path.stat().st_mtime_ns
+        with safe_open(path, framework="numpy"):  # This checks that the tensors fill the file.
+            entries, stat = parse_local_safetensors_file_metadata(path).tensors, path.stat()
     except (SafetensorError, OSError) as error:
         raise InterpError(f"{path} is truncated or damaged ({error}): fetch it again") from None
-    entries.pop("__metadata__", None)
+    first = stat.st_size - max((entry.data_offsets[1] for entry in entries.values()), default=0)
     tensors = {}
     for name, entry in entries.items():
-        start, stop = entry["data_offsets"]
-        shape = tuple(entry["shape"])
+        (start, stop), shape = entry.data_offsets, tuple(entry.shape)
         tensors[name] = OnDisk(
-            path, modified, entry["dtype"], shape, 8 + size + start, stop - start
+            path, stat.st_mtime_ns, entry.dtype, shape, first + start, stop - start
         )
     return tensors

@@ -18,6 +18,8 @@ from interp.kernels.attention import QUERY_BLOCK
 from interp.kernels.tap import LARGEST_BLOCK
 
 Batch = TypeVar("Batch")
+# From a batch to its number of prompts and their length.
+Shape = Callable[[Batch], Sequence[int]]
 
 # Tokens times model width. A larger batch is no faster.
 _FASTEST = {"cpu": 1 << 20}
@@ -36,12 +38,14 @@ class Budget:
     model: HookedModel
     size: int
     halvings: int = 0
+    # Whether prompts of one shape go into one batch, whichever examples they are of.
+    joins_examples = False
 
     @classmethod
     def of(cls, model: HookedModel, gigabytes: float | None) -> "Budget":
         """A batch passes through every device, so it must fit on the tightest."""
         if gigabytes is not None:
-            return cls(model, int(gigabytes * 1e9))
+            return cls._sized(model, int(gigabytes * 1e9))
         free = min(map(free_memory, model.devices))
         if model.cfg.weights == "streamed":
             free -= model.weight_bytes() - sum(
@@ -51,7 +55,11 @@ class Budget:
 
     @classmethod
     def within(cls, model: HookedModel, free: int) -> "Budget":
-        return cls(model, max(0, int(_SHARE_OF_FREE * free)))
+        return cls._sized(model, max(0, int(_SHARE_OF_FREE * free)))
+
+    @staticmethod
+    def _sized(model: HookedModel, size: int) -> "Budget":
+        return (LayerwiseBudget if model.cfg.layerwise else Budget)(model, size)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -78,56 +86,36 @@ class Budget:
         work += _COPIES * (min(piece, QUERY_BLOCK) * length + cfg.d_vocab)
         if watched:
             work += 2 * cfg.n_layers * length * width
-        numbers = 4 * (past + work)
-        if cfg.layerwise:
-            # Every token's streams, and around the experts two inputs, a sum in FP32 and more.
-            itemsize = min(weight.itemsize for weight in model.network.parameters())
-            numbers += length * (itemsize * (width + 4 * cfg.d_model) + 8 * cfg.d_model)
-        return int(batch * numbers)
+        return int(batch * 4 * (past + work))
 
     def batch(self, length: int, watched: bool = False) -> int:
         """``watched`` says that hooks will see whole prompts."""
-        model, room = self.model, 3 * self.size // 4
-        if model.cfg.layerwise:
-            # Each pass widens the whole model, so a larger batch is always faster.
-            watched = watched or model.is_hooked
-            batches = range(1, _MOST_TOKENS // length + 1)
-            size = bisect_right(batches, room, key=lambda n: self.needs(n, length, watched))
-        else:
-            fastest = _FASTEST.get(model.device.type, _FASTEST_ELSEWHERE)
-            size = min(room // self.needs(1, length, True), fastest // (model.cfg.d_model * length))
-        return max(1, size >> self.halvings)
+        return max(1, self._largest_batch(length, watched, 3 * self.size // 4) >> self.halvings)
+
+    def _largest_batch(self, length: int, watched: bool, room: int) -> int:
+        fastest = _FASTEST.get(self.model.device.type, _FASTEST_ELSEWHERE)
+        return min(
+            room // self.needs(1, length, True), fastest // (self.model.cfg.d_model * length)
+        )
+
+    def shards_at_once(self, prompts: int, length: int) -> int:
+        """How many shards of so many prompts it pays to compute together."""
+        return 1
 
     def sharing(
-        self,
-        batches: Iterable[Batch],
-        shape: Callable[[Batch], Sequence[int]],
-        watched: bool = False,
+        self, batches: Iterable[Batch], shape: Shape[Batch], watched: bool = False
     ) -> Iterator[list[Batch]]:
-        """Batches that fit into one pass together, given each one's ``shape``: prompts and length.
-
-        That pays only if each pass fetches the weights. A hook must see one batch at a time.
-        """
-        if not self.model.cfg.layerwise or self.model.is_hooked:
-            yield from ([batch] for batch in batches)
-            return
-        group: list[Batch] = []
-        taken = Fraction()
-        for batch in batches:
-            prompts, length = shape(batch)
-            share = Fraction(prompts, self.batch(length, watched))
-            if group and taken + share > 1:
-                yield group
-                group, taken = [], Fraction()
-            group.append(batch)
-            taken += share
-        if group:
-            yield group
+        """Batches in groups that go through the model as one."""
+        return ([batch] for batch in batches)
 
     def batch_bytes(self, length: int) -> int:
         batch = self.batch(length)
-        watched = batch > 1 and not self.model.cfg.layerwise
+        watched = batch > 1 and not self.joins_examples
         return self.needs(batch, length, watched) + 4 * _COPIES * self.variant_elements
+
+    @property
+    def _passes_are_cheap(self) -> bool:
+        return self.model.device.type == "cpu"  # An accelerator waits on each.
 
     @property
     def block_elements(self) -> int:
@@ -136,9 +124,7 @@ class Budget:
 
     @property
     def variant_elements(self) -> int:
-        # An accelerator waits on each pass, and a layerwise one widens the model: few are best.
-        passes_are_cheap = self.model.device.type == "cpu" and not self.model.cfg.layerwise
-        fastest = ELEMENTS if passes_are_cheap else 32 * ELEMENTS
+        fastest = ELEMENTS if self._passes_are_cheap else 32 * ELEMENTS
         return max(1, min(fastest, self.size // 4 // (4 * _COPIES)) >> self.halvings)
 
     def require_one_prompt(self, length: int) -> None:
@@ -154,3 +140,45 @@ class Budget:
         smallest = self.batch(length) == 1 and self.variant_elements <= self.model.cfg.d_vocab
         self.halvings += 1
         return not smallest
+
+
+class LayerwiseBudget(Budget):
+    """Each pass fetches all the weights, so the fewer passes the better."""
+
+    joins_examples = True
+
+    def needs(self, batch: int, length: int, watched: bool) -> int:
+        # Every token's streams, and around the experts two inputs, a sum in FP32 and more.
+        cfg, itemsize = self.model.cfg, min(x.itemsize for x in self.model.network.parameters())
+        per_token = cfg.d_model * (itemsize * (cfg.n_streams + 4) + 8)
+        return super().needs(batch, length, watched) + batch * length * per_token
+
+    def _largest_batch(self, length: int, watched: bool, room: int) -> int:
+        watched, batches = watched or self.model.is_hooked, range(1, _MOST_TOKENS // length + 1)
+        return bisect_right(batches, room, key=lambda count: self.needs(count, length, watched))
+
+    def shards_at_once(self, prompts: int, length: int) -> int:
+        return max(1, self.batch(length) // prompts)
+
+    def sharing(
+        self, batches: Iterable[Batch], shape: Shape[Batch], watched: bool = False
+    ) -> Iterator[list[Batch]]:
+        if self.model.is_hooked:  # A hook must see one batch at a time.
+            yield from super().sharing(batches, shape)
+            return
+        group: list[Batch] = []
+        taken = Fraction()
+        for batch in batches:
+            prompts, length = shape(batch)
+            share = Fraction(prompts, self.batch(length, watched))
+            if group and taken + share > 1:
+                yield group
+                group, taken = [], Fraction()
+            group.append(batch)
+            taken += share
+        if group:
+            yield group
+
+    @property
+    def _passes_are_cheap(self) -> bool:
+        return False

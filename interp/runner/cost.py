@@ -1,7 +1,5 @@
 """What a run would take, as a dry run estimates it."""
 
-import time
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -66,12 +64,6 @@ class Cost:
         if self.seconds is not None:
             lines.append(f"Time: {_duration(self.seconds)} for one worker on this machine.")
         return "\n".join([*lines, *self.notes])
-
-
-def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
 
 
 def _duration(seconds: float) -> str:

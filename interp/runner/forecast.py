@@ -6,11 +6,12 @@ from functools import partial
 
 import torch
 
+from interp.common.timing import seconds
 from interp.hooks.model import HookedModel
 from interp.runner.budget import Budget
-from interp.runner.cost import Cost, seconds
+from interp.runner.cost import Cost
 from interp.runner.job import Job
-from interp.runner.rates import Attention, fetch_seconds, token_seconds
+from interp.runner.rates import Attention, token_seconds
 from interp.tasks.prompts import Task
 
 _PROBE_TOKENS = 512
@@ -32,17 +33,19 @@ def forecast(
         layers = Counter(Attention.of(model, layer) for layer in model.heads.layers)
     # The middle of a prompt stands for all of it, since a query's cost is linear in its position.
     middle = max(1, task.length // 2)
-    products = 2 * _active_weights(model)
+    products = 2 * model.active_weights()
     attention = sum(count * layer.operations(model, middle) for layer, count in layers.items())
 
     def attention_seconds(position: int) -> float:
         return sum(count * layer.seconds(model, position) for layer, count in layers.items())
 
     on_meta = any(weight.is_meta for weight in model.network.parameters())
-    if model.cfg.layerwise or (on_meta and not hasattr(model.network, "hf_device_map")):
+    if (fetching := model.fetch_seconds()) or (
+        on_meta and not hasattr(model.network, "hf_device_map")
+    ):
         batches = [-(-count * task.modulus // batch) for count in (examples, setup)]
         taken = work * (token_seconds(model, products) + attention_seconds(middle))
-        taken += (batches[0] * int(job.passes) + batches[1]) * fetch_seconds(model)
+        taken += (batches[0] * int(job.passes) + batches[1]) * fetching
         how = "No pass was run. The time adds up products, attention, and fetching the weights."
     else:
         with model.bare():
@@ -68,19 +71,6 @@ def forecast(
         operations=work * (products + attention),
         seconds=taken,
         notes=(how,),
-    )
-
-
-def _active_weights(model: HookedModel) -> float:
-    """Those that one token passes through: no embedding, and only its share of the experts."""
-    settings = getattr(model.network, "config", None)
-    settings = getattr(settings, "text_config", settings)
-    experts = getattr(settings, "n_routed_experts", None) or getattr(settings, "num_experts", 1)
-    share = getattr(settings, "num_experts_per_tok", 1) / experts
-    return sum(
-        shape.numel() * (min(1, share) if ".experts." in name else 1)
-        for name, shape in model.parameter_shapes().items()
-        if model.cfg.d_vocab not in shape and "ngram_embedding" not in name
     )
 
 

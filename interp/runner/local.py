@@ -107,9 +107,8 @@ class LocalScorer(TaskScorer):
             )
         self.budget = Budget.of(model, options.memory)
         self.shard_size = self._shard_size(cfg.d_model)
-        if cfg.layerwise:
-            prompts = self.shard_size * self.task.modulus
-            self.shards_at_once = max(1, self.budget.batch(self.task.length) // prompts)
+        prompts = self.shard_size * self.task.modulus
+        self.shards_at_once = self.budget.shards_at_once(prompts, self.task.length)
         lacks_weights = options.dry_run and any(x.is_meta for x in model.network.parameters())
         if options.judged != "reply" and not lacks_weights:
             self.task = as_the_model_spells(self.task, self.budget)
@@ -131,7 +130,7 @@ class LocalScorer(TaskScorer):
             numbers = range(at, min(at + step, examples.stop))
             groups = (task.fixed_texts if self.moves_grid else task.groups)(numbers, split)
             for prompts in (
-                joined(groups) if self.model.cfg.layerwise or self.moves_grid else groups
+                joined(groups) if self.budget.joins_examples or self.moves_grid else groups
             ):
                 count = -(-len(prompts) // self.budget.batch(prompts.tokens.shape[1], watched))
                 for i in range(count):

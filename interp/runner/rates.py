@@ -1,23 +1,17 @@
 """How fast this machine does the parts of a pass, from timing each for a moment."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import median
 
 import torch
 
+from interp.common.timing import best_seconds
 from interp.hooks.model import HookedModel
 from interp.kernels.attention import QUERY_BLOCK, Source, attend
 from interp.kernels.geometry import Geometry
 from interp.kernels.indexer import select
 from interp.kernels.past import Track
 from interp.kernels.tap import Tap
-from interp.kernels.widen import widen
-from interp.models.deepseek.matrices import READERS
-from interp.runner.cost import seconds
 
-# Bytes a second, for a checkpoint that is not on this machine yet.
-_USUAL_DISK = 2e9
 # About how often a layer writes a new copy of its queries, and each sublayer of the streams.
 _WRITES = {"plain": 16, "fused": 3}
 
@@ -79,7 +73,7 @@ class Attention:
                 sources.append(Source(entries, entries, 0 * at, stop, selection=chosen))
             return tap.run(attend, q, sources, 1.0, tap, None, sink if self.has_sink else None)
 
-        return _best(layer) / queries
+        return best_seconds(layer) / queries
 
 
 def token_seconds(model: HookedModel, operations: float) -> float:
@@ -89,28 +83,5 @@ def token_seconds(model: HookedModel, operations: float) -> float:
     large = torch.ones(max(1 << 24, 2 * side**2), device=x.device)
     widths = 2 * cfg.n_streams * cfg.d_model + cfg.n_heads * cfg.d_head
     written = cfg.n_layers * _WRITES[cfg.kernels] * widths
-    products = operations / (2 * side**3) * _best(lambda: torch.nn.functional.linear(x, x))
-    return products + written / len(large) * _best(lambda: 2 * large)
-
-
-def fetch_seconds(model: HookedModel) -> float:
-    """What a pass of a packed or streamed model spends on fetching and widening its weights."""
-    storage = getattr(model, "storage", None)
-    if storage is None or not model.cfg.layerwise:
-        return 0
-    codes = torch.randint(256, (2048, 2048), dtype=torch.uint8, device=model.device)
-    scales, tap, dtype = codes[:, :128] // 2, Tap(twins=model.twins()), model.dtype
-    per_byte = _best(lambda: tap.run(widen, codes, scales, dtype)) / codes.numel()
-    if model.device.type == "cuda" and (storage.host_bytes or storage.mode == "streamed"):
-        on_host = torch.empty(1 << 26, dtype=torch.uint8, pin_memory=True)
-        per_byte += _best(lambda: on_host.to(model.device)) / len(on_host)
-    if storage.mode == "streamed" and storage.sample:
-        per_byte += median(seconds(x.read) / x.nbytes for x in storage.sample) / READERS
-    elif storage.mode == "streamed":
-        per_byte += 1 / _USUAL_DISK
-    return float(per_byte * storage.matrix_bytes)
-
-
-def _best(work: Callable[[], torch.Tensor]) -> float:
-    """Reading a value waits for an accelerator."""
-    return min(seconds(lambda: work().flatten()[0].item()) for _ in range(3))
+    products = operations / (2 * side**3) * best_seconds(lambda: torch.nn.functional.linear(x, x))
+    return products + written / len(large) * best_seconds(lambda: 2 * large)

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from interp.common.timing import seconds
 from interp.experiments.theory.options import Setting, TheoryOptions
 from interp.experiments.theory.result import Descent, gate_names
 from interp.models.lab import idealised
 from interp.results.manifest import Identity, Manifest
-from interp.runner.cost import Cost, seconds
+from interp.runner.cost import Cost
 from interp.runner.environment import library_versions
 from interp.runner.job import Job, Scorer
 from interp.runner.launch import Experiment, experiment

@@ -1,0 +1,64 @@
+"""Which adapter opens which network. Each is imported when it is needed, as that takes seconds.
+
+What a pass costs, and how it is batched, are the adapter's ``active_weights``, ``fetch_seconds``
+and ``cfg.layerwise``.
+"""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from interp.checkpoints.tuned import adapter_state
+from interp.errors import InterpError
+from interp.hooks.model import HookedModel
+from interp.tasks.tokenizer import Tokenizer
+
+
+class Adapter(NamedTuple):
+    """``name`` is its module and class. It is given a network, a tokenizer, a name and a suite."""
+
+    name: str
+    opens: Callable[[Any], bool]
+    applies_peft: bool = False
+
+
+def _is_a(*names: str) -> Callable[[nn.Module], bool]:
+    return lambda network: any(kind.__name__ in names for kind in type(network).__mro__)
+
+
+def _is_qwen(network: nn.Module) -> bool:
+    return str(getattr(getattr(network, "config", None), "model_type", "")).startswith("qwen4_exp")
+
+
+# The first that opens a network is taken.
+ADAPTERS = (
+    Adapter("lab.HookedLab", _is_a("LabNetwork")),
+    Adapter("retrofit.HookedRetrofit", _is_a("Retrofit"), applies_peft=True),
+    Adapter("deepseek.HookedDeepSeek", _is_a("DeepseekV4ForCausalLM", "V41Network")),
+    Adapter("qwen.HookedQwen", _is_qwen),
+    Adapter("huggingface.HookedCausalLM", _is_a("PreTrainedModel"), applies_peft=True),
+)
+
+
+def adapted(
+    network: nn.Module, tokenizer: Tokenizer | None, name: str, suite: Mapping[str, Any]
+) -> HookedModel:
+    if (adapter := next((each for each in ADAPTERS if each.opens(network)), None)) is None:
+        raise InterpError(
+            f"cannot wrap a {type(network).__name__}: give a transformers causal language model, "
+            "or use interp.load for a name or a folder"
+        )
+    if adapter_state(network) and not adapter.applies_peft:
+        raise takes_no_peft(name)
+    module, _, kind = adapter.name.partition(".")
+    hooked: type = getattr(import_module(f"interp.hooks.adapters.{module}"), kind)
+    return hooked(network, tokenizer, name, suite)
+
+
+def takes_no_peft(name: str) -> InterpError:
+    return InterpError(
+        f"{name} has an adapter, which only an ordinary Hugging Face model would apply here: "
+        "merge it into the weights"
+    )

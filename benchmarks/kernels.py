@@ -10,7 +10,7 @@ from torch import Tensor
 from benchmarks.timing import best_of
 from interp.kernels.attention import ENTRY_SITES, Source, attend
 from interp.kernels.indexer import index_scores
-from interp.kernels.past import Track
+from interp.kernels.past import CachedSequence
 from interp.kernels.tap import NO_TAP
 from interp.kernels.twins import twin_of
 
@@ -26,8 +26,8 @@ def normal(*shape: int) -> Tensor:
 def cases() -> Iterator[tuple[str, float, Callable, tuple]]:
     """A name, the operations, the plain kernel and its arguments."""
     at, q = torch.arange(POSITION, POSITION + QUERIES), normal(1, QUERIES, HEADS, 512)
-    raw = Track((normal(1, QUERIES + LOCAL, 1, 512),), POSITION - LOCAL)
-    entries = Track((normal(1, POSITION // 4, 1, 512),))
+    raw = CachedSequence((normal(1, QUERIES + LOCAL, 1, 512),), POSITION - LOCAL)
+    entries = CachedSequence((normal(1, POSITION // 4, 1, 512),))
     local = Source(raw, raw, at + 1 - LOCAL, at + 1)
     dense = Source(entries, entries, 0 * at, 0 * at + KEPT, ENTRY_SITES)
     chosen = torch.rand(1, QUERIES, entries.stop, device="cuda").topk(KEPT).indices.int()
@@ -37,7 +37,7 @@ def cases() -> Iterator[tuple[str, float, Callable, tuple]]:
     yield "Attention to all of 512 entries", operations, attend, (q, [local, dense], *rest)
 
     # The plain kernel writes every head's scores, so more queries would not fit.
-    q, keys = normal(1, 2048, HEADS, 128), Track((normal(1, entries.stop, 1, 128),))
+    q, keys = normal(1, 2048, HEADS, 128), CachedSequence((normal(1, entries.stop, 1, 128),))
     arguments = q, keys, normal(1, 2048, HEADS).float(), torch.full((2048,), keys.stop)
     yield "The indexer's scores", 2 * q.numel() * keys.stop, index_scores, arguments
 

@@ -10,7 +10,7 @@ from torch.nn.functional import linear
 from benchmarks.timing import seconds
 from interp.hooks.model import SEGMENT
 from interp.kernels import attention
-from interp.kernels.past import Track
+from interp.kernels.past import CachedSequence
 
 WIDTH, HEADS, KV_HEADS, DIM, BLOCK, BLOCKS_KEPT = 2560, 24, 2, 256, 4, 512
 LENGTHS = (8192, 32_768)
@@ -32,7 +32,7 @@ def selected(positions: Tensor) -> Tensor | None:
 @torch.no_grad()
 def rows() -> Iterator[dict[str, object]]:
     torch.manual_seed(0)
-    keys, values = (Track((torch.randn(1, LENGTHS[-1], KV_HEADS, DIM),)) for _ in range(2))
+    keys, values = (CachedSequence((torch.randn(1, LENGTHS[-1], KV_HEADS, DIM),)) for _ in range(2))
     h, q = torch.randn(SEGMENT, WIDTH), torch.randn(1, SEGMENT, HEADS, DIM)
     # Queries, output gates and the output; keys and values.
     projections = torch.randn((3 * HEADS + 2 * KV_HEADS) * DIM, WIDTH)

@@ -60,7 +60,9 @@ class Frozen:
         self._remaining = torch.arange(length).flip(0)[None]
         self._past = Past(length=length, prompts=(length,))
         self.prefill = self._past if self.start else None
-        before = model.cut(tokens[:, : self.start], self._past, self._remaining[:, : self.start], 0)
+        before = model.pieces_to_compute(
+            tokens[:, : self.start], self._past, self._remaining[:, : self.start], 0
+        )
         sites = self._sites(
             [*OUTPUT_SITES, *also, *(leaf for each in inputs for leaf in _HELD[each])]
         )

@@ -63,7 +63,9 @@ def continuing(
             elif model.position_scheme(past.position) != model.position_scheme(ids.shape[1]):
                 past = Past()
             remaining = final - torch.arange(past.position, ids.shape[1])[None]
-            (logits,) = yield Pass(model.cut(ids[:, past.position :], past, remaining, keep=1))
+            (logits,) = yield Pass(
+                model.pieces_to_compute(ids[:, past.position :], past, remaining, keep=1)
+            )
         ids = torch.cat([ids, choose(logits[:, 0]).cpu()[:, None]], dim=1)
         if stop and all(set(row) & set(stop) for row in ids[:, final + 1 :].tolist()):
             break

@@ -393,7 +393,7 @@ class HookedModel(Sites, Weights, ABC):
         """Run ``tokens`` on from ``past``, under these stages alone."""
         return self.logits_of([self.piece(tokens, past, stages, keep)])
 
-    def cut(
+    def pieces_to_compute(
         self,
         tokens: Tensor,
         past: Past,
@@ -512,7 +512,9 @@ class HookedModel(Sites, Weights, ABC):
         remaining = lengths[:, None] - 1 - given - torch.arange(length)
         span = _span(positions, length)
         if padding is None:
-            return self.logits_of(self.cut(ids, Past(remember=False), remaining, keep, span))
+            return self.logits_of(
+                self.pieces_to_compute(ids, Past(remember=False), remaining, keep, span)
+            )
         if len({*map(self.position_scheme, lengths.tolist())}) > 1:
             raise InterpError("this model's RoPE depends on the length: run these prompts singly")
         if positions is not None:
@@ -520,7 +522,9 @@ class HookedModel(Sites, Weights, ABC):
         # The caller's last columns may be computed anywhere from the shortest prompt's end on.
         places = padding.to_caller(torch.arange(length).expand_as(ids), ("batch", "pos"))[:, -keep:]
         first = int(places.min())
-        pieces = self.cut(ids, Past(remember=False), remaining, length - first, span, padding)
+        pieces = self.pieces_to_compute(
+            ids, Past(remember=False), remaining, length - first, span, padding
+        )
         logits = self.logits_of(pieces)
         return logits.take_along_dim((places - first).to(logits.device)[..., None], dim=1)
 

@@ -40,7 +40,9 @@ def observing(
     saving: dict[str, Handler] = {site: partial(save, site) for site in sites}
     require_room(model, sites, len(tokens), range(length) if model.is_hooked else span, 0, True)
     if not model.is_hooked:
-        pieces = model.cut(tokens[:, : span.start], past, remaining[:, : span.start], keep=0)
+        pieces = model.pieces_to_compute(
+            tokens[:, : span.start], past, remaining[:, : span.start], keep=0
+        )
         edits = model.edit_stage(model.interventions, remaining[:, positions])
         pieces.append(model.piece(tokens[:, positions], past.fork(), [edits, saving], keep=0))
         yield Pass(pieces)

@@ -82,7 +82,9 @@ def sweeping(
     if forked and reach > given and not model.is_hooked:
         past, pieces = prefill or Past(length=length), []
         if prefill is None:
-            pieces = model.cut(tokens[:, :-reach], past, remaining[:, :-reach], keep=0)
+            pieces = model.pieces_to_compute(
+                tokens[:, :-reach], past, remaining[:, :-reach], keep=0
+            )
         for under, edits in _by_geometry(model, {i: variants[i] for i in forked}):
             with model.intervene(*under):
                 order = sorted(edits, key=lambda i: first_layer(model, edits[i]))
@@ -130,7 +132,7 @@ def prefilled(model: HookedModel, tokens: Int[Tensor, "batch pos"]) -> Past | No
     if model.is_hooked:
         return None
     past, remaining = Past(length=tokens.shape[1]), torch.arange(1, tokens.shape[1]).flip(0)[None]
-    list(model.compute_pieces(model.cut(tokens[:, :-1], past, remaining, keep=0)))
+    list(model.compute_pieces(model.pieces_to_compute(tokens[:, :-1], past, remaining, keep=0)))
     return past
 
 
@@ -190,7 +192,9 @@ def _whole_passes(
         if shared and input_site(layers[i]) in model.site_axes:
             stream.next_layer = layers[i]
         with model.intervene(stream, *variants[i]):
-            pieces = model.cut(tokens, Past(remember=False, length=length), remaining, keep)
+            pieces = model.pieces_to_compute(
+                tokens, Past(remember=False, length=length), remaining, keep
+            )
         pieces = [replace(piece, tap=replace(piece.tap, first_layer=start)) for piece in pieces]
         stream.layer = stream.next_layer
         yield i, Pass(pieces, under=variants[i])

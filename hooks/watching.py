@@ -50,7 +50,7 @@ def has_foreign_hook(network: nn.Module) -> bool:
     return bool(_foreign(*everywhere) or _hooked(every_module(network)))
 
 
-def require_called(bypassed: Iterable[nn.Module]) -> None:
+def warn_of_bypassed_hooks(bypassed: Iterable[nn.Module]) -> None:
     """Say so if someone has a hook on a module whose work we do ourselves."""
     for module in _hooked(bypassed):
         name = type(module).__name__

@@ -10,7 +10,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 from interp.kernels.chunks import ChunkMask
 from interp.kernels.indexer import Selection, times_chosen
-from interp.kernels.past import Track, shared_product
+from interp.kernels.past import CachedSequence, shared_product
 from interp.kernels.sparse_attention import selected_attn, sparse_attn
 from interp.kernels.tap import NO_TAP, Tap
 from interp.kernels.transfer import to_device
@@ -47,8 +47,8 @@ class Source:
     ``bounds`` is their copy on the device.
     """
 
-    keys: Track
-    values: Track
+    keys: CachedSequence
+    values: CachedSequence
     first: Int[Tensor, " pos"]
     stop: Int[Tensor, " pos"]
     sites: tuple[str, str, str] = RAW_SITES

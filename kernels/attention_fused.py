@@ -16,7 +16,7 @@ from torch import Tensor
 
 from interp.kernels import attention, tiles
 from interp.kernels.attention import ATTENTION_SITES, Source
-from interp.kernels.past import Track
+from interp.kernels.past import CachedSequence
 from interp.kernels.tap import NO_TAP, Tap
 from interp.kernels.transfer import to_device
 
@@ -65,7 +65,7 @@ def attend(
 def _is_supported(sources: Sequence[Source]) -> bool:
     """One or two, with values shaped like their keys, and a selection only in the last."""
 
-    def layout(track: Track) -> tuple[object, ...]:
+    def layout(track: CachedSequence) -> tuple[object, ...]:
         return track.start, *(piece.shape for piece in track.pieces)
 
     alike = all(layout(source.keys) == layout(source.values) for source in sources)
@@ -120,7 +120,7 @@ def _launch(q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor | N
 
 
 def _table(
-    tracks: Sequence[Track], batch: int
+    tracks: Sequence[CachedSequence], batch: int
 ) -> tuple[Float[Tensor, "row kv_head dim"], Int[Tensor, "batch source 3"]]:
     """The tracks as one table, in which variants that share a past share its rows.
 
@@ -130,7 +130,7 @@ def _table(
     parts, origins, row, prompts = [], [], 0, torch.arange(batch, device="cpu")
     for track in tracks:
         first, *rest = track.pieces
-        later = Track(tuple(rest)).whole() if rest else first[:, :0]
+        later = CachedSequence(tuple(rest)).whole() if rest else first[:, :0]
         split = track.start + first.shape[1]
         origin = [torch.full_like(prompts, split)]
         for piece, start in ((first, track.start), (later, split)):

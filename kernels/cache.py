@@ -10,7 +10,7 @@ from interp.kernels.attention import ENTRY_SITES, Source
 from interp.kernels.compress import windows
 from interp.kernels.geometry import Geometry
 from interp.kernels.indexer import Selection
-from interp.kernels.past import Past, Track
+from interp.kernels.past import CachedSequence, Past
 
 
 def closing_windows(
@@ -34,8 +34,8 @@ def raw_source(past: Past, name: Hashable, k: Tensor, v: Tensor, geometry: Geome
 
 
 def entry_source(
-    keys: Track,
-    values: Track,
+    keys: CachedSequence,
+    values: CachedSequence,
     positions: Int[Tensor, " pos"],
     geometry: Geometry,
     selection: Selection | None = None,

@@ -5,12 +5,12 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from interp.kernels.geometry import Geometry
-from interp.kernels.past import Track
+from interp.kernels.past import CachedSequence
 from interp.kernels.tap import NO_TAP, Tap
 
 
 def windows(
-    tokens: Track, entries: range, geometry: Geometry
+    tokens: CachedSequence, entries: range, geometry: Geometry
 ) -> tuple[Float[Tensor, "batch entry slot ..."], Bool[Tensor, "entry slot"]]:
     """Gather the tokens of the given entries, and say which of the slots hold a token.
 

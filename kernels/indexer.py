@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import pad
 
-from interp.kernels.past import Track, shared_product
+from interp.kernels.past import CachedSequence, shared_product
 from interp.kernels.tap import NO_TAP, Tap
 from interp.kernels.transfer import to_device
 
@@ -30,7 +30,7 @@ class Candidates:
 
 def index_scores(
     q: Float[Tensor, "batch pos index_head dim"],
-    keys: Track,
+    keys: CachedSequence,
     weights: Float[Tensor, "batch pos index_head"],
     closed: Int[Tensor, " pos"],
 ) -> Float[Tensor, "batch pos entry"]:
@@ -80,7 +80,7 @@ def times_chosen(selection: Int[Tensor, "... rank"], items: int) -> Float[Tensor
 
 def select(
     q: Float[Tensor, "batch pos index_head dim"],
-    keys: Track,
+    keys: CachedSequence,
     weights: Float[Tensor, "batch pos index_head"],
     closed: Int[Tensor, " pos"],
     topk: int,
@@ -100,7 +100,7 @@ def select(
         step = _queries_per_block(q, keys.stop, tap)
         precise = torch.promote_types(q.dtype, torch.float32)
         q, weights = q.to(precise), weights.to(precise)
-        keys = Track(tuple(piece.to(precise) for piece in keys.pieces), keys.start)
+        keys = CachedSequence(tuple(piece.to(precise) for piece in keys.pieces), keys.start)
     step = q.shape[1] if whole else step
     # The host's copy sizes the blocks, so that it never waits for the device.
     closed_on_host, closed = closed.tolist(), to_device(closed, q.device)

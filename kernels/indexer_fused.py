@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.kernels import tiles
-from interp.kernels.past import Track
+from interp.kernels.past import CachedSequence
 from interp.kernels.transfer import to_device
 
 
@@ -24,7 +24,7 @@ class Tile(NamedTuple):
 
 def index_scores(
     q: Float[Tensor, "batch pos index_head dim"],
-    keys: Track,
+    keys: CachedSequence,
     weights: Float[Tensor, "batch pos index_head"],
     closed: Int[Tensor, " pos"],
 ) -> Float[Tensor, "batch pos entry"]:

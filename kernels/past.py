@@ -15,7 +15,7 @@ from interp.kernels.tap import Tap
 
 
 @dataclass(frozen=True)
-class Track:
+class CachedSequence:
     """Items ``start``, ``start + 1``, ... of a sequence, in pieces along axis 1.
 
     The last piece has the full batch. An earlier one is shared between variants.
@@ -39,14 +39,17 @@ class Track:
         batch = self.pieces[-1].shape[0]
         return torch.cat([tile(piece, batch) for piece in self.pieces], dim=1)
 
-    def between(self, first: int, stop: int) -> "Track":
+    def between(self, first: int, stop: int) -> "CachedSequence":
         """The items from ``first`` up to ``stop``, as far as they are held."""
         first = min(max(first, self.start), self.stop)
         pieces, at = [], self.start
         for piece in self.pieces:
             pieces.append(piece[:, max(first - at, 0) : max(stop - at, 0)])
             at += piece.shape[1]
-        return Track(tuple(pieces), first)
+        return CachedSequence(tuple(pieces), first)
+
+
+Track = CachedSequence  # Its name in earlier releases.
 
 
 @dataclass
@@ -54,7 +57,7 @@ class Past:
     """The KV cache of every layer after ``position`` tokens. No stored tensor is ever changed."""
 
     position: int = 0
-    tracks: dict[Hashable, Track] = field(default_factory=dict)
+    tracks: dict[Hashable, CachedSequence] = field(default_factory=dict)
     remember: bool = True
     # The tokens of the whole prompt, which some position encodings depend on.
     length: int = 0
@@ -71,31 +74,31 @@ class Past:
 
     def store(self, name: Hashable, state: Tensor) -> None:
         if self.remember:
-            self.tracks[name] = Track((state,))
+            self.tracks[name] = CachedSequence((state,))
 
     def recalled(self, name: Hashable, initial: Tensor) -> Tensor:
         """What was last stored, with as many rows as ``initial``."""
         return tile(self.tracks[name].whole(), len(initial)) if name in self.tracks else initial
 
-    def extend(self, name: Hashable, new: Tensor, keep: int | None = None) -> Track:
+    def extend(self, name: Hashable, new: Tensor, keep: int | None = None) -> CachedSequence:
         """Return the track with ``new`` appended, and remember its last ``keep`` items."""
         old = self.tracks.get(name)
         if old is None:
-            track = Track((new,))
+            track = CachedSequence((new,))
         elif old.pieces[0].shape[0] == new.shape[0]:
-            track = Track((torch.cat([*old.pieces, new], dim=1),), old.start)
+            track = CachedSequence((torch.cat([*old.pieces, new], dim=1),), old.start)
         else:
-            track = Track((*old.pieces, new), old.start)
+            track = CachedSequence((*old.pieces, new), old.start)
         if self.remember:
             kept = track if keep is None else track.between(track.stop - keep, track.stop)
             # A slice would hold on to the whole of the tensor that it was cut from.
             items = kept.whole() if keep is None else kept.whole().clone()
-            self.tracks[name] = Track((items,), kept.start)
+            self.tracks[name] = CachedSequence((items,), kept.start)
         return track
 
     def extend_pair(
         self, name: Hashable, keys: Tensor, values: Tensor, keep: int | None = None
-    ) -> tuple[Track, Track]:
+    ) -> tuple[CachedSequence, CachedSequence]:
         """Extend keys and values. While they are one tensor, they are one track too."""
         key_name, value_name = (name, "keys"), (name, "values")
         tied = keys is values and self.tracks.get(key_name) is self.tracks.get(value_name)

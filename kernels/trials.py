@@ -12,7 +12,7 @@ from interp.kernels.experts import add_rows, swiglu
 from interp.kernels.gemm import precise_linear
 from interp.kernels.indexer import index_scores
 from interp.kernels.norm import unit_rms
-from interp.kernels.past import Track
+from interp.kernels.past import CachedSequence
 from interp.kernels.quantise import E4M3
 from interp.kernels.rope import rotate_pairs
 from interp.kernels.streams import collapse, expand, hc_split_sinkhorn, mixing_logits
@@ -108,6 +108,6 @@ class _Draw:
     def integers(self, low: int, stop: int, *shape: int) -> Tensor:
         return torch.randint(low, stop, shape, generator=self.random, device="cpu").to(self.device)
 
-    def track(self, heads: int, dim: int) -> Track:
+    def track(self, heads: int, dim: int) -> CachedSequence:
         """The batch shares all but its last two keys."""
-        return Track((self(1, _KEYS - 2, heads, dim), self(_BATCH, 2, heads, dim)))
+        return CachedSequence((self(1, _KEYS - 2, heads, dim), self(_BATCH, 2, heads, dim)))

@@ -22,7 +22,7 @@ from interp.hooks.info import ModelInfo
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, RESULT, Axes, in_block, layer_of
-from interp.hooks.watching import require_called
+from interp.hooks.watching import warn_of_bypassed_hooks
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES, attend
 from interp.kernels.experts import add_rows, swiglu
 from interp.kernels.gemm import precise_linear
@@ -128,7 +128,7 @@ class HookedDeepSeek(HookedModel):
             yield from read_out_together(self.network.lm_head, finals)
 
     def _run(self, pieces: list[Piece]) -> list[Tensor]:
-        require_called(self._bypassed)
+        warn_of_bypassed_hooks(self._bypassed)
         fp8_block = 0
         if any(isinstance(each, Quantise) and each.linears for each in self.interventions):
             fp8_block = 32 if isinstance(self.network, V41Network) else 128

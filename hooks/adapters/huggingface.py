@@ -25,7 +25,7 @@ from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.schemes import Step
 from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
-from interp.hooks.watching import cache_withheld, require_called
+from interp.hooks.watching import cache_withheld, warn_of_bypassed_hooks
 from interp.kernels.attention import RAW_SITES, Source
 from interp.kernels.cache import raw_source
 from interp.kernels.geometry import Geometry
@@ -166,7 +166,7 @@ class HookedCausalLM(HookedModel):
                 sources = [scheme.applied(step, at.at("indexer"))]
             return at("hook_z", vetting.attend_as(q, sources, options, at)).contiguous()
 
-        require_called([self.network])
+        warn_of_bypassed_hooks([self.network])
         with (
             cache_withheld(self.network),
             vetting.using(self.network, attention),

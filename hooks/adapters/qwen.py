@@ -14,7 +14,7 @@ from interp.hooks.fusing import Fusable, sizes_of
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import RESULT, Axes, in_block, layer_of
-from interp.hooks.watching import require_called
+from interp.hooks.watching import warn_of_bypassed_hooks
 from interp.hooks.weights import by_head, matrix
 from interp.kernels.attention import RAW_SITES, attend
 from interp.kernels.indexer import index_scores
@@ -81,7 +81,7 @@ class HookedQwen(HookedModel):
             self._check_parity()
 
     def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
-        require_called(self._bypassed)
+        warn_of_bypassed_hooks(self._bypassed)
         final = run(self._text[0], self.geometry, tokens, past, tap)
         return read_out(self.network.lm_head, final[:, -keep:])
 

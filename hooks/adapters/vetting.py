@@ -19,7 +19,7 @@ from interp.checkpoints.grids import refuse_unknown_grid
 from interp.errors import InterpError
 from interp.hooks.adapters.borrowed import evaluating
 from interp.kernels.attention import Source, attend
-from interp.kernels.past import Track
+from interp.kernels.past import CachedSequence
 from interp.kernels.tap import NO_TAP, Tap
 
 PROBE_TOKENS = 12
@@ -163,7 +163,9 @@ def _attends_as_we_do(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, option
     q, k, v = (3 * torch.randn(x.shape, generator=draws).to(x.device) for x in (q, k, v))
     causal = torch.zeros(1, 1, len(at), len(at)).masked_fill(at[:, None] < at, -torch.inf)
     theirs = eager(module, q, k, v, causal.to(q.device), **options)[0]
-    source = Source(Track((k.transpose(1, 2),)), Track((v.transpose(1, 2),)), 0 * at, at + 1)
+    source = Source(
+        CachedSequence((k.transpose(1, 2),)), CachedSequence((v.transpose(1, 2),)), 0 * at, at + 1
+    )
     ours = attend_as(q.transpose(1, 2), [source], options)
     return bool((ours - theirs).norm() <= 1e-3 * theirs.norm())
 

@@ -9,7 +9,7 @@ from interp.hooks.model import HookedModel
 from interp.kernels.attention import QUERY_BLOCK, Source, attend
 from interp.kernels.geometry import Geometry
 from interp.kernels.indexer import select
-from interp.kernels.past import Track
+from interp.kernels.past import CachedSequence
 from interp.kernels.tap import Tap
 
 # About how often a layer writes a new copy of its queries, and each sublayer of the streams.
@@ -55,11 +55,13 @@ class Attention:
             return torch.randn(1, *shape, device=model.device, dtype=model.dtype)
 
         first = geometry.first_raw(at)
-        raw = Track((random(position - int(first[0]), cfg.n_kv_heads, cfg.d_head),), int(first[0]))
+        raw = CachedSequence(
+            (random(position - int(first[0]), cfg.n_kv_heads, cfg.d_head),), int(first[0])
+        )
         q, closed = random(queries, cfg.n_heads, cfg.d_head), self.keys(position)[1]
-        entries = Track((random(closed, cfg.n_kv_heads, cfg.d_head),))
+        entries = CachedSequence((random(closed, cfg.n_kv_heads, cfg.d_head),))
         index_q = random(queries, cfg.index_heads, cfg.d_index)
-        index_keys = Track((random(closed, 1, cfg.d_index),))
+        index_keys = CachedSequence((random(closed, 1, cfg.d_index),))
         weights, sink = random(queries, cfg.index_heads), random(cfg.n_heads)[0]
 
         def layer() -> torch.Tensor:

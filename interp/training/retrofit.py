@@ -9,7 +9,7 @@ from torch import Tensor
 from interp.hooks.adapters.retrofit import HookedRetrofit
 from interp.kernels.attention import Source, attend
 from interp.kernels.geometry import Geometry
-from interp.kernels.past import Past, Track
+from interp.kernels.past import CachedSequence, Past
 from interp.kernels.tap import Handler, Tap
 from interp.models.retrofit.checkpoint import new_retrofit, save_retrofit
 from interp.models.retrofit.config import RetrofitConfig
@@ -57,7 +57,12 @@ class RetrofitTrainee:
         def everything(layer: int, h: Tensor, k: Tensor, v: Tensor, *_: object) -> list[Source]:
             seen.update({(layer, "h"): h, (layer, "k"): k, (layer, "v"): v})
             return [
-                Source(Track((k,)), Track((v,)), Geometry().first_raw(positions), positions + 1)
+                Source(
+                    CachedSequence((k,)),
+                    CachedSequence((v,)),
+                    Geometry().first_raw(positions),
+                    positions + 1,
+                )
             ]
 
         layers = range(len(self.layers))

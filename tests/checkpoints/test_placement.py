@@ -12,7 +12,7 @@ import interp
 from interp.checkpoints import download
 from interp.checkpoints.placement import spread
 from interp.kernels import attention, indexer
-from interp.kernels.past import Track
+from interp.kernels.past import CachedSequence
 from interp.kernels.quantise import E4M3
 from interp.kernels.widen import widen
 from interp.models.deepseek import footprint
@@ -117,7 +117,9 @@ def test_at_flashs_sizes_an_accelerator_takes_few_indexer_blocks(monkeypatch):
         for shape in [(length, 64, 128), (length, 64), (length // 4, 1, 128)]
     )
     # Any wait for the device would raise, since the meta device has no values.
-    selection, _ = indexer.select(q, Track((keys,)), weights, torch.arange(1, length + 1) // 4, 512)
+    selection, _ = indexer.select(
+        q, CachedSequence((keys,)), weights, torch.arange(1, length + 1) // 4, 512
+    )
     assert (selection.shape, 0 < len(blocks) <= 2000) == ((1, length, 512), True)
 
 

@@ -17,7 +17,7 @@ from torch.testing import assert_close
 from interp.kernels.attention import ENTRY_SITES, Source, attend
 from interp.kernels.experts import add_rows, swiglu
 from interp.kernels.indexer import index_scores
-from interp.kernels.past import Track
+from interp.kernels.past import CachedSequence
 from interp.kernels.quantise import E4M3
 from interp.kernels.tap import Tap
 from interp.kernels.trials import Sizes, trials
@@ -50,7 +50,7 @@ def attention_case(draw, kind, length, before, variants):
 
     def track(shared, own, start=0):
         pieces = draw(2, shared, kv_heads, 24), draw(batch, own, kv_heads, 24)
-        return Track(pieces if variants > 1 else (torch.cat(pieces, dim=1),), start)
+        return CachedSequence(pieces if variants > 1 else (torch.cat(pieces, dim=1),), start)
 
     def selection(count):
         """With repeats, empty places, and keys that the query cannot see yet."""
@@ -108,7 +108,7 @@ def test_a_query_with_only_the_sink_reads_nothing():
 @pytest.mark.parametrize("length", [1, 35])
 def test_index_scores(length, shared, own, dtype):
     def case(draw):
-        keys = Track((draw(2, shared, 1, 20), draw(4, own, 1, 20)))
+        keys = CachedSequence((draw(2, shared, 1, 20), draw(4, own, 1, 20)))
         closed = (keys.stop - torch.arange(length).flip(0) // 4).clamp(min=0)
         return draw(4, length, 3, 20), keys, draw(4, length, 3), closed
 

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import interp
 from interp.hooks.sweep import sweep
 from interp.kernels.attention import Source, attend
-from interp.kernels.past import Track
+from interp.kernels.past import CachedSequence
 from tests.helpers.models import (
     hooked,
     original_logits,
@@ -42,7 +42,7 @@ def test_it_equals_transformers_past_its_budget(model, length, monkeypatch):
 
 def test_its_attention_does_as_much_work_for_a_late_query_as_for_an_early_one():
     def operations(position):
-        keys, values = (Track((torch.randn(2, position, 2, 16),)) for _ in range(2))
+        keys, values = (CachedSequence((torch.randn(2, position, 2, 16),)) for _ in range(2))
         at, selection = torch.arange(position - 5, position), torch.randint(position, (2, 5, 13))
         source = Source(keys, values, 0 * at, at + 1, selection=selection)
         with FlopCounterMode(display=False) as counter:

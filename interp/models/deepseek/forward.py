@@ -19,7 +19,7 @@ from interp.models.deepseek.engram import with_engram
 from interp.models.deepseek.experts import mixture
 from interp.models.deepseek.layers import LayerSpec
 from interp.models.deepseek.step import Step
-from interp.models.deepseek.storage import at_hand
+from interp.models.deepseek.storage import resident_weights
 
 
 def run(
@@ -59,7 +59,9 @@ def run_by_layer(
     with progress_bar("layers", len(layers) - first, "layers", progress, inner=True) as bar:
         for number, layer in enumerate(layers[first:], start=first):
             scope = f"blocks.{number}"
-            with at_hand(blocks, number, device_of(layer.block.input_layernorm), tokens, kernels):
+            with resident_weights(
+                blocks, number, device_of(layer.block.input_layernorm), tokens, kernels
+            ):
                 for step in steps:
                     _attention_sublayer(layer, step, step.tap.at(scope), lagged)
                 _mlp_sublayer(layer.block, steps, scope, lagged, kernels)

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.kernels.indexer import Selection
-from interp.kernels.past import Past, Track, with_new_variants
+from interp.kernels.past import CachedSequence, Past, with_new_variants
 from interp.kernels.rope import rotate_pairs
 from interp.kernels.streams import Streams, Weights
 from interp.kernels.tap import NO_TAP, Tap
@@ -31,8 +31,8 @@ class Step:
     fp8_block: int
     streams: Streams
     pre: Weights
-    entries: tuple[Track, Track] | None = None
-    index_keys: Track | None = None
+    entries: tuple[CachedSequence, CachedSequence] | None = None
+    index_keys: CachedSequence | None = None
     selection: Selection | None = None
     candidates: Selection | None = None
     positions: Int[Tensor, " pos"] = field(init=False)
@@ -51,13 +51,13 @@ class Step:
         """An earlier layer's tensor, for a batch that more variants may have joined since."""
         return with_new_variants(x.to(like.device), len(like), len(self.tokens))
 
-    def inherit_track(self, track: Track, like: Tensor) -> Track:
+    def inherit_track(self, track: CachedSequence, like: Tensor) -> CachedSequence:
         # A piece with a row for each prompt is shared by all variants as it is.
         pieces = (
             piece.to(like.device) if len(piece) == len(self.tokens) else self.inherit(piece, like)
             for piece in track.pieces
         )
-        return Track(tuple(pieces), track.start)
+        return CachedSequence(tuple(pieces), track.start)
 
 
 def rotated(

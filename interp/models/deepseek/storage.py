@@ -60,7 +60,7 @@ class Storage:
 
 
 @contextmanager
-def at_hand(
+def resident_weights(
     blocks: Sequence[Any], number: int, device: torch.device, tokens: int, tap: Tap
 ) -> Iterator[None]:
     """Hold a layer's linear layers while its ``tokens`` go through, and read on meanwhile."""

@@ -3,7 +3,6 @@
 from argparse import Namespace
 from typing import Any
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
 from interp.errors import InterpError
@@ -23,7 +22,7 @@ def main(argv: Argv = None) -> int:
     command.add("--together", action="store_true", help="knock these out at once, not one by one")
     command.add("--all", action="store_true", help="every head in turn, ranked")
     command.add("--all-layers", action="store_true", help="every layer in turn, ranked")
-    return command.run(argv, lambda options: interp.ablate_heads(options), _heads)
+    return command.run(argv, _heads)
 
 
 def _heads(flags: Namespace) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Say, for each phase, what produced the answer or where it was lost."""
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.experiments.attribute.options import AttributeOptions
 
@@ -13,7 +12,7 @@ def main(argv: Argv = None) -> int:
         "--method patch --site attn.hook_entry_v --donor phase",
     ]
     command = Command("attribute", __doc__, examples, AttributeOptions)
-    return command.run(argv, lambda options: interp.attribute_phases(options))
+    return command.run(argv)
 
 
 if __name__ == "__main__":

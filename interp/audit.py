@@ -3,7 +3,6 @@
 from argparse import SUPPRESS, Namespace
 from typing import Any
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.errors import InterpError
 from interp.experiments.audit.options import AuditOptions
@@ -16,7 +15,7 @@ def main(argv: Argv = None) -> int:
     ]
     command = Command("audit", __doc__, examples, AuditOptions)
     command.add("--task", dest="named", help=SUPPRESS)
-    return command.run(argv, lambda options: interp.audit_documents(options), _path)
+    return command.run(argv, _path)
 
 
 def _path(flags: Namespace) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Find the few heads and MLPs that carry a phase, and the paths between them."""
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.experiments.circuit.options import CircuitOptions
 
@@ -8,7 +7,7 @@ from interp.experiments.circuit.options import CircuitOptions
 def main(argv: Argv = None) -> int:
     examples = ["--phase 2", "--phase 1 --model v4-mini --out runs/circuit"]
     command = Command("circuit", __doc__, examples, CircuitOptions)
-    return command.run(argv, lambda options: interp.find_circuit(options))
+    return command.run(argv)
 
 
 if __name__ == "__main__":

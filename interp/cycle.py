@@ -1,6 +1,5 @@
 """Shift the gates or the windows, and see whether the profile moves with them."""
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
 from interp.experiments.cycle.options import CycleOptions
@@ -17,11 +16,7 @@ def main(argv: Argv = None) -> int:
     ]
     command = Command("cycle", __doc__, examples, CycleOptions)
     add_head_flags(command, "KV head")
-    return command.run(
-        argv,
-        lambda options: interp.cycle_gates(options),
-        lambda flags: {"where": named_heads(flags) or None},
-    )
+    return command.run(argv, lambda flags: {"where": named_heads(flags) or None})
 
 
 if __name__ == "__main__":

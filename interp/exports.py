@@ -1,4 +1,4 @@
-"""The public names, by module. ``python docs/api.py`` writes their types to ``__init__.pyi``."""
+"""The public names, by module. ``python docs/stub.py`` writes their types to ``__init__.pyi``."""
 
 EXPORTS = {
     "errors": ["InterpError"],

@@ -3,7 +3,6 @@
 from argparse import Namespace
 from typing import Any
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.experiments.filler.options import FillerOptions
 from interp.readers.text import read_text
@@ -14,7 +13,7 @@ def main(argv: Argv = None) -> int:
     command = Command("filler", __doc__, examples, FillerOptions)
     command.usage = "%(prog)s [FILE --candidates A B] [options]"
     command.add("path", nargs="?", metavar="FILE", help="the prompt, less one final line break")
-    return command.run(argv, lambda options: interp.sweep_filler(options), _prompt)
+    return command.run(argv, _prompt)
 
 
 def _prompt(flags: Namespace) -> dict[str, Any]:

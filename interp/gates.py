@@ -1,5 +1,7 @@
 """Show which slots each gate prefers, and whether that predicts its head's phases."""
 
+from typing import Any, cast
+
 import interp
 from interp.cli.command import Argv, Command, Printable
 from interp.experiments.gates.options import GatesOptions
@@ -16,14 +18,14 @@ def main(argv: Argv = None) -> int:
     command.add("--no-knockouts", action="store_true", help="skip the comparison with knockouts")
     return command.run(
         argv,
-        _gates,
         lambda flags: {"weights_only": flags.weights_only, "knockouts": not flags.no_knockouts},
+        _gates,
     )
 
 
 def _gates(options: _Options) -> Printable:
     if not options.weights_only:
-        return interp.analyse_gates(options)
+        return interp.analyse_gates(cast(Any, options))  # It takes options whole too.
     unused = options.model_fields_set - {"model", "revision", "out", "weights_only", "knockouts"}
     options.refuse(sorted(unused), "does not apply, since --weights-only runs no prompt")
     return interp.read_gate_biases(options.model, revision=options.revision, out=options.out)

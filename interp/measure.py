@@ -1,6 +1,5 @@
 """Measure a model's recall at each phase, and look for a period."""
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.experiments.measure.options import MeasureOptions
 
@@ -14,7 +13,7 @@ def main(argv: Argv = None) -> int:
         "--model http://localhost:8000/v1 --tokenizer deepseek-ai/DeepSeek-V4-Flash --dry-run",
     ]
     command = Command("measure", __doc__, examples, MeasureOptions)
-    return command.run(argv, lambda options: interp.measure_phases(options))
+    return command.run(argv)
 
 
 if __name__ == "__main__":

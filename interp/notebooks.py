@@ -7,16 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from interp.cli.command import Argv, Command
-from interp.common.files import replacing, visible
-from interp.options.notebooks import NotebookOptions
+from interp.common.files import PathLike, replacing, visible
+from interp.common.options import Options, option
 
 _INSTALLED = Path(__file__).with_name("notebook_files")
 _SOURCE = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[1] / "notebooks"
 
 
+class NotebookOptions(Options):
+    positional = ("folder",)
+
+    folder: PathLike = option(
+        ..., "where they go; no file there is replaced", {"name": "folder", "metavar": "DIR"}
+    )
+
+
 def main(argv: Argv = None) -> int:
     command = Command("notebooks", __doc__, ["my-notebooks"], NotebookOptions, figures=())
-    return command.run(argv, _Copies)
+    return command.run(argv, function=_Copies)
 
 
 class _Copies:

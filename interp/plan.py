@@ -10,12 +10,12 @@ from interp.experiments.plan.options import PlanOptions
 def main(argv: Argv = None) -> int:
     examples = ["--gap 10", "--gap 5 --modulus 4 --accuracy 90"]
     command = Command("plan", __doc__, examples, PlanOptions, figures=())
-    return command.run(argv, _SampleSize)
+    return command.run(argv, function=_SampleSize)
 
 
 class _SampleSize:
     def __init__(self, options: PlanOptions) -> None:
-        self.options, self.examples = options, interp.plan_examples(options)
+        self.options, self.examples = options, interp.plan_examples(**options.given())
         self.prompts = self.examples * options.modulus
 
     def to_dict(self) -> dict[str, Any]:

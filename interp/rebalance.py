@@ -1,6 +1,5 @@
 """Move heads that can be spared onto weak phases, with no training."""
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.experiments.rebalance.options import RebalanceOptions
 
@@ -8,7 +7,7 @@ from interp.experiments.rebalance.options import RebalanceOptions
 def main(argv: Argv = None) -> int:
     examples = ["", "--model runs/mine --out runs/moved"]
     command = Command("rebalance", __doc__, examples, RebalanceOptions)
-    return command.run(argv, lambda options: interp.rebalance_heads(options))
+    return command.run(argv)
 
 
 if __name__ == "__main__":

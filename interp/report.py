@@ -3,7 +3,6 @@
 from argparse import Namespace
 from typing import Any
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.explorer.options import ReportOptions
 from interp.explorer.paths import destination, source
@@ -12,7 +11,7 @@ from interp.explorer.paths import destination, source
 def main(argv: Argv = None) -> int:
     examples = ["runs --out page.html", "runs/profile runs/knockouts --out page.html"]
     command = Command("report", __doc__, examples, ReportOptions, figures=())
-    return command.run(argv, lambda options: interp.build_report(options), _paths)
+    return command.run(argv, _paths)
 
 
 def _paths(flags: Namespace) -> dict[str, Any]:

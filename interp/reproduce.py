@@ -1,6 +1,5 @@
 """Measure each claim of the paper on the family of small models."""
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.reproduction.options import ReproduceOptions
 
@@ -8,7 +7,7 @@ from interp.reproduction.options import ReproduceOptions
 def main(argv: Argv = None) -> int:
     examples = ["", "--retrain --out runs/retrained"]
     command = Command("reproduce", __doc__, examples, ReproduceOptions, figures=())
-    return command.run(argv, lambda options: interp.reproduce_paper(options))
+    return command.run(argv)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Give the statistics and plot for results that were made elsewhere."""
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.experiments.score.options import ScoreOptions
 
@@ -8,7 +7,7 @@ from interp.experiments.score.options import ScoreOptions
 def main(argv: Argv = None) -> int:
     examples = ["counts.csv", "rows.jsonl --modulus 8 --out runs/mine"]
     command = Command("score", __doc__, examples, ScoreOptions)
-    return command.run(argv, lambda options: interp.score_file(options))
+    return command.run(argv)
 
 
 if __name__ == "__main__":

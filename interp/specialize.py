@@ -1,6 +1,5 @@
 """Test which heads matter only at their own phases."""
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
 from interp.experiments.specialize.options import SpecializeOptions
@@ -11,11 +10,7 @@ def main(argv: Argv = None) -> int:
         "specialize", __doc__, ["", "--reads compressed --layer 12"], SpecializeOptions
     )
     add_head_flags(command)
-    return command.run(
-        argv,
-        lambda options: interp.find_specialists(options),
-        lambda flags: {"heads": named_heads(flags) or None},
-    )
+    return command.run(argv, lambda flags: {"heads": named_heads(flags) or None})
 
 
 if __name__ == "__main__":

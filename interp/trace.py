@@ -1,6 +1,5 @@
 """Follow one prompt through the windows, gates and heads, at each phase."""
 
-import interp
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
 from interp.common.files import FIGURES
@@ -12,11 +11,7 @@ def main(argv: Argv = None) -> int:
     examples = [f"{prompt} --answer Bob", f"{prompt} --head L12H3 --figure trace.html"]
     command = Command("trace", __doc__, examples, TraceOptions, figures=(*FIGURES, ".html"))
     add_head_flags(command)
-    return command.run(
-        argv,
-        lambda options: interp.trace_prompt(options),
-        lambda flags: {"heads": named_heads(flags) or None},
-    )
+    return command.run(argv, lambda flags: {"heads": named_heads(flags) or None})
 
 
 if __name__ == "__main__":

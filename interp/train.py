@@ -18,7 +18,7 @@ def main(argv: Argv = None) -> int:
     source = command.add_mutually_exclusive_group(required=True)
     source.add_argument("--preset", choices=list(presets()), metavar="NAME", help="%(choices)s")
     source.add_argument("--config", metavar="FILE", help="a recipe in TOML, JSON or YAML")
-    return command.run(argv, _train, lambda flags: {"recipe": flags.preset or flags.config})
+    return command.run(argv, lambda flags: {"recipe": flags.preset or flags.config}, _train)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _as_typed(folder: str) -> str:
 def _train(options: TrainOptions) -> _Trained | _Seeds:
     for seed in (folders := options.folders()):
         read_recipe(options.recipe, seed, options.text)  # A mistake need not wait for torch.
-    interp.train_model(options)
+    interp.train_model(**options.given())
     runs = [_Trained(str(folder), cast(Card, Card.read(folder))) for folder in folders.values()]
     return _Seeds(runs) if options.seeds else runs[0]
 

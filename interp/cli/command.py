@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from typing import Any, NoReturn, Protocol
 
+import interp
 from interp.checkpoints.locate import is_server, locate
 from interp.cli.flags import add_flags, given_flags
 from interp.common.advice import as_flags
@@ -21,6 +22,7 @@ from interp.common.files import FIGURES, figure_file
 from interp.common.options import Options
 from interp.common.progress import announce
 from interp.errors import InterpError, printable
+from interp.exports import function_of
 
 Argv = Sequence[str] | None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -68,7 +70,7 @@ class Command(argparse.ArgumentParser):
             allow_abbrev=False,
         )
         self.add_argument("--json", action="store_true", help="print one JSON object instead")
-        self.figures = figures
+        self.name, self.figures = name, figures
         if figures:
             self.add_argument(
                 "--figure",
@@ -88,11 +90,14 @@ class Command(argparse.ArgumentParser):
     def run(
         self,
         argv: Argv,
-        function: Callable[[Any], Printable],
         more: Callable[[argparse.Namespace], dict[str, Any]] = lambda flags: {},
+        function: Callable[[Any], Printable] | None = None,
     ) -> int:
-        """Print what ``function`` makes of the options, of which ``more`` gives any that have no
-        flag of their own. A failed check gives 1, a mistake 2, and Ctrl-C 130."""
+        """Print what the command's public function, or else ``function``, makes of the options.
+
+        ``more`` gives any that have no flag of their own. A failed check gives 1, a mistake 2, and
+        Ctrl-C 130.
+        """
         if argv is None:
             tune_process()
         os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -107,7 +112,8 @@ class Command(argparse.ArgumentParser):
             # Ray, for one, reports its troubles on stdout.
             with redirect_stdout(sys.stderr), warnings.catch_warnings():
                 warnings.showwarning = lambda text, *_, **__: announce(f"warning: {text}")
-                result: Any = function(self._options(flags, more(flags)))
+                options = self._options(flags, more(flags))
+                result: Any = (function or getattr(interp, str(function_of(self.name))))(options)
             print(json.dumps(result.to_dict()) if flags.json else result, flush=True)
             if figure:
                 result.save_figure(figure)

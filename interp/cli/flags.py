@@ -13,7 +13,7 @@ def add_flags(parser: ArgumentParser, schema: type[Options]) -> None:
     groups = {title: parser.add_argument_group(title) for title in dict.fromkeys(titles.values())}
     for name, title in titles.items():
         field: Any = schema.model_fields[name]
-        if (extra := field.json_schema_extra["flag"]) is not None:
+        if (extra := field.json_schema_extra["flag"]) is not None and "by_hand" not in extra:
             flag = {
                 "default": None if field.is_required() else field.default,
                 "help": field.description if schema.servers or title != "server" else SUPPRESS,

@@ -4,14 +4,15 @@ import inspect
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from interp.common.advice import spelled, uses_flags
 from interp.common.schema import Schema
-from interp.errors import InterpError
+from interp.common.signatures import accepted_type
+from interp.errors import InterpError, nearest
 
 Given = TypeVar("Given", bound="Options")
 Returned = TypeVar("Returned")
@@ -39,7 +40,7 @@ def option(
     Args:
         default: ``...`` if the option is required.
         flag: For argparse, beyond what the type says, and the flag's ``name`` if that differs.
-            ``None`` if there is no flag.
+            ``write`` turns a value into its text. ``None`` if there is no flag.
         default_text: The default in words, where it depends on the model or the task.
         accepts: The type that a caller may give, where the field's own does not say.
         **limits: For pydantic.
@@ -48,6 +49,10 @@ def option(
         text += f" (default: {default_text or default})"
     extra: Any = {"flag": flag, "default_text": default_text, "accepts": accepts}
     return Field(default, description=text, json_schema_extra=extra, **limits)
+
+
+class UnknownOption(InterpError, TypeError):
+    """A keyword that the function does not take."""
 
 
 class Options(Schema):
@@ -74,6 +79,8 @@ class Options(Schema):
         """From a call's arguments, among which ``None`` stands for the default."""
         if len(arguments) == 1 and not keywords and isinstance(arguments[0], cls):
             return arguments[0]
+        for name in keywords.keys() - cls.model_fields.keys():
+            raise UnknownOption(f"{name}: no such setting; {cls._meant_by(name)}")
         named = cls.signature().bind(*arguments, **keywords).arguments
         named |= named.pop(cls.rest, {})
         required = [name for name, field in cls.model_fields.items() if field.is_required()]
@@ -83,6 +90,24 @@ class Options(Schema):
             if options.has(name):
                 warnings.warn(f"{name} has no effect {why}, and is ignored", stacklevel=3)
         return options
+
+    @classmethod
+    def _meant_by(cls, keyword: str) -> str:
+        by_flag = {cls.flag_of(name): name for name in cls.keywords()}
+        flag = (
+            "--head" if keyword in ("layer", "layers", "all") else f"--{keyword.replace('_', '-')}"
+        )
+        if flag in by_flag:
+            return f"use {by_flag[flag]}="
+        return f"nearest: {nearest(keyword, cls.keywords())}"
+
+    @classmethod
+    def flag_of(cls, name: str) -> str:
+        """An option that has no flag, or a leading argument, gets no dashes."""
+        extra: Any = cls.model_fields[name].json_schema_extra or {"flag": None}
+        if extra["flag"] is None:
+            return name
+        return str(extra["flag"].get("name", f"--{name.replace('_', '-')}"))
 
     def check(self) -> None:
         """Read any files, and refuse what does not go with them."""
@@ -100,11 +125,8 @@ class Options(Schema):
 
     def refuse(self, names: Iterable[str], why: str) -> None:
         for name in filter(self.has, names):
-            extra: Any = type(self).model_fields[name].json_schema_extra or {}
-            flag = (extra.get("flag") or {}).get("name", "")
-            raise InterpError(
-                f"{flag if flag[:1] == '-' and uses_flags() else spelled(name)} {why}"
-            )
+            flag = self.flag_of(name)
+            raise InterpError(f"{flag if flag[0] == '-' and uses_flags() else spelled(name)} {why}")
 
     @classmethod
     def advertised(cls) -> dict[str, str]:
@@ -123,6 +145,7 @@ class Options(Schema):
         return [name for name in dict.fromkeys([*cls.positional, *names]) if name != "dry_run"]
 
     @classmethod
+    @cache
     def signature(cls) -> inspect.Signature:
         parameter = inspect.Parameter
         parameters: list[inspect.Parameter] = []
@@ -134,7 +157,8 @@ class Options(Schema):
             if field.is_required():
                 after_optional = leading and any(p.default is not p.empty for p in parameters)
                 default = None if after_optional else parameter.empty
-            parameters.append(parameter(name, kind, default=default))
+            annotation = accepted_type(field, default is not parameter.empty)
+            parameters.append(parameter(name, kind, default=default, annotation=annotation))
         if cls.rest:
             parameters.append(parameter(cls.rest, parameter.VAR_KEYWORD))
         return inspect.Signature(parameters)

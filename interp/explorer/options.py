@@ -13,6 +13,7 @@ class ReportOptions(Options):
         ...,
         "results, their folders, or folders with saved results below them",
         {"name": "results", "nargs": "+", "metavar": "DIR"},
+        accepts="PathLike | Result | Iterable[PathLike | Result]",
     )
     out: PathLike | None = option(
         None,

@@ -3,25 +3,19 @@
 import ast
 from typing import Any, NamedTuple
 
-from interp.common.advice import call_of, spelled
+from interp.common.advice import spelled
 from interp.errors import InterpError, nearest
+from interp.exports import EXPORTS
 
-BUILT_IN = (
-    "ChunkKV",
-    "CycleGates",
-    "ForceBlocks",
-    "KeepAll",
-    "PinGate",
-    "Quantise",
-    "Quest",
-    "RollGateWeights",
-    "SetBudget",
-    "SharpenGate",
-    "ShiftWindows",
-    "UniformGate",
-    "ZeroHead",
-)
-_WITH_TENSORS = ("PatchHead", "PatchSite")
+# The module of each public class of `hooks` that can be made.
+BUILT_IN = {
+    name: f"interp.{module}"
+    for module, names in EXPORTS.items()
+    for name in names
+    if module.startswith("hooks.")
+    and name[0].isupper()
+    and name not in ("HookedModel", "Intervention")
+}
 _LONGEST = 10_000
 
 
@@ -52,10 +46,6 @@ def read_call(text: str) -> Call:
             "text, such as CycleGates(1, where='L12'); for several, repeat "
             f"{spelled('interventions')}"
         ) from None
-    if found.name in _WITH_TENSORS:
-        raise InterpError(
-            f"{found.name} takes a tensor: use it from Python, or {call_of('attribute')}"
-        )
     if found.name not in BUILT_IN:
         raise InterpError(
             f"no intervention {found.name!r}; nearest: {nearest(found.name, BUILT_IN)}"

@@ -44,6 +44,8 @@ NEEDLES = (
     *("padding", "vary_query", "text", "distance"),
 )
 DIR = {"metavar": "DIR"}
+# Commands add it themselves, beside --layer.
+HEAD_FLAG = {"name": "--head", "action": "append", "by_hand": True}
 MODEL = "PathLike | HookedModel"
 
 

@@ -1,14 +1,16 @@
 """The interventions that a run's options put in force."""
 
 import inspect
+from importlib import import_module
 from typing import get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
+from torch import Tensor
 
-import interp
+from interp.common.advice import call_of
 from interp.errors import InterpError
 from interp.hooks.interventions import Intervention
-from interp.options.calls import read_call
+from interp.options.calls import BUILT_IN, read_call
 
 
 def as_intervention(given: str | Intervention) -> Intervention:
@@ -16,8 +18,12 @@ def as_intervention(given: str | Intervention) -> Intervention:
     if not isinstance(given, str):
         return given
     call = read_call(given)
-    kind = getattr(interp, call.name)
+    kind = getattr(import_module(BUILT_IN[call.name]), call.name)
     signature, types = inspect.signature(kind), get_type_hints(kind)
+    if any(getattr(each, "array_type", each) is Tensor for each in types.values()):
+        raise InterpError(
+            f"{call.name} takes a tensor: use it from Python, or {call_of('attribute')}"
+        )
     try:
         fields = signature.bind(*call.arguments, **call.keywords).arguments
     except TypeError as error:

@@ -16,21 +16,33 @@ from interp.options.shared import DIR, OutputOptions
 class TrainOptions(OutputOptions):
     positional = ("recipe", "out")
 
-    recipe: Any = option(..., "a preset's name, a TOML, JSON or YAML file, or a dictionary", None)
+    recipe: Any = option(
+        ...,
+        "a preset's name, a TOML, JSON or YAML file, or a dictionary",
+        None,
+        accepts="PathLike | Mapping[str, Any]",
+    )
     out: PathLike = option(..., "the checkpoint folder; a rerun resumes", DIR | {"required": True})
     seed: int | None = option(None, "replaces the recipe's seed")
     seeds: tuple[int, ...] | None = option(
         None,
         "train one model for each, such as 0-7 or 0,2,5, into seed-N",
         {"metavar": "A-B"},
+        accepts="str | Sequence[int]",
         min_length=1,
     )
     text: Any = option(
         (),
         "files or folders to train on, in place of the recipe's",
         {"action": "append", "default": [], "metavar": "PATH"},
+        accepts="PathLike | Sequence[PathLike]",
     )
-    device: Any = option(None, "cpu, cuda, cuda:1 or mps", default_text="cuda if there is one")
+    device: Any = option(
+        None,
+        "cpu, cuda, cuda:1 or mps",
+        default_text="cuda if there is one",
+        accepts="str | torch.device",
+    )
 
     @field_validator("seeds", mode="before")
     @classmethod

@@ -8,7 +8,7 @@ from interp.common.heads import Head, HeadLayout, Part, Reads, parse_parts
 from interp.common.limits import MAX_EXAMPLES
 from interp.common.options import OneOrMany, option
 from interp.errors import InterpError
-from interp.options.shared import RunOptions, UnitOptions
+from interp.options.shared import HEAD_FLAG, RunOptions, UnitOptions
 
 
 class AblateOptions(UnitOptions, RunOptions):
@@ -20,7 +20,7 @@ class AblateOptions(UnitOptions, RunOptions):
         'one knockout or several, each "L12H3", a whole layer "L12", an MLP "L12MLP", or '
         "some that go together, "
         '"L3H0+L12H3"; "all" is each head in turn and "layers" each layer',
-        None,
+        HEAD_FLAG,
     )
     keep_only: bool = option(False, "keep what is named, and knock out every other head and MLP")
     mode: Literal["mean", "zero", "resample"] = option(

@@ -37,7 +37,10 @@ class AuditOptions(RunOptions):
     )
     question: Any = option(None, "what to ask of that one text", _TEXT, accepts="str")
     answer: Any = option(
-        None, "what to expect; of several, any will do", _TEXT | {"action": "append"}
+        None,
+        "what to expect; of several, any will do",
+        _TEXT | {"action": "append"},
+        accepts="str | Sequence[str]",
     )
     fact: Any = option(
         None, "its words whose phase counts", _TEXT, "the token before the answer", accepts="str"

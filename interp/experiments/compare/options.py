@@ -16,4 +16,5 @@ class CompareOptions(RunOptions):
         "models, servers, results, or folders of saved results; models are asked what the first "
         "result was, or else the first model's suite",
         {"name": "entries", "nargs": "*", "metavar": "FIRST OTHER"},
+        accepts="Iterable[PathLike | HookedModel | Result]",
     )

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from interp.common.advice import spelled
 from interp.common.heads import parse_places
 from interp.common.options import OneOrMany, option
-from interp.options.shared import RunOptions
+from interp.options.shared import HEAD_FLAG, RunOptions
 
 Branch = Literal["both", "keys", "values", "tied", "indexer"]
 
@@ -24,7 +24,7 @@ class CycleOptions(RunOptions):
         max_length=1024,
     )
     where: Annotated[tuple[str, ...], OneOrMany] = option(
-        "all", 'layers and KV heads such as ["L4", "L12H3"]', None, min_length=1
+        "all", 'layers and KV heads such as ["L4", "L12H3"]', HEAD_FLAG, min_length=1
     )
     branch: Branch = option("both", "which gates: both, keys, values, tied or indexer")
     roll_weights: bool = option(
@@ -38,6 +38,13 @@ class CycleOptions(RunOptions):
     each_head: bool = option(
         False, "move each KV head alone in turn, and map which owns which phase"
     )
+
+    @field_validator("shift", mode="before")
+    @classmethod
+    def _not_for_shifts(cls, given: object) -> object:
+        if not isinstance(given, str):
+            raise ValueError("that is for a file's items; use shifts=")
+        return given
 
     @model_validator(mode="after")
     def _one_kind_of_shift(self) -> Self:

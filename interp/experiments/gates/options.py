@@ -19,5 +19,7 @@ class GatesOptions(RunOptions):
 class GateBiasOptions(OutputOptions):
     positional = ("model",)
 
-    model: Any = option(None, "a bundled model's name, a checkpoint folder or a Hugging Face id")
+    model: Any = option(
+        None, "a bundled model's name, a checkpoint folder or a Hugging Face id", accepts="PathLike"
+    )
     revision: str | None = option(None, "a branch, a tag or a commit of a Hugging Face id")

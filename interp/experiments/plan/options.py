@@ -17,7 +17,7 @@ def fraction(text: str) -> float:
     return number / 100 if number >= 1 or text.endswith("%") else number
 
 
-FRACTION = {"type": fraction, "metavar": "SHARE"}
+FRACTION = {"type": fraction, "metavar": "SHARE", "write": lambda share: f"{100 * share:.12g}%"}
 
 
 class PlanOptions(Options):

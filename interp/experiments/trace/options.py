@@ -6,7 +6,7 @@ from pydantic import field_validator
 
 from interp.common.heads import parse_heads
 from interp.common.options import OneOrMany, option
-from interp.options.shared import NEEDLES, Judged, RunOptions, UnitOptions
+from interp.options.shared import HEAD_FLAG, NEEDLES, Judged, RunOptions, UnitOptions
 from interp.options.tasks import ItemsSpec
 from interp.readers.items import Item, Items
 
@@ -27,7 +27,7 @@ class TraceOptions(UnitOptions, RunOptions):
     heads: Annotated[tuple[str, ...], OneOrMany] | None = option(
         None,
         'the heads or layers to keep, such as ["L4", "L12H3"]',
-        None,
+        HEAD_FLAG,
         "all that fit",
         min_length=1,
     )

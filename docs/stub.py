@@ -29,7 +29,7 @@ def stub() -> str:
             if hasattr(public := getattr(interp, name), "schema"):
                 kinds = _returned(public)
                 imports += [
-                    f"from {x.__module__} import {x.__name__}" for x in kinds if x is not int
+                    f"from {x.__module__} import {x.__name__}" for x in kinds if x not in (int, Any)
                 ]
                 functions.append(_definition(public, " | ".join(x.__name__ for x in kinds)))
             else:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from interp.hooks.interventions import Remaining
+from interp.hooks.writing import Remaining
 from interp.kernels.past import Past
 
 if TYPE_CHECKING:

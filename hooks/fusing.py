@@ -8,7 +8,8 @@ import torch
 
 from interp.errors import InterpError
 from interp.hooks.info import ModelInfo
-from interp.hooks.interventions import Intervention, Remaining
+from interp.hooks.interventions import Intervention
+from interp.hooks.writing import Remaining
 from interp.kernels import twins
 from interp.kernels.attention import ATTENTION_SITES
 from interp.kernels.tap import Twins

@@ -12,9 +12,10 @@ from interp.common.advice import call_of, spelled
 from interp.common.heads import Head, parse_places
 from interp.errors import InterpError
 from interp.experiments.cycle.options import Branch
-from interp.hooks.interventions import Edit, Intervention, require_whole
+from interp.hooks.interventions import Intervention, require_whole
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import layer_of
+from interp.hooks.writing import Edit
 from interp.kernels.geometry import Geometry
 
 Change = Callable[[Tensor], Tensor]

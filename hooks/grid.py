@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from interp.common.heads import parse_places
 from interp.errors import InterpError
-from interp.hooks.interventions import Edit, Intervention, require_whole
+from interp.hooks.interventions import Intervention, require_whole
 from interp.hooks.model import HookedModel
+from interp.hooks.writing import Edit
 from interp.kernels.geometry import Geometry
 
 

@@ -20,7 +20,7 @@ from interp.hooks.dense import DensePasses
 from interp.hooks.digests import digest_tensors, digest_value
 from interp.hooks.generation import chooser, continuing
 from interp.hooks.info import ModelInfo
-from interp.hooks.interventions import Edit, Intervention, Remaining
+from interp.hooks.interventions import Intervention
 from interp.hooks.padding import PAD, Padding, next_token_loss
 from interp.hooks.passes import alone
 from interp.hooks.points import Block, Hooks, Names, Sites, require_like
@@ -30,9 +30,11 @@ from interp.hooks.sizes import require_room
 from interp.hooks.text import Side, Tokens
 from interp.hooks.watching import has_foreign_hook
 from interp.hooks.weights import Weights, with_head_results
+from interp.hooks.writing import Edit, Remaining
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past, Piece
 from interp.kernels.tap import LARGEST_BLOCK, Handler, Tap, Twins
+from interp.options.command_line import NoCommand
 from interp.options.shared import Kernels
 from interp.tasks.tokenizer import Tokenizer
 
@@ -97,6 +99,8 @@ class HookedModel(Sites, Weights, ABC):
         self._twins: tuple[object, Twins] = None, {}
         # From the digest of the weights as they were loaded, to that of their checkpoint's files.
         self.checkpoint_digests: dict[str, Callable[[], str]] = {}
+        # The options by which a command would load it, and the digest of its weights then.
+        self.loaded_as: tuple[dict[str, Any], str] | None = None
         self.blocks = nn.ModuleList(Block(self, f"blocks.{i}") for i in range(cfg.n_layers)).eval()
         self.training = False
         self.declare(sites)
@@ -382,6 +386,16 @@ class HookedModel(Sites, Weights, ABC):
         digest = digest_tensors(self.network.state_dict(), sampled, self.network)
         adapters = adapter_state(self.network)
         return digest_value([digest, repr(adapters)]) if adapters else digest
+
+    def load_options(self) -> dict[str, Any]:
+        """Those by which a command would load this very model. Raises if there are none."""
+        if self.loaded_as is None:
+            raise NoCommand("its model was an object in Python; give the model's name instead")
+        if self.is_hooked:
+            raise NoCommand("a hook was on its model")
+        if self.weights_digest() != self.loaded_as[1]:
+            raise NoCommand("its model's weights were changed after they were loaded")
+        return self.loaded_as[0]
 
     def logits_of(self, pieces: Iterable[Piece]) -> Tensor:
         logits = list(self.compute_pieces(pieces))

@@ -6,9 +6,9 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from interp.hooks.interventions import Edit, Intervention, Remaining
+from interp.hooks.interventions import Intervention
 from interp.hooks.model import HookedModel
-from interp.hooks.writing import items_between
+from interp.hooks.writing import Edit, Remaining, items_between
 
 # A score this far ahead takes the whole softmax.
 _LEAD = 30

@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from interp.errors import InterpError
-from interp.hooks.interventions import Edit, Intervention, require_whole
+from interp.hooks.interventions import Intervention, require_whole
 from interp.hooks.sites import Axes, indexer_site
+from interp.hooks.writing import Edit
 from interp.kernels.attention import Source
 from interp.kernels.chunks import ChunkMask, best_chunks
 from interp.kernels.geometry import Geometry

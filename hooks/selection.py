@@ -11,9 +11,10 @@ from torch import Tensor
 
 from interp.common.heads import parse_places
 from interp.errors import InterpError
-from interp.hooks.interventions import Edit, Intervention, Remaining, check_last, require_whole
+from interp.hooks.interventions import Intervention, check_last, require_whole
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import indexer_site
+from interp.hooks.writing import Edit, Remaining
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import tile
 from interp.kernels.transfer import to_device

@@ -9,10 +9,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import pad
 
-from interp.hooks.interventions import Edit, Intervention, Remaining
+from interp.hooks.interventions import Intervention
 from interp.hooks.linear import Linearised
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import layer_of
+from interp.hooks.writing import Edit, Remaining
 
 ByToken = Float[Tensor, "batch head token"]
 

@@ -22,12 +22,13 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.hooks.fusing import queries_edited
-from interp.hooks.interventions import Edit, Intervention, Remaining
+from interp.hooks.interventions import Intervention
 from interp.hooks.model import HookedModel
 from interp.hooks.passes import Pass, Passes, alone
 from interp.hooks.schemes import Scheme
 from interp.hooks.sites import input_site
 from interp.hooks.variants import ELEMENTS, Variant, first_layer, in_groups, stacked
+from interp.hooks.writing import Edit, Remaining
 from interp.kernels.past import Past, Piece
 
 # Receives final logits [variant, batch, vocab] and keeps the variant axis first.

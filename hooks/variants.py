@@ -6,10 +6,11 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from interp.hooks.interventions import Edit, Intervention, Remaining
+from interp.hooks.interventions import Intervention
 from interp.hooks.model import HookedModel
 from interp.hooks.schemes import Scheme
 from interp.hooks.sites import input_site, layer_of
+from interp.hooks.writing import Edit, Remaining
 from interp.kernels.past import with_new_variants
 from interp.kernels.tap import Handler
 

@@ -30,6 +30,9 @@ from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
 from interp.options.shared import Kernels, Weights
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
 
+# Up to so many bytes, weights are hashed as they load, so that a result can give its command.
+_QUICKLY_HASHED = 600_000_000
+
 
 def load(
     model: PathLike | None = None,
@@ -66,6 +69,11 @@ def load(
     opened = open_model(
         model, device, dtype, device_map, offload, weights, False, kernels, revision
     )
+    if dtype is None and device_map is None and opened.weight_bytes() <= _QUICKLY_HASHED:
+        given = {"model": model, "device": device and str(device), "offload": offload}
+        given |= {"weights": weights, "kernels": kernels, "revision": revision}
+        chosen = {name: x for name, x in given.items() if x != "auto" or name == "device"}
+        opened.loaded_as = chosen, opened.weights_digest()
     return opened.with_hook_points()
 
 

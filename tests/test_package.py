@@ -16,13 +16,14 @@ import pytest
 import interp
 from interp.__main__ import COMMANDS
 from interp.common.files import pack
+from interp.exports import function_of
 from interp.hooks import variants
 
 ROOT = Path(__file__).parents[1]
 # A package may import only from those before it.
 ORDER = """
-    errors common kernels stats readers options tasks plots checkpoints results explorer server
-    models hooks loading runner experiments training reproduction cli
+    errors exports common kernels stats readers tasks options plots checkpoints results explorer
+    server models hooks loading runner experiments training reproduction cli
 """.split()
 SLOW = "{'torch', 'transformers', 'transformer_lens'}"
 
@@ -61,14 +62,14 @@ def test_imports_run_one_way():
         if parts[0] not in (*COMMANDS, "__main__", "__init__"):
             inner = {name[1] for name in imported(path) if name[0] == "interp" and len(name) > 1}
             allowed = ["errors"] if parts[0] == "kernels" else ORDER[: ORDER.index(parts[0])]
-            # A result may hand out an intervention, by its public name and only when asked.
-            assert inner <= {*allowed, parts[0], "CycleGates"}, path
+            assert inner <= {*allowed, parts[0]}, path
+            assert ["interp"] not in imported(path) or parts[0] in ("reproduction", "cli"), path
 
 
 def test_the_root_holds_only_commands():
     for name in COMMANDS:
         assert callable(importlib.import_module(f"interp.{name}").main)
-        assert (ROOT / "interp" / "options" / f"{name}.py").is_file()
+        assert name == "notebooks" or function_of(name) in interp.__all__
 
 
 def test_a_knockout_is_at_most_twenty_frames_deep(command, monkeypatch):
@@ -101,8 +102,12 @@ print(slow & set(sys.modules))"""
 
 def test_statistics_results_and_plots_work_without_torch(default, tmp_path):
     interp.ablate_heads(default, examples=2, out=tmp_path)
-    light = ("options", "readers", "stats", "results", "plots", "tasks", "explorer")
-    names = [".".join(("interp", *parts)) for parts, _ in modules() if parts[0] in light]
+    light = ("options", "readers", "stats", "results", "plots", "tasks", "explorer", "experiments")
+    names = [
+        ".".join(("interp", *parts))
+        for parts, _ in modules()
+        if parts[0] in light and parts[-1] != "job"
+    ]
     script = f"""import sys, interp, {", ".join(names)}
 result = interp.load_result(sys.argv[1])
 str(result), result.plot(), result.to_xarray()

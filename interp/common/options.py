@@ -109,6 +109,10 @@ class Options(Schema):
             return name
         return str(extra["flag"].get("name", f"--{name.replace('_', '-')}"))
 
+    def implied_flags(self) -> list[str]:
+        """What a command must be told, and its function need not."""
+        return []
+
     def check(self) -> None:
         """Read any files, and refuse what does not go with them."""
 

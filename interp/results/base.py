@@ -55,6 +55,12 @@ class Result(ABC):
         self.rows = rows
         self.parts: dict[str, Result] = {}
 
+    @property
+    def command(self) -> str:
+        """The command line that makes this result again, or else a comment that says why not."""
+        why = "it is part of another result, or an earlier release saved it"
+        return self.manifest.command or f"# No command was recorded for this result: {why}."
+
     def to_dict(self) -> dict[str, Any]:
         """The summary that ``--json`` prints."""
         with as_flags():

@@ -96,6 +96,7 @@ class Manifest(Schema):
     geometry: tuple[LayerGeometry, ...] = ()
     sample: Sample | None = None
     about: dict[str, JsonValue] = {}
+    command: str | None = None
     # The identity of a run of fewer items, whose rows are also this one's.
     extends: Identity | None = Field(default=None, exclude=True)
 

@@ -163,5 +163,7 @@ class Paired(Result):
         identity = self.manifest.identity.model_copy(
             update={"experiment": Measurement.experiment, "conditions": (CLEAN,), "settings": {}}
         )
-        manifest = self.manifest.model_copy(update={"identity": identity, "parts": ()})
+        manifest = self.manifest.model_copy(
+            update={"identity": identity, "parts": (), "command": None}
+        )
         return Measurement(manifest, self.rows[self.rows.condition == CLEAN].reset_index(drop=True))

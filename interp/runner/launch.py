@@ -13,6 +13,7 @@ from interp.checkpoints.locate import is_replication, is_server, locate
 from interp.common.options import documented
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
+from interp.options.command_line import command_line
 from interp.options.shared import JobOptions, RunOptions
 from interp.results import store
 from interp.results.base import CLEAN, Result
@@ -66,7 +67,7 @@ class Experiment(Generic[Kind]):
     controls: bool = True
 
     def run(self) -> Kind:
-        out = self.options.folder
+        out, command = self.options.folder, command_line(self.options)
         results: dict[str, Any] = {}
         with ExitStack() as stack:
             worker: Any
@@ -81,6 +82,9 @@ class Experiment(Generic[Kind]):
                 if self.controls:
                     control = partial(self._run_control, worker, name, results[name].manifest)
                     results[name] = with_controls(results[name], control)
+                if name == _MAIN:
+                    manifest = results[name].manifest
+                    results[name].manifest = manifest.model_copy(update={"command": command})
                 if out is not None:
                     results[name].manifest.write(out / name)
             results[_MAIN].parts |= {name: results[name] for name in self.parts}

@@ -19,7 +19,7 @@ class SuiteOptions(Options):
 
     task: TaskName | None = None
     length: int | None = option(
-        None, "tokens per prompt", usual="the card's, or to fit", ge=1, le=MAX_LENGTH
+        None, "tokens per prompt", default_text="the card's, or to fit", ge=1, le=MAX_LENGTH
     )
     modulus: int = option(
         8, "the number of phases", UNSET, "the smallest stride, or 8", ge=2, le=MAX_MODULUS
@@ -27,7 +27,7 @@ class SuiteOptions(Options):
     records: int | None = option(
         None,
         "records per prompt",
-        usual="the card's, or 16; 3 codes",
+        default_text="the card's, or 16; 3 codes",
         ge=FEWEST_RECORDS,
         le=MAX_LENGTH,
     )

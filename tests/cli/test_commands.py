@@ -5,6 +5,7 @@ import pytest
 
 import interp
 from interp.checkpoints.locate import locate
+from interp.common.advice import as_flags
 from tests.helpers.models import hf_network
 
 PROFILE = {"modulus", "n", "accuracy", "ci", "mean", "gap", "gap_ci", "p_value", "period"}
@@ -142,7 +143,8 @@ def test_each_analysis_prints_draws_and_opens_again(command, line, model, tmp_pa
     outcome = command(*line.split(), "--model", model, "--examples", 1, "--out", tmp_path)
     assert outcome.code == 0
     opened = interp.load_result(tmp_path)
-    assert str(opened) == outcome.out.rstrip("\n")
+    with as_flags():
+        assert str(opened) == outcome.out.rstrip("\n")
     assert json.loads(json.dumps(opened.to_dict(), allow_nan=False))
     assert (tmp_path / "figure.png").stat().st_size > 10_000
 

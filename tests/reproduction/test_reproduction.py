@@ -16,6 +16,7 @@ from interp.reproduction.evidence import Evaluation
 from interp.reproduction.family import CONTROL, FAMILY, MEMBERS, REFERENCE, WIDE
 from interp.reproduction.table import markdown, tally
 from interp.reproduction.verdicts import STUDY, Claim, weigh
+from interp.runner.launch import Worker
 from interp.training.recipe import read_recipe
 
 ONCE = {"repeats": 1, "progress": False}
@@ -127,7 +128,11 @@ def test_the_cycling_claims_need_a_living_model_that_moves(cycling, way, recall,
 
 @pytest.mark.slow
 def test_a_rerun_scores_nothing_and_writes_the_same_table(reproduction, folder, monkeypatch):
-    monkeypatch.delattr(interp.HookedModel, "advance")
+    def refuse(runs):
+        assert not runs, "some examples were run again"
+        return []
+
+    monkeypatch.setattr(Worker, "compute", lambda self, key, manifest, runs: refuse(runs))
     assert interp.reproduce_paper(folder, **ONCE).claims == reproduction.claims
     assert (folder / "claims.md").read_text(encoding="utf-8") == markdown(reproduction.claims)
 

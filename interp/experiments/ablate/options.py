@@ -66,6 +66,9 @@ class AblateOptions(UnitOptions, RunOptions):
         idle = {} if self.mode == "mean" else {"calibration": f"on {self.mode} ablation"}
         return super().without_effect() | idle
 
+    def implied_flags(self) -> list[str]:
+        return [] if self.has("heads") else ["--head", "all"]
+
     def last(self, length: int) -> int | None:
         """How many final positions are edited; ``None`` for all."""
         if isinstance(self.positions, str):

@@ -17,6 +17,7 @@ from interp.errors import InterpError
 from interp.experiments.compare.options import CompareOptions
 from interp.experiments.compare.result import SideBySide
 from interp.experiments.measure.job import measure_phases
+from interp.options.command_line import command_line
 from interp.options.shared import LOCAL, ServerOptions
 from interp.readers.documents import STDLIB
 from interp.results.base import Result
@@ -142,6 +143,7 @@ def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBy
         model_name=f"{len(results)} models",
         task_name=first.task_name,
         environment=first.environment,
+        command=command_line(options),
         periods={
             str(number): result.period
             for number, result in enumerate(results)

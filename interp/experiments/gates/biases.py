@@ -21,6 +21,7 @@ from interp.models.lab.kvc import is_kvc, kvc_config
 from interp.models.pooling import Pooling
 from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
 from interp.models.retrofit.config import RetrofitConfig
+from interp.options.command_line import command_line
 from interp.results.manifest import Identity, Manifest
 from interp.runner.environment import library_versions
 from interp.stats.resampling import Array
@@ -69,7 +70,11 @@ def read_gate_biases(options: GateBiasOptions) -> Gates:
         layout=Gates.layout,
     )
     manifest = Manifest(
-        identity=identity, examples=1, model_name=name, environment=library_versions()
+        identity=identity,
+        examples=1,
+        model_name=name,
+        environment=library_versions(),
+        command=command_line(options),
     )
     result = Gates(manifest, pd.concat(tables, ignore_index=True))
     if options.folder is not None:

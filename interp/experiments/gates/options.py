@@ -23,3 +23,6 @@ class GateBiasOptions(OutputOptions):
         None, "a bundled model's name, a checkpoint folder or a Hugging Face id", accepts="PathLike"
     )
     revision: str | None = option(None, "a branch, a tag or a commit of a Hugging Face id")
+
+    def implied_flags(self) -> list[str]:
+        return ["--weights-only"]

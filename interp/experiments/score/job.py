@@ -11,6 +11,7 @@ from interp.common.options import takes
 from interp.errors import InterpError
 from interp.experiments.score.options import ScoreOptions
 from interp.experiments.score.result import Scores, profile_of
+from interp.options.command_line import command_line
 from interp.readers.outcomes import MOST_GROUPS, read_outcomes
 from interp.results.manifest import Identity, Manifest
 from interp.results.store import digest_counts
@@ -51,7 +52,13 @@ def score_file(options: ScoreOptions) -> Scores:
         shard_size=1,
         layout=Scores.layout,
     )
-    manifest = Manifest(identity=identity, examples=1, model_name=Path(path).name, periods=periods)
+    manifest = Manifest(
+        identity=identity,
+        examples=1,
+        model_name=Path(path).name,
+        periods=periods,
+        command=command_line(options),
+    )
     result = Scores(manifest, rows)
     if options.folder is not None:
         result.save(options.folder)

@@ -1,0 +1,96 @@
+"""The command line that stands for some options."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from interp.common.options import Options
+from interp.options.calls import BUILT_IN
+
+# These say where and how a run goes, and decide none of its rows.
+_LEFT_OUT = {"out", "progress", "dry_run", "ray", "ray_workers", "ray_gpus", "metric_function"}
+_URL_WITH_A_SECRET = re.compile(r"https?://([^/]*@|.*\?)", re.IGNORECASE)
+
+
+class NoCommand(Exception):
+    """Its message says why there is none."""
+
+
+def command_line(options: Options) -> str:
+    """For a POSIX shell. If there is none, a comment that says why."""
+    kind = type(options)
+    modules = (base.__module__.split(".") for base in kind.__mro__)
+    folder = next((x[2] for x in modules if x[:2] == ["interp", "experiments"]), None)
+    flags: list[str] = []
+    leading: list[str] = []
+    try:
+        if folder is None:
+            raise NoCommand("this experiment has none")
+        for name, value in _given(options).items():
+            if name not in _LEFT_OUT and value is not None:
+                words = list(_words(kind, name, value))
+                (
+                    flags if kind.flag_of(name) != name or isinstance(value, bool) else leading
+                ).extend(words)
+    except NoCommand as why:
+        return f"# No command makes this result: {why}."
+    words = [*flags, "--", *leading] if any(x[:1] == "-" for x in leading) else leading + flags
+    return shlex.join(["python", "-m", f"interp.{folder}", *options.implied_flags(), *words])
+
+
+def _given(options: Options) -> dict[str, Any]:
+    given = options.given()
+    if given.get("metric_function") is not None:
+        raise NoCommand("its metric is a Python function")
+    interventions = list(given.get("interventions", ()))
+    model: Any = given.get("model")
+    if hasattr(model, "load_options"):
+        given |= model.load_options()
+        interventions[:0] = model.interventions
+    return given | {"interventions": [*map(_call, interventions)] or None}
+
+
+def _call(intervention: Any) -> str:
+    if isinstance(intervention, str):
+        return intervention
+    kind, text = type(intervention), intervention.describe()
+    if BUILT_IN.get(kind.__name__) != kind.__module__ or text != repr(intervention):
+        raise NoCommand(f"{kind.__name__} can be given only in Python")
+    return str(text)
+
+
+def _words(kind: type[Options], name: str, value: Any) -> Iterator[str]:
+    field: Any = kind.model_fields[name]
+    flag, how = kind.flag_of(name), (field.json_schema_extra or {}).get("flag")
+    if isinstance(value, bool):
+        if value != field.default:
+            yield f"--{'' if value else 'no-'}{name.replace('_', '-')}"
+        return
+    if how is None or name not in kind.advertised():
+        raise NoCommand(f"{name}= has no flag")
+    several = how.get("action") == "append" or how.get("nargs") in (2, "*")
+    if "write" in how:
+        value = how["write"](value)
+    elif several and isinstance(value, Mapping):
+        value = [f"{ours}={theirs}" for ours, theirs in value.items()]
+    values = (
+        value if several and isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    )
+    texts = [_text(name, each) for each in values]
+    if flag == name:
+        yield from texts
+    elif "nargs" in how:
+        yield from (flag, *texts)
+    else:
+        for text in texts:
+            yield from [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike | int | float):
+        raise NoCommand(f"{name}= was an object in Python, not a name or a file")
+    if _URL_WITH_A_SECRET.match(str(value)):
+        raise NoCommand("its URL may hold a key, which is never saved")
+    return str(value)

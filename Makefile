@@ -18,7 +18,7 @@ test: .venv/installed-dev
 	$(PYTEST) -m "not slow"
 
 test-slow: .venv/installed-dev
-	$(PYTEST) --dist load -m slow
+	$(PYTEST) --dist worksteal -m slow
 
 test-all: .venv/installed-dev
 	$(PYTEST)

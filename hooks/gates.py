@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from interp.common.advice import call_of, spelled
-from interp.common.heads import Head, parse_places
+from interp.common.heads import Branch, Head, parse_places
 from interp.errors import InterpError
-from interp.experiments.cycle.options import Branch
 from interp.hooks.interventions import Intervention, require_whole
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import layer_of

@@ -5,6 +5,7 @@ are imported on first use, so that ``import interp`` does not wait for torch.
 """
 
 import sys
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
@@ -30,12 +31,17 @@ def _no_function(command: str) -> str:
     return f"interp.{command} is no function: in Python, call interp.{function_of(command)}(...)"
 
 
-class _Command(ModuleType):
+class _Module(ModuleType):
+    def __reduce__(self) -> tuple[Any, ...]:  # As cloudpickle does for an ordinary module.
+        return import_module, (self.__name__,)
+
+
+class _Command(_Module):
     def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise TypeError(_no_function(self.__name__.removeprefix("interp.")))
 
 
-class _Package(ModuleType):
+class _Package(_Module):
     """Importing a command makes its module an attribute, which then has to give the same advice."""
 
     def __setattr__(self, name: str, value: Any) -> None:

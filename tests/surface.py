@@ -32,7 +32,7 @@ def arguments(name, function):
 
 
 def flags(name):
-    with patch.object(Command, "run", lambda parser, *_: parser):
+    with patch.object(Command, "run", lambda parser, *_, **__: parser):
         parser = import_module(f"interp.{name}").main([])
     for action in parser._actions:
         if action.help != argparse.SUPPRESS:

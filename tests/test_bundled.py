@@ -45,10 +45,13 @@ def test_a_bundled_model_matches_its_card(name):
     measured = interp.measure_phases(name, device="cpu", progress=False)
     saved = card(name)["profile"]
     # Held-out code is read from this Python, whose files may differ from the card's.
+    # Then the two are separate samples, and may differ by their sampling error.
     same = measured.to_dict()["task"].get("text") == saved["task"].get("text")
-    assert measured.accuracy == pytest.approx(saved["accuracy"], abs=0.011 if same else 0.25)
+    spread = np.sqrt(2 * measured.accuracy * (1 - measured.accuracy) / saved["n"])
+    assert (abs(measured.accuracy - saved["accuracy"]) <= (0.011 if same else 3.5 * spread)).all()
 
 
+@pytest.mark.slow
 def test_the_default_has_a_weak_boundary_and_uneven_phases(knockouts):
     accuracy = knockouts.clean.accuracy
     assert accuracy.max() >= 0.9
@@ -57,6 +60,7 @@ def test_the_default_has_a_weak_boundary_and_uneven_phases(knockouts):
 
 
 @pytest.mark.parametrize("padding", ["prefix", pytest.param("in-sequence", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_period_is_the_stride(default, padding):
     options = {"modulus": 24, "examples": 60, "padding": padding}
     assert interp.measure_phases(default, **options, **FRESH).period == 8
@@ -73,6 +77,7 @@ def test_heads_specialize(knockouts):
 
 
 @pytest.mark.parametrize("shifts", [[1], pytest.param([-2, -1, 1, 2], marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_cycling_moves_the_profile_and_the_boundary_stays_weak(default, shifts):
     summary = interp.cycle_gates(default, shifts, examples=60, **FRESH).to_dict()
     for shift in summary["shifts"].values():

@@ -86,6 +86,7 @@ def test_the_readme_leads_to_every_page():
         if blocks(x, "python") and x not in WALKED
     ],
 )
+@pytest.mark.slow
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # A file, because nnsight reads the source of the block that it traces.

@@ -88,7 +88,7 @@ CALLS = {
     "cycle": lambda: interp.cycle_gates("reference", [-1], where="L1", **FEW),
     "gates": lambda: interp.analyse_gates("reference", knockouts=False, **FEW),
     "biases": lambda: interp.read_gate_biases("reference"),
-    "patch": lambda: interp.attribute_phases("reference", "patch", sites="hook_mlp_out", **FEW),
+    "patch": lambda: interp.attribute_phases("reference", "patch", sites="hook_attn_out", **FEW),
     "audit": lambda: interp.audit_documents(
         "default", ITEMS, columns={"answer": "a"}, fail_above=1
     ),
@@ -125,7 +125,7 @@ def test_a_result_says_why_it_has_no_command():
     assert "demos= has no flag" in why(demos=1)
     assert "PatchSite" in why(
         interventions=interp.PatchSite(
-            "blocks.0.hook_mlp_out", torch.zeros(1, 1, model.cfg.d_model)
+            "blocks.0.hook_attn_out", torch.zeros(1, 1, model.cfg.d_model)
         )
     )
     with model.hooks([("blocks.0.attn.hook_z", lambda z, hook: z)]):

@@ -9,6 +9,7 @@ from interp.errors import InterpError
 
 Unit = Literal["kv", "query"]
 Reads = Literal["all", "local", "compressed"]
+Branch = Literal["both", "keys", "values", "tied", "indexer"]
 
 _NAME = re.compile(r"L([0-9]{1,9})(?:H([0-9]{1,9}))?", re.IGNORECASE)
 _MLP = re.compile(r"L([0-9]{1,9}) ?MLP", re.IGNORECASE)

@@ -3,7 +3,7 @@
 import ast
 from typing import Any, NamedTuple
 
-from interp.common.advice import spelled
+from interp.common.advice import either, spelled
 from interp.errors import InterpError, nearest
 from interp.exports import EXPORTS
 
@@ -43,8 +43,8 @@ def read_call(text: str) -> Call:
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise InterpError(
             f"{spelled('interventions')} {text[:80]!r}: write one name with numbers and quoted "
-            "text, such as CycleGates(1, where='L12'); for several, repeat "
-            f"{spelled('interventions')}"
+            "text, such as CycleGates(1, where='L12'); for several, "
+            f"{either('repeat --with', 'give a list')}"
         ) from None
     if found.name not in BUILT_IN:
         raise InterpError(

@@ -28,7 +28,9 @@ def command_line(options: Options) -> str:
     try:
         if folder is None:
             raise NoCommand("this experiment has none")
-        for name, value in _given(options).items():
+        given = _given(options)
+        for name in (name for name in (*kind.advertised(), *kind.model_fields) if name in given):
+            value = given.pop(name)
             if name not in _LEFT_OUT and value is not None:
                 words = list(_words(kind, name, value))
                 (

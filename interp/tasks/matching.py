@@ -4,12 +4,13 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from string import ascii_uppercase
+from typing import Literal
 
-from interp.experiments.audit.options import Match
 from interp.readers.items import Item, whole_words
 from interp.tasks.queries import Reply
 from interp.tasks.tokenizer import Tokenizer
 
+Match = Literal["prefix", "exact", "substring", "regex"]
 _LEAD = r"""[*_`"'“‘(]*"""
 # How a reply gives a letter, the surest first. Before a word, A and I may be words themselves.
 _NO_WORD = r"(?![AI][ '’]+(?!is |because |or |and )[\w\"])"

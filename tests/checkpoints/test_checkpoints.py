@@ -27,6 +27,7 @@ def assert_same_model(model, network):
 
 @pytest.mark.parametrize("naming", ["official", "transformers", "save_pretrained"])
 @pytest.mark.parametrize("weights", ["widened", "packed", "streamed"])
+@pytest.mark.slow
 def test_all_three_namings_load_from_shards(network, naming, weights, tmp_path):
     if naming == "save_pretrained":
         network.save_pretrained(tmp_path, max_shard_size="2MB")
@@ -91,6 +92,7 @@ def test_a_missing_tensor_is_named(network, tmp_path):
     ],
     ids=["flash", "pro"],
 )
+@pytest.mark.slow
 def test_the_released_configurations_have_the_published_layout(config, first_layers, heads):
     with torch.device("meta"):
         model = interp.wrap(official.build(config))
@@ -133,6 +135,7 @@ def test_the_released_configurations_have_the_published_layout(config, first_lay
     ("weights", "needs"),
     [("widened", r"568\.\d GB as bfloat16"), ("packed", r"15\d\.\d GB packed")],
 )
+@pytest.mark.slow
 def test_a_model_too_large_is_refused_with_its_size_before_its_weights_are_sought(
     weights, needs, tmp_path, monkeypatch
 ):
@@ -160,6 +163,7 @@ def test_a_grid_that_we_cannot_open_is_refused_by_name(model_type, name, tmp_pat
     assert (outcome.code, name in outcome.err, "server" in outcome.err) == (2, True, True)
 
 
+@pytest.mark.slow
 def test_a_sweep_of_flash_is_estimated_from_its_configuration_alone(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(official.FLASH))
     options = {"task": "ids", "length": 128_000, "examples": 256, "modulus": 8}

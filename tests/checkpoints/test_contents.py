@@ -149,6 +149,7 @@ def test_which_adapters_are_on_is_part_of_a_runs_identity(tmp_path):
         ("mtp.0.norm.weight", False),
     ],
 )
+@pytest.mark.slow
 def test_every_tensor_is_used_or_known_not_to_matter(base, tmp_path, name, matters):
     edit_tensors(base / "model.safetensors", lambda t: t | {name: torch.ones(1)})
     (v4 := tmp_path / "v4").mkdir()
@@ -265,6 +266,7 @@ def test_the_hubs_refusal_is_passed_on(opening, error, words, tmp_path, monkeypa
     ("options", "words"),
     [({"heads": "L7H0"}, "layers 0-2"), ({"length": 9000}, "too long"), ({}, "budget is")],
 )
+@pytest.mark.slow
 def test_a_run_is_rehearsed_before_a_large_download(
     two_revisions, tmp_path, monkeypatch, options, words
 ):

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 import interp
 
-pytestmark = pytest.mark.hub
+pytestmark = [pytest.mark.slow, pytest.mark.hub]
 
 
 @pytest.fixture(scope="module", params=["HuggingFaceTB/SmolLM2-135M-Instruct", "distilgpt2"])

@@ -139,6 +139,7 @@ def test_training_from_a_file(command, tmp_path):
         "attribute --method stages",
     ],
 )
+@pytest.mark.slow
 def test_each_analysis_prints_draws_and_opens_again(command, line, model, tmp_path):
     outcome = command(*line.split(), "--model", model, "--examples", 1, "--out", tmp_path)
     assert outcome.code == 0

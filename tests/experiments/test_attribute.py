@@ -35,6 +35,7 @@ def peaks(by_name):
 
 @pytest.mark.parametrize("metric", [None, "logit-diff"])
 @pytest.mark.parametrize("name", ["lab", "lab-mixed", "v4", "v41", "llama", "qwen3"])
+@pytest.mark.slow
 def test_direct_contributions_sum_to_the_logit(name, metric):
     model = hooked(name).requires_grad_()
     result = interp.attribute_phases(model, metric=metric, **SMALL)
@@ -91,6 +92,7 @@ def test_biases_are_a_remainder_and_a_model_that_does_not_add_up_is_refused():
         interp.attribute_phases(hooked("gemma2"), **SMALL)
 
 
+@pytest.mark.slow
 def test_each_method_finds_the_planted_heads_and_phases(planted):
     model, phases = planted
     direct = interp.attribute_phases(model, **SUITE)
@@ -141,6 +143,7 @@ def test_both_reads_together_are_the_whole_head(name):
 
 
 @pytest.mark.parametrize("padding", ["prefix", "in-sequence"])
+@pytest.mark.slow
 def test_entries_from_a_strong_phase_mend_the_weak_ones(planted, padding):
     model, phases = planted
     sites = ["attn.hook_entry_k"] if len(phases) == 1 else ["attn.hook_entry_z"]
@@ -167,6 +170,7 @@ def test_positions_are_aligned_by_role(padding):
 
 
 @pytest.mark.parametrize("name", ["lab", "v4", "v41"])
+@pytest.mark.slow
 def test_patching_any_site_from_a_prompts_own_phase_changes_nothing(name):
     model = hooked(name)
     sites = [s for s in model.hook_dict if "batch" in model.axes(s) and s[7:9] in ("1.", "be")]
@@ -192,6 +196,7 @@ def test_patching_any_site_from_a_prompts_own_phase_changes_nothing(name):
         ("attn.hook_entry_v", "key", "L1", lambda row, p: (row, slice(p // 4, p // 4 + 2))),
     ],
 )
+@pytest.mark.slow
 def test_patching_from_another_value_equals_plain_hooks(site, at, name, where, monkeypatch):
     monkeypatch.setattr("interp.hooks.model.SEGMENT", 9)
     model = hooked("v4")
@@ -238,6 +243,7 @@ def test_a_gradient_estimate_is_the_slope_of_a_small_patch():
 
 
 @pytest.mark.parametrize("method", ["direct", "patch", "gradient", "stages"])
+@pytest.mark.slow
 def test_a_users_hook_sees_whole_prompts_and_the_result_is_the_same(method):
     model, lengths = hooked("v4"), set()
     alone = interp.attribute_phases(model, method, **SMALL)
@@ -259,6 +265,7 @@ def test_a_users_hook_sees_whole_prompts_and_the_result_is_the_same(method):
         (lambda: v4_circuit(reading=-1), 1, "reading"),
     ],
 )
+@pytest.mark.slow
 def test_a_planted_fault_is_blamed_on_its_stage(model, phase, stage):
     result = interp.attribute_phases(model(), "stages", **SUITE)
     blame, repairs = result.blame, result.repairs
@@ -289,6 +296,7 @@ class FlatScores(interp.Intervention):
     ],
     ids=["writing", "reading", "downstream"],
 )
+@pytest.mark.slow
 def test_a_fault_in_one_trained_head_is_blamed_on_its_own_stage(fault, stage):
     how = {"examples": 32, "interventions": [fault], "progress": False}
     result = interp.attribute_phases("reference", "stages", **how)
@@ -296,6 +304,7 @@ def test_a_fault_in_one_trained_head_is_blamed_on_its_own_stage(fault, stage):
     assert stage or "may be lost downstream" in str(result)
 
 
+@pytest.mark.slow
 def test_misses_at_the_phases_that_share_a_gate_are_blamed_on_writing(default):
     result = interp.attribute_phases(default, "stages", examples=64, progress=False)
     assert [result.repairs["blamed"][phase] for phase in (0, 1, 3, 7)] == [None, *["writing"] * 3]

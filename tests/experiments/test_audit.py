@@ -154,6 +154,7 @@ PROSE = st.text(" \n.,-=:'éa1Z", max_size=12)
 @pytest.mark.parametrize("name", [SMOL, "distilgpt2", "google-t5/t5-small"])
 @pytest.mark.parametrize("shift", ["fact", "all", "question"])
 @given(before=PROSE, after=PROSE, asked=PROSE, chat=st.booleans())
+@pytest.mark.slow
 def test_every_shift_is_exact(hub_tokenizer, name, shift, before, after, asked, chat):
     theirs = hub_tokenizer(name)
     item = Item(
@@ -254,6 +255,7 @@ def gated(tmp_path, right, items, **how):
         (lambda item, shift: item or shift, 3, {"inconclusive": "pass"}, "inconclusive", True),
     ],
 )
+@pytest.mark.slow
 def test_the_gate_goes_by_the_interval(tmp_path, right, items, how, expected, passed):
     result = gated(tmp_path, right, items, fail_above=0.15, **how)
     assert (result.verdict, result.passed, "FAILED" in str(result)) == (

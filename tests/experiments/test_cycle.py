@@ -29,6 +29,7 @@ def test_the_grid_takes_the_boundary_along_and_the_gates_do_not(planted):
     assert [x["slope"] for x in moved] == pytest.approx([1, 1], abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_destroyed_model_has_a_high_r2_and_does_not_follow(default):
     result = interp.cycle_gates(default, 1, branch="values", examples=24, **QUIET)
     shift = result.to_dict()["shifts"]["1"]
@@ -59,15 +60,16 @@ def test_each_head_owns_its_planted_phase(planted, tmp_path):
 
 def test_the_plain_cycle_points_to_the_payload_only_where_that_differs(planted):
     few = SUITE | {"examples": 2}
-    assert "--payload" in str(interp.cycle_gates(v4_circuit(), 1, **few))
-    assert "--payload" not in str(interp.cycle_gates(v4_circuit(), 1, payload=True, **few))
-    assert "--payload" not in str(interp.cycle_gates(planted, 1, **few))
+    assert "payload=True" in str(interp.cycle_gates(v4_circuit(), 1, **few))
+    assert "payload=True" not in str(interp.cycle_gates(v4_circuit(), 1, payload=True, **few))
+    assert "payload=True" not in str(interp.cycle_gates(planted, 1, **few))
 
 
 @pytest.mark.parametrize(
     ("model", "shifts", "how", "examples"),
     [("v4-mini", [-1, 1, 2], "payload", 48), ("default", [1], "windows", 100)],
 )
+@pytest.mark.slow
 def test_a_trained_profile_follows_to_within_ten_points(model, shifts, how, examples):
     result = interp.cycle_gates(model, shifts, examples=examples, **{how: True}, **QUIET)
     for shift in result.to_dict()["shifts"].values():
@@ -75,6 +77,7 @@ def test_a_trained_profile_follows_to_within_ten_points(model, shifts, how, exam
         assert (shift["error"], largest <= 0.1) == (pytest.approx(largest), True)
 
 
+@pytest.mark.slow
 def test_with_is_an_intervention_in_force_for_that_run_alone(default, command):
     options = {"examples": 4, "metric": "logprob", **QUIET}
     edits = interp.CycleGates(1, where="L12"), interp.ShiftWindows(-1)
@@ -99,7 +102,7 @@ def test_with_is_an_intervention_in_force_for_that_run_alone(default, command):
         ("CycleGates(open('ran', 'w').write('x'))", "write one name"),
         ("CycleGates(1, where=L12)", "quoted text"),
         ("CycleGates(**{'shift': 1})", "write one name"),
-        ("CycleGates(1), UniformGate()", "repeat --with"),
+        ("CycleGates(1), UniformGate()", "give a list"),
         ("CycleGates(shift=1, shift=2)", "twice|write one name"),
         ("(" * 5000, "write one name"),
         ("load('default')", "no intervention 'load'"),

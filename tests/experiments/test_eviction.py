@@ -74,6 +74,7 @@ def logprob(model, tokens, answer, *interventions, hooks=()):
 
 @pytest.mark.parametrize("task", [CODES, OWN], ids=["codes", "own"])
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+@pytest.mark.slow
 def test_each_row_is_a_plain_pass_on_its_grid(model, scheme, task):
     how = {"interventions": scheme, "mode": "zero", **task}
     rows = interp.ablate_heads(model, "L1H2", **how).rows
@@ -103,6 +104,7 @@ def test_each_row_is_a_plain_pass_on_its_grid(model, scheme, task):
         (interp.attribute_phases, {"method": "selection", "budgets": [3, 8]}, 3),
     ],
 )
+@pytest.mark.slow
 def test_an_example_has_one_dense_pass(model, scheme, function, options, passes, monkeypatch):
     compute, dense = model._compute, []
 
@@ -151,6 +153,7 @@ def test_other_runs_keep_one_mean(model):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+@pytest.mark.slow
 def test_selection_forces_the_whole_fact_and_judges_the_whole_answer(model, scheme):
     result = interp.attribute_phases(model, "selection", interventions=scheme, budgets=7, **CODES)
     prompts = fixed_prompts(model, scheme, CODES)
@@ -186,6 +189,7 @@ def test_the_control_has_as_many_chunks_and_none_of_the_facts(offset):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES[:3], ids=str)
+@pytest.mark.slow
 def test_an_audit_gives_the_replies_of_generate(model, scheme, tmp_path):
     (path := tmp_path / "items.jsonl").write_text("\n".join(map(json.dumps, ITEMS)))
     result = interp.audit_documents(model, path, interventions=scheme, max_tokens=4, progress=False)
@@ -218,6 +222,7 @@ FIRST_TOKEN = [
 
 
 @pytest.mark.parametrize(("function", "options"), FIRST_TOKEN)
+@pytest.mark.slow
 def test_a_score_of_the_first_token_needs_the_cut_before_the_question(model, function, options):
     with pytest.raises(InterpError, match=r'first token.*cut="document"'):
         function(model, interventions=SCHEME, **options)
@@ -296,7 +301,7 @@ def test_what_is_left_alone_is_said():
         ({**CODES, "interventions": ChunkKV(4, 200)}, "150 tokens before the cut"),
         ({**OWN, "interventions": ChunkKV(4, 30, 0.9)}, "uses up the budget"),
         ({**CODES, "interventions": "ChunkKV(4, 4, ratio=0.5, keep=3)"}, "not both"),
-        ({**CODES, "interventions": (), "move": "grid"}, "under a scheme.*--move text"),
+        ({**CODES, "interventions": (), "move": "grid"}, "under a scheme.*move='text'"),
         ({**CODES, "modulus": 6, "move": "grid"}, "multiple of the chunk, 4"),
         ({"text": interp.__path__[0] + "/results", "interventions": SCHEMES[1]}, "has none"),
     ],

@@ -112,6 +112,6 @@ def test_a_model_is_asked_what_a_first_result_on_text_or_items_was():
     assert interp.compare_models([first, "code-mini-control"]).manifest.identity.task["seed"] == 3
     items = [{"document": "x = os.path\ny = os.", "answer": "path"}]
     first = interp.measure_phases("code-mini", task=items)
-    with pytest.raises(interp.InterpError, match="give them with --task"):
+    with pytest.raises(interp.InterpError, match="give them with task="):
         interp.compare_models([first, "code-mini-v4"])
     assert len(interp.compare_models([first, "code-mini-v4"], task=items).profiles) == 2

@@ -35,6 +35,7 @@ def test_a_candidate_that_a_server_does_not_list_is_unknown(default, sweep):
     served.plot()
 
 
+@pytest.mark.slow
 def test_its_prompts_are_a_task_for_other_commands(command, tmp_path):
     sweep = json.loads(command("filler", "--out", tmp_path, "--json").out)
     assert interp.load_result(tmp_path).to_dict() == sweep
@@ -48,6 +49,7 @@ def test_its_prompts_are_a_task_for_other_commands(command, tmp_path):
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilgpt2"])
 @pytest.mark.parametrize("family", [*"ABCD", "plain"])
 @pytest.mark.parametrize("shortest", [24, 120])
+@pytest.mark.slow
 def test_fillers_have_exactly_their_length_and_leave_the_code_alone(
     hub_tokenizer, name, family, shortest
 ):

@@ -67,6 +67,7 @@ def by_hooks(model, prompts, sender, receiver, at):
 
 @pytest.mark.parametrize("at", ["final", "all"])
 @pytest.mark.parametrize("name", ["lab", "v4", "retrofit", "gpt2", "gemma2"])
+@pytest.mark.slow
 def test_a_path_patch_equals_plain_hooks_that_freeze_everything_else(name, at):
     model = hooked(name)
     first, last = model.cfg.n_layers - 2, model.cfg.n_layers - 1
@@ -106,6 +107,7 @@ def test_paths_are_the_same_under_a_users_hook():
     assert_close(*(torch.tensor(x.logprob.to_numpy()) for x in (alone, beside)), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_at_phase_2_the_default_relays_through_a_value_and_an_mlp(default):
     options = {"senders": "L4H0", "receivers": ["L12H3", "L12MLP"], "examples": 32}
     shares = {

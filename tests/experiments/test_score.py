@@ -23,6 +23,7 @@ def profile(folder, text, encoding="utf-8", name="rows.csv", **options):
     return interp.score_file(folder / name, **options).to_dict()["models"]["all"]
 
 
+@pytest.mark.slow
 def test_the_published_gaps_and_periods_come_out_without_torch(tmp_path):
     script = "import sys, interp.score; interp.score.main(sys.argv[1:])"
     script += "; assert 'torch' not in sys.modules"
@@ -82,8 +83,8 @@ def test_every_spelling_of_the_same_results_reads_alike(tmp_path, text, encoding
         ("position;correct;total\n0;1;1,000\n", "may or may not mean thousands"),
         ('{"position": 0, "correct": 1}\n{"position": 1}', "line 2: correct is missing"),
         ("position,correct,Correct\n0,1,0\n", "both give the correct"),
-        ("position,correct\n0,1\n128,1\n", "give --modulus"),
-        ("position,correct\n1,1\n2,1\n", "give --modulus"),
+        ("position,correct\n0,1\n128,1\n", "give modulus="),
+        ("position,correct\n1,1\n2,1\n", "give modulus="),
         ("position,correct\n0,1\n2,1\n", "no prompt has position 1 mod 3"),
         ("position,correct,total\n0,1,2000000000\n", "limit of 900,000,000"),
         ("position,correct\n", "has no rows"),
@@ -135,6 +136,7 @@ def test_the_bound_covers_the_true_gap_and_never_reaches_zero():
 @pytest.mark.parametrize(
     ("gap", "modulus", "accuracy"), [(0.2, 8, 0.5), (0.1, 2, 0.9), (0.3, 4, 0.3)]
 )
+@pytest.mark.slow
 def test_the_planned_examples_detect_the_gap_and_half_as_many_do_not(gap, modulus, accuracy):
     rng, chances = np.random.default_rng(0), np.full(modulus, accuracy)
     chances[:2] += gap / 2, -gap / 2

@@ -60,6 +60,7 @@ def test_a_forced_block_is_kept_or_dropped_by_every_indexer(name, keep):
             assert torch.equal(cache[site][:, :-2], clean[site][:, :-2])
 
 
+@pytest.mark.slow
 def test_forcing_the_needle_in_mends_a_planted_fault_and_another_block_does_not():
     model = interp.wrap(qwen_that_selects_only_the_key())
     suite = {"examples": 40, "records": 12, "length": 122, "demos": 0, "progress": False}

@@ -107,6 +107,7 @@ def test_an_entry_makes_a_planted_head_say_the_token_in_its_value_slot(model, he
     assert table.stop.tolist() == [4, 8, 12, 16, 20]
 
 
+@pytest.mark.slow
 def test_a_trace_agrees_with_the_models_own_sites_and_saves(default, tmp_path):
     interp.trace_prompt(default, PROMPT, answer="Bob", out=tmp_path, **QUIET)
     trace = interp.load_result(tmp_path)
@@ -132,6 +133,7 @@ def test_a_trace_agrees_with_the_models_own_sites_and_saves(default, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["v4-mini", "v41-mini", "default-control"])
+@pytest.mark.slow
 def test_a_trace_takes_the_models_own_answer_on_any_architecture(name, command):
     done = command("trace", PROMPT, "--model", name, "--json")
     summary = json.loads(done.out)

@@ -30,6 +30,8 @@ from tests.helpers.pages import (
     windows,
 )
 
+pytestmark = pytest.mark.slow
+
 SMALL = {**FEW, "length": 42, "records": 8}
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import interp
+from interp.common.advice import as_flags
 from interp.common.units import ACCURACY
 from interp.explorer.wording import labels
 from tests.helpers import planted
@@ -20,6 +21,8 @@ from tests.helpers.pages import (
     row_of,
     texts,
 )
+
+pytestmark = pytest.mark.slow
 
 PROMPT = "cat Alice dog Bob fox Carl owl Emma . . . . . . . . dog"
 CONTROLS = "(all) => all.filter((x) => x.checkVisibility()).map((x) => [x.id, x.value])"
@@ -137,7 +140,8 @@ def test_it_opens_with_the_weakest_phase_and_holds_a_miss_for_each(visit, defaul
 def test_numbers_and_verdicts_are_the_commands_own(visit, default):
     """With 16 examples, an accuracy such as 6.25% is a tie in rounding."""
     result = interp.ablate_heads(default, ["L12H3", "L12MLP"], examples=16, progress=False)
-    page, printed = visit(interp.build_report(result)), str(result)
+    with as_flags():
+        page, printed = visit(interp.build_report(result)), str(result)
     assert (result.clean.accuracy * 16 % 4 == 1).any()
     shown = [row[1].split("%")[0] for row in table(page, "profile")[1:]]
     assert shown == [*map(ACCURACY.number, result.clean.accuracy)]

@@ -80,6 +80,7 @@ def test_writing_any_site_changes_the_logits(model):
         assert (edited - clean).abs().max() > 1e-3, name
 
 
+@pytest.mark.slow
 def test_writing_in_place_works_and_never_reaches_the_weights(model):
     before = model.weights_digest()
     for name in (name for name in model.hook_dict if name.startswith("blocks.0.")):

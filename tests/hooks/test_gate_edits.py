@@ -110,7 +110,7 @@ def test_gate_edits_hold_in_the_sweep_engine():
     ("model", "edit", "message"),
     [
         ("llama", interp.CycleGates(1), "none of its layers pools tokens"),
-        ("v41", interp.CycleGates(1), "nothing to cycle.*--roll-weights"),
+        ("v41", interp.CycleGates(1), "nothing to cycle.*roll_weights=True"),
         ("v41", interp.UniformGate(where="L2"), "reads layer 1's entries"),
         ("v4", interp.CycleGates(1, where="L0"), "layer 0 has no gated compressor"),
         ("v4", interp.CycleGates(1, where="L1H1"), "KV heads 0-0"),

@@ -194,7 +194,7 @@ class Widen(interp.Intervention):
         ("lab", lambda: interp.ShiftWindows(0.5), "not a whole number"),
         ("lab", lambda: interp.ShiftWindows(1, where=[]), "empty"),
         ("lab", Widen, "weights fix"),
-        ("v41", lambda: with_payload(1), "nothing to cycle.*--windows"),
+        ("v41", lambda: with_payload(1), "nothing to cycle.*windows=True"),
     ],
 )
 def test_what_cannot_move_says_why_and_leaves_the_model_alone(model, edit, message):

@@ -271,6 +271,7 @@ def test_slicing_a_caches_batch_leaves_the_slots_alone():
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_distilgpt2_equals_transformer_lens_own_model():
     model = interp.load("distilbert/distilgpt2", device="cpu")
     theirs = TransformerBridge.boot_transformers("distilbert/distilgpt2", device="cpu")

@@ -96,6 +96,7 @@ def test_a_query_reads_the_chunks_of_its_selection_and_all_after_the_cut(model, 
 
 @pytest.mark.parametrize("name", ["llama", "gpt2", "qwen3", "gemma2", "gpt_neox"])
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+@pytest.mark.slow
 def test_a_prompt_goes_on_alike_alone_in_a_batch_under_a_hook_and_in_segments(
     name, scheme, monkeypatch
 ):

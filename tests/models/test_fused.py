@@ -84,6 +84,7 @@ class Scale(interp.Intervention):
 
 
 @pytest.mark.parametrize("name", ["v4", "v41", "v41-engram", "qwen-next"])
+@pytest.mark.slow
 def test_a_model_keeps_its_logits_and_uses_every_twin(name, monkeypatch, plain_queries):
     network, called = NETWORKS[name]().requires_grad_(False), Counter()
     expected = original_logits(network, TOKENS)
@@ -99,6 +100,7 @@ def test_a_model_keeps_its_logits_and_uses_every_twin(name, monkeypatch, plain_q
 
 
 @pytest.mark.parametrize("weights", ["packed", "streamed"])
+@pytest.mark.slow
 def test_a_checkpoint_is_widened_by_the_twin(weights, tmp_path, monkeypatch):
     network, tokens = official.write_small(tmp_path), TOKENS[:, :5]
     model = interp.load(
@@ -127,6 +129,7 @@ def test_looking_changes_no_bit_and_shows_the_plain_values(fused, plain, clean):
     ],
     ids=repr,
 )
+@pytest.mark.slow
 def test_an_edit_sends_only_its_own_step_and_queries_down_the_plain_path(
     fused, plain, clean, edit, queries, plain_queries
 ):

@@ -100,6 +100,7 @@ def test_generation_is_the_same_in_every_mode(model, network):
 
 
 @pytest.mark.parametrize("method", ["gradient", "direct", "stages", "patch"])
+@pytest.mark.slow
 def test_attribution_is_the_same_in_every_mode(model, network, method):
     ours, theirs = (
         interp.attribute_phases(m, method, **FEW).rows for m in (model, interp.wrap(network))

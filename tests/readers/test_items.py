@@ -117,7 +117,7 @@ def test_known_layouts_are_read_in_every_format(tmp_path, record, expected, suff
 )
 def test_a_column_that_would_be_lost_is_refused_until_it_is_named(tmp_path, header, ours, theirs):
     text = f"{header}\n{TEXT},dog,Bob\n"
-    with pytest.raises(interp.InterpError, match=f"--column {ours}={theirs}"):
+    with pytest.raises(interp.InterpError, match=f"columns={{'{ours}': '{theirs}'}}"):
         read(tmp_path, text)
     assert fields(read(tmp_path, text, columns={ours: theirs})) == [BOB]
 
@@ -165,7 +165,7 @@ def test_another_encoding_is_named_and_can_be_given(tmp_path):
     text = (
         "document,question,answer\n这份合同由王伟在北京签署，并于当天生效。,谁签署了合同？,王伟\n"
     )
-    with pytest.warns(UserWarning, match="read as gb.*--encoding"):
+    with pytest.warns(UserWarning, match="read as gb.*encoding="):
         guessed = read(tmp_path, text, encoding="gb18030")
     assert guessed.items[0].answer == ("王伟",)
     (tmp_path / "a.csv").write_bytes("question,answer\nQui ?,Zoé\n".encode("mac-roman"))

@@ -96,6 +96,7 @@ def test_a_verdict_weighs_every_seed(evaluations, seeds, longer, verdict, caveat
 
 
 @pytest.mark.parametrize(("name", "recalls"), [("reference", True), ("mean-pooling", False)])
+@pytest.mark.slow
 def test_the_swap_tells_recall_from_guessing_within_the_window(name, recalls):
     evaluation = Evaluation(examples=120, seed=3)
     profile = evaluation.profile(name, name)

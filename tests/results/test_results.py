@@ -146,4 +146,4 @@ def test_a_name_stays_text_in_notebooks_and_figures(model, heads):
 
 def test_floor_and_small_samples_are_pointed_out(model):
     warnings = interp.measure_phases(model, **SMALL | {"examples": 1}).warnings()
-    assert ["raise --examples" in warnings[0], "near 0%" in warnings[1]] == [True, True]
+    assert ["raise examples=" in warnings[0], "near 0%" in warnings[1]] == [True, True]

@@ -36,6 +36,7 @@ GRADIENT = partial(interp.attribute_phases, method="gradient")
     ("name", "gigabytes", "experiment"),
     [("lab", 0.003, SWEEP), ("v4", 0.007, SWEEP), ("llama", 0.006, GRADIENT)],
 )
+@pytest.mark.slow
 def test_a_small_budget_is_kept_and_changes_no_row(name, gigabytes, experiment):
     model, results = hooked(name), []
     options = SMALL | {"length": 200, "examples": 2 if name == "v4" else 12, "modulus": 4}
@@ -48,7 +49,7 @@ def test_a_small_budget_is_kept_and_changes_no_row(name, gigabytes, experiment):
 
 
 def test_a_prompt_that_cannot_fit_is_refused_before_it_runs():
-    with pytest.raises(interp.InterpError, match=r"needs about .* raise --memory"):
+    with pytest.raises(interp.InterpError, match=r"needs about .* raise memory="):
         interp.measure_phases(length=1_000_000, memory=0.5)
 
 
@@ -125,6 +126,7 @@ def test_the_idealised_model_has_a_dry_run(command, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["v4", "lab"])
+@pytest.mark.slow
 def test_a_dry_run_counts_attention_and_the_indexer(name):
     model = hooked(name)
 

@@ -61,6 +61,7 @@ def test_no_further_prompt_runs_unless_a_period_is_found(tmp_path):
     ],
     ids=["measure", "ablate", "specialize", "gates", "cycle", "rebalance", "patch", "compare"],
 )
+@pytest.mark.slow
 def test_a_new_result_never_leaves_its_period_unconfirmed(run, planted, tmp_path):
     result = run(planted, out=tmp_path, **SUITE)
     opened = interp.load_result(tmp_path)

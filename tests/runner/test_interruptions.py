@@ -12,6 +12,8 @@ import pytest
 import interp
 from tests.helpers.victims import SWEEP, start
 
+pytestmark = pytest.mark.slow
+
 
 def finish(process):
     process.join(120)

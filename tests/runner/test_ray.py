@@ -18,6 +18,8 @@ from interp.runner.cluster import Pool
 from interp.runner.ray_session import connected
 from interp.training.many import train_many
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("ray")
 
 TWO = {"ray": True, "ray_workers": 2, "ray_gpus": 0}
@@ -63,7 +65,6 @@ def test_it_listens_on_loopback_only_and_reports_no_usage(ray):
     assert (len(running("gcs_server --")), running("dashboard.py")) == (1, [])
 
 
-@pytest.mark.slow
 def test_workers_need_no_shared_files_and_one_may_be_killed(tmp_path):
     folder = shutil.copytree(bundled_models()["reference"], tmp_path / "model")
     options = {"examples": 320, "records": 4, "length": 40, **SMALL}
@@ -102,7 +103,6 @@ def test_each_worker_sets_up_once_and_its_errors_come_back_plain():
     assert len(set(done.values())) == len({pid for pid, _ in done.values()}) == 2
 
 
-@pytest.mark.slow
 def test_models_trained_by_workers_come_back_whole(tmp_path):
     recipe = {"base": "quick", "snapshots": [2], "stages": [{"steps": 5, "context": 12}]}
     recipes = {tmp_path / str(seed): recipe | {"seed": seed} for seed in (0, 1)}

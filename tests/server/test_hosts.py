@@ -74,7 +74,7 @@ def test_thinking_is_turned_off(audit, field, value):
 
 def test_a_host_that_only_reasons_is_stopped_before_any_item_is_sent(audit):
     host = Host(thinks_unless("ponder", False))
-    with pytest.raises(interp.InterpError, match=r"only reasoning.*--extra-body"):
+    with pytest.raises(interp.InterpError, match=r"only reasoning.*extra_body="):
         audit(host)
     assert host.asked == []
     assert audit(host, extra_body={"ponder": False}).mean == 1

@@ -14,6 +14,7 @@ NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROGRAM = shutil.which("llama-server")
 QUIET = {"progress": False}
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.hub,
     pytest.mark.skipif(not PROGRAM and not os.environ.get("CI"), reason="needs llama-server"),
 ]

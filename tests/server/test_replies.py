@@ -99,6 +99,7 @@ def test_only_what_follows_the_reasoning_is_judged(start, end):
 
 
 @pytest.mark.parametrize("api", ["completions", "chat"])
+@pytest.mark.slow
 def test_reasoning_that_the_template_opens_is_not_judged(audit, api):
     def respond(request, count):
         whole = request["max_tokens"] > 200
@@ -124,7 +125,7 @@ def test_text_that_a_server_wraps_in_a_template_goes_as_a_chat(audit):
         return None if isinstance(prompt[0], int) else ("It is Okafor.", count(prompt), {})
 
     assert audit(respond, owner="other").mean == 1
-    with pytest.raises(interp.InterpError, match=r"into a template.*--api chat"):
+    with pytest.raises(interp.InterpError, match=r"into a template.*api='chat'"):
         audit(respond, owner="other", api="completions")
 
 

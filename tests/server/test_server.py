@@ -32,6 +32,7 @@ def _quick_and_keyless(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
 
 
+@pytest.mark.slow
 def test_the_period_is_found_from_outside(default, command):
     with serving(Engine(default)) as url:
         asked = ["--model", url, "--tokenizer", "default", "--examples", 20, "--json"]
@@ -55,6 +56,7 @@ def test_outcomes_are_those_of_the_local_model(model, local, dialect):
     assert "relative" not in str(served)
 
 
+@pytest.mark.slow
 def test_a_hidden_template_makes_phases_relative():
     with serving(Engine(interp.load("w4s4", device="cpu"), "hosted")) as url:
         result = interp.measure_phases(url, **ASK | {"tokenizer": "w4s4", "examples": 8})

@@ -13,7 +13,7 @@ from interp.stats.profile import counted_profile, paired_profile
 from interp.stats.threshold import examples_to_decide
 from tests.helpers.simulation import simulate
 
-pytestmark = pytest.mark.usefixtures("fewer_draws")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fewer_draws")]
 RUNS = range(200)
 PROFILES = {
     "flat": np.full(8, 0.8),
@@ -167,7 +167,6 @@ def test_the_examples_said_to_be_needed_would_decide():
         assert low <= np.mean([run.gap_ci[1] <= 0.1 for run in runs]) <= high
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["accuracy", "logprob", "logit-diff"])
 def test_the_control_has_no_period_on_any_metric(metric):
     how = {"modulus": 24, "metric": metric, "progress": False}

@@ -21,6 +21,7 @@ def part_way(share, clean=CLEAN):
 
 @pytest.mark.parametrize("examples", [8, 100])
 @pytest.mark.parametrize("share", [1, 0.8, 0.1])
+@pytest.mark.slow
 def test_the_errors_interval_covers(share, examples):
     true = np.abs(part_way(share) - np.roll(CLEAN, 1)).max()
     ends = np.array([fit.error_ci for fit in fits(part_way(share), examples)])

@@ -99,8 +99,8 @@ def test_under_a_scheme_a_chats_question_is_its_last_user_turn(tokenizer, unmove
         ("default", {"task": "codes"}, "prose and digits"),
         ("code-mini", {"task": "codes", "length": 60}, "need at least"),
         ("code-mini", {"task": "codes", "records": 100}, "names"),
-        ("code-mini", {"task": "codes", "padding": "prefix"}, "does not go with --task codes"),
-        ("code-mini", {"value_tokens": 3}, "goes with --task codes"),
+        ("code-mini", {"task": "codes", "padding": "prefix"}, "does not go with task='codes'"),
+        ("code-mini", {"value_tokens": 3}, "goes with task='codes'"),
     ],
 )
 def test_what_does_not_fit_is_refused(model, options, words):

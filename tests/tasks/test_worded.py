@@ -52,6 +52,7 @@ def assert_whole(tokenizer, prompts):
         assert (row[at + 2], row[at] in row[-16:]) == (gold, True)
 
 
+@pytest.mark.slow
 def test_the_prompt_has_the_papers_layout(v4_tokenizer):
     prompts = suite_of(v4_tokenizer).prompts([3])
     assert prompts.tokens.shape == (8, 128_000)
@@ -81,6 +82,7 @@ def test_the_target_is_record_248_or_among_few_the_middle_one(v4_tokenizer, reco
 @pytest.mark.hub
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilgpt2"])
 @pytest.mark.parametrize("padding", ["prefix", "in-sequence"])
+@pytest.mark.slow
 def test_other_tokenizers_keep_the_prompt_whole(hub_tokenizer, name, padding):
     suite = suite_of(hub_tokenizer(name), length=8000, padding=padding)
     prompts = suite.prompts(range(2))
@@ -126,7 +128,7 @@ def test_a_user_can_supply_the_wording(model, v4_tokenizer, tmp_path):
         ({"task": "128k", "wording": {"question": "Which?"}}, "must name the key"),
         ({"task": "128k", "wording": {"query": "{key}"}}, "query: no such setting"),
         ({"task": "128k", "wording": {"prose": "a b"}}, "Hugging Face tokenizer"),
-        ({"wording": {"prose": "a b"}}, "goes with --task 128k"),
+        ({"wording": {"prose": "a b"}}, "goes with task='128k'"),
     ],
 )
 def test_wording_that_cannot_be_used_is_refused(options, message):

@@ -142,6 +142,7 @@ def test_a_model_with_its_own_tokenizer_is_measured_on_held_out_copies(code, tmp
 
 
 @pytest.mark.parametrize("has_bf16", [False, True])
+@pytest.mark.slow
 def test_autocast_is_used_only_where_the_device_has_bf16(has_bf16, code, tmp_path, monkeypatch):
     monkeypatch.setattr("interp.training.loop.has_bf16", lambda device: has_bf16)
     plain, asked = (

@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from interp.experiments.audit.options import AuditOptions, Match
+from interp.experiments.audit.options import AuditOptions
 from interp.experiments.audit.result import Audit
 from interp.readers.items import Item, write_items
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment
 from interp.runner.task_scorer import TaskScorer
-from interp.tasks.matching import choice_verdict, first_wrong, tidy, verdict
+from interp.tasks.matching import Match, choice_verdict, first_wrong, tidy, verdict
 from interp.tasks.own import OwnTask
 from interp.tasks.queries import EMPTY, MOVED, Reply
 from interp.tasks.shifting import Shifted

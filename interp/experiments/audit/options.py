@@ -15,8 +15,8 @@ from interp.experiments.plan.options import FRACTION
 from interp.options.shared import MODEL, NEEDLES, Judged, RunOptions
 from interp.options.tasks import ItemsSpec, Subject
 from interp.readers.items import Items, Shift, one_document, read_items
+from interp.tasks.matching import Match
 
-Match = Literal["prefix", "exact", "substring", "regex"]
 _TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx")
 _TEXT = {"metavar": "TEXT"}
 

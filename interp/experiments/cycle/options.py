@@ -1,15 +1,13 @@
 """The options of ``interp.cycle``."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import field_validator, model_validator
 
 from interp.common.advice import spelled
-from interp.common.heads import parse_places
+from interp.common.heads import Branch, parse_places
 from interp.common.options import OneOrMany, option
 from interp.options.shared import HEAD_FLAG, RunOptions
-
-Branch = Literal["both", "keys", "values", "tied", "indexer"]
 
 
 class CycleOptions(RunOptions):

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import interp
 from interp.__main__ import COMMANDS
 from interp.cli.command import Command
-from interp.experiments.theory.options import Setting
+from interp.options.idealised import Setting
 from interp.options.shared import RunOptions
 from interp.results.base import Result
 from interp.results.loading import result_kinds

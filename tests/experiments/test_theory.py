@@ -6,9 +6,9 @@ import torch
 from torch.testing import assert_close
 
 import interp
-from interp.experiments.theory.options import Setting
 from interp.experiments.theory.result import independent_coverage
 from interp.models.lab import idealised
+from interp.options.idealised import Setting
 
 
 def test_the_loss_equals_the_model_written_out_with_its_embeddings():

@@ -10,9 +10,10 @@ import pandas as pd
 import torch
 
 from interp.common.timing import seconds
-from interp.experiments.theory.options import Setting, TheoryOptions
+from interp.experiments.theory.options import TheoryOptions
 from interp.experiments.theory.result import Descent, gate_names
 from interp.models.lab import idealised
+from interp.options.idealised import Setting
 from interp.results.manifest import Identity, Manifest
 from interp.runner.cost import Cost
 from interp.runner.environment import library_versions

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.experiments.theory.options import Setting
+from interp.options.idealised import Setting
 
 Parameters = Float[Tensor, "run head branch slot vocab+1"]
 Chunks = Int[Tensor, "run batch chunk slot"]

@@ -13,7 +13,9 @@ import pytest
 import torch
 
 import interp
+from interp.experiments.measure.options import MeasureOptions
 from interp.options.calls import BUILT_IN
+from interp.options.command_line import command_line
 from interp.runner.interventions import as_intervention
 
 ROOT = Path(__file__).parents[1]
@@ -174,3 +176,8 @@ interp.__main__.main([])"""
     done = python("-c", script, cwd=tmp_path)
     assert sorted(done.stdout.splitlines()[0].split()[1:]) == sorted(line.split()), done.stderr
     assert "Turn a layer's heads up." in done.stdout
+
+
+def test_a_url_that_may_hold_a_key_is_not_recorded():
+    for url in ("http://me:secret@localhost:1/v1", "http://localhost:1/v1?key=secret"):
+        assert command_line(MeasureOptions.of(url)).startswith("# No command")

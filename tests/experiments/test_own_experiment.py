@@ -116,3 +116,14 @@ def test_a_metric_of_ones_own_is_saved_and_never_resumed(default, tmp_path):
 def test_mistakes(default, options, message):
     with pytest.raises(interp.InterpError, match=message):
         interp.measure_phases(default, examples=1, **options, **QUIET)
+
+
+def test_examples_takes_a_files_first_items(default):
+    result = interp.measure_phases(default, task=ITEMS, examples=1, **QUIET)
+    assert (result.manifest.item_names, len(result.rows)) == (("item 1",), 8)
+
+
+@pytest.mark.parametrize("task", ["codes", ITEMS])
+def test_a_task_that_cannot_be_averaged_says_so(task):
+    with pytest.raises(interp.InterpError, match="average is for needle suites"):
+        interp.measure_phases("code-mini", task=task, average=2, examples=1, **QUIET)

@@ -10,6 +10,8 @@ from torch.testing import assert_close
 import interp
 from interp.hooks import model as hooked_model
 from interp.hooks.sweep import sweep
+from interp.hooks.writing import masked_write
+from interp.kernels.geometry import Geometry
 from tests.helpers.models import (
     hooked,
     lab_network,
@@ -210,3 +212,15 @@ def test_an_adapter_that_ignores_its_geometry_is_refused(monkeypatch):
     monkeypatch.setattr(model, "follows_geometry", False)
     with pytest.raises(interp.InterpError, match="fixed geometry"):
         under(model, interp.ShiftWindows(1))
+
+
+def test_a_slots_phase_is_that_of_its_tokens():
+    geometry, positions = Geometry(window=6, stride=4, offset=1), torch.arange(8, 20)
+    slots = geometry.slot(geometry.entries_after(positions), positions)
+    assert geometry.phase(slots).equal(positions % 4)
+
+
+def test_a_write_lines_up_with_the_keys_that_a_piece_sees():
+    site, keys = "blocks.0.attn.hook_pattern", torch.arange(10.0).view(1, 1, 1, 10)
+    edit = masked_write("", interp.load("reference"), site, keys, length=10)
+    assert edit(torch.zeros(1, 1, 1, 4), torch.tensor([[1]])).flatten().tolist() == [5, 6, 7, 8]

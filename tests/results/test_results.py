@@ -5,6 +5,7 @@ import pytest
 from filelock import FileLock
 
 import interp
+from interp.results.summary import Summary
 from interp.runner.local import LocalScorer
 from tests.helpers.models import hooked, lab_network
 
@@ -147,3 +148,7 @@ def test_a_name_stays_text_in_notebooks_and_figures(model, heads):
 def test_floor_and_small_samples_are_pointed_out(model):
     warnings = interp.measure_phases(model, **SMALL | {"examples": 1}).warnings()
     assert ["raise examples=" in warnings[0], "near 0%" in warnings[1]] == [True, True]
+
+
+def test_a_summary_cannot_steer_a_terminal():
+    assert Summary(["a\x1b[2Jb"], []).as_text() == r"a\x1b[2Jb"

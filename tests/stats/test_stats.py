@@ -4,6 +4,7 @@ from scipy import stats
 
 from interp.common.units import ACCURACY
 from interp.results.findings import describe_effect
+from interp.stats.contrast import contrasts
 from interp.stats.effects import holm, paired_effects
 from interp.stats.profile import paired_profile, wilson
 from interp.stats.specialize import judge_heads
@@ -136,3 +137,8 @@ def test_an_uneven_profile_alone_makes_no_specialist():
     ]
     assert sum(v.p_value <= 0.05 for v in verdicts) <= stats.binom.ppf(0.99, 60, 0.05)
     assert sum(v.confirmed for v in verdicts) <= 1
+
+
+def test_contrasts_are_of_the_mean_the_worst_phase_and_the_gap():
+    tables = np.tile([[0.0, 1, 2], [3, 5, 10]], (4, 1, 1))
+    assert contrasts(tables, proportion=False)[0].tolist() == [[0, 0, 0], [5, 3, 5]]

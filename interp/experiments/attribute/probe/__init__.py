@@ -1,0 +1,1 @@
+"""Linear probes: which of its window's tokens an entry stores."""

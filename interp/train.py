@@ -55,7 +55,7 @@ class _Seeds:
     def __str__(self) -> str:
         lines = [f"{run.folder}: {run.profile}" for run in self.runs]
         folders = " ".join(_as_typed(run.folder) for run in self.runs)
-        return "\n".join([*lines, f"Next: python -m interp.compare {folders}"])
+        return "\n".join([*lines, f"Next: python -m interp.compare {folders} --as-seeds"])
 
 
 def _as_typed(folder: str) -> str:

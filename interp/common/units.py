@@ -11,6 +11,8 @@ class Units:
     level: str
     difference: str
     proportion: bool = False
+    # Decimals beyond the usual.
+    finer: int = 0
 
     @property
     def scale(self) -> float:
@@ -22,7 +24,7 @@ class Units:
 
     def number(self, value: float, signed: bool = False) -> str:
         """The explorer's page rounds by the same steps."""
-        digits = 1 if self.proportion else 2
+        digits = (1 if self.proportion else 2) + self.finer
         # Adding zero turns -0.0 into 0.0.
         rounded = round(value * self.scale * 10**digits, 0) / 10**digits + 0
         return f"{rounded:{'+' if signed else ''}.{digits}f}"

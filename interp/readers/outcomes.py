@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from interp.common.advice import spelled
-from interp.common.files import PathLike
 from interp.common.limits import MAX_COUNT, MAX_MODELS
+from interp.errors import InterpError
 from interp.readers.tables import Table, column_option, is_empty, read_table
 
 ALL = "all"
@@ -21,11 +21,13 @@ _COLUMNS = {
     "position": (),
     "phase": (),
     "correct": ("", "is_correct"),
+    "score": (),
     "total": (),
     "run": ("repeat run_id run_index repeat_id repeat_index repeat_idx", "rep trial epoch attempt"),
     "type": ("", "event"),
 }
 MOST_GROUPS = 128
+_LARGEST_SCORE = 1e30
 _VERDICTS = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "f": 0}
 # Inspect writes the first two.
 _VERDICTS |= {"c": 1, "i": 0, "correct": 1, "incorrect": 0}
@@ -36,11 +38,17 @@ _WHOLE = re.compile(r"\+?(\d{1,18})([.,]0+)?")
 
 
 def read_outcomes(
-    path: PathLike, given: Mapping[str, str], encoding: str | None, modulus: int | None
+    path: Any, given: Mapping[str, str], encoding: str | None, modulus: int | None
 ) -> tuple[pd.DataFrame, list[str]]:
     """Columns ``model`` (categorical), ``example`` (a number, or -1), ``position``, ``correct``
-    and ``total``; and notes on the reading."""
+    and ``total``; and notes on the reading. A ``score`` replaces ``correct``, unless it is all 0
+    or 1."""
     table = read_table(path, _COLUMNS, given, encoding)
+    is_score = "score" in table and ("correct" not in table or "score" in map(str.lower, given))
+    if (heading := table.names.pop("score", None)) is not None and is_score:
+        if "total" in table:
+            raise InterpError(f"{table.path} has a score and a total: give a row for each prompt")
+        table.names["correct"] = heading
     table.require("phase" if "phase" in table else "position", "correct")
     _drop_other_records(table)
     _drop_total(table)
@@ -56,12 +64,16 @@ def read_outcomes(
             "model": pd.Categorical.from_codes(models, pd.Index(names)),
             "example": _labels(table, "example")[0] if "example" in table else -1,
             "position": _positions(table, modulus),
-            "correct": _parsed(table, "correct", _whole if counted else _verdict),
+            "correct": _scores(table)
+            if is_score
+            else _parsed(table, "correct", _whole if counted else _verdict),
             "total": _parsed(table, "total", _whole) if counted else 1,
         },
         copy=False,
     )
-    if len(above := np.flatnonzero(rows.correct > rows.total)):
+    if is_score and not rows.correct.isin([0, 1]).all():
+        rows = rows.rename(columns={"correct": "score"})
+    elif len(above := np.flatnonzero(rows.correct > rows.total)):
         row = rows.iloc[above[0]]
         raise table.fault(above[0], f"correct is {row.correct}, above its total of {row.total}")
     if len(past := np.flatnonzero(rows.total.clip(upper=MAX_COUNT + 1).cumsum() > MAX_COUNT)):
@@ -194,6 +206,22 @@ def _parsed(table: Table, column: str, parse: Callable[[str], int]) -> np.ndarra
     return np.asarray(values[codes])
 
 
+def _scores(table: Table) -> np.ndarray:
+    """A decimal comma will do, unless it may mark thousands."""
+    codes, cells = _distinct(table, "correct")
+    words = cells.str.lower().map(_VERDICTS)
+    numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").fillna(words)
+    values, unclear = numbers.to_numpy(np.float64), cells.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}")
+    if (cells.str.contains(",") & ~unclear).any():  # Another cell shows what a comma means.
+        unclear[:] = False
+    if (odd := (~(np.abs(values) < _LARGEST_SCORE) | unclear.to_numpy(bool))[codes]).any():
+        row = int(odd.argmax())
+        raise table.fault(
+            row, f"score is {cells[codes[row]][:40]!r}: expected a number, such as -1.25"
+        )
+    return np.asarray(values[codes])
+
+
 def _whole(cell: str) -> int:
     if cell.isascii() and cell.isdigit() and len(cell) <= 18:  # Most cells need no pattern.
         return int(cell)
@@ -218,7 +246,7 @@ def _verdict(cell: str) -> int:
         return int(cell[0])
     if cell.lower() not in _VERDICTS:
         raise ValueError(
-            f"is {cell[:40]!r}: expected 0/1, true/false, yes/no or C/I, or a total column for "
-            "counts"
+            f"is {cell[:40]!r}: expected 0/1, true/false, yes/no or C/I, a total column for "
+            f"counts, or {column_option('score')} for any number"
         )
     return _VERDICTS[cell.lower()]

@@ -175,8 +175,11 @@ def digest_counts(rows: pd.DataFrame) -> str:
     """Counts come in no fixed number of rows, so their manifest holds this instead."""
     digest = hashlib.sha256()
     for start in range(0, len(rows), 1 << 20):
-        part = rows[["condition", "group", "phase", "correct", "total"]][start : start + (1 << 20)]
-        digest.update(part.astype("<i8").to_numpy().tobytes())
+        part = rows[start : start + (1 << 20)]
+        counts = part.filter(["condition", "group", "phase", "correct", "total"])
+        digest.update(counts.astype("<i8").to_numpy().tobytes())
+        if "score" in part:  # Reading a CSV file may change a double's last digit.
+            digest.update(part.score.to_numpy("<f4").tobytes())
     return digest.hexdigest()
 
 

@@ -105,17 +105,18 @@ def paired_profile(table: Array, proportion: bool, positions: Array | None = Non
     return replace(profile, period=net_of_position(profile.period, table, positions, smallest))
 
 
-def counted_profile(hits: Array, totals: Array) -> Profile:
+def counted_profile(hits: Array, totals: Array, proportion: bool = True) -> Profile:
     """The profile of counts [example, phase], in which an example may lack some phases.
 
-    Examples that are seen at one phase only pair with nothing, so they are pooled.
+    Examples that are seen at one phase only pair with nothing, so they are pooled. Unless it is a
+    ``proportion``, ``hits`` are sums of scores in any unit.
     """
     single = (totals > 0).sum(axis=1) == 1
     parts = [_paired(hits[~single], totals[~single])] if not single.all() else []
-    parts += [_unpaired(hits[single], totals[single])] if single.any() else []
+    parts += [_unpaired(hits[single], totals[single], proportion)] if single.any() else []
     sums = _Sums(*(reduce(np.add, each) for each in zip(*parts, strict=True)))
-    profile = _profile(sums, proportion=True)
-    if (sums.independent >= sums.n).all():
+    profile = _profile(sums, proportion, smallest_wave=0)
+    if (sums.independent >= sums.n).all() or not proportion:
         return profile
     # Repeats of a prompt are not independent, so Wilson's interval may be too narrow.
     both = np.stack([profile.ci, interval(profile.draws)])
@@ -147,11 +148,11 @@ def _paired(sums: Array, counts: Array) -> _Sums:
     )
 
 
-def _unpaired(hits: Array, totals: Array) -> _Sums:
+def _unpaired(hits: Array, totals: Array, proportion: bool) -> _Sums:
     """One row for a phase holds separate prompts. Of several rows, each is one prompt's repeats."""
     rng, rows = np.random.default_rng(0), (totals > 0).sum(axis=0)
     total, n = hits.sum(axis=0), totals.sum(axis=0)
-    if rows.max() > 1:
+    if rows.max() > 1 or not proportion:
         own, common = total / n.clip(min=1), total.sum() / n.sum()
         spread = np.sqrt(((hits - own * totals) ** 2).sum(axis=0))
         null_spread = np.sqrt(((hits - common * totals) ** 2).sum() * n / n.sum())
@@ -164,12 +165,12 @@ def _unpaired(hits: Array, totals: Array) -> _Sums:
     return _Sums(total, n, drawn.astype(np.float64), n, null.astype(np.float64), n)
 
 
-def _profile(sums: _Sums, proportion: bool) -> Profile:
+def _profile(sums: _Sums, proportion: bool, smallest_wave: float = SMALLEST_WAVE) -> Profile:
     value, null = sums.total / sums.n, sums.null_total / sums.n
     draws = np.where(sums.drawn_n > 0.5, sums.drawn_total / sums.drawn_n.clip(min=0.5), value)
     null_gaps, period = np.ptp(null, axis=1), None
     if sums.n.min() >= FEWEST_EXAMPLES:
-        period = detect_period(value, null, 0 if proportion else SMALLEST_WAVE)
+        period = detect_period(value, null, 0 if proportion else smallest_wave)
     return Profile(
         n=sums.n.round().astype(np.int64),
         value=value,

@@ -42,10 +42,11 @@ def compare_models(options: CompareOptions) -> SideBySide:
     found = [_as_result(entry) for entry in given]
     if all(found):
         options.refuse(
-            options.model_fields_set - {"entries", "out", "metric", "progress", "examples"},
+            options.model_fields_set
+            - {"entries", "out", "metric", "progress", "examples", "as_seeds"},
             "does not apply to saved results",
         )
-    asked = options.given() | options.task_spec.as_options() | {"entries": None}
+    asked = options.given() | options.task_spec.as_options() | {"entries": None, "as_seeds": None}
     for number, entry in enumerate(given):
         if found[number] is None:
             first = next(filter(None, found), None)
@@ -104,10 +105,22 @@ def _measure(
 def _has_own_text(model: Any) -> bool:
     """Whether its card names held-out text."""
     if not isinstance(model, str | os.PathLike):
-        return "text" in model.cfg.suite
+        return hasattr(model, "cfg") and "text" in model.cfg.suite
     source = None if is_server(model) else locate(model)
     card = Card.read(source) if isinstance(source, Path) and source.is_dir() else None
     return card is not None and "text" in card.suite
+
+
+def _require_one_design(models: list[dict[str, Any]], names: list[str]) -> None:
+    def design(model: dict[str, Any]) -> dict[str, Any]:
+        config = {k: x for k, x in model["model"].get("config", {}).items() if k != "fingerprint"}
+        return {**config, "interventions": model["interventions"]}
+
+    for number, model in enumerate(models):
+        if found := differences(design(models[0]), design(model)):
+            raise InterpError(f"{names[0]} and {names[number]} are not one design: {found[0]}")
+        if model["model"] in (other["model"] for other in models[:number]):
+            raise InterpError(f"{names[number]} is given twice, and a seed counts once")
 
 
 def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBySide:
@@ -128,12 +141,15 @@ def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBy
         [result.rows.assign(condition=str(i)) for i, result in enumerate(results)], join="inner"
     )
     models = [r.manifest.identity.model_dump(mode="json", exclude={"task"}) for r in results]
+    if options.as_seeds:
+        _require_one_design(models, names)
     identity = Identity(
         experiment=SideBySide.experiment,
         model={"each": models},
         task=first.identity.task,
         conditions=tuple(map(str, range(len(results)))),
-        settings={"names": names, "cache": [r.manifest.cache_per_token for r in results]},
+        settings={"names": names, "cache": [r.manifest.cache_per_token for r in results]}
+        | ({"as_seeds": True} if options.as_seeds else {}),
         shard_size=first.identity.shard_size,
     )
     manifest = Manifest(

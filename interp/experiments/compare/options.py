@@ -18,3 +18,4 @@ class CompareOptions(RunOptions):
         {"name": "entries", "nargs": "*", "metavar": "FIRST OTHER"},
         accepts="Iterable[PathLike | HookedModel | Result]",
     )
+    as_seeds: bool = option(False, "take them as seeds of one design, and give its gap over seeds")

@@ -13,6 +13,7 @@ from interp.results.summary import Summary, Table
 from interp.stats.contrast import SUMMARIES, contrasts
 from interp.stats.profile import Profile
 from interp.stats.resampling import Array
+from interp.stats.seeds import over_seeds
 
 
 class SideBySide(Result):
@@ -25,6 +26,20 @@ class SideBySide(Result):
         """By name, each with ``value``, ``ci``, ``mean``, ``gap``, ``p_value`` and ``period``."""
         tables = self._tables.swapaxes(0, 1)
         return {name: self._profile(str(i), tables[i]) for i, name in enumerate(self._names)}
+
+    @cached_property
+    def design(self) -> dict[str, Any] | None:
+        """With ``as_seeds``: the seeds' average ``mean``, ``worst``, ``gap`` and ``null_gap``. The
+        first three have an interval over seeds, such as ``gap_ci``."""
+        if not self.manifest.identity.settings.get("as_seeds"):
+            return None
+        each = [profile_summary(profile) for profile in self.profiles.values()]
+        design: dict[str, Any] = {"seeds": len(each)}
+        for name in SUMMARIES:
+            design[name], ci = over_seeds(np.array([seed[name] for seed in each]))
+            least = 0 if self._units.proportion or name == "gap" else None
+            design[f"{name}_ci"] = np.clip(ci, least, 1 if self._units.proportion else np.inf)
+        return design | {"null_gap": float(np.mean([seed["null_gap"] for seed in each]))}
 
     def _json(self) -> dict[str, Any]:
         change, change_ci = contrasts(self._tables, self._units.proportion)
@@ -40,11 +55,15 @@ class SideBySide(Result):
             for i, (name, profile) in enumerate(self.profiles.items())
         }
         summary = {"baseline": self._names[0], "metric": self.manifest.metric, "models": models}
-        return summary | {"notes": self.manifest.notes}
+        return summary | {"design": self.design, "notes": self.manifest.notes}
 
     def plot(self) -> "plots.Figure":
         curves = [plots.Curve(name, each.value, each.ci) for name, each in self.profiles.items()]
         title = f"The same {self.manifest.examples} examples at each phase"
+        if (design := self.design) is not None:
+            from interp.experiments.compare.plot import seeds_figure
+
+            return seeds_figure(curves, design, self._units, f"{len(curves)} seeds of one design")
         if len(curves) <= len(plots.COLOURS):
             return plots.profile_figure(curves, self._units, (), title)
         panels = {curve.label: [curve._replace(label="measured")] for curve in curves}
@@ -69,6 +88,17 @@ class SideBySide(Result):
             for name, each in list(models.items())[1:]
         ]
         heading = [*self._setting(), f"{units.label.capitalize()}; cache is numbers kept per token"]
+        if (design := self.design) is not None:
+            mean, worst, gap = (
+                f"{units.number(design[x])} {units.span(design[f'{x}_ci'])}" for x in SUMMARIES
+            )
+            findings = [
+                f"Over {design['seeds']} seeds, the gap is {gap} {units.difference}. Chance alone "
+                f"gives up to {units.number(design['null_gap'])}.",
+                f"The mean is {mean}, and the worst phase {worst}.",
+            ]
+            note = "These 95% intervals are over seeds. Each seed has its own worst phase."
+            return Summary(heading, [Table(levels)], findings, [note])
         caption = f"Less {self._names[0]}, in {units.difference}, with paired 95% intervals:"
         return Summary(heading, [Table(levels), Table(changes, caption)])
 

@@ -1,5 +1,6 @@
 """Scoring outcomes that were measured elsewhere."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +25,11 @@ _MOST_FITTED = 1_000_000
 @takes(ScoreOptions)
 def score_file(options: ScoreOptions) -> Scores:
     """The statistics and plot of ``measure_phases``, for results made elsewhere."""
-    path, modulus = options.path, options.modulus
-    outcomes, notes = read_outcomes(path, options.columns, options.encoding, modulus)
+    is_file, modulus = isinstance(options.path, str | os.PathLike), options.modulus
+    if not is_file and not isinstance(options.path, pd.DataFrame):
+        raise InterpError(f"give a file or a DataFrame, not a {type(options.path).__name__}")
+    path = options.path if is_file else "the table"
+    outcomes, notes = read_outcomes(options.path, options.columns, options.encoding, modulus)
     names = list(outcomes.model.cat.categories)
     folded, periods = [], {}
     for number, name in enumerate(names):
@@ -66,10 +70,13 @@ def score_file(options: ScoreOptions) -> Scores:
 
 
 def _observations(rows: pd.DataFrame, modulus: int) -> Observations:
-    """The hits of each row, and then the misses."""
+    """Each row's score; or else its hits, and then its misses."""
     units = np.where(rows.example < 0, np.arange(len(rows)), rows.example)
     draws = np.random.default_rng(0).random(units.max() + 1)
     kept = rows[(draws <= max(draws[units].min(), _MOST_FITTED / len(rows)))[units]]
+    if "score" in kept:
+        position, example = (kept[x].to_numpy(np.int64) for x in ("position", "example"))
+        return Observations(kept.score.to_numpy(), np.ones(len(kept)), position, example, modulus)
     hits = kept.correct.to_numpy(np.float64)
     count = np.concatenate([hits, kept.total - hits])
     score, seen = np.repeat([1.0, 0.0], len(kept)), count > 0
@@ -92,12 +99,20 @@ def _fold(source: str, rows: pd.DataFrame, modulus: int | None) -> pd.DataFrame:
             f"{source}: no prompt has position {empty[0]} mod {modulus}: "
             "give a modulus at which every phase has some"
         )
+    kinds: dict[str, type] = {"score": np.float64} if "score" in rows else {"correct": np.int32}
+    if "score" in rows and np.bincount(phase).min() < 2:
+        raise InterpError(f"{source}: a numeric score needs at least 2 rows at each phase")
     group = _groups(example, phase)
+    if "score" in rows:  # Scores that pair with none are not pooled, or their spread would be lost.
+        group = pd.factorize(np.where(example < 0, np.arange(len(rows)), example))[0]
     if (cells := (int(group.max()) + 1) * modulus) > MAX_ROWS:
         raise InterpError(f"{source}: examples times phases pass the limit of {MAX_ROWS:,}")
     cell = group * modulus + phase
     seen = np.flatnonzero(np.bincount(cell, minlength=cells)).astype(np.int32)
-    sums = {x: np.bincount(cell, rows[x])[seen].astype(np.int32) for x in ("correct", "total")}
+    sums = {
+        x: np.bincount(cell, rows[x])[seen].astype(kind)
+        for x, kind in (kinds | {"total": np.int32}).items()
+    }
     return pd.DataFrame({"group": seen // modulus, "phase": seen % modulus, **sums}, copy=False)
 
 

@@ -1,6 +1,7 @@
 """The options of ``interp.score``."""
 
-from interp.common.files import PathLike
+from typing import Any
+
 from interp.common.limits import MAX_MODULUS
 from interp.common.options import option
 from interp.options.shared import FileOptions, OutputOptions
@@ -10,10 +11,12 @@ class ScoreOptions(FileOptions, OutputOptions):
     positional = ("path",)
     unused = ("progress",)
 
-    path: PathLike = option(
+    path: Any = option(
         ...,
-        "a table with position or phase, and correct, and perhaps total, example and model",
+        "a table with position or phase, correct or a numeric score, and perhaps total, example "
+        "and model; in Python also a DataFrame",
         {"name": "path", "metavar": "FILE"},
+        accepts="PathLike | DataFrame",
     )
     modulus: int | None = option(
         None,

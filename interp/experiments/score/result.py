@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from interp import plots
-from interp.common.units import ACCURACY
+from interp.common.units import ACCURACY, Units
 from interp.results.base import Result
 from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
 from interp.results.summary import Summary, Table
@@ -17,12 +17,14 @@ from interp.stats.profile import Profile, counted_profile
 if TYPE_CHECKING:
     import xarray as xr
 
+_SUMS = ["correct", "score", "total"]
+
 
 def profile_of(rows: pd.DataFrame) -> Profile:
     """From one model's counts by group and phase."""
     counts = np.zeros((2, rows.group.max() + 1, rows.phase.max() + 1))
-    counts[:, rows.group, rows.phase] = rows[["correct", "total"]].to_numpy().T
-    return counted_profile(*counts)
+    counts[:, rows.group, rows.phase] = rows.filter(_SUMS).to_numpy().T
+    return counted_profile(counts[0], counts[1], proportion="correct" in rows)
 
 
 class Scores(Result):
@@ -47,29 +49,36 @@ class Scores(Result):
     def _json(self) -> dict[str, Any]:
         models = {
             name: {
-                "accuracy": profile.value,
+                "accuracy" if profile.proportion else "value": profile.value,
                 "ci": profile.ci,
                 **profile_summary(profile),
-                "warnings": cautions(profile),
+                "warnings": cautions(profile, profile.proportion),
             }
             for name, profile in self.profiles.items()
         }
         return {"models": models, "notes": self.manifest.notes}
 
     def to_xarray(self) -> "xr.Dataset":
-        """``correct`` and ``total``, over model and phase."""
+        """The sums of ``correct`` or ``score``, and of ``total``, over model and phase."""
         names = self.manifest.identity.model["names"]
         rows = self.rows.assign(model=np.take(names, self.rows.condition.astype(int)))
-        return rows.groupby(["model", "phase"])[["correct", "total"]].sum().to_xarray()
+        return rows.groupby(["model", "phase"])[[x for x in _SUMS if x in rows]].sum().to_xarray()
 
     def plot(self) -> "plots.Figure":
         panels = {
             f"{name}\n{period_words(profile).lower()}": [
-                plots.Curve("accuracy", profile.value, profile.ci)
+                plots.Curve(self._units.name, profile.value, profile.ci)
             ]
             for name, profile in self.profiles.items()
         }
-        return plots.panels_figure(panels, ACCURACY, {}, self.manifest.model_name)
+        return plots.panels_figure(panels, self._units, {}, self.manifest.model_name)
+
+    @cached_property
+    def _units(self) -> Units:
+        if "correct" in self.rows:
+            return ACCURACY
+        gap = max(profile.null_gap for profile in self.profiles.values()) or 1
+        return Units("score", "score", "units", "units", finer=max(0, int(-np.log10(gap))))
 
     def _summary(self) -> Summary:
         tables = []
@@ -77,10 +86,12 @@ class Scores(Result):
             table = {
                 "phase": range(len(profile.n)),
                 "n": profile.n,
-                "accuracy %": [*map(ACCURACY.number, profile.value)],
-                "95% interval": [*map(ACCURACY.span, profile.ci)],
+                "accuracy %" if profile.proportion else "score": [
+                    *map(self._units.number, profile.value)
+                ],
+                "95% interval": [*map(self._units.span, profile.ci)],
             }
-            lines = profile_lines(profile, ACCURACY) + cautions(profile)
+            lines = profile_lines(profile, self._units) + cautions(profile, profile.proportion)
             heading = f"{name}: phase is the position mod {len(profile.n)}"
             tables.append(Table(table, heading, lines))
         return Summary(self.manifest.notes, tables)

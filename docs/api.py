@@ -14,7 +14,7 @@ from interp.results.loading import result_kinds
 
 PAGE = Path(__file__).with_suffix(".md")
 GROUPS = {
-    "Models and prompts": "load wrap make_prompts",
+    "Models and prompts": "load wrap check_model make_prompts",
     "Finding a weak phase": """measure_phases audit_documents sweep_filler score_file compare_models
         plan_examples dry_run""",
     "Finding its cause": """ablate_heads find_specialists analyse_gates read_gate_biases cycle_gates

@@ -52,6 +52,12 @@ def digest_tensors(
     return digest.hexdigest()
 
 
+def fingerprint(output: Tensor) -> str:
+    """Tells apart what two pieces of code compute. It is coarse, so that rounding seldom counts."""
+    values = output.detach().float().cpu().flatten()
+    return f"{values.norm():.4g} {(values * torch.arange(len(values)).cos()).abs().sum():.4g}"
+
+
 def _bytes(values: Tensor) -> Any:
     return values.cpu().contiguous().view(torch.uint8).numpy().data if len(values) else b""
 

@@ -13,6 +13,7 @@ from interp.hooks.frozen import Frozen
 from interp.hooks.interventions import Write
 from interp.hooks.linear import require_additive
 from interp.hooks.model import HookedModel
+from interp.hooks.needs import require_sites
 from interp.hooks.parts import masks_of
 from interp.hooks.sites import z_site
 from interp.hooks.text import Tokens
@@ -57,6 +58,7 @@ class EntryLens:
     def __init__(
         self, model: HookedModel, tokens: Int[Tensor, "batch pos"], layout: HeadLayout
     ) -> None:
+        require_sites(model, "attribute direct")
         require_additive(model)
         self.model, self.layout = model, layout
         self.frozen = Frozen(model, tokens, True, ["v"], also=["hook_scale"])

@@ -56,7 +56,7 @@ class Frozen:
     ) -> None:
         self.model, self.tokens, length = model, tokens, tokens.shape[1]
         # Someone's plain hook must see whole sequences.
-        self.start = length - 1 if final_only and not model.is_hooked else 0
+        self.start = length - 1 if final_only and not model.runs_whole else 0
         self._remaining = torch.arange(length).flip(0)[None]
         self._past = Past(length=length, prompts=(length,))
         self.prefill = self._past if self.start else None

@@ -13,6 +13,7 @@ from interp.common.heads import Branch, Head, parse_places
 from interp.errors import InterpError
 from interp.hooks.interventions import Intervention, require_whole
 from interp.hooks.model import HookedModel
+from interp.hooks.needs import require_sites
 from interp.hooks.sites import layer_of
 from interp.hooks.writing import Edit
 from interp.kernels.geometry import Geometry
@@ -42,17 +43,17 @@ class Gate:
 def gates_of(model: HookedModel) -> list[Gate]:
     """Every gate of the model. Raises if it has none."""
     gates = []
-    for site in model.site_axes:
-        scope, _, leaf = site.rpartition(".")
-        if leaf == "hook_gate":
-            geometry = model.geometry[layer_of(site)]
-            if ".indexer." in scope:
-                gates.append(Gate(scope, "indexer", geometry))
-            elif scope.endswith("compress_v"):
-                gates.append(Gate(scope, "values", geometry))
-            else:
-                separate = site.replace("compress_k", "compress_v") in model.site_axes
-                gates.append(Gate(scope, "keys" if separate else "tied", geometry))
+    leaves = (".hook_gate", ".hook_gate_logits", ".hook_gate_bias", ".hook_gate_map")
+    scopes = [site.rpartition(".")[0] for site in model.site_axes if site.endswith(leaves)]
+    for scope in dict.fromkeys(scopes):
+        geometry = model.geometry[layer_of(scope)]
+        if ".indexer." in scope:
+            gates.append(Gate(scope, "indexer", geometry))
+        elif scope.endswith("compress_v"):
+            gates.append(Gate(scope, "values", geometry))
+        else:
+            separate = scope.replace("compress_k", "compress_v") in scopes
+            gates.append(Gate(scope, "keys" if separate else "tied", geometry))
     if not gates and any(layer.index_only for layer in model.geometry):
         cause = (
             "a scheme only selects its tokens"
@@ -62,6 +63,11 @@ def gates_of(model: HookedModel) -> list[Gate]:
         raise InterpError(
             f"{model.cfg.name} has no gates, since {cause}: use "
             f"{call_of('attribute', method='selection')}, or {call_of('cycle', windows=True)}"
+        )
+    if not gates and any(layer.compressed for layer in model.geometry):
+        raise InterpError(
+            f"{model.cfg.name} pools tokens, but has no site hook_gate, hook_gate_logits or "
+            f"hook_gate_bias: {call_of('attribute', method='probe')} needs no gates"
         )
     if not gates:
         raise InterpError(
@@ -171,6 +177,8 @@ class CycleGates(_GateEdit):
             ring = len(by_slot) if self.payload else gate.geometry.cycle
             return by_slot.unflatten(0, (-1, ring)).roll(self.shift % ring, dims=1).flatten(0, 1)
 
+        if gate.site("payload") not in model.site_axes:  # It may have parameters with no site.
+            require_sites(model, "cycle")
         sites = [gate.site("gate_map"), gate.site("gate_bias")] if gate.geometry.cycle else []
         if self.payload:
             sites += payload_sites(model, gate)
@@ -195,7 +203,10 @@ class RollGateWeights(_GateEdit):
     shift: int
 
     def _changes(self, model: HookedModel, gate: Gate) -> dict[str, Change]:
-        if gate.site("gate_content") not in model.site_axes:
+        if (
+            gate.site("gate_content") not in model.site_axes
+            and gate.site("payload") in model.site_axes
+        ):
             return {}
         shift = self.shift % gate.geometry.window
         return {gate.site("gate_logits"): lambda logits: logits.roll(shift, dims=2)}

@@ -58,7 +58,7 @@ def continuing(
         if padded:
             logits = model._logits_in(*model._prepare(ids, None), 1, None, given)
         else:
-            if model.is_hooked:
+            if model.runs_whole:
                 past = Past(remember=False)
             elif model.position_scheme(past.position) != model.position_scheme(ids.shape[1]):
                 past = Past()

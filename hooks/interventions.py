@@ -17,7 +17,8 @@ from interp.common.devices import require_type
 from interp.common.heads import Head, Reads, Unit
 from interp.errors import InterpError
 from interp.hooks import digests
-from interp.hooks.sites import z_site
+from interp.hooks.needs import lacks
+from interp.hooks.sites import layer_of, z_site
 from interp.hooks.writing import Edit, masked_write
 from interp.kernels.geometry import Geometry
 from interp.kernels.quantise import qdq8
@@ -29,9 +30,11 @@ if TYPE_CHECKING:
 class Intervention(ABC):
     """An edit that depends only on the tensor at hand and on where in the prompt it stands.
 
-    It can therefore be applied to a prompt piece by piece, which a plain hook cannot.
+    It can therefore be applied to a prompt piece by piece, which a plain hook cannot. One that
+    looks at several positions at once sets ``whole_passes = True`` in its class.
     """
 
+    whole_passes: ClassVar[bool] = False
     _added_fields: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
@@ -96,8 +99,9 @@ class _HeadEdit(Intervention):
         mask[layout.query_heads(Head(self.layer, self.head))] = True
         if self.reads not in get_args(Reads):
             raise InterpError(f"reads {self.reads!r}: use one of {', '.join(get_args(Reads))}")
-        if (site := z_site(self.layer, self.reads)) not in model.site_axes:
-            raise InterpError(f"layer {self.layer} reads no entries, so it has no compressed reads")
+        require_output(
+            model, site := z_site(self.layer, self.reads), str(Head(self.layer, self.head))
+        )
         return {site: masked_write(self, model, site, self._value, mask, self.last)}
 
 
@@ -243,6 +247,19 @@ class ThroughAnswer(Intervention):
             return lambda tensor, remaining: edit(tensor, remaining + self.given)
 
         return {site: later(edit) for site, edit in self.patch.edits(model).items()}
+
+
+def require_output(model: "HookedModel", site: str, part: str) -> None:
+    if site in model.site_axes:
+        return
+    layer = layer_of(site)
+    if (
+        site.endswith(("entry_z", "local_z"))
+        and not model.geometry[layer].compressed
+        and z_site(layer) in model.site_axes
+    ):
+        raise InterpError(f"layer {layer} reads no entries, so it has no compressed reads")
+    raise lacks(model, part, site)
 
 
 def everywhere(change: Callable[[Tensor], Tensor]) -> Edit:

@@ -1,6 +1,6 @@
 """The hooked model: any architecture behind TransformerLens's sites and calls."""
 
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -69,6 +69,8 @@ class HookedModel(Sites, Weights, ABC):
     defers_hook_points = False
     # Whether each pass reads ``self.geometry``, so that an intervention may replace it.
     follows_geometry = False
+    # Whether every pass takes its prompts whole, so that ``compute`` needs no ``past``.
+    whole_passes = False
     # Whether its attention applies ``self.scheme``.
     takes_schemes = False
     # Where a model computes, or would, whose weights are not in memory.
@@ -92,6 +94,9 @@ class HookedModel(Sites, Weights, ABC):
         self.question_tokens: int | None = None
         self.dense_passes: DensePasses | None = None
         self.progress = True
+        # Whether it is tried out before its first experiment, and whether that has been done.
+        self.runs_others_code = not type(self).__module__.startswith("interp.")
+        self.is_checked = False
         self.adds_up: bool | None = None
         self.block_elements = LARGEST_BLOCK
         self.segment_tokens = 0
@@ -109,17 +114,23 @@ class HookedModel(Sites, Weights, ABC):
 
     # What an adapter provides
 
-    @abstractmethod
-    def _compute(self, tokens: Int[Tensor, "batch pos"], past: Past, tap: Tap, keep: int) -> Tensor:
+    def compute(self, tokens: Int[Tensor, "batch pos"], past: Past, tap: Tap, keep: int) -> Tensor:
         """FP32 logits of the last ``keep`` tokens, which continue from ``past``.
 
         ``tap`` may add variants to the batch at a block's ``hook_resid_pre``.
         """
+        return self._compute(tokens, past, tap, keep)
+
+    def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
+        """The name of ``compute`` in earlier releases."""
+        raise NotImplementedError(
+            f"{type(self).__name__} must define compute(tokens, past, tap, keep)"
+        )
 
     def compute_pieces(self, pieces: Iterable[Piece]) -> Iterator[Tensor]:
         """The logits of each piece that keeps any. By default, one piece after the other."""
         for piece in pieces:
-            logits = self._compute(piece.tokens, piece.past, piece.tap, max(1, piece.keep))
+            logits = self.compute(piece.tokens, piece.past, piece.tap, max(1, piece.keep))
             if piece.keep:
                 yield logits
 
@@ -381,6 +392,15 @@ class HookedModel(Sites, Weights, ABC):
         """Whether someone's hook, on a site or on the network, expects whole sequences."""
         return bool(self._watched()) or has_foreign_hook(self.network)
 
+    @property
+    def runs_whole(self) -> bool:
+        """Whether a hook, the adapter or an intervention keeps passes from being split."""
+        return self._never_splits or self.is_hooked
+
+    @property
+    def _never_splits(self) -> bool:
+        return self.whole_passes or any(each.whole_passes for each in self.interventions)
+
     def weights_digest(self, sampled: bool = False) -> str:
         """With the state of any adapters."""
         digest = digest_tensors(self.network.state_dict(), sampled, self.network)
@@ -421,7 +441,7 @@ class HookedModel(Sites, Weights, ABC):
             ahead = max(length, int(remaining[:, 0].max()) + 1)
             past.length = max(past.length, past.position + ahead)
             past.prompts = tuple((past.position + remaining[:, 0] + 1).tolist())
-        if length and self.dense_passes is not None and not self.is_hooked:
+        if length and self.dense_passes is not None and not self.runs_whole:
             done = self.dense_passes.skip(tokens, past, remaining, length - keep)
             tokens, remaining = tokens[:, done:], remaining[:, done:]
         return self.pieces(tokens, past, remaining, keep, span, padding)
@@ -441,7 +461,9 @@ class HookedModel(Sites, Weights, ABC):
         sees goes in segments, so that no layer's intermediates grow with the length.
         """
         length, hooks = tokens.shape[1], self.hook_stage(padding)
-        span = (span or range(length)) if self.is_hooked else range(0)
+        if self._never_splits and span not in (None, range(length)):
+            raise InterpError("positions would split a pass, and here each must be whole")
+        span = (span or range(length)) if self.runs_whole else range(0)
         require_room(self, hooks, len(tokens), span, keep, held=False)
         cuts = {at for at in range(0, length, self.segment(len(tokens))) if at not in span}
         bounds = list(pairwise(sorted(cuts | {span.start, span.stop, length})))

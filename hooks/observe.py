@@ -38,8 +38,8 @@ def observing(
         return x
 
     saving: dict[str, Handler] = {site: partial(save, site) for site in sites}
-    require_room(model, sites, len(tokens), range(length) if model.is_hooked else span, 0, True)
-    if not model.is_hooked:
+    require_room(model, sites, len(tokens), range(length) if model.runs_whole else span, 0, True)
+    if not model.runs_whole:
         pieces = model.pieces_to_compute(
             tokens[:, : span.start], past, remaining[:, : span.start], keep=0
         )
@@ -78,7 +78,7 @@ def final_logits(
             "attribution needs gradients: load the model and call it outside "
             "torch.inference_mode(); torch.no_grad() does no harm"
         )
-    positions = None if model.is_hooked else last(1)
+    positions = None if model.runs_whole else last(1)
     with torch.enable_grad(), _frozen(model):
         return model.run_with_hooks(tokens, fwd_hooks=hooks, last=1, positions=positions)[:, 0]
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from interp.common.heads import Head, HeadLayout, Mlp, Part, Reads, depth
 from interp.errors import InterpError
+from interp.hooks.interventions import require_output
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import mlp_site, z_site
 
@@ -31,10 +32,9 @@ def masks_of(
         if isinstance(part, Head):
             masks.setdefault(site, torch.zeros(layout.n_heads, 1, dtype=torch.bool))
             masks[site][layout.query_heads(part)] = True
-        elif site in model.site_axes:
-            masks[site] = torch.ones(1, dtype=torch.bool)
         else:
-            raise InterpError(f"{part}: {model.cfg.name} has no MLP in layer {part.layer}")
-        if site not in model.site_axes:
-            raise InterpError(f"layer {part.layer} reads no entries, so it has no compressed reads")
+            masks[site] = torch.ones(1, dtype=torch.bool)
+            if part.layer >= layout.n_layers or model.cfg.attn_only:
+                raise InterpError(f"{part}: {model.cfg.name} has no MLP in layer {part.layer}")
+        require_output(model, site, str(part))
     return masks

@@ -78,6 +78,10 @@ def standard_axes(site: str) -> Axes | None:
     return _AXES.get(site.rpartition(".")[2])
 
 
+def standard_names() -> list[str]:
+    return list(_AXES)
+
+
 def in_block(layer: int, names: Iterable[str]) -> list[str]:
     return [f"blocks.{layer}.{name}" for name in names]
 

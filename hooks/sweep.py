@@ -80,7 +80,7 @@ def sweeping(
     else:
         prefill = None
     baseline = _Baseline(read, model.cfg.kernels == "fused")
-    if forked and reach > given and not model.is_hooked:
+    if forked and reach > given and not model.runs_whole:
         past, pieces = prefill or Past(length=length), []
         if prefill is None:
             pieces = model.pieces_to_compute(
@@ -130,7 +130,7 @@ class _Baseline:
 
 def prefilled(model: HookedModel, tokens: Int[Tensor, "batch pos"]) -> Past | None:
     """The KV cache of all but the final position, for several sweeps. Hooks rule that out."""
-    if model.is_hooked:
+    if model.runs_whole:
         return None
     past, remaining = Past(length=tokens.shape[1]), torch.arange(1, tokens.shape[1]).flip(0)[None]
     list(model.compute_pieces(model.pieces_to_compute(tokens[:, :-1], past, remaining, keep=0)))
@@ -141,7 +141,7 @@ def sweep_passes(
     model: HookedModel, layers: Sequence[int], reach: int | None, length: int
 ) -> float:
     """The work of a clean variant and of edits that start at these layers, in clean passes."""
-    if model.is_hooked:
+    if model.runs_whole:
         return 1 + len(layers)
     if reach is None or reach >= length:
         reach = length
@@ -150,7 +150,7 @@ def sweep_passes(
 
 def _reach(model: HookedModel, variant: Variant, length: int) -> int | None:
     """How many final positions a variant changes, or ``None`` if it cannot be forked."""
-    if any(isinstance(edit, Scheme) for edit in variant):
+    if any(isinstance(edit, Scheme) or edit.whole_passes for edit in variant):
         return None
     reach = 0
     for edit in variant:
@@ -186,7 +186,8 @@ def _whole_passes(
     layers = {i: first_layer(model, variant) for i, variant in variants.items()}
     if _CLEAN in layers:  # The others are measured against it, so it goes first.
         layers[_CLEAN] = min(layers.values())
-    shared = len(variants) > 1 and not model.is_hooked
+    whole = model.runs_whole or any(edit.whole_passes for edit in chain(*variants.values()))
+    shared = len(variants) > 1 and not whole
     length, keep, stream = tokens.shape[1], 1 - int(remaining[0, -1]), _CleanStream()
     for i in sorted(variants, key=layers.__getitem__):
         start = stream.layer

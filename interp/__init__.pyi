@@ -21,6 +21,7 @@ from interp.experiments.specialize.result import Specialization
 from interp.experiments.theory.result import Descent
 from interp.experiments.trace.result import Trace
 from interp.explorer.page import Report
+from interp.hooks.checks import check_model as check_model
 from interp.hooks.chunkkv import ChunkKV as ChunkKV
 from interp.hooks.entry_lens import entry_lens as entry_lens
 from interp.hooks.gates import CycleGates as CycleGates
@@ -96,7 +97,9 @@ def ablate_heads(
 
 def attribute_phases(
     model: PathLike | HookedModel | None = None,
-    method: Literal["direct", "patch", "gradient", "stages", "tokens", "lens", "path", "selection"]
+    method: Literal[
+        "direct", "patch", "gradient", "stages", "tokens", "lens", "path", "selection", "probe"
+    ]
     | None = "direct",
     *,
     sites: str | Iterable[str] | None = None,
@@ -223,6 +226,7 @@ def find_circuit(
 def compare_models(
     entries: Iterable[PathLike | HookedModel | Result],
     *,
+    as_seeds: bool | None = False,
     task: PathLike | Sequence[Mapping[str, Any]] | DataFrame | None = None,
     examples: int | None = None,
     metric: str | Callable[..., Any] | None = "accuracy",
@@ -498,7 +502,7 @@ def rebalance_heads(
     """Cycle the gates of single heads onto weak phases, and test the moves on other examples."""
 
 def score_file(
-    path: PathLike,
+    path: PathLike | DataFrame,
     *,
     modulus: int | None = None,
     columns: Mapping[str, str] | str | Iterable[str] | None = None,

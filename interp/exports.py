@@ -20,6 +20,7 @@ EXPORTS = {
     "experiments.theory.job": ["train_idealised"],
     "experiments.trace.job": ["trace_prompt"],
     "explorer.page": ["build_report"],
+    "hooks.checks": ["check_model"],
     "hooks.chunkkv": ["ChunkKV"],
     "hooks.entry_lens": ["entry_lens"],
     "hooks.gates": ["CycleGates", "PinGate", "RollGateWeights", "SharpenGate", "UniformGate"],

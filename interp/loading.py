@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, get_args
@@ -18,6 +19,7 @@ from interp.checkpoints.weights import CONFIG
 from interp.common.devices import require_type, resolve_device
 from interp.common.files import PathLike, read_json
 from interp.errors import InterpError
+from interp.hooks.adapters.module import HookedModule
 from interp.hooks.adapters.table import adapted, takes_no_peft
 from interp.hooks.fusing import require_possible
 from interp.hooks.model import HookedModel
@@ -26,6 +28,7 @@ from interp.models.lab import checkpoint
 from interp.models.lab.config import FORMAT, Initialisation
 from interp.models.lab.initialise import random_network, seeded
 from interp.models.lab.kvc import is_kvc, kvc_config
+from interp.models.lab.network import LabNetwork
 from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
 from interp.options.shared import Kernels, Weights
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
@@ -44,6 +47,7 @@ def load(
     weights: Weights = "auto",
     kernels: Kernels = "auto",
     revision: str | None = None,
+    pooling: type[nn.Module] | None = None,
 ) -> HookedModel:
     """Load a model with its sites. No remote code runs.
 
@@ -65,11 +69,12 @@ def load(
             the steps that nothing watches. They are first compared with the ``"plain"`` ones.
             ``"auto"`` takes them if they agree, and ``model.cfg.kernels`` says which it took.
         revision: A branch, a tag or a commit of a Hugging Face id.
+        pooling: The class of yours that the model was trained with, in the place of a gate.
     """
     opened = open_model(
-        model, device, dtype, device_map, offload, weights, False, kernels, revision
+        model, device, dtype, device_map, offload, weights, False, kernels, revision, pooling
     )
-    if dtype is None and device_map is None and opened.weight_bytes() <= _QUICKLY_HASHED:
+    if (dtype, device_map, pooling) == (None,) * 3 and opened.weight_bytes() <= _QUICKLY_HASHED:
         given = {"model": model, "device": device and str(device), "offload": offload}
         given |= {"weights": weights, "kernels": kernels, "revision": revision}
         chosen = {name: x for name, x in given.items() if x != "auto" or name == "device"}
@@ -87,6 +92,7 @@ def open_model(
     estimate: bool = False,
     kernels: Kernels = "auto",
     revision: str | None = None,
+    pooling: type[nn.Module] | None = None,
 ) -> HookedModel:
     """As ``load``. For an ``estimate``, a model too large to load stays on the meta device."""
     if weights not in get_args(Weights):
@@ -102,7 +108,9 @@ def open_model(
 
     adapter = not is_replication(source) and not (local and local.is_file()) and has_adapter(source)
     base = base_of(source) if adapter else source
-    network, tokenizer = _load_own_format(base, where, dtype)
+    network, tokenizer = _load_own_format(base, where, dtype, pooling)
+    if pooling is not None and not isinstance(network, LabNetwork):
+        raise InterpError(f"{name} was not trained with a class of yours: leave pooling out")
     if adapter and network is not None:
         raise takes_no_peft(name)
     if network is None:
@@ -149,17 +157,52 @@ def _require_widened(name: str, weights: Weights) -> None:
         )
 
 
-def wrap(model: nn.Module, tokenizer: Any = None, *, kernels: Kernels = "auto") -> HookedModel:
-    """Give sites to a Hugging Face causal language model that is already in memory.
+def wrap(
+    model: nn.Module,
+    tokenizer: Any = None,
+    *,
+    kernels: Kernels = "auto",
+    stride: int | Sequence[int] | None = None,
+    window: int | None = None,
+    heads: int | None = None,
+    kv_heads: int | None = None,
+    sites: Mapping[str, str] | None = None,
+) -> HookedModel:
+    """Give sites to a model that is already in memory.
 
     The result runs the model's own weights where they are, and leaves the model as it found it.
-    It may be compiled, multimodal or under PEFT.
-    Without ``tokenizer``, experiments use raw token ids. ``kernels`` is as for ``load``.
+    A Hugging Face causal language model needs nothing more. It may be compiled, multimodal or under
+    PEFT. Any other module from tokens to logits needs its ``stride``.
+
+    Args:
+        tokenizer: A transformers tokenizer, or a list of words. Without one, experiments use raw
+            token ids.
+        kernels: As for ``load``.
+        stride: Tokens between two entries, or that for each layer, with 0 where none are pooled.
+        window: Tokens pooled into an entry; by default the stride.
+        heads: Query heads in a layer, if a site has them; ``kv_heads`` if those are fewer.
+        sites: From our names to the module's, such as
+            ``{"attn.hook_z": "layers.{layer}.attn.out.input"}``.
     """
     if isinstance(model, HookedModel):
         raise InterpError("this model is hooked already: use it as it is")
     name = getattr(model, "name_or_path", "") or type(model).__name__
-    return _hook(model, tokenizer, name, {}).with_kernels(kernels).with_hook_points()
+    if isinstance(tokenizer, list | tuple):
+        tokenizer = WordTokenizer(tokenizer)
+    if stride is not None and isinstance(model, nn.Module):
+        words = (
+            tokenizer if isinstance(tokenizer, WordTokenizer | None) else HubTokenizer(tokenizer)
+        )
+        hooked: HookedModel = HookedModule(
+            model, words, name, stride, window, heads, kv_heads, sites or {}
+        )
+    elif (window, heads, kv_heads, sites) != (None,) * 4:
+        raise InterpError(
+            "window, heads, kv_heads and sites describe your own module: give its stride= too"
+        )
+    else:
+        hooked = _hook(model, tokenizer, name, {})
+    return hooked.with_kernels(kernels).with_hook_points()
 
 
 def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) -> HookedModel:
@@ -174,7 +217,7 @@ def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) 
 
 
 def _load_own_format(
-    source: Path | str, device: torch.device, dtype: torch.dtype | None
+    source: Path | str, device: torch.device, dtype: torch.dtype | None, pooling: type | None
 ) -> tuple[nn.Module | None, Any]:
     """The network and any tokenizer, if they are in a format that transformers does not read."""
     if is_replication(source):
@@ -202,7 +245,7 @@ def _load_own_format(
 
         return load_retrofit(source, device, dtype)
     if config.get("format") == FORMAT:
-        network = checkpoint.load_network(source)
+        network = checkpoint.load_network(source, pooling)
     elif config.get("format") == V41_FORMAT:
         from interp.models.deepseek.build import load_v41
 

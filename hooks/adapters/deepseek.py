@@ -116,7 +116,7 @@ class HookedDeepSeek(HookedModel):
             )
             self._bypassed += [*filter(None, owned), layer.block.attn_hc, layer.block.ffn_hc]
 
-    def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
+    def compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         (final,) = self._run([Piece(tokens, past, tap, keep)])
         return read_out(self.network.lm_head, final)
 

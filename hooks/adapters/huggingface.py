@@ -141,13 +141,10 @@ class HookedCausalLM(HookedModel):
     def position_scheme(self, length: int) -> Hashable:
         return rope_table(self.network.config, length)
 
-    def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
-        return self.compute(tokens, past, tap, keep)
-
     def compute(
         self, tokens: Tensor, past: Past, tap: Tap, keep: int, memories: Sequence[Memory] = ()
     ) -> Tensor:
-        """As ``_compute``. With ``memories``, those say what each layer's queries read."""
+        """With ``memories``, those say what each layer's queries read."""
         positions, scheme = past.positions(tokens.shape[1]), self.scheme
         cuts = torch.tensor([*map(self.cut_in, past.prompts if scheme else ())])
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from interp.common.limits import MAX_LENGTH
+from interp.hooks.digests import fingerprint
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
@@ -40,6 +41,12 @@ class HookedLab(HookedModel):
             g.kept_per_token * (1 if a.tied else 2)
             for g, a in zip(geometry, config.layers, strict=True)
         )
+        settings = config.model_dump(mode="json")
+        if config.own_pooling:  # Its code is not saved, so a rerun is matched by what it computes.
+            tokens = torch.arange(2 * max(x.window for x in geometry) + 1) % config.vocab_size
+            settings["fingerprint"] = fingerprint(
+                network(tokens[None].to(network.unembedding.device))
+            )
         cfg = ModelInfo(
             name=name,
             n_layers=config.n_layers,
@@ -53,15 +60,16 @@ class HookedLab(HookedModel):
             cache_per_token=config.n_kv_heads * config.d_head * sum(kept),
             attn_only=config.d_mlp == 0,
             suite=suite or {},
-            settings=config.model_dump(mode="json"),
+            settings=settings,
         )
         sites = ["hook_embed"]
         for layer, attention in enumerate(config.layers):
             sites += in_block(layer, _block_sites(attention, mlp=config.d_mlp > 0))
         sites += FINAL_SITES
         super().__init__(network, cfg, geometry, sites, tokenizer)
+        self.runs_others_code = config.own_pooling is not None
 
-    def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
+    def compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         layers = range(tap.first_layer, self.cfg.n_layers)
         final = self.network(tokens, past, tap, layers, self.geometry)[:, -keep:]
         precise = torch.promote_types(final.dtype, torch.float32)

@@ -80,7 +80,7 @@ class HookedQwen(HookedModel):
         if hasattr(network, "hf_device_map") or network.device.type != "meta":
             self._check_parity()
 
-    def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
+    def compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         warn_of_bypassed_hooks(self._bypassed)
         final = run(self._text[0], self.geometry, tokens, past, tap)
         return read_out(self.network.lm_head, final[:, -keep:])

@@ -84,7 +84,7 @@ class HookedRetrofit(HookedModel):
         branch: Any = self.network.added.layers[layer].compress_v
         return gate * (payload * branch.entry_gain + branch.entry_bias)
 
-    def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
+    def compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         layers = zip(self.network.added.layers, self.geometry, strict=True)
         memories = [partial(memory, geometry=geometry) for memory, geometry in layers]
         return self.base.compute(tokens, past, tap, keep, memories)

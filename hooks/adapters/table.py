@@ -48,7 +48,7 @@ def adapted(
     if (adapter := next((each for each in ADAPTERS if each.opens(network)), None)) is None:
         raise InterpError(
             f"cannot wrap a {type(network).__name__}: give a transformers causal language model, "
-            "or use interp.load for a name or a folder"
+            "or stride= for a module of your own; for a name or a folder, use interp.load"
         )
     if adapter_state(network) and not adapter.applies_peft:
         raise takes_no_peft(name)

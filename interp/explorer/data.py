@@ -12,7 +12,10 @@ from interp.results.measure import Measurement, Paired
 # In the page's list. Any other experiment comes last.
 _ORDER = [
     *"measure ablate specialize gates cycle".split(),
-    *(f"attribute {x}" for x in "direct tokens lens patch gradient path selection stages".split()),
+    *(
+        f"attribute {x}"
+        for x in "direct tokens lens patch gradient path selection stages probe".split()
+    ),
 ]
 _HASH_SHOWN = 8
 

@@ -78,12 +78,14 @@ class Budget:
         layer."""
         model, cfg = self.model, self.model.cfg
         with self.applied():
-            piece = length if watched else min(length, model.segment(batch))
+            piece = length if watched or model.whole_passes else min(length, model.segment(batch))
         width, pair = cfg.d_model * cfg.n_streams, 2 * cfg.n_kv_heads * cfg.d_head
         recent = sum(min(length, layer.raw_reach or 0) for layer in model.geometry) * pair
         past = cfg.cache_per_token * length + recent + _COPIES * pair * length
         work = piece * cfg.work_per_token
         work += _COPIES * (min(piece, QUERY_BLOCK) * length + cfg.d_vocab)
+        if model.whole_passes:  # Its network may make logits for every position.
+            work += length * cfg.d_vocab
         if watched:
             work += 2 * cfg.n_layers * length * width
         return int(batch * 4 * (past + work))
@@ -154,7 +156,7 @@ class LayerwiseBudget(Budget):
         return super().needs(batch, length, watched) + batch * length * per_token
 
     def _largest_batch(self, length: int, watched: bool, room: int) -> int:
-        watched, batches = watched or self.model.is_hooked, range(1, _MOST_TOKENS // length + 1)
+        watched, batches = watched or self.model.runs_whole, range(1, _MOST_TOKENS // length + 1)
         return bisect_right(batches, room, key=lambda count: self.needs(count, length, watched))
 
     def shards_at_once(self, prompts: int, length: int) -> int:
@@ -163,7 +165,7 @@ class LayerwiseBudget(Budget):
     def sharing(
         self, batches: Iterable[Batch], shape: Shape[Batch], watched: bool = False
     ) -> Iterator[list[Batch]]:
-        if self.model.is_hooked:  # A hook must see one batch at a time.
+        if self.model.runs_whole:  # A hook must see one batch at a time.
             yield from super().sharing(batches, shape)
             return
         group: list[Batch] = []

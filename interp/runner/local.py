@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from interp.common.advice import spelled
 from interp.common.limits import MAX_MODULUS
 from interp.common.units import UNITS
 from interp.errors import InterpError
+from interp.hooks.checks import check_before_use
 from interp.hooks.dense import DensePasses
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
@@ -73,6 +75,10 @@ class LocalScorer(TaskScorer):
             "goes with a model that is a server's URL",
         )
         placement = options.placement()
+        if not isinstance(model, HookedModel | str | os.PathLike | None):
+            raise InterpError(
+                f"the model is a {type(model).__name__}: give it to interp.wrap first"
+            )
         if not isinstance(model, HookedModel):
             model = open_model(model, **placement, estimate=options.dry_run)
         elif placement:
@@ -81,6 +87,7 @@ class LocalScorer(TaskScorer):
         with ExitStack() as stack:
             stack.enter_context(model.intervene(*map(as_intervention, options.interventions)))
             stack.callback(setattr, model, "question_tokens", model.question_tokens)
+            stack.callback(setattr, model, "whole_passes", model.whole_passes)
             self._prepare(options)
             self._in_force = stack.pop_all()
 
@@ -110,9 +117,16 @@ class LocalScorer(TaskScorer):
         prompts = self.shard_size * self.task.modulus
         self.shards_at_once = self.budget.shards_at_once(prompts, self.task.length)
         lacks_weights = options.dry_run and any(x.is_meta for x in model.network.parameters())
+        if not lacks_weights:
+            check_before_use(model, self._first_prompts)
         if options.judged != "reply" and not lacks_weights:
             self.task = as_the_model_spells(self.task, self.budget)
         self._scheme_notes = scheme_notes(model, self.task, options.judged)
+
+    def _first_prompts(self) -> Tensor:
+        tokens, question = self.task.first_prompt()
+        self.place(question, 0)
+        return torch.tensor([tokens])
 
     def close(self) -> None:
         self._in_force.close()

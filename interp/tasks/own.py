@@ -170,6 +170,10 @@ class OwnTask(Task):
     def with_respelt(self, examples: frozenset[int]) -> Self:
         return replace(self, respelt=examples)
 
+    def first_prompt(self) -> tuple[list[int], int]:
+        query = self.shortest(0).query
+        return list(query.tokens), query.question
+
     def first(self, count: int) -> Self:
         return replace(self, items=self.items[:count])
 

@@ -186,6 +186,11 @@ class Task(ABC):
         name = f"task {self.describe()['name']}"
         yield Sizes(name, prompts.tokens.shape[1], prompts.question[0], prompts.answers.shape[2])
 
+    def first_prompt(self) -> tuple[list[int], int]:
+        """Its tokens, and how many of them are the question."""
+        prompts = next(iter(self.groups([0])))
+        return prompts.tokens[0].tolist(), int(prompts.question[0])
+
     def moved_on(self, tokens: np.ndarray, count: int) -> np.ndarray:
         """The same prompts, with all but their start tokens ``count`` positions later."""
         if count:

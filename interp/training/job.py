@@ -59,6 +59,7 @@ def _train_one(options: TrainOptions, seed: int | None, folder: Path) -> HookedM
 
         corpus = Corpus(recipe, progress)
     card = _blank_card(recipe, corpus)
+    loaded = partial(load, folder, device=where, pooling=getattr(recipe.model, "own_pooling", None))
     with sole_writer(folder, cards.FILE, "training run"):
         saved = Card.read(folder) or card
         if found := differences(_what_decides_the_weights(saved), _what_decides_the_weights(card)):
@@ -71,10 +72,10 @@ def _train_one(options: TrainOptions, seed: int | None, folder: Path) -> HookedM
             card = card.model_copy(update={"training": training})
             card.write(folder)
             (folder / STATE).unlink(missing_ok=True)
-            profile = measure_phases(folder, device=str(where), progress=progress).to_dict()
+            profile = measure_phases(loaded(), progress=progress).to_dict()
             profile["model"] = folder.resolve().name
             card.model_copy(update={"profile": profile}).write(folder)
-    return load(folder, device=where)
+    return loaded()
 
 
 def _what_decides_the_weights(card: Card) -> dict[str, Any]:

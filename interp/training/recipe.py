@@ -113,6 +113,11 @@ class Recipe(Schema):
             raise ValueError("loss.worst_phase is for lab models on successor recall")
         if kind is DeepSeekConfig and (self.loss.coverage or self.initialisation.gate_cover):
             raise ValueError("loss.coverage and gate_cover are for lab models and retrofits")
+        ungated = isinstance(self.model, LabConfig) and not all(
+            x.is_gated for x in self.model.layers
+        )
+        if ungated and (self.loss.coverage or self.initialisation.gate_cover):
+            raise ValueError("loss.coverage and gate_cover are for models with gates")
         for number, stage in enumerate(self.stages):
             if fault := self._fault_of(stage):
                 raise ValueError(f"stages.{number}: {fault}")

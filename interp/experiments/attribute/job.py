@@ -8,9 +8,11 @@ from interp.experiments.attribute.lens.job import logit_lens
 from interp.experiments.attribute.options import AttributeOptions
 from interp.experiments.attribute.patch.job import patch_sites
 from interp.experiments.attribute.path.job import patch_paths
+from interp.experiments.attribute.probe.job import probe_entries
 from interp.experiments.attribute.selection.job import overrule_selection
 from interp.experiments.attribute.stages.job import trace_stages
 from interp.experiments.attribute.tokens.job import token_shares
+from interp.hooks.needs import require_sites
 from interp.results.base import Result
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment
@@ -33,6 +35,9 @@ def _job(options: AttributeOptions, scorer: LocalScorer) -> Job:
 
 
 def _method(options: AttributeOptions, scorer: LocalScorer) -> Job:
+    # The others first say whether the model has gates or an indexer at all, or take any site.
+    if options.method not in ("stages", "selection", "patch", "probe"):
+        require_sites(scorer.model, f"attribute {options.method}")
     layout = replace(scorer.model.heads, unit=options.unit or scorer.model.cfg.unit)
     if options.method == "direct":
         return direct_contributions(scorer, layout)
@@ -40,6 +45,8 @@ def _method(options: AttributeOptions, scorer: LocalScorer) -> Job:
         return trace_stages(scorer)
     if options.method == "tokens":
         return token_shares(scorer, layout)
+    if options.method == "probe":
+        return probe_entries(scorer)
     if options.method == "lens":
         return logit_lens(scorer)
     if options.method == "selection":

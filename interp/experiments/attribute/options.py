@@ -29,6 +29,7 @@ _METRICS = {
     "direct": ["logit-diff"],
     "gradient": ["logit-diff", "logprob"],
     "stages": ["accuracy"],
+    "probe": ["accuracy"],
     "tokens": ["logit-diff"],
 }
 
@@ -38,14 +39,15 @@ class AttributeOptions(UnitOptions, RunOptions):
     edits = True
 
     method: Literal[
-        "direct", "patch", "gradient", "stages", "tokens", "lens", "path", "selection"
+        "direct", "patch", "gradient", "stages", "tokens", "lens", "path", "selection", "probe"
     ] = option(
         "direct",
         "direct: each head's and MLP's share of the answer's logit; patch: activation patching; "
         "gradient: its linear estimate, beside the true values; stages: whether a miss happened in "
         "writing, selecting or reading; tokens: the source tokens behind each head's share; lens: "
         "what each layer would answer; path: path patching; selection: the needle's rank in each "
-        "indexer, and what forcing its blocks in or out does",
+        "indexer, and what forcing its blocks in or out does; probe: which tokens of its window "
+        "an entry stores",
     )
     sites: Annotated[tuple[str, ...], OneOrMany] | None = option(
         None,

@@ -23,6 +23,7 @@ from interp.experiments.attribute.path.names import LOGITS, Receiver, parse_part
 from interp.experiments.circuit.options import CircuitOptions
 from interp.experiments.circuit.result import LEAST_ACCURACY, ONLY, WITHOUT, Circuit
 from interp.hooks.interventions import Write
+from interp.hooks.needs import require_sites
 from interp.hooks.parts import all_parts, masks_of, site_of
 from interp.hooks.sources import value_scope
 from interp.hooks.sweep import prefilled
@@ -52,6 +53,7 @@ def find_circuit(options: CircuitOptions) -> Experiment[Circuit]:
 
 
 def _job(options: CircuitOptions, scorer: LocalScorer) -> Job:
+    require_sites(scorer.model, "circuit")
     if options.phase >= scorer.task.modulus:
         raise InterpError(f"phase {options.phase}: phases are 0-{scorer.task.modulus - 1}")
     if scorer.examples < _FEWEST_EXAMPLES:

@@ -90,7 +90,7 @@ def _items(options: FillerOptions) -> Items:
 def _reads_words(options: FillerOptions) -> bool:
     model = options.model
     if not options.is_named:
-        return isinstance(model.tokenizer, WordTokenizer)
+        return isinstance(getattr(model, "tokenizer", None), WordTokenizer)
     if is_server(model) and (model := options.tokenizer) is None:
         return options.served_model in bundled_models()
     source = locate(model)

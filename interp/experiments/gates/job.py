@@ -18,6 +18,8 @@ from interp.experiments.ablate.options import AblateOptions
 from interp.experiments.gates.options import GatesOptions
 from interp.experiments.gates.result import KNOCKOUTS, Gates, GateSpec, channel_rows
 from interp.hooks.gates import Gate, gates_of
+from interp.hooks.model import HookedModel
+from interp.hooks.needs import require_sites
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment
 from interp.runner.local import LocalScorer
@@ -33,6 +35,7 @@ def analyse_gates(options: GatesOptions) -> Experiment[Gates]:
 def _filling(scorer: LocalScorer) -> list[Gate]:
     """A window that never fills in these prompts shows no preference."""
     gates = [g for g in gates_of(scorer.model) if _full_windows(g, scorer.task.length)]
+    require_sites(scorer.model, "gates")
     if not gates:
         raise InterpError(
             f"no window fills in {scorer.task.length} tokens: raise {spelled('length')}"
@@ -73,7 +76,15 @@ def _job(options: GatesOptions, scorer: LocalScorer) -> Job:
 
     flat = [spec for each in specs.values() for spec in each]
     settings = {"gates": [spec.model_dump() for spec in flat]}
-    return Job(Gates, [spec.name for spec in flat], rows, settings, scores=None)
+    biases = any(_nearest_site(scorer.model, gate) == gate.site("gate_bias") for gate in gates)
+    about = {"biases_only": True} if biases else {}
+    return Job(Gates, [spec.name for spec in flat], rows, settings, scores=None, about=about)
+
+
+def _nearest_site(model: HookedModel, gate: Gate) -> str:
+    """That of its weights, or else of what they are a softmax of."""
+    sites = map(gate.site, ("gate", "gate_logits", "gate_bias"))
+    return next(site for site in sites if site in model.site_axes)
 
 
 def _shape(gate: Gate) -> dict[str, int]:
@@ -90,7 +101,7 @@ def _sums(scorer: LocalScorer, gates: list[Gate], prompts: Prompts) -> dict[int,
     """For each shard's first example, over the full windows that hold more than filler: their
     number, and the sums of their effective slots [head, channel] and of their weights
     [slot, head, channel]."""
-    by_site = {gate.site("gate"): gate for gate in gates}
+    by_site = {_nearest_site(scorer.model, gate): gate for gate in gates}
     starts = torch.from_numpy(prompts.example // scorer.shard_size * scorer.shard_size)
     sums: dict[int, dict[Gate, tuple]] = {start: {} for start in starts.tolist()}
     content = torch.from_numpy(np.pad(~prompts.filler, [(0, 0), (1, 0)]).cumsum(axis=1))
@@ -98,6 +109,10 @@ def _sums(scorer: LocalScorer, gates: list[Gate], prompts: Prompts) -> dict[int,
     def add_up(weights: Tensor, hook: HookPoint) -> None:
         gate = by_site[str(hook.name)]
         full = _full_windows(gate, prompts.tokens.shape[1])
+        if hook.name == gate.site("gate_bias"):
+            weights = weights.expand(len(prompts), full.stop, *weights.shape)
+        if hook.name != gate.site("gate"):
+            weights = weights.float().softmax(dim=2)
         entries = torch.tensor(full, dtype=torch.long)
         ends = gate.geometry.block_start(entries + 1)
         counted = content[:, ends] > content[:, ends - gate.geometry.window]

@@ -144,7 +144,10 @@ class Gates(Result):
 
     @property
     def _weights_only(self) -> bool:
-        return bool(self.manifest.identity.task["name"] == WEIGHTS_ONLY)
+        return (
+            self.manifest.identity.task["name"] == WEIGHTS_ONLY
+            or "biases_only" in self.manifest.about
+        )
 
     @cached_property
     def _offsets(self) -> dict[str, int | None]:

@@ -20,6 +20,7 @@ from interp.hooks.additivity import is_additive
 from interp.hooks.entry_lens import EntryLens
 from interp.hooks.linear import Linearised, linearised
 from interp.hooks.model import HookedModel
+from interp.hooks.needs import require_sites
 from interp.hooks.observe import observe
 from interp.hooks.sites import layer_of
 from interp.hooks.sources import Sources, token_sources, value_scope
@@ -41,6 +42,7 @@ def trace_prompt(options: TraceOptions) -> Experiment[Trace]:
 def _job(options: TraceOptions, scorer: LocalScorer) -> Job:
     model, task = scorer.model, scorer.task
     assert isinstance(task, OwnTask)
+    require_sites(model, "trace")
     if task.length > MAX_TRACE_TOKENS:
         raise InterpError(
             f"the prompt has {task.length:,} tokens, and a trace takes {MAX_TRACE_TOKENS:,}: use "

@@ -11,6 +11,7 @@ from interp.kernels.rope import rotate
 from interp.kernels.tap import Tap
 from interp.models.lab.compressor import Compressor
 from interp.models.lab.config import AttentionConfig, LabConfig
+from interp.models.lab.ungated import Ungated
 
 
 class Attention(nn.Module):
@@ -31,8 +32,9 @@ class Attention(nn.Module):
         self.v_proj = None if config.tied else nn.Linear(model.d_model, keys, bias=False)
         self.o_proj = nn.Linear(queries, model.d_model, bias=False)
         self.q_norm, self.k_norm = norm(), norm()
-        self.compress_k = Compressor(model, config) if compressed else None
-        self.compress_v = Compressor(model, config) if compressed and not config.tied else None
+        kind = Compressor if config.is_gated else Ungated
+        self.compress_k = kind(model, config) if compressed else None
+        self.compress_v = kind(model, config) if compressed and not config.tied else None
 
     def forward(
         self, h: Float[Tensor, "batch pos model"], past: Past, tap: Tap, geometry: Geometry

@@ -18,6 +18,7 @@ from interp.checkpoints.weights import (
 )
 from interp.common.files import read_json, read_versioned, write_json
 from interp.models.lab.config import FORMAT, FORMAT_VERSION, LabConfig
+from interp.models.lab.initialise import seeded
 from interp.models.lab.kvc import TENSOR_NAMES, kvc_config
 from interp.models.lab.network import LabNetwork
 
@@ -42,10 +43,13 @@ def _without_weights(config: LabConfig) -> LabNetwork:
         return LabNetwork(config)
 
 
-def load_network(folder: Path) -> LabNetwork:
+def load_network(folder: Path, pooling: type | None = None) -> LabNetwork:
     path = folder / CONFIG
-    config = LabConfig.parse(read_versioned(path, FORMAT, FORMAT_VERSION), path)
-    network = _without_weights(config)
+    config = LabConfig.parse(read_versioned(path, FORMAT, FORMAT_VERSION), path).with_pooling(
+        pooling
+    )
+    with seeded(0):  # A user's module may hold tensors that are not saved.
+        network = LabNetwork(config) if config.own_pooling else _without_weights(config)
     assign_weights(network, read_tensors(folder / WEIGHTS), folder / WEIGHTS)
     return network
 

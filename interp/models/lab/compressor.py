@@ -13,6 +13,9 @@ from interp.models.lab.config import AttentionConfig, LabConfig
 
 
 def compressor_sites(config: AttentionConfig) -> Iterator[str]:
+    if not config.is_gated:
+        yield "hook_pooled"
+        return
     if max(config.map_of_slot(config.payload_maps)) > 0:
         yield "hook_payload_map"
     if config.payload_bias:

@@ -1,20 +1,43 @@
 """The architecture of a lab model."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PlainSerializer, WrapValidator, field_validator, model_validator
 from pydantic.types import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from interp.common.schema import Schema
+from interp.errors import InterpError
 from interp.models.pooling import Pooling, Sharing
 
 FORMAT = "phase-interp lab model"
 FORMAT_VERSION = 1
 
 
+class OwnPooling(str):
+    """A user's class, of which only the name is saved. ``kind`` is the class, if it was given."""
+
+    PREFIX = "own:"
+    kind: type | None = None
+
+    @classmethod
+    def validate(cls, given: Any, built_in: Any) -> Any:
+        if isinstance(given, type):
+            named = cls(cls.PREFIX + given.__name__)
+            named.kind = given
+            return named
+        if isinstance(given, str) and given.startswith(cls.PREFIX):
+            return given if isinstance(given, cls) else cls(given)
+        return built_in(given)
+
+
 class AttentionConfig(Pooling):
     """One layer's attention."""
 
+    gate: Annotated[  # type: ignore[assignment]
+        Literal["scalar", "vector", "mean", "mlp"],
+        WrapValidator(OwnPooling.validate),
+        PlainSerializer(lambda gate: "".join(gate)),
+    ] = "scalar"
     tied: bool = False
     payload_maps: Sharing = "shared"
     payload_bias: bool = False
@@ -24,10 +47,22 @@ class AttentionConfig(Pooling):
     @model_validator(mode="after")
     def _payload_maps_fit(self) -> Self:
         self.map_of_slot(self.payload_maps)
+        of_gates = {"payload_maps", "payload_bias", "payload_norm", "gate_maps", "gate_bias"}
+        given = self.model_dump(include=of_gates, exclude_defaults=True)
+        if not self.is_gated and (given or self.stagger == "heads"):
+            raise ValueError(
+                f"{next(iter(given), 'stagger by heads')} is for a gate, not {self.gate}"
+            )
         return self
 
     @property
+    def is_gated(self) -> bool:
+        return self.gate in ("scalar", "vector", "mean")
+
+    @property
     def _ring(self) -> int:
+        if not self.is_gated:
+            return 0
         by_block = tuple(slot // self.stride for slot in range(self.window))
         banked = self.window % self.stride == 0 and self.map_of_slot(self.payload_maps) == by_block
         return self.stride if banked else self.window
@@ -72,6 +107,24 @@ class LabConfig(Schema):
     def layers(self) -> tuple[AttentionConfig, ...]:
         listed = self.attention * (self.n_layers // len(self.attention))
         return tuple(each.in_layer(layer, self.n_layers) for layer, each in enumerate(listed))
+
+    def with_pooling(self, kind: type | None) -> Self:
+        """With the class that its layers name."""
+        if kind is None:
+            return self
+        own = OwnPooling.validate(kind, str)
+        if not isinstance(own, OwnPooling) or all(x.gate != own for x in self.attention):
+            raise InterpError(
+                f"this model pools with {self.attention[-1].gate}, and not with {kind!r}"
+            )
+        layers = (
+            x.model_copy(update={"gate": own}) if x.gate == own else x for x in self.attention
+        )
+        return self.model_copy(update={"attention": tuple(layers)})
+
+    @property
+    def own_pooling(self) -> type | None:
+        return next((x.gate.kind for x in self.attention if isinstance(x.gate, OwnPooling)), None)
 
     def rope_dims(self, attention: AttentionConfig) -> int:
         return self.d_head if attention.rope_dims is None else attention.rope_dims

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from interp.models.lab.attention import Attention
+from interp.models.lab.compressor import Compressor
 from interp.models.lab.config import Initialisation, LabConfig
 from interp.models.lab.network import LabNetwork
 
@@ -25,7 +26,8 @@ def random_network(
 ) -> LabNetwork:
     """Layers that are not ``active`` start out changing nothing, so that they can join later."""
     network = LabNetwork(config)
-    for name, weight in network.named_parameters():
+    ours = [(name, x) for name, x in network.named_parameters() if ".pooling." not in name]
+    for name, weight in ours:
         if name.endswith("payload_map"):
             weight.normal_(std=config.d_model**-0.5)
         elif name.endswith("gate_bias") and scales.gate_noise:
@@ -36,7 +38,7 @@ def random_network(
     network.embed_tokens.weight.add_(scales.common_embedding * torch.randn(config.d_model))
     network.norm.weight.fill_(scales.final_gain)
 
-    for name, weight in network.named_parameters():
+    for name, weight in ours:
         if name.endswith(("o_proj.weight", "down_proj.weight")):
             is_active = not active or int(name.split(".")[1]) in active
             weight.mul_(scales.output_scale if is_active else 0)
@@ -44,7 +46,7 @@ def random_network(
     for attention in (module for module in network.modules() if isinstance(module, Attention)):
         queries = attention.q_proj.weight.view(config.n_kv_heads, -1, config.d_head, config.d_model)
         liken(attention.k_proj.weight, queries[:, 0].flatten(0, 1), scales.query_key_similarity)
-        if attention.compress_k is not None and scales.query_entry_similarity:
+        if isinstance(attention.compress_k, Compressor) and scales.query_entry_similarity:
             payload_map = attention.compress_k.payload_map
             liken(payload_map, queries[:, 0].permute(2, 0, 1), scales.query_entry_similarity)
     return network

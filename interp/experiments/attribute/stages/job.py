@@ -12,6 +12,7 @@ from interp.experiments.attribute.repairs.job import Writers, mended
 from interp.experiments.attribute.stages.result import Stages
 from interp.hooks.gates import gates_of
 from interp.hooks.model import HookedModel
+from interp.hooks.needs import require_sites
 from interp.hooks.observe import last, observe
 from interp.kernels.geometry import Geometry
 from interp.results.base import CLEAN
@@ -25,6 +26,7 @@ def trace_stages(scorer: LocalScorer) -> Job:
     require_facts(scorer.task)
     model = scorer.model
     gates = [gate for gate in gates_of(model) if gate.branch != "indexer"]
+    require_sites(model, "attribute stages")
     writers: Writers = {
         layer: own
         for layer, geometry in enumerate(model.geometry)

@@ -25,6 +25,7 @@ from interp.errors import InterpError, printable
 from interp.exports import function_of
 
 Argv = Sequence[str] | None
+_COMMON = ("model", "examples", "out")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -60,28 +61,32 @@ class Command(argparse.ArgumentParser):
         figures: Sequence[str] = FIGURES,
     ) -> None:
         prog = f"python -m interp.{name}"
+        listed = "\n".join(f"  {prog} {example}".rstrip() for example in examples)
         super().__init__(
             prog=prog,
-            description=description,
-            epilog="examples:\n"
-            + "\n".join(f"  {prog} {example}".rstrip() for example in examples),
+            description=f"{description}\n\nexamples:\n{listed}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             # An abbreviation would stop working when a later option shares its start.
             allow_abbrev=False,
+            add_help=False,
         )
-        self.add_argument("--json", action="store_true", help="print one JSON object instead")
-        self.name, self.figures = name, figures
+        self.name, self.figures, self.schema = name, figures, schema
+        own, common = self.add_argument_group(name), self.add_argument_group("common")
+        self.add = own.add_argument  # For the flags that are no option of the function.
+        self.own = own
+        add_flags(self, schema, {Options.title: own, **dict.fromkeys(_COMMON, common)})
+        common.add_argument("--json", action="store_true", help="print one JSON object instead")
         if figures:
-            self.add_argument(
-                "--figure",
-                metavar="FILE",
-                help=f"also write the figure, as {', '.join(figures)}",
-            )
-        # For the flags that are no option of the function.
-        self.add, self.schema = self.add_argument_group(name).add_argument, schema
-        add_flags(self, schema)
+            text = f"also write the figure, as {', '.join(figures)}"
+            common.add_argument("--figure", metavar="FILE", help=text)
+        common.add_argument("-h", "--help", action="help", help="show this")
         leading = [str(action.metavar) for action in self._get_positional_actions()]
         self.usage = " ".join(["%(prog)s", *leading, "[options]"])
+
+    def format_help(self) -> str:
+        # Those that were added by hand say what to work on, so they come first.
+        self.own._group_actions.sort(key=lambda action: action.dest in self.schema.advertised())
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         raise InterpError(f"{message}; see --help")

@@ -1,16 +1,25 @@
 """A schema's options as flags."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Mapping
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from interp.common.options import Options
 
 
-def add_flags(parser: ArgumentParser, schema: type[Options]) -> None:
-    """A command that needs hooks hides a server's flags, but takes them, to say why it cannot."""
+def add_flags(
+    parser: ArgumentParser, schema: type[Options], groups: Mapping[str, Any] = {}
+) -> None:
+    """``groups`` are those that some options or titles go into.
+
+    A command that needs hooks hides a server's flags, but takes them, to say why it cannot.
+    """
     titles = schema.advertised()
-    groups = {title: parser.add_argument_group(title) for title in dict.fromkeys(titles.values())}
+    by_title: dict[str, Any] = {
+        title: parser.add_argument_group(title) for title in dict.fromkeys(titles.values())
+    }
+    by_title[Options.title] = groups.get(Options.title) or by_title.get(Options.title)
     for name, title in titles.items():
         field: Any = schema.model_fields[name]
         if (extra := field.json_schema_extra["flag"]) is not None and "by_hand" not in extra:
@@ -24,7 +33,7 @@ def add_flags(parser: ArgumentParser, schema: type[Options]) -> None:
             spelling = flag.pop("name", f"--{name.replace('_', '-')}")
             if spelling != name:
                 flag["dest"] = name
-            groups[title].add_argument(spelling, **flag)
+            groups.get(name, by_title[title]).add_argument(spelling, **flag)
 
 
 def given_flags(parser: ArgumentParser, flags: Namespace, schema: type[Options]) -> dict[str, Any]:

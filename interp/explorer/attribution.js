@@ -1,9 +1,18 @@
 // An attribution as a map by phase, with its numbers in the cells.
 
-function drawAttribution(run, phase, title) {
+// The rows that are largest at a phase.
+function largestAt({ rows, units }, phase) {
+  const known = rows.filter(({ values }) => values[phase] !== null);
+  known.sort((a, b) => Math.abs(b.values[phase]) - Math.abs(a.values[phase]));
+  const listed = known.slice(0, 3).map(({ name, values }) => `${name} (${number(values[phase], units)})`);
+  return listed.length
+    ? `Largest at phase ${phase}: ${listed.join(", ")}.` : `It has no value at phase ${phase}.`;
+}
+
+function drawAttribution(run, phase, choose, title) {
   const { rows, units, signed } = run;
   const width = $("attribution").clientWidth;
-  const longest = Math.min(Math.floor(width / 16), Math.max(...rows.map(({ name }) => name.length)));
+  const longest = Math.min(Math.floor(width / 20), Math.max(...rows.map(({ name }) => name.length)));
   const x = columns(10 + 6.8 * longest, width - 3, run.modulus);
   const limit = signed
     ? Math.max(units.proportion ? 10 : 0.01, ...rows.flatMap(({ values }) => values.map(Math.abs)))
@@ -17,12 +26,14 @@ function drawAttribution(run, phase, title) {
       significant[p] && shape("circle", { class: "dot", cx: x.start(p) + 4, cy: i * ROW + 4, r: 2.5 }),
     ])));
   const height = rows.length * ROW;
+  const targets = bands(x, range(run.modulus), 0, height, "target");
+  targets.forEach((target, p) => target.addEventListener("click", () => choose(p)));
   const ticks = signed ? [number(-limit, units), "0", number(limit, units, true)] : ["0", "100"];
   show("attribution",
     colourBar(2, x.right, stops, ticks, run.scale),
     figure(width, height + 36, run.scale, drawn,
       bands(x, run.boundaries, height, 18, "boundary"), phaseAxis(x, height),
-      phase !== null && bands(x, [phase], 0, height, "cursor")),
+      phase !== null && bands(x, [phase], 0, height, "cursor"), targets),
     legend(width, [
       dotEntry(rows.some(({ significant }) => significant.some(Boolean))),
       boundaryEntry(run.boundaries.length),

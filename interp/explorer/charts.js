@@ -33,6 +33,7 @@ function withOwnStyles(drawn) {
       if (rgb) copies[i].setAttribute(`${name}-opacity`, opacity);
     }
   });
+  copy.querySelector(".labels")?.removeAttribute("style");
   copy.querySelectorAll(".target, .frame").forEach((node) => node.remove());
   return copy;
 }

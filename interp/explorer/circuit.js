@@ -3,46 +3,50 @@
 const INPUTS = {
   v: "#0072b2", q: "#d55e00", k: "#009e73", gate: "#cc79a7", mlp: "#9a6a00", logits: "#565e66",
 };
-const LEVEL = 70;
+const [LEVEL, BOX, HALF_BOX] = [84, 58, 11];
 
-function drawEdge(edge, [x1, y1], [x2, y2], bend) {
-  const [stroke, length] = [INPUTS[edge.input], Math.hypot(x2 - x1, y2 - y1)];
-  const [cx, cy] = [(x1 + x2) / 2 + (bend * (y2 - y1)) / length, (y1 + y2) / 2 - (bend * (x2 - x1)) / length];
-  const along = (a, c, b, t = 0.45) => (1 - t) ** 2 * a + 2 * t * (1 - t) * c + t ** 2 * b;
-  const [x, y] = [along(x1, cx, x2), along(y1, cy, y2)];
+// A path is straight where it crosses a row of parts, and bends only between two rows.
+function drawEdge(edge, places, turn) {
+  const [stroke, last] = [INPUTS[edge.input], places.length - 2];
+  const bends = places.slice(0, -1).map(([x, y], i) => {
+    const [to, top] = places[i + 1];
+    const [middle, end] = [(y + top) / 2, top + HALF_BOX + (i === last ? 8 : 0)];
+    return `${i ? "L" : "M"}${x} ${y - HALF_BOX}C${x} ${middle} ${to} ${middle} ${to} ${end}`;
+  });
+  const [[x1, y1], [x2, y2], [tip, top]] = [places[0], places[1], places.at(-1)];
+  const [x, y] = [(x1 + x2) / 2, (y1 + y2) / 2 + 4 + 14 * turn];
   const named = ["mlp", "logits"].includes(edge.input) ? "" : `${edge.input} `;
   const words = named + number(edge.share, LOGITS);
   return [
-    shape("path", {
-      class: `edge ${edge.share < 0 ? "against" : ""}`, d: `M${x1} ${y1}Q${cx} ${cy} ${x2} ${y2}`,
-      stroke, "stroke-width": 1 + 4 * Math.min(1, Math.abs(edge.share)),
-    }),
-    [box(x - 3.3 * words.length, y - 7, 6.6 * words.length, 14, { class: "plate" }),
+    [shape("path", {
+      class: `edge ${edge.share < 0 ? "against" : ""}`, d: bends.join(""),
+      stroke, "stroke-width": 1 + 3 * Math.min(1, Math.abs(edge.share)),
+    }), shape("path", { class: "arrow", d: `M${tip} ${top + HALF_BOX}l5 9h-10z`, fill: stroke })],
+    [box(x - 3.3 * words.length, y - 6, 6.6 * words.length, 12, { class: "plate" }),
       text(x, y + 4, "middle", words)],
   ];
 }
 
 function drawCircuit(run, title) {
-  const width = $("circuit").clientWidth;
-  const levels = [...run.levels, ["logits"]];
-  const height = LEVEL * (levels.length - 1) + 28;
-  const places = new Map(levels.flatMap((names, level) => names.map((name, i) => {
-    // Levels lean to alternate sides, so that a long edge passes the parts between.
-    const lean = level === run.levels.length ? 0 : ((-1) ** level * 0.22) / names.length;
-    return [name, [width * ((i + 0.5) / names.length + lean), height - 14 - LEVEL * level]];
-  })));
-  const edges = run.edges.map((edge, i) => {
-    const twins = run.edges.slice(0, i).filter((x) => x.from === edge.from && x.to === edge.to);
-    const [from, to] = [places.get(edge.from), places.get(edge.to)];
-    return drawEdge(edge, from, to, 50 * twins.length + (from[0] === to[0] ? 90 : 0));
+  const { parts = {}, paths = [], width: boxes = 1 } = run.layout ?? {};
+  const room = $("circuit").clientWidth;
+  const width = Math.max(room, BOX * boxes);
+  const unit = Math.min(2 * BOX, width / boxes);
+  const height = LEVEL * (parts.logits?.[1] ?? 0) + 28;
+  const place = ([x, row]) => [width / 2 + unit * x, height - 14 - LEVEL * row];
+  const edges = run.edges.map((edge, i) => drawEdge(edge, paths[i].map(place), (i % 3) - 1));
+  const nodes = Object.entries(parts).map(([name, at]) => {
+    const [x, y] = place(at);
+    return shape("g", { "data-name": name },
+      box(x - unit / 2, y - HALF_BOX, unit, 2 * HALF_BOX, { class: "node", rx: 5 }),
+      text(x, y + 4, "middle", name));
   });
-  const nodes = [...places].map(([name, [x, y]]) => shape("g", { "data-name": name },
-    box(x - 29, y - 11, 58, 22, { class: "node", rx: 5 }), text(x, y + 4, "middle", name)));
   const inputs = [...new Set(run.edges.map(({ input }) => input))];
-  $("circuit").nextElementSibling.hidden = !run.levels.length;
-  show("circuit", run.levels.length > 0 && [
-    figure(width, height, "the circuit", edges.map((x) => x[0]), edges.map((x) => x[1]), nodes),
-    legend(width, inputs.map((input) => [
+  $("circuit").nextElementSibling.hidden = !run.layout;
+  show("circuit", run.layout && [
+    element("div", { class: "scrolls" },
+      figure(width, height, "the circuit", edges.map((x) => x[0]), edges.map((x) => x[1]), nodes)),
+    legend(room, inputs.map((input) => [
       shape("path", { d: "M0 7H22", stroke: INPUTS[input], "stroke-width": 3 }), `into ${input}`])),
   ]);
   describeChart("circuit", title, () => [[

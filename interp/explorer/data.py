@@ -25,7 +25,9 @@ def models(results: Iterable[Result]) -> list[dict[str, Any]]:
     groups: dict[str, list[Result]] = {}
     for result in results:
         model = result.manifest.identity.model
-        groups.setdefault(model.get("weights") or model["biases"], []).append(result)
+        groups.setdefault(
+            model.get("weights") or model.get("biases") or model["served"], []
+        ).append(result)
     uses = Counter(_name(group[0]) for group in groups.values())
     found = []
     for digest, group in groups.items():
@@ -54,7 +56,8 @@ def models(results: Iterable[Result]) -> list[dict[str, Any]]:
 
 def _name(result: Result) -> str:
     manifest = result.manifest
-    return manifest.model_name + ("" if "weights" in manifest.identity.model else " (gate biases)")
+    marks = {"biases": " (gate biases)", "served": " (served)"}
+    return manifest.model_name + "".join(marks.get(key, "") for key in manifest.identity.model)
 
 
 def _place(result: Result) -> int:

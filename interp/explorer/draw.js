@@ -47,6 +47,9 @@ const clipped = (words, most) =>
 // ColorBrewer's RdBu and Blues, which the saved figures use.
 const DIVERGING = ["67001f", "d6604d", "fddbc7", "f7f7f7", "d1e5f0", "4393c3", "053061"];
 const SEQUENTIAL = ["f7fbff", "c6dbef", "6baed6", "2171b5", "08306b"];
+// Greens and PuOr, for a trace's gates and shares.
+const GREENS = ["f7fcf5", "c7e9c0", "74c476", "238b45", "00441b"];
+const SHARES = ["7f3b08", "e08214", "fee0b6", "f7f7f7", "d8daeb", "8073ac", "2d004b"];
 
 function colour(stops, share) {
   const at = Math.min(1, Math.max(0, share)) * (stops.length - 1);
@@ -56,12 +59,15 @@ function colour(stops, share) {
   return `rgb(${mixed.map(Math.round).join(", ")})`;
 }
 
-// A coloured cell of a map, with its number if that fits. `share` is its place on the scale.
-function heatCell(x, y, width, height, stops, share, words) {
-  const dark = stops === DIVERGING ? Math.abs(share - 0.5) > 0.3 : share > 0.6;
+// A coloured cell of a map, with as many of its digits as fit. `share` is its place on the scale.
+function heatCell(x, y, width, height, stops, share, exact) {
+  const dark = [DIVERGING, SHARES].includes(stops) ? Math.abs(share - 0.5) > 0.3 : share > 0.6;
+  const rounded = [1, 0].map((places) =>
+    Number(exact.replace("−", "-")).toFixed(places).replace(/^-(?=[0.]+$)/, "").replace("-", "−"));
+  const words = exact && [exact, ...rounded].find((each) => 5.6 * each.length <= width);
   return [
     box(x, y, width, height, { class: "heat", fill: colour(stops, share) }),
-    5.6 * words.length <= width &&
+    words &&
       text(x + width / 2, y + height / 2 + 3.5, `middle small ${dark ? "light" : ""}`, words),
   ];
 }

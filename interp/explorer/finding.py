@@ -59,14 +59,12 @@ class Found:
             self.skipped.append({"source": str(root), "reason": "it holds no saved result"})
 
     def _shows(self, manifest: Manifest, where: str) -> bool:
-        identity, reason = manifest.identity, None
-        if not result_kinds().get(identity.experiment, Result)._view:
-            reason = f"the page has no panel for {identity.experiment}"
-        elif "served" in identity.model:
-            reason = "the page draws a local model's windows, and this is a server's result"
-        if reason is not None:
-            self.skipped.append({"source": where, "reason": reason})
-        return reason is None
+        experiment = manifest.identity.experiment
+        if not (view := result_kinds().get(experiment, Result)._view):
+            self.skipped.append(
+                {"source": where, "reason": f"the page has no panel for {experiment}"}
+            )
+        return bool(view)
 
     def _add(self, result: Result) -> None:
         if not any(_same(result.manifest, other.manifest) for other in self.results):

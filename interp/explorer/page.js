@@ -12,13 +12,10 @@ function onSlide(id, change) {
 const onPick = (id, change) =>
   $(id).addEventListener("change", acting(() => change($(id).selectedIndex)));
 
-onSlide("phase", (phase) => (state.phase = phase));
+onSlide("phase", choosePhase);
 onSlide("shift", (step) => choose(state.cycle, shiftSteps()[step]));
-onSlide("dots", (dots) => (state.dots = dots));
-onPick("model", (i) => {
-  show("notice");
-  chooseModel(MODELS[i]);
-});
+onSlide("dots", chooseDots);
+onPick("model", (i) => chooseModel(MODELS[i]));
 onPick("example", (i) => (state.example = state.run.examples[i]));
 onPick("run", (i) => choose(scoredRuns()[i]));
 onPick("cycle-run", (i) => choose(runsOf("cycle")[i]));
@@ -27,8 +24,13 @@ onPick("order", () => (state.order = $("order").value));
 onPick("gates-run", (i) => chooseGates(runsOf("gates")[i]));
 onPick("kv-head", (i) => (state.gatesOf = kvHeads()[i]));
 onPick("attribution-run", (i) => (state.attribution = runsOf("attribution")[i]));
-onPick("circuit-run", (i) => (state.circuit = runsOf("circuit")[i]));
-onPick("trace-run", (i) => chooseTrace(runsOf("trace")[i]));
+onPick("circuit-run", (i) => chooseCircuit(runsOf("circuit")[i]));
+onPick("trace-run", (i) => {
+  chooseTrace(runsOf("trace")[i]);
+  choosePhase(state.phase);
+});
+onPick("trace-follows", () => (state.traceHead = $("trace-follows").checked ? null : tracedHead()));
+$("trace-strip").addEventListener("scroll", keepLabelsInView);
 onPick("trace-head", (i) => (state.traceHead = state.trace.heads[i]));
 $("miss").addEventListener("click", acting(() => {
   const misses = missesHere();
@@ -59,6 +61,7 @@ for (const details of document.querySelectorAll(".tools details")) {
 for (const type of ["click", "input", "change"]) {
   document.addEventListener(type, ({ target }) => {
     const section = target.closest?.("section");
+    if (section) state.panel = panelName(section);
     const top = section?.getBoundingClientRect().top;
     const hold = () => section && scrollBy(0, section.getBoundingClientRect().top - top);
     document.addEventListener(type, hold, { once: true });
@@ -77,6 +80,7 @@ for (const control of document.querySelectorAll("select, input")) control.autoco
 addEventListener("popstate", followAddress);
 addEventListener("pageshow", render);
 followAddress();
+if (state.panel && !$("notice").textContent) $(`${state.panel}-panel`).scrollIntoView();
 
 // Figures are drawn at the size of the screen, so that their text stays legible on a phone.
 new ResizeObserver(() => {

@@ -11,6 +11,7 @@ from typing import Any
 
 from interp.common.files import PathLike, replacing
 from interp.common.options import takes
+from interp.common.terms import TERMS
 from interp.explorer.data import models
 from interp.explorer.finding import Found
 from interp.explorer.options import ReportOptions
@@ -67,10 +68,11 @@ class Report:
 
     def _repr_html_(self) -> str:
         # A frame of its own keeps the page's ids and styles from the notebook and from other pages.
-        traces = all(run["kind"] == "trace" for model in self._models for run in model["runs"])
+        kinds = {run["kind"] for model in self._models for run in model["runs"]}
+        height = 620 if kinds == {"trace"} else 1800 if "knockouts" in kinds else 1100
         return (
             '<iframe title="Phase explorer" sandbox="allow-scripts allow-downloads" '
-            f'style="width: 100%; height: {620 if traces else 900}px; border: 0" '
+            f'style="width: 100%; height: {height}px; border: 0" '
             f'srcdoc="{html.escape(self.html)}"></iframe>'
         )
 
@@ -93,6 +95,9 @@ def _assemble(data: list[dict[str, Any]]) -> str:
 
     pieces = {
         "style": read("page.css"),
+        "terms": "".join(
+            f"<dt>{x}</dt><dd>{html.escape(words)}</dd>" for x, words in TERMS.items()
+        ),
         "script": "\n".join(read(f"{name}.js") for name in _SCRIPTS),
         # With no "<" left, no token or name can end the element that holds the data.
         "data": json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c"),

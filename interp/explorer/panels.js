@@ -5,14 +5,14 @@ const NARROWEST_PAGE = 220;
 
 const editIn = (run) =>
   state.run === run && state.condition !== cleanOf(run) ? state.condition : null;
-const phaseIn = (run) => (run.modulus === state.run?.modulus ? state.phase : null);
+const phaseIn = (run) => (run.modulus === state.modulus ? state.phase : null);
 const shiftSteps = () => state.cycle.conditions.toSorted((a, b) => (a.shift ?? 0) - (b.shift ?? 0));
 const cleanCurve = (run) => ({ ...cleanOf(run), kind: "clean" });
 const editedCurve = (edit) => ({ ...edit, kind: "edited", name: edit.edited });
 const titleOf = (run) => `${state.model.name}: ${run.label}`;
 const onlyTraces = () => state.model.runs.every(({ kind }) => kind === "trace");
 const missesOf = (run, example) =>
-  range(run.modulus).filter((p) => cleanOf(run).correct[run.examples.indexOf(example)][p] === 0);
+  range(run.modulus).filter((p) => state.condition.correct[run.examples.indexOf(example)][p] === 0);
 const missesHere = () =>
   state.run.examples.filter((example) => missesOf(state.run, example).includes(state.phase));
 
@@ -70,16 +70,18 @@ function renderPrompt() {
   $("miss").setAttribute("aria-disabled", !missesHere().length);
   runMenu("run", scoredRuns(), run);
   const seen = {
-    ...run, ...editIn(run)?.grid, length: run.lengths[examples.indexOf(example)],
+    ...run, ...editIn(run)?.grid,
+    length: excerptOf(run, example, phase)?.length ?? run.lengths[examples.indexOf(example)],
     title: `${state.model.name}: example ${example} at phase ${phase}`,
   };
   drawPrompt(seen, curves, example, phase);
   show("held", `The page holds ${examples.length} of this result's ${run.measured} examples: the `,
     "first, and a miss for each phase that has one. The charts are over all of them.");
-  drawProfile("profile", seen, curves, phase, acting((p) => (state.phase = p)), titleOf(run));
+  drawProfile("profile", seen, curves, phase, acting((p) => choosePhase(p)), titleOf(run));
   const readings = curves.map((curve) => `${curve.name} ${reading(curve, phase, units)}`);
   show("profile-readout", `Phase ${phase}: ${readings.join("; ")}.`);
-  note("profile-note", run.profile, run.setting);
+  const whose = editIn(run) ? ["The clean curve:"] : [];
+  note("profile-note", [...whose, ...run.profile], run.setting);
 }
 
 const answerHere = (run, edit) =>
@@ -97,14 +99,14 @@ function renderShifts() {
     ? [{ name: "predicted: clean, moved", kind: "moved", value: moved(clean.value),
       ci: moved(clean.ci) }, editedCurve(edit)]
     : [clean];
-  const choosePhase = acting((p) => choose(run, edit ?? cleanOf(run), p));
-  drawProfile("shifted", { ...run, ...edit?.grid }, curves, phaseIn(run), choosePhase, titleOf(run));
+  const pick = acting((p) => choose(run, edit ?? cleanOf(run), p));
+  const seen = { ...run, ...edit?.grid, leftOut: edit?.fit?.left_out };
+  drawProfile("shifted", seen, curves, phaseIn(run), pick, titleOf(run));
+  drawFit("shift-fit", edit?.fit);
   show("shift-readout", edit
-    ? [`${edit.finding} R² is ${number(edit.r2, LOGITS)}, ` +
-      `where a dead model would score ${number(edit.r2_if_dead, LOGITS)}.`,
-      answerHere(run, edit)]
+    ? [edit.finding, answerHere(run, edit)]
     : "Move the slider to shift the gates, or the windows.");
-  note("shift-note", run.verdicts, run.setting);
+  note("shift-note", run.verdicts.filter((words) => !edit || !words.endsWith(edit.finding)), run.setting);
 }
 
 function renderMap() {
@@ -150,11 +152,15 @@ function renderGates() {
     "Gates are means over windows, drawn unshifted, and are not this prompt's own. ", run.setting);
 }
 
+const otherPhases = (run) => phaseIn(run) === null &&
+  `This result counts phases mod ${run.modulus}, so it has no phase ${state.phase} mod ${state.modulus}.`;
+
 function renderAttribution() {
   const run = state.attribution;
   if (!panel("attribution", run, "attribute")) return;
   runMenu("attribution-run", runsOf("attribution"), run);
-  drawAttribution(run, phaseIn(run), titleOf(run));
+  drawAttribution(run, phaseIn(run), acting((p) => choosePhase(p, run.modulus)), titleOf(run));
+  show("attribution-readout", otherPhases(run) || largestAt(run, state.phase));
   note("attribution-note", run.verdicts, run.setting);
 }
 
@@ -162,15 +168,19 @@ function renderCircuit() {
   const run = state.circuit;
   if (!panel("circuit", run, "circuit --phase P")) return;
   runMenu("circuit-run", runsOf("circuit"), run);
+  const none = phaseIn(run) !== run.phase && `This page has no circuit for phase ${state.phase}. `;
+  show("circuit-readout", none && element("strong", {}, none), `Below is the circuit of phase ${run.phase}.`);
   drawCircuit(run, titleOf(run));
   drawProfile("circuit-profile", run, run.conditions, run.phase, null, titleOf(run));
   note("circuit-note", run.verdicts, run.setting);
 }
 
 function renderTrace() {
-  const { trace: run, traceHead: head, dots } = state;
+  const { trace: run, dots } = state;
   if (!panel("trace", run, 'trace "TEXT"')) return;
-  const shift = run.shifts[dots];
+  const [shift, head] = [run.shifts[dots], tracedHead()];
+  $("trace-follows").checked = !state.traceHead;
+  show("trace-phase", otherPhases(run));
   slider("dots", run.shifts.length, dots, `+${dots}: phase ${shift.phase}`);
   const named = ({ name, size }) =>
     (run.measure === "share" && size >= 0.1 ? `${name} (up to ${amount(size, LOGITS)})` : name);
@@ -182,7 +192,7 @@ function renderTrace() {
     tokenChip(visible(run.answer), "gold"),
     ` has probability ${amount(100 * shift.probability, PERCENT)}.`);
   show("trace-readout", traceReadout(run, head, dots));
-  note("trace-note", run.verdicts.slice(0, -1),
+  note("trace-note", run.verdicts,
     "A gate is a token's weight in its window's entry. Attention and shares are the last token's. ",
     run.heads.length < run.traced &&
       `The page holds the ${run.heads.length} of ${run.traced} heads that matter most.`);

@@ -31,15 +31,19 @@ function drawProfile(id, run, curves, phase, choose, title) {
     target.append(shape("title", {}, [`phase ${p}`, ...lines].join("\n")));
     target.addEventListener("click", () => choose?.(p));
   });
+  const leftOut = run.leftOut ?? [];
+  const crosses = leftOut.map((p) => text(x.centre(p), top + 10, "middle left-out", "×"));
   const entries = curves.map(({ kind, name }) => [
     shape("g", { class: `curve ${kind}` },
       shape("polyline", { points: "0,7 22,7" }), marker(kind, 11, 7, 3.5)),
     name,
   ]);
   show(id,
-    legend(width, [...entries, boundaryEntry(run.boundaries.length)], width < 420 ? 3 : 2),
+    legend(width, [...entries, boundaryEntry(run.boundaries.length),
+      leftOut.length > 0 && [text(11, 12, "middle", "×"), "left out of the error"]], width < 420 ? 3 : 2),
     figure(width, bottom + 36, `${run.units.name} by phase`,
       bands(x, run.boundaries, top, bottom - top, "boundary"), marks, phaseAxis(x, bottom), drawn,
+      crosses,
       phase !== null && bands(x, [phase], top, bottom - top, "cursor"), targets));
   describeChart(id, title, () => [[
     ["phase", ...curves.map(({ name }) => name)],
@@ -49,3 +53,17 @@ function drawProfile(id, run, curves, phase, choose, title) {
 
 const reading = (curve, phase, units) =>
   `${amount(curve.value[phase], units)} ${span(curve.ci[phase], units)}`;
+
+// How far a shifted profile is from its prediction, against the most that counts as following.
+function drawFit(id, fit) {
+  const width = $(id).clientWidth;
+  const x = (points) => 52 + ((width - 64) * Math.min(100, points)) / 100;
+  show(id, figure(width, 58, "the error of the prediction", fit && [
+    box(x(0), 4, x(fit.limit) - x(0), 18, { class: "window one" }),
+    shape("g", { class: "curve edited" },
+      line(x(fit.ci[0]), 13, x(fit.ci[1] ?? 100), 13), marker("edited", x(fit.error), 13, 3.5)),
+    text(46, 17, "end", "error"), line(x(0), 24, x(100), 24, "axis"),
+    [0, fit.limit, 50, 100].map((tick) => text(x(tick), 37, "middle", Math.round(tick))),
+    text(width / 2, 53, "middle", `points of accuracy; under ${Math.round(fit.limit)} follows`),
+  ]));
+}

@@ -1,13 +1,37 @@
 // One prompt's tokens over the windows that pool them, and the answer measured on it.
 
-const tokenText = (run, id) => visible(run.sample?.texts[id] ?? `#${id}`);
+const tokenText = (run, id) => (id === null ? "unknown" : visible(run.sample?.texts[id] ?? `#${id}`));
 const token = (run, id, kind) => tokenChip(tokenText(run, id), kind);
 
 const excerptOf = (run, example, phase) =>
-  run.sample?.prompts.find((p) => p.example === example && p.position % run.modulus === phase);
+  run.sample?.prompts.find(
+    (p) => p.example === example && (p.position + p.offset) % run.modulus === phase);
 
-const held = ({ start, end }, prompt) =>
-  [prompt.position, prompt.value_position].filter((at) => start <= at && at < end).length;
+// The positions of the key and of the value's tokens, with their roles.
+const rolesOf = (prompt) => Object.fromEntries([
+  ...(prompt.key === null ? [[prompt.position, "key"]] : []),
+  ...range(prompt.value_tokens).map((i) => [prompt.value_position + i, "value"]),
+]);
+
+// 2 if a window holds all of those, 1 if it holds some, and 0 if none.
+function held({ start, end }, prompt) {
+  const inside = Object.keys(rolesOf(prompt)).map((at) => start <= at && at < end);
+  return inside.every(Boolean) + inside.some(Boolean);
+}
+
+const onGrid = (pooling, prompt) =>
+  ({ ...pooling, offset: (pooling.offset + prompt.offset) % pooling.stride });
+
+// Under a scheme, each chunk's shade is the share of layers that keep it.
+function drawKept(x, y, pooling, prompt, length) {
+  return [text(1, y + 15, "", "kept by this share of layers"),
+    placedWindows(x, y + 21, 16, pooling, prompt.start, length).map(({ entry, place }) => {
+      const share = prompt.kept[entry] ?? 0;
+      return [shape("rect", { ...place, class: "entry kept", "data-share": share, fill: colour(GREENS, share) }),
+        place.width > 30 && text(place.x + place.width / 2, place.y + 12,
+          `middle ${share > 0.6 ? "light" : ""}`, `${Math.round(100 * share)}%`)];
+    })];
+}
 
 function poolingName({ window, stride, offset, layers }) {
   const adjacent = layers.length > 2 && layers.at(-1) - layers[0] === layers.length - 1;
@@ -26,12 +50,13 @@ function drawStrip(run, prompt) {
   const words = prompt.tokens.map((id) => (id === null ? null : tokenText(run, id)));
   const { cells, bottom } = tokenRow(x, 0, {
     ...run, words, start: prompt.start, room: roomFor([...ids].map((id) => tokenText(run, id))),
-    roles: { [prompt.position]: "key", [prompt.value_position]: "value" },
+    roles: rolesOf(prompt), offset: prompt.offset,
   });
 
   let y = bottom + 12;
   const axisName = text(width / 2, y, "middle faint", "position in the prompt");
-  const lanes = (run.windows ?? []).map((pooling) => {
+  const poolings = (run.windows ?? []).map((pooling) => onGrid(pooling, prompt));
+  const lanes = poolings.map((pooling) => {
     const name = text(1, y + 15, "", poolingName(pooling));
     const bars = placedWindows(x, y + 21, 10, pooling, prompt.start, run.length).map((each) =>
       shape("rect", { ...each.place, class: `window ${["", "one", "both"][held(each, prompt)]}` },
@@ -40,29 +65,33 @@ function drawStrip(run, prompt) {
     return shape("g", { class: "pooling" }, name, bars);
   });
 
+  const kept = Object.keys(prompt.kept).length > 0 && drawKept(x, y, poolings[0], prompt, run.length);
+  y += kept ? 40 : 0;
   const entries = lanes.length ? [
-    [patch("window both"), "pools key and value"],
-    [patch("window one"), "pools one of them"],
+    [patch("window both"), `holds ${factOf(prompt)}`],
+    [patch("window one"), "holds a part"],
     boundaryEntry(run.boundaries.length),
   ] : [];
-  show("strip", figure(width, y + 4, "tokens and windows", cells, axisName, lanes));
+  show("strip", figure(width, y + 4, "tokens and windows", cells, axisName, lanes, kept));
   show("strip-legend", legend($("strip").clientWidth, entries));
   $("strip").scrollLeft = x.centre(prompt.position - prompt.start) - $("strip").clientWidth / 2;
   describeChart("prompt", run.title, () => [[
     ["position", "phase", "token"],
-    ...words.map((word, i) => [prompt.start + i, mod(prompt.start + i, run.modulus), word])
+    ...words.map((word, i) => [prompt.start + i, mod(prompt.start + i + prompt.offset, run.modulus), word])
       .filter((row) => row[2] !== null),
   ]]);
 }
 
+const factOf = (prompt) => (prompt.key === null ? "both the key and its value" : "the whole value");
+
 function sharing(run, prompt) {
-  if (!run.windows) return "";
+  if (!run.windows) return " This result does not know its model's windows.";
   if (!run.windows.length) return " This model pools nothing, so there are no windows.";
   const pooling = run.windows.find(({ window }) => window > 1);
   if (!pooling) return "";
-  const windows = windowsOver(pooling, prompt.position, prompt.position + 1, run.length);
+  const windows = windowsOver(onGrid(pooling, prompt), prompt.position, prompt.position + 1, run.length);
   const together = windows.some((each) => held(each, prompt) === 2);
-  return ` ${together ? "A" : "No"} window of ${pooling.window} holds both the key and its value.`;
+  return ` ${together ? "A" : "No"} window of ${pooling.window} holds ${factOf(prompt)}.`;
 }
 
 // The row of this very prompt under one condition.
@@ -70,13 +99,16 @@ function answer(run, condition, example, phase) {
   const row = run.examples.indexOf(example);
   const [predicted, correct, logprob] = ["predicted", "correct", "logprob"].map(
     (column) => condition[column][row][phase]);
-  const gold = run.gold[row][phase];
+  const [gold, prompt] = [run.gold[row][phase], excerptOf(run, example, phase)];
+  // A row has only the first token of a longer answer.
+  const more = (prompt ? prompt.value_tokens > 1 : run.subject === "code") && "…";
   return [
-    token(run, predicted, "predicted"), " ",
-    element("strong", {}, correct ? "✓ right" : "✗ wrong"),
-    Boolean(correct) !== (predicted === gold) && " (judged on the whole reply)",
-    "; the value ", token(run, gold, "gold"),
-    ` has probability ${amount(100 * Math.exp(logprob), PERCENT)}.`,
+    token(run, predicted, "predicted"), more, " ",
+    element("strong", {}, correct === null ? "not judged" : correct ? "✓ right" : "✗ wrong"),
+    correct !== null && Boolean(correct) !== (predicted === gold) && " (judged on the whole reply)",
+    "; the value ", token(run, gold, "gold"), more,
+    logprob === null ? " has no known probability."
+      : ` has probability ${amount(100 * Math.exp(logprob), PERCENT)}.`,
   ];
 }
 
@@ -91,9 +123,8 @@ function drawPrompt(run, curves, example, phase) {
     show("ending", "The prompt ends … ", prompt.ending.map((id) => [token(run, id), " "]));
   } else {
     for (const id of ["strip", "strip-legend", "ending"]) show(id);
-    show("where", where, run.length
-      ? " This result holds no prompt here: run its command again to add one."
-      : " A result holds no prompt that is made from your own text, or of codes or a moved grid.");
+    show("where", where, " This result holds no prompt here. Run its command again to add some; ",
+      "for your own text or items, with --keep-prompts.");
   }
   show("answers", curves.map((curve) =>
     element("p", { class: `answer ${curve.kind}` },

@@ -11,6 +11,9 @@ function visible(words) {
   return shown.trim() || "␣".repeat(shown.length);
 }
 
+// Spaces too, which tell " the" from "the".
+const spelt = (words) => visible(words.replaceAll(" ", "␣"));
+
 const tokenChip = (words, kind = "") => element("code", { class: `token ${kind}` }, words);
 
 // The room that the longest of these words needs along its line.
@@ -19,7 +22,7 @@ const roomFor = (words) =>
 
 // `words` stand from position `start` on, with null where there is no token. `roles` names some
 // positions. Words are turned upright if they need more `room` than a column has.
-function tokenRow(x, top, { words, start, roles, room, boundaries, modulus }) {
+function tokenRow(x, top, { words, start, roles, room, boundaries, modulus, offset = 0 }) {
   const level = room <= x.step;
   const tall = level ? 30 : room + 6;
   const digits = String(start + x.count).length;
@@ -29,7 +32,7 @@ function tokenRow(x, top, { words, start, roles, room, boundaries, modulus }) {
     const [at, short] = [start + i, clipped(word, LONGEST_TOKEN)];
     const role = roles[at] ?? "";
     return [
-      boundaries.includes(at % modulus) && bands(x, [i], top + 16, tall + 18, "boundary"),
+      boundaries.includes((at + offset) % modulus) && bands(x, [i], top + 16, tall + 18, "boundary"),
       shape("g", { class: `cell ${role}`, "data-position": at },
         shape("title", {}, `position ${at}: ${word}`),
         box(x.start(i) + 1, top + 16, x.step - 2, tall, { rx: 3 }),
@@ -37,7 +40,7 @@ function tokenRow(x, top, { words, start, roles, room, boundaries, modulus }) {
           ? text(x.centre(i), top + 20 + tall / 2, "middle", short)
           : upright(x.centre(i) + 4, top + 16 + tall / 2, short)),
       // Narrow neighbours' names lean away from each other.
-      role && (x.step > 34
+      role && role !== roles[at - 1] && (x.step > 34
         ? text(x.centre(i), top + 11, "middle", role)
         : text(x.start(i + (role === "key")) + (role === "key" ? -2 : 2), top + 11,
           role === "key" ? "end" : "", role)),

@@ -6,18 +6,31 @@ const ENTRY = 18;
 
 const cellNumber = (row, value) => number(value, row.share ? LOGITS : PERCENT);
 
+const stopsOf = (row) => (row.share ? SHARES : row.name.includes("gate") ? GREENS : SEQUENTIAL);
+
+// The token that the head takes most from.
+const sourceOf = (run, rows) => rows.filter(({ name }) => name.startsWith(run.measure))
+  .flatMap((row) => row.values.map((value, at) => ({ row, value, at })))
+  .reduce((best, each) => (each.value > best.value ? each : best));
+
+function keepLabelsInView() {
+  const labels = $("trace-strip").querySelector(".labels");
+  if (labels) labels.style.transform = `translateX(${$("trace-strip").scrollLeft}px)`;
+}
+
 function drawEntries(x, head, entries, length) {
   const none = "This layer pools nothing, and reads every token raw.";
   if (!head.pooling) return text(x.left, 14, "faint", none);
   return [
-    text(x.left - 6, 14, "end", "entries read"),
     placedWindows(x, 1, ENTRY, head.pooling, 0, length).map(({ entry, place }) => {
       const { read = 0, kept = 1 } = entries[entry] ?? {};
-      const words = entries[entry] ? (kept ? amount(read, PERCENT) : "dropped") : "";
+      const fate = kept ? amount(read, PERCENT) : "dropped";
+      const words = [`entry ${entry}: ${fate}`, `${entry}: ${fate}`, `${entry}`]
+        .find((each) => 6 * each.length <= place.width);
       return shape("g", {},
         shape("rect",
           { ...place, class: `entry ${kept ? "" : "dropped"}`, fill: colour(SEQUENTIAL, read / 100) }),
-        6 * words.length <= place.width && text(place.x + place.width / 2, place.y + 13,
+        words && text(place.x + place.width / 2, place.y + 13,
           `middle ${read > 60 ? "light" : ""}`, words));
     }),
   ];
@@ -25,12 +38,12 @@ function drawEntries(x, head, entries, length) {
 
 function drawTrace(run, head, dots, title) {
   const [shift, { rows, entries }] = [run.shifts[dots], head.shifts[dots]];
-  const words = shift.tokens.map(visible);
+  const words = shift.tokens.map(spelt);
   // Sized for every shift and head, so that the windows hold still while the text slides.
   const count = Math.max(...run.shifts.map(({ tokens }) => tokens.length));
   const lanes = Math.max(...run.heads.map(({ pooling }) => (pooling ? lanesOf(pooling) : 1)));
   const most = Math.max(...run.heads.flatMap(({ shifts }) => shifts.map((x) => x.rows.length)));
-  const room = roomFor(run.shifts.at(-1).tokens.map(visible));
+  const room = roomFor(run.shifts.at(-1).tokens.map(spelt));
   const cell = room <= WIDEST_CELL ? Math.max(TRACE_CELL, room + 1) : TRACE_CELL;
   const strip = $("trace-strip");
   const width = Math.max(strip.clientWidth, GUTTER + count * cell);
@@ -39,21 +52,30 @@ function drawTrace(run, head, dots, title) {
     ...run, words, start: 0, room, roles: { [shift.position]: "key" },
   });
   const drawn = rows.map((row, i) => shape("g", { "data-name": row.name },
-    text(x.left - 6, bottom + i * ROW + 15, "end", row.name),
     row.values.map((value, at) => value !== null && heatCell(
-      x.start(at), bottom + i * ROW, x.step - 1, ROW - 1, row.share ? DIVERGING : SEQUENTIAL,
+      x.start(at), bottom + i * ROW, x.step - 1, ROW - 1, stopsOf(row),
       row.share ? 0.5 + value / (2 * run.largest || 1) : value / 100,
       value ? cellNumber(row, value) : ""))));
+  const [height, source] = [bottom + most * ROW, sourceOf(run, rows)];
+  const top = lanes * (ENTRY + 4) + 15;
+  const mark = source.value > 0 && box(x.start(source.at), top, x.step - 1,
+    bottom + rows.length * ROW - top - 1, { class: "largest", "data-position": source.at });
+  const labels = shape("g", { class: "labels" }, box(-1, 0, GUTTER - 2, height, { class: "plate" }),
+    head.pooling && text(x.left - 6, 14, "end", "entries read"),
+    rows.map((row, i) => text(x.left - 6, bottom + i * ROW + 15, "end", row.name)));
   const { scrollLeft } = strip;
-  show("trace-strip", figure(width, bottom + most * ROW, "tokens under their windows",
-    drawEntries(x, head, entries, words.length), cells, drawn));
-  const key = x.centre(shift.position) - scrollLeft;
-  const hidden = key < 0 || key > strip.clientWidth;
-  strip.scrollLeft = hidden ? scrollLeft + key - strip.clientWidth / 2 : scrollLeft;
+  show("trace-strip", figure(width, height, "tokens under their windows",
+    drawEntries(x, head, entries, words.length), cells, drawn, mark, labels));
+  const at = x.centre(mark ? source.at : shift.position ?? 0) - scrollLeft;
+  const hidden = at < GUTTER + x.step / 2 || at > strip.clientWidth - x.step / 2;
+  strip.scrollLeft = hidden ? scrollLeft + at - (GUTTER + strip.clientWidth) / 2 : scrollLeft;
+  keepLabelsInView();
+  const swatch = (stops, share) => box(1, 2, 20, 10, { fill: colour(stops, share) });
   show("trace-legend", legend(strip.clientWidth, [
-    [box(1, 2, 20, 10, { fill: colour(SEQUENTIAL, 0.75) }), "gates and attention, in %"],
-    run.measure === "share" &&
-      [box(1, 2, 20, 10, { fill: colour(DIVERGING, 0.85) }), "shares, in logits; red is negative"],
+    [swatch(GREENS, 0.75), "gates, in %"],
+    [swatch(SEQUENTIAL, 0.75), "attention, in %"],
+    run.measure === "share" && [swatch(SHARES, 0.85), "shares, in logits; orange is negative"],
+    [patch("largest"), "largest source"],
     boundaryEntry(run.boundaries.length),
   ]));
   describeChart("trace", title, () => [
@@ -67,9 +89,7 @@ function drawTrace(run, head, dots, title) {
 // The token that the head takes most from, and the entry that it reads most.
 function traceReadout(run, head, dots) {
   const [{ tokens }, { rows, entries }] = [run.shifts[dots], head.shifts[dots]];
-  const found = rows.filter(({ name }) => name.startsWith(run.measure))
-    .flatMap((row) => row.values.map((value, at) => ({ row, value, at })))
-    .reduce((best, each) => (each.value > best.value ? each : best));
+  const found = sourceOf(run, rows);
   const said = Object.entries(entries).find(([, { says }]) => says);
   const size = amount(found.value, found.row.share ? LOGITS : PERCENT);
   return [

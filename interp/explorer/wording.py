@@ -20,7 +20,7 @@ def labels(results: Sequence[Result]) -> list[str]:
     facets, names, seen = [*map(_facets, results)], [], Counter[str]()
     for result, own in zip(results, facets, strict=True):
         manifest = result.manifest
-        if "weights" not in manifest.identity.model:
+        if "biases" in manifest.identity.model:
             names.append("gate biases")
             continue
         peers = [x for x, peer in zip(facets, results, strict=True) if type(peer) is type(result)]
@@ -69,7 +69,7 @@ def _clipped(words: str) -> str:
 
 
 def setting(result: Result) -> str:
-    if "weights" not in result.manifest.identity.model:
+    if "biases" in result.manifest.identity.model:
         return ""
     options = ", ".join(_options(result.manifest).values())
     lines = [*result._setting(), *([f"Settings: {options}"] if options else [])]

@@ -176,8 +176,8 @@ class ModelOptions(Options):
 
     model: Any = option(
         None,
-        "a bundled model's name, a checkpoint folder or a Hugging Face id; in Python also a hooked "
-        "model; for measure, audit and filler also a server's URL",
+        "a bundled name, a folder, a Hugging Face id or a hooked model; for measure, audit and "
+        "filler also a server's URL",
         default_text="default",
         accepts=MODEL,
     )
@@ -269,6 +269,7 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         "get the phases by moving a scheme's grid under a fixed text, or by moving the text",
         default_text="grid under a scheme, where the experiment allows it",
     )
+    keep_prompts: bool = option(False, "save excerpts of your own text or items, for the explorer")
     split: Literal["evaluation", "calibration"] = "evaluation"
     shift: Shift = "fact"
 

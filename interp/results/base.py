@@ -47,6 +47,8 @@ class Result(ABC):
     layout: ClassVar[Layout] = "prompts"
     # The conditions whose period it states.
     _profiled: ClassVar[tuple[str, ...]] = ()
+    # Those of the glossary that its summary uses.
+    _terms: ClassVar[tuple[str, ...]] = ()
     # The view of the explorer's page that draws its ``_panel``, if there is one.
     _view: ClassVar[str] = ""
 
@@ -76,6 +78,10 @@ class Result(ABC):
 
     @abstractmethod
     def _summary(self) -> Summary: ...
+
+    def _with_terms(self) -> Summary:
+        marked = ["Boundary"] if self.manifest.boundaries and self.layout != "channels" else []
+        return replace(self._summary(), terms=[*marked, *self._terms])
 
     def _panel(self) -> dict[str, Any]:
         """What its view draws."""
@@ -108,7 +114,7 @@ class Result(ABC):
             plots.write_figure(self.plot(), scratch)
 
     def __str__(self) -> str:
-        return self._summary().as_text()
+        return self._with_terms().as_text()
 
     __repr__ = __str__
 
@@ -116,7 +122,9 @@ class Result(ABC):
         png = io.BytesIO()
         self.plot().savefig(png, format="png", dpi=100)
         source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-        return f'{self._summary().as_html()}\n<img alt="{self.experiment} by phase" src="{source}">'
+        return (
+            f'{self._with_terms().as_html()}\n<img alt="{self.experiment} by phase" src="{source}">'
+        )
 
     @property
     def _units(self) -> Units:

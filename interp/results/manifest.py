@@ -60,6 +60,10 @@ class Excerpt(Schema):
         position: Where the key stands in the whole prompt; ``value_position`` is the answer's.
         tokens: The ids from position ``start`` on; ``None`` beyond either end of the prompt.
         ending: The prompt's last ids, which ask for the value.
+        key: Where the key stands, if that is not ``position``.
+        value_tokens: How many tokens the value has.
+        offset: How many tokens early the grid's windows close.
+        kept: Under a scheme, by chunk, the share of layers and heads that keep it.
     """
 
     example: int
@@ -68,13 +72,21 @@ class Excerpt(Schema):
     start: int
     tokens: tuple[int | None, ...]
     ending: tuple[int, ...]
+    length: int | None = None
+    key: int | None = None
+    value_tokens: int = 1
+    offset: int = 0
+    kept: dict[int, float] = {}
 
 
 class Sample(Schema):
-    """The first examples and some misses, with the texts of their tokens and of the answers."""
+    """The first examples and some misses, if they may be shown, and the texts of their tokens and
+    of the answers."""
 
-    prompts: tuple[Excerpt, ...] = Field(min_length=1)
+    prompts: tuple[Excerpt, ...]
     texts: dict[int, str] = {}
+    # How many first examples it has, before the misses. An earlier release does not say.
+    first: int | None = None
 
 
 class Manifest(Schema):

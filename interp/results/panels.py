@@ -50,7 +50,7 @@ def scores(
     """Each condition's profile, with ``more`` about it, and its answers to a few prompts."""
     manifest, units, sample = result.manifest, result._units, result.manifest.sample
     held = {each.example for each in sample.prompts} if sample else {0}
-    first = next(example for example in count() if example not in held)
+    first = (sample and sample.first) or next(x for x in count() if x not in held)
     shown = shown_examples(result.rows, min(manifest.examples, first))
     tables = dict(iter(result.rows.sort_values(["example", "phase"]).groupby("condition")))
 

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from interp.common.advice import either
+from interp.common.terms import TERMS
 from interp.errors import printable
 
 
@@ -33,12 +34,14 @@ class Summary:
         heading: What was asked of which model.
         findings: What came out, in sentences that stand without the tables.
         notes: What limits the findings.
+        terms: Those of the glossary that it uses.
     """
 
     heading: Sequence[str]
     tables: Sequence[Table]
     findings: Sequence[str] = ()
     notes: Sequence[str] = ()
+    terms: Sequence[str] = ()
 
     def as_text(self) -> str:
         blocks = (
@@ -64,7 +67,8 @@ class Summary:
         for table in self.tables:
             if not table.cells.empty:
                 blocks += [[table.caption] if table.caption else [], table.cells, table.legend]
-        return (block for block in (*blocks, self.as_sentences()) if len(block))
+        blocks += [self.as_sentences(), [f"{term}: {TERMS[term]}." for term in self.terms]]
+        return (block for block in blocks if len(block))
 
 
 def cut_short(shown: int, count: int) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from interp.results.base import Result
-from interp.results.manifest import Manifest
+from interp.results.manifest import Manifest, Sample
 from interp.runner.cost import Cost
 from interp.tasks.tokenizer import Tokenizer
 
@@ -64,6 +64,10 @@ class Scorer(ABC):
 
     def compute(self, job: Job, examples: range) -> pd.DataFrame:
         return job.table(job.rows(examples))
+
+    def sample(self, rows: pd.DataFrame) -> Sample | None:
+        """Some of the prompts behind these rows, for the explorer."""
+        return None
 
     def connect(self) -> None:  # noqa: B027
         """Do what must come before the first row, and must not in a dry run."""

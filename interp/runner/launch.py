@@ -19,16 +19,15 @@ from interp.results import store
 from interp.results.base import CLEAN, Result
 from interp.results.manifest import FLOOR, Manifest, Sample
 from interp.results.measure import Measurement
-from interp.results.shown import shown_examples
 from interp.runner.controls import has_floor, with_controls
 from interp.runner.cost import Cost
 from interp.runner.job import Job, Scorer
-from interp.runner.sample import completed
 
 Kind = TypeVar("Kind", bound=Result)
 Given = TypeVar("Given", bound=JobOptions)
 
 _MAIN = ""
+_VIEWS_OF_PROMPTS = ("measure", "knockouts", "cycle")
 _IF_FOUND = "If a period is found, up to about as many clean prompts again confirm it."
 # A job's name, and that of a control of it. Either may be the main one.
 Key = tuple[str, str]
@@ -102,11 +101,16 @@ class Experiment(Generic[Kind]):
         shards = stack.enter_context(store.writing(out and out.joinpath(*key), manifest))
         total, done = manifest.examples, sum(map(len, shards.done))
         label = key[1] or kind.experiment
-        with progress_bar(label, total, "examples", self.options.progress, done) as bar:
+        with progress_bar(
+            label, total, "examples", self.options.progress, done, at_once=True
+        ) as bar:
             for some, rows in worker.compute(key, manifest, shards.runs(at_once)):
                 shards.add(some, rows)
                 bar.update(len(some))
-        return cast(Result, kind(_with_answers(worker, shards), shards.rows()))
+        rows = shards.rows()
+        if key[1] == _MAIN and kind._view in _VIEWS_OF_PROMPTS:
+            manifest = manifest.model_copy(update={"sample": worker.sample(rows)})
+        return cast(Result, kind(manifest, rows))
 
     def _run_control(
         self, worker: Any, name: str, of: Manifest, control: str, examples: int
@@ -174,8 +178,7 @@ class Worker:
                 job = self._makers[name](self._options, scorer)
             else:
                 job = Job(Measurement, [CLEAN], partial(scorer.recall, copies=1))
-            manifest = scorer.manifest(job).model_copy(update={"sample": None})
-            self._plans[key] = Plan(scorer, job, manifest)
+            self._plans[key] = Plan(scorer, job, scorer.manifest(job))
         return self._plans[key]
 
     def describe(self, key: Key) -> tuple[type[Result], Manifest, int]:
@@ -188,9 +191,8 @@ class Worker:
         scorer, job, _ = self.plan(key)
         return ((examples, scorer.compute(job, examples)) for examples in runs)
 
-    def complete(self, rows: pd.DataFrame, sample: Sample) -> Sample:
-        scorer: Any = self.scorer
-        return completed(sample, rows, scorer.task, scorer.tokenizer)
+    def sample(self, rows: pd.DataFrame) -> Sample | None:
+        return self.scorer.sample(rows)
 
 
 def _awaits_large_download(options: JobOptions) -> bool:
@@ -204,16 +206,6 @@ def _awaits_large_download(options: JobOptions) -> bool:
     from interp.checkpoints.tuned import base_of
 
     return is_large_download(base_of(source) if has_adapter(source) else source)
-
-
-def _with_answers(worker: Worker, shards: store.Shards) -> Manifest:
-    """What the model answers, and where it misses, is known only once the rows are."""
-    manifest, rows = shards.manifest, shards.rows()
-    if (sample := manifest.sample) is not None:
-        shown = shown_examples(rows, sample.prompts[-1].example + 1)
-        sample = worker.complete(rows[rows.example.isin(shown)], sample)
-        manifest = manifest.model_copy(update={"sample": sample})
-    return manifest
 
 
 def experiment(

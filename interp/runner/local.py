@@ -34,7 +34,7 @@ from interp.loading import open_model
 from interp.options.shared import RunOptions, ServerOptions
 from interp.options.tasks import Subject
 from interp.results.base import CLEAN
-from interp.results.manifest import LayerGeometry, Manifest
+from interp.results.manifest import LayerGeometry, Manifest, Sample
 from interp.runner.budget import Budget
 from interp.runner.cost import Cost
 from interp.runner.environment import library_versions
@@ -44,8 +44,8 @@ from interp.runner.job import Job
 from interp.runner.metrics import kl_from, own_metric
 from interp.runner.prompt_set import PromptSet
 from interp.runner.replies import reply_to
-from interp.runner.sample import take_sample
-from interp.runner.schemes import scheme_notes, share_after_cut
+from interp.runner.sample import Sampler
+from interp.runner.schemes import kept_chunks, scheme_notes, share_after_cut
 from interp.runner.scoring import (
     answer_outcomes,
     averaged_logits,
@@ -262,6 +262,14 @@ class LocalScorer(TaskScorer):
             replies += reply_to(list(alike), max_tokens, self.budget)
         return replies
 
+    def sample(self, rows: pd.DataFrame) -> Sample:
+        def kept(prompt: Prompts) -> np.ndarray:
+            self.place(prompt.question[0], prompt.offset[0])
+            return kept_chunks(self.model, prompt)
+
+        with self.inference_context():
+            return Sampler(self, kept if self.model.scheme else None).sample(rows)
+
     def connect(self) -> None:
         """In a rehearsal, the budget is what the weights would leave."""
         budget, planned = self.budget, getattr(self.model.network, "planned_free", None)
@@ -326,8 +334,6 @@ class LocalScorer(TaskScorer):
             "interventions": tuple(interventions),
             "shard_size": self.shard_size,
         }
-        # Rows of channels belong to no one prompt, and a user's documents are not copied.
-        is_shown = self.task.may_be_shown and not self.moves_grid and job.kind.layout == "prompts"
         environment = {"device": str(model.device), "weights": model.cfg.weights}
         environment |= {"kernels": model.cfg.kernels}
         if model.twins():
@@ -343,7 +349,6 @@ class LocalScorer(TaskScorer):
                 LayerGeometry(**{name: getattr(layer, name) for name in LayerGeometry.model_fields})
                 for layer in model.geometry
             ),
-            sample=take_sample(self.task, self.examples, self.tokenizer) if is_shown else None,
         )
 
     @cached_property

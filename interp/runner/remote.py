@@ -36,8 +36,8 @@ class RayWorkers:
     ) -> Iterator[tuple[range, pd.DataFrame]]:
         return self.pool.map(partial(_rows, key, manifest.identity), runs)
 
-    def complete(self, rows: pd.DataFrame, sample: Sample) -> Sample:
-        return next(self.pool.map(partial(Worker.complete, sample=sample), [rows]))[1]
+    def sample(self, rows: pd.DataFrame) -> Sample | None:
+        return next(self.pool.map(Worker.sample, [rows]))[1]
 
 
 def _rows(key: Key, identity: Identity, worker: Worker, examples: range) -> pd.DataFrame:

@@ -1,14 +1,22 @@
 """A few real prompts, cut down to the tokens around the needle, for a result to carry."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import product
+from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from interp.errors import InterpError
 from interp.results.base import CLEAN
 from interp.results.manifest import Excerpt, Sample
-from interp.tasks.prompts import Prompts, Task
+from interp.results.shown import shown_examples
+from interp.tasks.prompts import Prompts
 from interp.tasks.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from interp.runner.task_scorer import TaskScorer
 
 _MOST_EXAMPLES = 4
 # Examples after the first are drawn only while all their prompts stay under this many tokens.
@@ -21,58 +29,70 @@ _MOST_ANSWERS = 1024
 _LONGEST_TEXT = 64
 
 
-def take_sample(task: Task, examples: int, tokenizer: Tokenizer | None) -> Sample:
-    """The first examples of a run, at each phase."""
-    count = min(examples, _MOST_EXAMPLES, max(1, _DRAWN_TOKENS // (task.modulus * task.length)))
-    return _sample_of(task, range(count), tokenizer)
+class Sampler:
+    """``kept`` gives, under a scheme, the share of layers that keep each of a prompt's chunks."""
 
+    def __init__(self, scorer: "TaskScorer", kept: Callable[[Prompts], np.ndarray] | None) -> None:
+        self.scorer, self.task, self.kept = scorer, scorer.task, kept
 
-def _sample_of(task: Task, examples: Iterable[int], tokenizer: Tokenizer | None) -> Sample:
-    drawn = (prompts for number in examples for prompts in task.groups([number]))
-    prompts = [each[i : i + 1] for each in drawn for i in range(len(each))]
-    excerpts = tuple(_excerpt(prompt, task.modulus) for prompt in prompts)
-    shown = {token for each in excerpts for token in (*each.tokens, *each.ending)}
-    ids = {token for token in shown if token is not None} | {int(p.gold[0]) for p in prompts}
-    return Sample(prompts=excerpts, texts=_texts(sorted(ids), tokenizer))
+    def sample(self, rows: pd.DataFrame) -> Sample:
+        """The first examples and a miss at each phase, and the commonest answers' texts."""
+        scorer, modulus = self.scorer, self.task.modulus
+        fitting = max(1, _DRAWN_TOKENS // (modulus * self.task.length))
+        first = min(scorer.examples, _MOST_EXAMPLES, fitting)
+        rows, excerpts = rows[rows.example.isin(shown_examples(rows, first))], []
+        missed = rows[(rows.condition == CLEAN) & (rows.get("correct", 1) == 0)]
+        may_show = scorer.options.keep_prompts or not self.task.is_private
+        for example in sorted({*rows.example.tolist()}) if may_show else ():
+            # Of a later example among many phases, only the misses are kept.
+            whole = example < first or modulus <= _FRAME
+            wanted = range(modulus) if whole else missed[missed.example == example].phase.tolist()
+            prompts = (x for x in self._prompts(example) if x.phase(modulus)[0] in wanted)
+            excerpts += [self._excerpt(prompt) for prompt in prompts]
+        ids = {token for each in excerpts for token in (*each.tokens, *each.ending)} - {None}
+        for column in rows.columns.intersection(["gold", "predicted"]):
+            ids |= {
+                *rows[column].dropna().astype(int).value_counts().index[:_MOST_ANSWERS].tolist()
+            }
+        texts = _texts(sorted(x for x in ids if x is not None), scorer.tokenizer)
+        return Sample(prompts=tuple(excerpts), texts=texts, first=first)
 
+    def _prompts(self, example: int) -> Iterator[Prompts]:
+        make = self.task.fixed_texts if self.scorer.moves_grid else self.task.groups
+        for group in make([example], "evaluation"):
+            for row, offset in product(range(len(group)), self.scorer.offsets):
+                yield replace(group[row : row + 1], offset=np.array([offset]))
 
-def completed(
-    sample: Sample, rows: pd.DataFrame, task: Task, tokenizer: Tokenizer | None
-) -> Sample:
-    """Add the other examples of these rows, and the texts of the answers, the commonest first."""
-    prompts, texts = list(sample.prompts), dict(sample.texts)
-    missed = rows[(rows.condition == CLEAN) & (rows.get("correct", 1) == 0)]
-    for example in sorted({*rows.example.tolist()} - {each.example for each in prompts}):
-        more, phases = (
-            _sample_of(task, [example], tokenizer),
-            missed[missed.example == example].phase,
+    def _excerpt(self, prompt: Prompts) -> Excerpt:
+        tokens, position, modulus = prompt.tokens[0], int(prompt.position[0]), self.task.modulus
+        key, value = int(prompt.key[0]), int(prompt.value_position[0])
+        size = min(_FRAME, max(1, int(np.ptp(prompt.value[0]))))
+        # Each phase stands at its own depth. Starting a fixed way before phase 0 keeps the windows
+        # still from one excerpt to the next, while the key moves on by one token.
+        lead = min(modulus, _FRAME // 2) if self.scorer.moves_grid else position % modulus % _FRAME
+        start = position - lead - _MARGIN
+        frame = range(
+            start,
+            start + min(modulus, _FRAME) + size - 1 + 2 * _MARGIN + lead * self.scorer.moves_grid,
         )
-        # Among many phases, only the misses are kept.
-        wanted = range(task.modulus) if task.modulus <= _FRAME else phases.tolist()
-        prompts += [each for each in more.prompts if each.position % task.modulus in wanted]
-        texts |= more.texts
-    if "predicted" in rows:
-        answers = rows.predicted.dropna().astype(int).value_counts().index.tolist()
-        texts |= _texts(
-            [token for token in answers if token not in texts][:_MOST_ANSWERS], tokenizer
+        kept = {}
+        if self.kept is not None and prompt.example[0] == 0:  # It takes a pass.
+            kept = dict(enumerate(self.kept(prompt).round(3).tolist()))
+        stride, offset = self.scorer.grid.stride if self.scorer.grid else 1, int(prompt.offset[0])
+        near = range(start // stride - 1, frame.stop // stride + 3)
+        return Excerpt(
+            example=int(prompt.example[0]),
+            position=position,
+            value_position=value,
+            start=start,
+            tokens=tuple(int(tokens[at]) if 0 <= at < len(tokens) else None for at in frame),
+            ending=tuple(tokens[-_ENDING:].tolist()),
+            length=len(tokens),
+            key=None if key == position else key,
+            value_tokens=size,
+            offset=offset,
+            kept={chunk: kept[chunk] for chunk in near if chunk in kept},
         )
-    return Sample(prompts=tuple(prompts), texts=texts)
-
-
-def _excerpt(prompt: Prompts, modulus: int) -> Excerpt:
-    tokens, position = prompt.tokens[0], int(prompt.position[0])
-    # Each phase stands at its own depth. Starting a fixed way before phase 0 keeps the windows
-    # still from one excerpt to the next, while the key moves on by one token.
-    start = position - position % modulus % _FRAME - _MARGIN
-    frame = range(start, start + min(modulus, _FRAME) + 2 * _MARGIN)
-    return Excerpt(
-        example=int(prompt.example[0]),
-        position=position,
-        value_position=int(prompt.value_position[0]),
-        start=start,
-        tokens=tuple(int(tokens[at]) if 0 <= at < len(tokens) else None for at in frame),
-        ending=tuple(tokens[-_ENDING:].tolist()),
-    )
 
 
 def _texts(ids: Iterable[int], tokenizer: Tokenizer | None) -> dict[int, str]:

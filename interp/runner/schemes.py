@@ -1,10 +1,16 @@
 """Whether a task can show anything under a scheme, and what a reader should know of that."""
 
+import numpy as np
+import torch
+
 from interp.common.advice import spelled
 from interp.errors import InterpError
 from interp.hooks.model import HookedModel
+from interp.hooks.observe import last, observing
+from interp.hooks.passes import alone
+from interp.hooks.sites import layer_of
 from interp.options.shared import Judged
-from interp.tasks.prompts import Task
+from interp.tasks.prompts import Prompts, Task
 
 _USUAL_REPLY = 16
 
@@ -58,3 +64,15 @@ def share_after_cut(model: HookedModel, task: Task, judged: Judged) -> float:
     sizes = next(task.sizes(judged))
     after = max(0, sizes.prompt - model.scheme.cut_in(sizes.prompt, sizes.question))
     return (after + (sizes.answer or _USUAL_REPLY)) / sizes.prompt
+
+
+def kept_chunks(model: HookedModel, prompt: Prompts) -> np.ndarray:
+    """For each chunk of one prompt, the share of layers and heads that keep it for the answer's
+    last token."""
+    sites = [site for site in model.site_axes if site.endswith("hook_selection")]
+    answer = prompt.answers[:, 0, :-1].clip(min=0)
+    tokens = torch.from_numpy(np.hstack([prompt.tokens, answer]))
+    seen = alone(model, observing(model, tokens, sites, last(1), answer.shape[1]))
+    chunks = torch.arange(model.geometry[layer_of(sites[0])].entries_after(tokens.shape[1]) + 1)
+    chosen = [x[0, -1].reshape(-1, x.shape[-1]).cpu() for x in seen.values()]
+    return torch.cat([(x[..., None] == chunks).any(dim=1) for x in chosen]).double().mean(0).numpy()

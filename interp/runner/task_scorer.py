@@ -16,9 +16,10 @@ from interp.common.limits import MAX_ROWS
 from interp.errors import InterpError
 from interp.options.shared import RunOptions
 from interp.options.tasks import Subject
-from interp.results.manifest import FILE, FLOOR, Identity, Manifest
+from interp.results.manifest import FILE, FLOOR, Identity, Manifest, Sample
 from interp.runner.environment import library_versions
 from interp.runner.job import Job, Scorer
+from interp.runner.sample import Sampler
 from interp.tasks.prompts import Task
 from interp.tasks.queries import Query, Reply
 
@@ -52,6 +53,9 @@ class TaskScorer(Scorer):
     @abstractmethod
     def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
         """Clean rows, from probabilities averaged over this many shifted copies of each prompt."""
+
+    def sample(self, rows: pd.DataFrame) -> Sample:
+        return Sampler(self, None).sample(rows)
 
     def for_control(self, name: str) -> Self:
         """The same model, on the prompts of one of ``CONTROLS``."""

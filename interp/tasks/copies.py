@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from interp.errors import InterpError
-from interp.readers.documents import Documents
+from interp.readers.documents import STDLIB, Documents
 from interp.tasks.lexicon import Reader
 from interp.tasks.prompts import Prompts, Split, Task
 from interp.tasks.tokenizer import Tokenizer
@@ -82,6 +82,10 @@ class CopyTask(Task):
     @property
     def size(self) -> int:
         return len(self._by_split[self.split])
+
+    @property
+    def is_private(self) -> bool:
+        return self.documents.name not in STDLIB
 
     @property
     def title(self) -> str:

@@ -41,7 +41,6 @@ class NeedleSuite(Task):
     vary_query: bool = False
 
     strata: ClassVar[int] = 32
-    may_be_shown = True
     instruction: ClassVar[str] = "Reply with only the word that comes next in this list.\n\n"
 
     @property

@@ -52,6 +52,10 @@ class OwnTask(Task):
         return len(self.items)
 
     @property
+    def is_private(self) -> bool:
+        return True
+
+    @property
     def is_chat(self) -> bool:
         return self.chat or any(item.messages for item in self.items)
 

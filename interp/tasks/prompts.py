@@ -139,11 +139,9 @@ class Task(ABC):
         title: What a user's file or text is called.
         items: A user's own, if it has any.
         reply_tokens: How many tokens a model may generate to give its answer.
-        may_be_shown: Whether a result carries some of its prompts.
     """
 
     reply_tokens: ClassVar[int] = 1
-    may_be_shown: ClassVar[bool] = False
 
     if TYPE_CHECKING:
 
@@ -216,6 +214,11 @@ class Task(ABC):
 
     def with_respelt(self, examples: frozenset[int]) -> Self:
         return self
+
+    @property
+    def is_private(self) -> bool:
+        """Whether its prompts hold a user's own text, which a result does not copy unasked."""
+        return False
 
     @property
     def is_chat(self) -> bool:

@@ -44,7 +44,7 @@ class _UnknownWordError(InterpError):
         word, words = self.args
         return (
             f"{word!r} is not one of this model's {len(words)} words; "
-            f"nearest: {nearest(word, words)}"
+            f"nearest: {nearest(word, words)}; interp.load(MODEL).tokenizer.words lists them"
         )
 
 

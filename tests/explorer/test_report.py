@@ -13,8 +13,7 @@ import pytest
 import interp
 from interp.options.shared import RunOptions
 from interp.runner.local import LocalScorer
-from interp.runner.sample import take_sample
-from interp.tasks.suites import build_suite
+from interp.runner.sample import _texts
 from interp.tasks.tokenizer import WordTokenizer
 from tests.helpers import models, planted
 from tests.helpers.pages import (
@@ -268,21 +267,20 @@ def test_markup_stays_text_and_two_pages_share_a_notebook(visit, lab, default):
 
 
 def test_the_sample_is_small_for_a_long_prompt_and_names_every_answer(lab, default):
-    suite = build_suite(None, 2000, {}, task="128k")
-    sample, prompts = take_sample(suite, 256, None), suite.prompts([0])
-    assert len(sample.model_dump_json()) < 3000
-    for excerpt, tokens in zip(sample.prompts, prompts.tokens, strict=True):
+    long = {"length": 2000, "examples": 2}
+    sample = interp.measure_phases(default, **long, progress=False).manifest.sample
+    prompts = interp.make_prompts(default, **long)
+    assert len(sample.model_dump_json()) < 6000
+    assert len(sample.prompts) >= 8
+    for excerpt, tokens in zip(sample.prompts, prompts.tokens, strict=False):
         assert list(excerpt.tokens) == tokens[excerpt.start :][:16].tolist()
         assert list(excerpt.ending) == tokens[-6:].tolist()
     saved = interp.load_result(lab.runs / "a/ablate")
     assert saved.manifest == lab.ablate.manifest
     for token in {*saved.rows.predicted, *saved.rows.gold}:
         assert saved.manifest.sample.texts[token] == default.to_string([token])
-    words = [f"w{i}" for i in range(31)]  # The keys; the values' ids lie beyond this list.
-    partial = take_sample(build_suite(None, 61, {}), 1, WordTokenizer(words))
-    ids = {token for excerpt in partial.prompts for token in excerpt.tokens + excerpt.ending}
-    assert max(ids) >= len(words)
-    assert partial.texts == {i: f" w{i}" for i in ids if i < len(words)}
+    words = [f"w{i}" for i in range(31)]  # A model may have more logits than words.
+    assert _texts(range(61), WordTokenizer(words)) == {i: f" w{i}" for i in range(31)}
 
 
 def test_the_command_names_what_it_skips_and_needs_no_torch(lab, tmp_path):

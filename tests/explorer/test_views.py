@@ -1,10 +1,14 @@
 """The page's address, layout, printing and exports, and its panels beyond knockouts and gates."""
 
+import os
 import re
+import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.image import imread
 
 import interp
 from interp.common.advice import as_flags
@@ -83,6 +87,38 @@ def test_an_address_of_another_page_is_named_and_not_guessed_at(visit, whole):
     page = visit(whole, address="#model=%3Cb%3Egone&phase=3")
     assert "model “<b>gone”" in page.inner_text("#notice")
     assert (page.input_value("#model"), page.input_value("#phase")) == ("default", "0")
+    page.fill("#phase", "1")
+    assert page.inner_text("#notice") == ""
+
+
+def test_a_link_opens_at_the_panel_that_was_last_used(visit, whole):
+    page = visit(whole, width=375)
+    knockout(page, "L12H3").click()
+    linked = visit(whole, width=375, address="#" + page.url.partition("#")[2])
+    assert linked.evaluate("scrollY") > 900
+    assert abs(linked.locator("#map-panel").bounding_box()["y"]) < 20
+
+
+def test_a_notebooks_frame_is_tall_enough_for_the_map(visit, whole):
+    page = visit('<link rel="icon" href="data:,">' + whole._repr_html_(), width=900)
+    frame = page.query_selector("iframe").content_frame()
+    assert frame.evaluate("map.getBoundingClientRect().bottom < innerHeight")
+
+
+def test_a_saved_chart_renders_outside_the_browser(visit, whole, tmp_path):
+    if not (os.environ.get("CI") or shutil.which("rsvg-convert")):
+        pytest.skip("librsvg is not installed")
+    page = visit(whole)
+    knockout(page, "L12H3").click()
+    ElementTree.ElementTree(saved(page, "profile")).write(tmp_path / "chart.svg")
+    subprocess.run(["rsvg-convert", "chart.svg", "-o", "chart.png"], cwd=tmp_path, check=True)
+    pixels = (255 * imread(tmp_path / "chart.png")[..., :3]).round().reshape(-1, 3)
+    white, blue, orange = (
+        (pixels == colour).all(axis=1).mean()
+        for colour in ([255, 255, 255], [0, 114, 178], [213, 94, 0])
+    )
+    assert white > 0.6  # A shape that has lost its style is filled in black.
+    assert min(blue, orange) > 0.001
 
 
 @pytest.mark.parametrize("width", [1200, 800, 375])

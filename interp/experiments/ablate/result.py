@@ -1,6 +1,6 @@
 """The result of ``interp.ablate``."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from interp.experiments.ablate.panel import knockouts_panel
 from interp.results.edits import EditResult
@@ -10,6 +10,7 @@ class Ablation(EditResult):
     """Clean and ablated scores by phase, paired on the same prompts."""
 
     experiment = "ablate"
+    _terms: ClassVar[tuple[str, ...]] = ("Clean", "Knockout")
     _noun, _key, _verb = "knockout", "knockouts", "Knocking out"
     _view = "knockouts"
 

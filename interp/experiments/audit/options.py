@@ -23,7 +23,7 @@ _TEXT = {"metavar": "TEXT"}
 
 class AuditOptions(RunOptions):
     positional = ("model", "path")
-    unused = (*NEEDLES, "metric", "seed")
+    unused = (*NEEDLES, "metric", "seed", "keep_prompts")
     servers = True
 
     model: Any = option(..., str(RunOptions.model_fields["model"].description), accepts=MODEL)

@@ -1,16 +1,18 @@
 """The result of ``interp.circuit``: the parts that carry a phase, and the edges between them."""
 
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from interp import plots
-from interp.common.advice import call_of
+from interp.common.advice import call_of, spelled
 from interp.common.heads import depth
 from interp.common.units import ACCURACY
 from interp.experiments.attribute.path.names import parse_part, parse_receivers
 from interp.experiments.attribute.path.result import ARROW, share_of
+from interp.experiments.circuit.layout import Layout, lay_out
 from interp.results.base import CLEAN, plain
 from interp.results.measure import Paired
 from interp.results.panels import axes_of
@@ -30,6 +32,7 @@ class Circuit(Paired):
     """Every figure is from the examples that played no part in choosing it."""
 
     experiment = "circuit"
+    _terms = ("Clean", "Circuit", "Path")
     _view = "circuit"
 
     @property
@@ -70,9 +73,8 @@ class Circuit(Paired):
         title = f"{self.manifest.title}: the circuit of phase {self._phase}"
         if not self._is_own:
             title = f"{self.manifest.title}: phase {self._phase} has no circuit of its own"
-        levels = {name: depth(parse_part(name)) for name in self._linked}
         return circuit_figure(
-            levels,
+            self._layout,
             self._edges,
             curves if self._parts else curves[:1],
             self.manifest.boundaries,
@@ -165,12 +167,11 @@ class Circuit(Paired):
         return f"phase {self._phase}"
 
     def _panel(self) -> dict[str, Any]:
-        depths = {name: depth(parse_part(name)) for name in self._linked}
         looks = {CLEAN: "clean", ONLY: "moved", WITHOUT: "edited"}
         return {
             **axes_of(self.manifest, ACCURACY),
             "phase": self._phase,
-            "levels": [[x for x in depths if depths[x] == at] for at in sorted({*depths.values()})],
+            "layout": self._layout and self._layout._asdict(),
             "edges": self._edges,
             "conditions": [
                 {"name": label, "kind": looks[name]}
@@ -178,6 +179,11 @@ class Circuit(Paired):
                 for name, label in self._labels.items()
             ],
         }
+
+    @cached_property
+    def _layout(self) -> Layout | None:
+        levels = [[*names] for _, names in groupby(self._linked, lambda x: depth(parse_part(x)))]
+        return lay_out(levels, self._edges) if levels else None
 
     @property
     def _labels(self) -> dict[str, str]:
@@ -212,6 +218,11 @@ class Circuit(Paired):
                 *map(ACCURACY.number, self._curve(name).value)
             ]
         notes = self.clean.warnings()
+        ends = {edge[end] for edge in self._edges for end in ("from", "to")}
+        if alone := [name for name in self._linked if name not in ends]:
+            which = f"to or from {', '.join(alone)}" if ends else "between these parts"
+            found = f"No path {which} was detected on {self.manifest.examples} examples"
+            notes.insert(0, f"{found}: raise {spelled('examples')}.")
         if len(self._linked) < len(self._parts):
             notes.append(
                 f"Paths were patched only among the {len(self._linked)} most needed parts."

@@ -20,6 +20,7 @@ class SideBySide(Result):
     """Profiles on the same examples, and how each differs from the first."""
 
     experiment = "compare"
+    _terms = ("Gap", "Period")
 
     @cached_property
     def profiles(self) -> dict[str, Profile]:

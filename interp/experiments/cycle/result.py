@@ -59,6 +59,7 @@ class Cycling(Paired):
     """If gates set the phases, a shift by δ gives phase r the score that phase r - δ had."""
 
     experiment = "cycle"
+    _terms = ("Clean", "Shift")
     _view = "cycle"
 
     @property
@@ -195,7 +196,7 @@ class Cycling(Paired):
             shift_name(shift): {
                 "shift": shift,
                 "finding": self._finding(shift),
-                **{name: fit[name] for name in ("r2", "r2_if_dead")},
+                "fit": self._fit_panel(shift),
                 "edited": shift_name(shift),
                 "grid": {
                     "windows": windows_of(self.manifest, shift),
@@ -205,6 +206,15 @@ class Cycling(Paired):
             for shift, fit in self._by_shift.items()
         }
         return scores(self, self.clean, shifts)
+
+    def _fit_panel(self, shift: int) -> dict[str, Any] | None:
+        """On accuracy, in points, as the verdict is."""
+        fit = self._on_accuracy[shift]
+        if not self._moves_all or np.isnan(fit.error):
+            return None
+        figures = {"error": fit.error, "ci": np.asarray(fit.error_ci), "limit": LARGEST_ERROR}
+        left_out = np.flatnonzero(self._left_out(shift))
+        return {name: 100 * x for name, x in figures.items()} | {"left_out": left_out}
 
     def _summary(self) -> Summary:
         units, summaries = self._units, self._by_shift

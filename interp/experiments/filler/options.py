@@ -18,7 +18,7 @@ from interp.tasks.tokenizer import WordTokenizer
 
 class FillerOptions(RunOptions):
     positional = ("model", "prompt", "candidates")
-    unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns")
+    unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns", "keep_prompts")
     servers = True
 
     prompt: str | None = option(

@@ -17,6 +17,7 @@ class FillerSweep(Result):
     """P(a) - P(b) for each family and length. It is NaN where a server did not list both."""
 
     experiment = "filler"
+    _terms = ("Filler", "Period")
 
     @property
     def lengths(self) -> list[int]:

@@ -61,6 +61,7 @@ class Gates(Result):
     """Each KV head's gates, and how well they predict the phases at which it matters."""
 
     experiment = "gates"
+    _terms = ("Slot", "Gate")
     layout = "channels"
     _view = "gates"
 

@@ -4,7 +4,7 @@ from interp.options.shared import LOCAL, Judged, RunOptions
 
 
 class PromptsOptions(RunOptions):
-    unused = (*LOCAL, "metric", "out", "progress", "dry_run", "move")
+    unused = (*LOCAL, "metric", "out", "progress", "dry_run", "move", "keep_prompts")
 
     @property
     def judged(self) -> Judged:

@@ -23,6 +23,7 @@ class Rebalancing(Paired):
     """The profile before and after some heads are moved to other phases."""
 
     experiment = "rebalance"
+    _terms = ("Clean", "Gap")
     _profiled = CLEAN, MOVED
 
     @property

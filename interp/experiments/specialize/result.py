@@ -19,6 +19,7 @@ class Specialization(Ablation):
     """An ablation, with a test for each head of whether its effect keeps to some phases."""
 
     experiment = "specialize"
+    _terms = ("Knockout", "Specialist")
 
     @property
     def specialists(self) -> dict[str, tuple[int, ...]]:

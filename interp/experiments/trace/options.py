@@ -13,7 +13,7 @@ from interp.readers.items import Item, Items
 
 class TraceOptions(UnitOptions, RunOptions):
     positional = ("model", "prompt")
-    unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns", "encoding")
+    unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns", "keep_prompts", "encoding")
 
     prompt: str = option(
         ..., "the text, up to where the answer would come", {"name": "prompt", "metavar": "TEXT"}

@@ -27,7 +27,8 @@ def trace_panel(result: "Trace") -> dict[str, Any]:
     fitting = max(1, _MOST_CELLS // sum(len(phase["tokens"]) for phase in summary["phases"]))
     largest = set(sizes.index[:fitting])
     names = [name for name in summary["heads"] if name in largest]
-    first = summary["phases"][phases[0]]["sources"][0]["head"]
+    strongest = reads[reads.condition.isin(largest)].groupby("phase")[measure].idxmax()
+    has_key = not manifest.identity.task.get("unlocated")
     return {
         "answer": summary["answer"],
         "modulus": manifest.modulus,
@@ -35,8 +36,12 @@ def trace_panel(result: "Trace") -> dict[str, Any]:
         "measure": measure,
         "largest": sizes.iloc[0],
         "traced": len(summary["heads"]),
-        "usual": first if first in largest else sizes.index[0],
-        "shifts": [summary["phases"][phase] | {"phase": phase} for phase in phases],
+        "shifts": [
+            summary["phases"][phase]
+            | {"phase": phase, "largest": reads.condition[strongest[phase]]}
+            | ({} if has_key else {"position": None})
+            for phase in phases
+        ],
         "heads": [_head(result, name, sizes[name], phases) for name in names],
     }
 

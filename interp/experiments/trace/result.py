@@ -29,6 +29,7 @@ class Trace(Result):
     """Attention, gates and shares of the answer's logit are those of the final position."""
 
     experiment = "trace"
+    _terms = ("Entry", "Share")
     layout = "tokens"
     _view = "trace"
 
@@ -108,7 +109,7 @@ class Trace(Result):
             build_report(self, path / PAGE if path.is_dir() else path)
 
     def _repr_html_(self) -> str:
-        return str(build_report(self)._repr_html_()) + self._summary().as_html()
+        return str(build_report(self)._repr_html_()) + self._with_terms().as_html()
 
     @cached_property
     def _ends(self) -> pd.DataFrame:

@@ -24,6 +24,7 @@ class Contributions(Result):
     """What each head, each MLP and the embedding add directly to the answer's logit."""
 
     experiment = "attribute direct"
+    _terms = ("Logit", "Needle", "Entry")
     _view = "attribution"
 
     @property

@@ -1,7 +1,7 @@
 """The result of activation patching."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from interp.results.edits import EditResult
 
@@ -16,6 +16,7 @@ class Patching(EditResult):
     """Clean scores, and those with activations taken from a donor prompt."""
 
     experiment = "attribute patch"
+    _terms: ClassVar[tuple[str, ...]] = ("Clean", "Patching")
     _noun, _key, _verb = "patch", "patches", "Patching"
 
     def _method(self) -> str:

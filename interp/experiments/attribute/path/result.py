@@ -26,6 +26,7 @@ class PathPatching(Patching):
     """Each path's effect, and its share of the effect of patching its sender along all paths."""
 
     experiment = "attribute path"
+    _terms = ("Patching", "Path")
     _noun = "path"
 
     @cached_property

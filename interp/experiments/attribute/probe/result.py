@@ -30,6 +30,7 @@ class Probes(Result):
     """How often a linear probe reads each slot's token back from an entry, on held-out prompts."""
 
     experiment = "attribute probe"
+    _terms = ("Entry", "Slot", "Probe")
     _view = "attribution"
 
     @cached_property

@@ -32,6 +32,7 @@ class SelectionEffects(EditResult):
     """Clean scores and ranks, and the scores under each change of the selection."""
 
     experiment = "attribute selection"
+    _terms = ("Needle", "Indexer")
     _noun, _key, _verb = "change", "changes", "Setting the"
 
     @property

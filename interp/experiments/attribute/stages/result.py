@@ -35,6 +35,7 @@ class Stages(Result):
     """Each miss is blamed on the stage whose repair mends it."""
 
     experiment = "attribute stages"
+    _terms = ("Gate", "Entry")
     _view = "attribution"
 
     @property

@@ -38,6 +38,7 @@ class TokenShares(Result):
     """Which tokens each head's attention, and its share of the answer's logit, come from."""
 
     experiment = "attribute tokens"
+    _terms = ("Entry", "Share")
     _view = "attribution"
 
     @cached_property

@@ -11,6 +11,7 @@ class HeadCycling(EditResult):
     """A head owns a phase if that phase detectably loses when the head's gates move."""
 
     experiment = "cycle heads"
+    _terms = ("Clean", "Shift")
     _noun, _key, _verb = "move", "moves", "The move"
 
     @property

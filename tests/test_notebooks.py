@@ -29,6 +29,29 @@ def kernel(tmp_path_factory):
     run_sync(manager.shutdown_kernel)(now=True)
 
 
+def execute(client):
+    try:
+        client.execute()
+    finally:
+        client.kc.stop_channels()
+
+
+def run(notebook, kernel, **settings):
+    """What it prints as its answer."""
+    cells = notebook.cells
+    (parameters,) = (cell for cell in cells if "parameters" in cell.metadata.get("tags", ()))
+    assert "MODEL = " in parameters.source
+    for name, value in settings.items():
+        parameters.source, changed = re.subn(
+            rf"{name} = \S+", f"{name} = {value!r}", parameters.source
+        )
+        assert changed == 1
+    cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+    execute(NotebookClient(notebook, km=kernel, timeout=300))
+    answer = cells[[cell.source for cell in cells].index("## Answer") + 1]
+    return "".join(output.text for output in answer.outputs)
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS)
 @pytest.mark.slow
 def test_a_notebook_is_committed_with_its_answer_and_runs_at_reduced_size(path, kernel):
@@ -42,16 +65,36 @@ def test_a_notebook_is_committed_with_its_answer_and_runs_at_reduced_size(path, 
     outputs = [output for cell in cells for output in cell.get("outputs", [])]
     assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
 
-    (parameters,) = (cell for cell in cells if "parameters" in cell.metadata.get("tags", ()))
-    parameters.source, changed = re.subn(r"EXAMPLES = \d+", "EXAMPLES = 6", parameters.source)
-    assert (changed, "MODEL = " in parameters.source) == (1, True)
-    cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
-    client = NotebookClient(notebook, km=kernel, timeout=300)
-    try:
-        client.execute()
-    finally:
-        client.kc.stop_channels()
-    assert re.search(r"\d", "".join(output.text for output in answer.outputs))
+    assert not [cell for cell in cells if "progress" in cell.source and cell.cell_type == "code"]
+    assert re.search(r"\d", run(notebook, kernel, EXAMPLES=6))
+
+
+@pytest.mark.slow
+@pytest.mark.hub
+def test_the_tour_runs_on_a_model_from_the_hub(kernel):
+    notebook = nbformat.read(ROOT / "notebooks" / "1-tour.ipynb", as_version=4)
+    assert "The weakest phase is" in run(notebook, kernel, MODEL="distilgpt2", EXAMPLES=2)
+    assert "distilgpt2" in notebook.cells[3].outputs[-1].data["text/plain"]
+
+
+@pytest.mark.slow
+def test_a_bar_starts_at_once_moves_during_a_long_step_and_leaves_nothing(kernel):
+    source = """import time, interp
+model = interp.load("reference")
+with model.hooks([("hook_embed", lambda x, hook: time.sleep(2.5))]):
+    interp.measure_phases(model, examples=1)"""
+    notebook, lines = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)]), []
+
+    class Watching(NotebookClient):
+        def process_message(self, message, *more):
+            if "display_data" in message["msg_type"]:
+                lines.append(message["content"]["data"].get("text/plain", ""))
+            return super().process_message(message, *more)
+
+    execute(Watching(notebook, km=kernel, timeout=300))
+    assert "[00:00<" in lines[0]
+    assert len({line for line in lines if " 0/" in line}) >= 3
+    assert [output for output in notebook.cells[0].outputs if output.get("data", True)] == []
 
 
 def test_the_command_supplies_them_and_replaces_nothing(command, tmp_path):

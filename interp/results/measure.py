@@ -24,7 +24,7 @@ class Measurement(Result):
     """Accuracy at each phase, the gap between phases, and the period."""
 
     experiment = "measure"
-    _terms = ("Gap", "Period")
+    _terms = ("Gold", "Gap", "Period")
     _profiled = (CLEAN,)
     _view = "measure"
 

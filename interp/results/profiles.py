@@ -73,9 +73,11 @@ def cautions(profile: Profile, proportion: bool = True, records: int = 0) -> lis
     if proportion and profile.value.max() < _NEAR_LIMIT:
         advice = f": try {spelled('metric', 'logprob')}" if records else ""
         if records > FEWEST_RECORDS:
-            advice = f": try fewer {spelled('records')}, or logprob"
+            advice = f": try fewer {spelled('records')}, or {spelled('metric', 'logprob')}"
         found.append(f"Accuracy is too near 0% to show much{advice}.")
     if proportion and profile.value.min() > 1 - _NEAR_LIMIT:
-        advice = f": try more {spelled('records')}, or logprob" if records else ""
+        advice = (
+            f": try more {spelled('records')}, or {spelled('metric', 'logprob')}" if records else ""
+        )
         found.append(f"Accuracy is too near 100% to show a gap{advice}.")
     return found

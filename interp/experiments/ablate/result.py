@@ -10,7 +10,7 @@ class Ablation(EditResult):
     """Clean and ablated scores by phase, paired on the same prompts."""
 
     experiment = "ablate"
-    _terms: ClassVar[tuple[str, ...]] = ("Clean", "Knockout")
+    _terms: ClassVar[tuple[str, ...]] = ("Clean", "Knockout", "KV head")
     _noun, _key, _verb = "knockout", "knockouts", "Knocking out"
     _view = "knockouts"
 

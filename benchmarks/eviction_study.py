@@ -1,4 +1,4 @@
-"""The study of ``docs/eviction-study.md``: ``python -m benchmarks.eviction_study [FOLDER]``.
+"""The study of ``docs/runs.md``: ``python -m benchmarks.eviction_study [FOLDER]``.
 
 Every setting was fixed before the seed was run. Finished runs are kept in the folder, and the
 summary and the README's figure go to ``artifacts/results``.

@@ -1,4 +1,4 @@
-"""The tables of ``docs/eviction-study.md``: ``python -m benchmarks.eviction_tables``."""
+"""The tables of ``docs/runs.md``: ``python -m benchmarks.eviction_tables``."""
 
 import json
 from collections.abc import Iterator, Sequence

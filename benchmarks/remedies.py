@@ -1,4 +1,4 @@
-"""The study behind ``docs/remedies.md``: every remedy at three seeds, and a harder load at one.
+"""The study behind ``docs/runs.md``: every remedy at three seeds, and a harder load at one.
 
     python -m benchmarks.remedies [--ray]
 

@@ -1,4 +1,4 @@
-"""The figures for the retrofits in ``docs/remedies.md``. About 25 minutes on one core.
+"""The figures for the retrofits in ``docs/runs.md``. About 25 minutes on one core.
 
 python -m benchmarks.retrofit
 """

@@ -1,4 +1,4 @@
-"""Site names and their axes. ``docs/sites.md`` says what each one holds."""
+"""Site names and their axes. ``docs/hooks.md`` says what each one holds."""
 
 from collections.abc import Iterable
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import eviction_tables, remedies
+from interp.common.terms import TERMS
 from interp.training.recipe import read_recipe
 from tests.helpers.models import NETWORKS, hooked
 
@@ -62,7 +63,10 @@ def test_every_command_and_block_runs_and_prints_what_is_stated(
         else:
             assert language == "sh"
             for words in (shlex.split(line, comments=True) for line in block.splitlines()):
-                if words[0] not in ("pip", "make") and "http://localhost:8000/v1" not in words:
+                if (
+                    words[0] not in ("pip", "make", "jupyter")
+                    and "http://localhost:8000/v1" not in words
+                ):
                     assert words[:2] == ["python", "-m"]
                     run = command(words[2].removeprefix("interp."), *words[3:])
                     assert run.code == 0, run.err
@@ -95,7 +99,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_recipe_examples_are_valid():
-    for block in blocks("training.md", "toml") + blocks("remedies.md", "toml"):
+    for block in blocks("training.md", "toml"):
         assert read_recipe(tomllib.loads(block)).steps > 0
 
 
@@ -120,10 +124,15 @@ def test_the_remedy_tables_are_the_saved_study():
     rows = json.loads((ROOT / "artifacts" / "results" / "remedies.json").read_text())["rows"]
     assert {row["remedy"] for row in rows} >= set(remedies.REMEDIES)
     for load in remedies.LOADS:
-        assert remedies.table(rows, load) in text("remedy-study.md")
+        assert remedies.table(rows, load) in text("runs.md")
 
 
 def test_the_eviction_tables_are_the_saved_study(capsys):
     eviction_tables.main()
     tables = capsys.readouterr().out.strip().split("\n\n")
-    assert [table in text("eviction-study.md") for table in tables] == [True] * 5
+    assert [table in text("runs.md") for table in tables] == [True] * 5
+
+
+def test_the_glossary_is_the_one_that_the_outputs_use():
+    rows = re.findall(r"^\| (.+) \| (.+) \|$", text("concepts.md"), flags=re.MULTILINE)[1:]
+    assert {term: words[0].lower() + words[1:] for term, words in rows} == TERMS

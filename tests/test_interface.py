@@ -156,7 +156,7 @@ def test_an_interventions_repr_reads_back(text):
 def test_the_manuals_experiment_is_one_folder_one_command_and_one_export(tmp_path):
     for name in ("interp", "hooks", "kernels", "artifacts"):
         shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)
-    page = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     files = dict(re.findall(r"```py\n# (\S+)\n(.*?)```", page, flags=re.DOTALL))
     outside = {name for name in files if not name.startswith("interp/experiments/boost/")}
     assert outside == {"interp/boost.py", "interp/exports.py"}

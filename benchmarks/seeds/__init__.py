@@ -1,1 +1,1 @@
-"""The study behind ``docs/seeds.md``."""
+"""The study behind ``docs/runs.md``."""

@@ -1,4 +1,4 @@
-"""The study behind ``docs/seeds.md``: ``python -m benchmarks.seeds [--only PART ...] [--ray]``.
+"""The study behind ``docs/runs.md``: ``python -m benchmarks.seeds [--only PART ...] [--ray]``.
 
 It takes about four hours on one core. A rerun goes on where the last one stopped.
 """

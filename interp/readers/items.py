@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
 
 class Item(Schema):
-    """One prompt. ``docs/audit.md`` explains the fields."""
+    """One prompt. ``docs/deployment.md`` explains the fields."""
 
     id: str
     document: str = ""

@@ -1,4 +1,4 @@
-"""Ways to even out the phases while training. ``docs/remedies.md`` says what each achieves.
+"""Ways to even out the phases while training. ``docs/runs.md`` says what each achieves.
 
 A head *holds* a phase if its key gate favours a token at that phase and its value gate the next.
 """

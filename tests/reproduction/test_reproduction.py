@@ -60,14 +60,14 @@ def test_a_new_run_gives_the_committed_verdicts(reproduction, committed):
 
 
 def test_the_manual_shows_the_committed_table(committed):
-    assert markdown(committed) in (ROOT / "docs" / "reproduction.md").read_text(encoding="utf-8")
+    assert markdown(committed) in (ROOT / "docs" / "runs.md").read_text(encoding="utf-8")
     assert tally(committed) in " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
     assert {len(claim.evaluations) for claim in committed} == {3}
 
 
 def test_the_manual_shows_every_run_of_the_study():
     saved = json.loads(STUDY.read_text())["runs"]
-    page = (ROOT / "docs" / "seeds.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "runs.md").read_text(encoding="utf-8")
     assert [(x["family"], x["training"], x["seed"]) for x in saved] == [x[:3] for x in runs()]
     assert [table for table in tables(saved) if table not in page] == []
 

@@ -39,7 +39,7 @@ class Trace(Result):
         return np.asarray(np.exp(self._ends.logprob))
 
     def sources(self, head: str, phase: int) -> pd.DataFrame:
-        """A row for each token, by position. ``docs/attribution.md`` explains the columns."""
+        """A row for each token, by position. ``docs/cause.md`` explains the columns."""
         name, known = "+".join(map(str, parse_heads(head))), self.manifest.identity.conditions[1:]
         if name not in known or phase not in range(self.manifest.modulus):
             raise InterpError(

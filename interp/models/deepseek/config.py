@@ -15,7 +15,7 @@ class DeepSeekConfig(Schema):
     """``compress_ratios`` has one number for each layer, and 0 is a sliding layer.
 
     In V4, 4 is an overlapping layer with an indexer, and one larger number may stand for the
-    heavily compressed layers. In V4.1 the others are 1 and 2. ``docs/deepseek.md`` has the rest.
+    heavily compressed layers. In V4.1 the others are 1 and 2. ``docs/training.md`` has the rest.
     """
 
     model_type: Literal["deepseek_v4", "deepseek_v41"]

@@ -140,7 +140,7 @@ def _changed_logits(model: HookedModel, tokens: Tensor) -> Fault:
         output = model.network(tokens.to(model.device))
     except (NotImplementedError, TypeError):  # It has no forward pass of its own from tokens.
         return None
-    theirs = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
+    theirs: Any = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
     if getattr(theirs, "shape", None) != ours.shape or (
         _is_ours(model.network) and theirs is output
     ):

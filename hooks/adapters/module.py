@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -195,7 +195,9 @@ def _located(network: nn.Module, sites: Mapping[str, str]) -> Iterator[tuple[str
         for layer in map(str, range(_MOST_LAYERS if _LAYER in path else 1)):
             own = path.replace(_LAYER, layer)
             *scopes, leaf = own.split(".")
-            owner = reduce(lambda parent, name: getattr(parent, name, None), scopes, network)
+            owner: Any = network
+            for scope in scopes:
+                owner = getattr(owner, scope, None)
             target = getattr(owner, leaf, None)
             if isinstance(target, nn.Module):
                 owner, leaf = target, "forward"
@@ -203,7 +205,7 @@ def _located(network: nn.Module, sites: Mapping[str, str]) -> Iterator[tuple[str
                 found, kind = True, "parameter" if isinstance(target, Tensor) else side or "output"
                 yield (
                     site.replace(_LAYER, layer),
-                    _Place(own, owner, leaf, kind, call and int(call)),
+                    _Place(own, owner, leaf, kind, int(call) if call else None),
                 )
         if not found:
             known = [name for name, _ in (*network.named_modules(), *network.named_parameters())]

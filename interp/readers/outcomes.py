@@ -45,12 +45,12 @@ def read_outcomes(
     or 1."""
     table = read_table(path, _COLUMNS, given, encoding)
     is_score = "score" in table and ("correct" not in table or "score" in map(str.lower, given))
-    if (heading := table.names.pop("score", None)) is not None and is_score:
-        if "total" in table:
-            raise InterpError(f"{table.path} has a score and a total: give a row for each prompt")
-        table.names["correct"] = heading
-    table.require("phase" if "phase" in table else "position", "correct")
-    _drop_other_records(table)
+    if is_score and "total" in table:
+        raise InterpError(f"{table.path} has a score and a total: give a row for each prompt")
+    table.names.pop("correct" if is_score else "score", None)
+    outcome = "score" if is_score else "correct"
+    table.require("phase" if "phase" in table else "position", outcome)
+    _drop_other_records(table, outcome)
     _drop_total(table)
     counted = "total" in table
     models, names = np.zeros(len(table.rows), np.int8), [ALL]
@@ -84,11 +84,11 @@ def read_outcomes(
     return rows, table.notes
 
 
-def _drop_other_records(table: Table) -> None:
+def _drop_other_records(table: Table, outcome: str) -> None:
     """A log may start or end with records that are no outcomes, and have fields of their own."""
     places = [name for name in ("position", "phase") if name in table]
     no_place = np.logical_and.reduce([is_empty(table[name]) for name in places])
-    no_outcome = is_empty(table["correct"]).to_numpy()
+    no_outcome = is_empty(table[outcome]).to_numpy()
     other = no_place & no_outcome if table.typed else np.zeros_like(no_place)
     if "type" in table and not (whole := table["type"][~(no_place | no_outcome)]).empty:
         other |= (no_place | no_outcome) & ~table["type"].isin(whole.unique()).to_numpy()
@@ -105,7 +105,9 @@ def _drop_total(table: Table) -> None:
     """A last row is a total if it is labelled so, and has no position or else adds up."""
     rows, last = len(table.rows), {name: str(table[name].iloc[-1]).strip() for name in table.names}
     labels = [
-        name for name in last if name not in ("correct", "total") and _SUM.fullmatch(last[name])
+        name
+        for name in last
+        if name not in ("correct", "score", "total") and _SUM.fullmatch(last[name])
     ]
     if rows < 2 or not labels:
         return
@@ -208,10 +210,12 @@ def _parsed(table: Table, column: str, parse: Callable[[str], int]) -> np.ndarra
 
 def _scores(table: Table) -> np.ndarray:
     """A decimal comma will do, unless it may mark thousands."""
-    codes, cells = _distinct(table, "correct")
+    codes, cells = _distinct(table, "score")
     words = cells.str.lower().map(_VERDICTS)
-    numbers = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").fillna(words)
-    values, unclear = numbers.to_numpy(np.float64), cells.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}")
+    numbers = pd.to_numeric(cells.str.translate(str.maketrans(",−", ".-")), errors="coerce").fillna(
+        words
+    )
+    values, unclear = numbers.to_numpy(np.float64), cells.str.fullmatch(r"[-−+]?[1-9]\d{0,2},\d{3}")
     if (cells.str.contains(",") & ~unclear).any():  # Another cell shows what a comma means.
         unclear[:] = False
     if (odd := (~(np.abs(values) < _LARGEST_SCORE) | unclear.to_numpy(bool))[codes]).any():

@@ -67,6 +67,8 @@ def test_a_score_of_zeros_and_ones_is_an_accuracy():
     [
         ({"score": ["0.5", "n/a", "1", "2"]}, "row 2: score is 'n/a'"),
         ({"score": ["0.5", "inf", "1", "2"]}, "row 2: score is 'inf'"),
+        ({"score": ["−0.5", "", "1", "2"]}, "row 2: score is missing"),
+        ({"score": ["−0.5", "x", "1", "2"]}, "row 2: score is 'x'"),
         ({"score": ["1,250", "3", "1", "2"]}, "row 1: score is '1,250'"),
         ({"score": [0.5, 1, 2, 3], "total": 4}, "a score and a total"),
         ({"score": [0.5, 1, 2, 3], "phase": [0, 0, 0, 1]}, "at least 2 rows"),

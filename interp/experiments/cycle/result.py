@@ -212,9 +212,12 @@ class Cycling(Paired):
         fit = self._on_accuracy[shift]
         if not self._moves_all or np.isnan(fit.error):
             return None
-        figures = {"error": fit.error, "ci": np.asarray(fit.error_ci), "limit": LARGEST_ERROR}
-        left_out = np.flatnonzero(self._left_out(shift))
-        return {name: 100 * x for name, x in figures.items()} | {"left_out": left_out}
+        return {
+            "error": 100 * fit.error,
+            "ci": 100 * np.asarray(fit.error_ci),
+            "limit": 100 * LARGEST_ERROR,
+            "left_out": np.flatnonzero(self._left_out(shift)),
+        }
 
     def _summary(self) -> Summary:
         units, summaries = self._units, self._by_shift

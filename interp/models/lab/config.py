@@ -33,11 +33,11 @@ class OwnPooling(str):
 class AttentionConfig(Pooling):
     """One layer's attention."""
 
-    gate: Annotated[  # type: ignore[assignment]
+    gate: Annotated[
         Literal["scalar", "vector", "mean", "mlp"],
         WrapValidator(OwnPooling.validate),
         PlainSerializer(lambda gate: "".join(gate)),
-    ] = "scalar"
+    ] = "scalar"  # type: ignore[assignment]
     tied: bool = False
     payload_maps: Sharing = "shared"
     payload_bias: bool = False

@@ -98,10 +98,11 @@ class Probes(Result):
             for head in narrow[:_SHOWN]
             for branch in BRANCHES
         ]
+        blank = {column: "" for row in sorted(by_slot, key=len, reverse=True) for column in row}
         tables = [
             Table(by_phase, "Recall, and the best probe for a token at that phase, in %:"),
             Table(
-                [dict.fromkeys(max(by_slot, key=len), "") | row for row in by_slot],
+                [blank | row for row in by_slot],
                 "The heads that store most, in %:",
                 cut_short(len(by_slot) // 2, len(self.probes)),
             ),

@@ -221,7 +221,9 @@ class Circuit(Paired):
         ends = {edge[end] for edge in self._edges for end in ("from", "to")}
         if alone := [name for name in self._linked if name not in ends]:
             which = f"to or from {', '.join(alone)}" if ends else "between these parts"
-            found = f"No path {which} was detected on {self.manifest.examples} examples"
+            found = (
+                f"No path {which} was detected on the {self.manifest.examples} held-out examples"
+            )
             notes.insert(0, f"{found}: raise {spelled('examples')}.")
         if len(self._linked) < len(self._parts):
             notes.append(

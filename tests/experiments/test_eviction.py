@@ -106,13 +106,13 @@ def test_each_row_is_a_plain_pass_on_its_grid(model, scheme, task):
 )
 @pytest.mark.slow
 def test_an_example_has_one_dense_pass(model, scheme, function, options, passes, monkeypatch):
-    compute, dense = model._compute, []
+    compute, dense = model.compute, []
 
     def counted(tokens, past, *rest):
         dense.append(len(tokens) * (past.position == 0))
         return compute(tokens, past, *rest)
 
-    monkeypatch.setattr(model, "_compute", counted)
+    monkeypatch.setattr(model, "compute", counted)
     shared = function(model, interventions=scheme, **CODES, **options)
     assert sum(dense) == passes
     with model.hooks([("hook_embed", lambda x, hook: x)]):

@@ -21,9 +21,9 @@ def model():
 
 def count_tokens(model, monkeypatch):
     """A list that gains the number of positions of every pass."""
-    passes, compute = [], model._compute
+    passes, compute = [], model.compute
     monkeypatch.setattr(
-        model, "_compute", lambda x, *rest: passes.append(x.shape[1]) or compute(x, *rest)
+        model, "compute", lambda x, *rest: passes.append(x.shape[1]) or compute(x, *rest)
     )
     return passes
 

@@ -135,9 +135,9 @@ def test_grids_budgets_and_knockouts_share_one_pass_and_equal_their_own(model, s
     ]
     embedded = []
     with model.intervene(scheme), pytest.MonkeyPatch.context() as patch:
-        compute = model._compute
+        compute = model.compute
         patch.setattr(
-            model, "_compute", lambda x, *rest: embedded.append(x.shape[1]) or compute(x, *rest)
+            model, "compute", lambda x, *rest: embedded.append(x.shape[1]) or compute(x, *rest)
         )
         together = forced(model, TOKENS, 4, *variants)
         # Five geometries, each of which runs only the end.

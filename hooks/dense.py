@@ -34,7 +34,8 @@ class DensePasses:
             return 0
         key = past.prompts, cut, model.position_scheme(past.length)
         for known, start, dense in self._kept:
-            if known == key and dense.position <= stop and start.equal(tokens[:, : dense.position]):
+            held = start[: len(tokens)].equal(tokens[:, : dense.position])
+            if held and known == key and dense.position <= stop:
                 break
         else:
             if len(self._kept) == _KEPT:
@@ -42,6 +43,7 @@ class DensePasses:
             start, dense = tokens[:, :stop].clone(), replace(past, tracks={}, remember=True)
             list(model.compute_pieces(model.pieces(start, dense, remaining[:, :stop], keep=0)))
             self._kept.append((key, start, dense))
-        past.tracks.update(dense.tracks)
+        for name, track in dense.tracks.items():  # These may be only a batch's first prompts.
+            past.tracks[name] = replace(track, pieces=(track.whole()[: len(tokens)],))
         past.position = dense.position
         return dense.position

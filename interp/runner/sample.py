@@ -76,7 +76,7 @@ class Sampler:
             start + min(modulus, _FRAME) + size - 1 + 2 * _MARGIN + lead * self.scorer.moves_grid,
         )
         kept = {}
-        if self.kept is not None and prompt.example[0] == 0:  # It takes a pass.
+        if self.kept is not None and prompt.example[0] == 0:  # It may take a pass.
             kept = dict(enumerate(self.kept(prompt).round(3).tolist()))
         stride, offset = self.scorer.grid.stride if self.scorer.grid else 1, int(prompt.offset[0])
         near = range(start // stride - 1, frame.stop // stride + 3)

@@ -24,6 +24,11 @@ class DensePasses:
         self._model, self._under = model, model.interventions
         self._kept: deque[tuple[Hashable, Tensor, Past]] = deque(maxlen=_KEPT)
 
+    def resumed(self) -> "DensePasses":
+        """In a new block with the same interventions."""
+        self._under = self._model.interventions
+        return self
+
     def skip(self, tokens: Tensor, past: Past, remaining: Remaining, most: int) -> int:
         """Take a new ``past`` through up to ``most`` tokens, and say how many."""
         model = self._model

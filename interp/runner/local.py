@@ -93,7 +93,7 @@ class LocalScorer(TaskScorer):
 
     def _prepare(self, options: RunOptions) -> None:
         model, cfg = self.model, self.model.cfg
-        self._geometry = model.geometry
+        self._geometry, self._dense_passes = model.geometry, DensePasses(model)
         if (chunk := max(x.stride for x in model.geometry) if model.scheme else 0) > MAX_MODULUS:
             raise InterpError(f"a chunk has {chunk} phases, and the limit is {MAX_MODULUS}")
         stride = min((x.stride for x in model.geometry if 1 < x.stride <= MAX_MODULUS), default=0)
@@ -280,6 +280,7 @@ class LocalScorer(TaskScorer):
     def compute(self, job: Job, examples: range) -> pd.DataFrame:
         """An accelerator that runs out of memory says so, and gets smaller batches."""
         while True:
+            self._dense_passes = DensePasses(self.model)  # The last ones stay, for the sample.
             try:
                 with self.inference_context():
                     return job.table(list(job.rows(examples)))
@@ -310,7 +311,7 @@ class LocalScorer(TaskScorer):
         try:
             with torch.no_grad(), self.budget.applied(), model.intervene(*quantise):
                 if model.scheme is not None:
-                    model.dense_passes = DensePasses(model)
+                    model.dense_passes = self._dense_passes.resumed()
                 yield
         finally:
             model.progress, model.dense_passes = before

@@ -9,6 +9,12 @@ from unittest.mock import patch
 import interp
 from interp.__main__ import COMMANDS
 from interp.cli.command import Command
+from interp.hooks.info import ModelInfo
+from interp.kernels.attention import attend
+from interp.kernels.compress import pool, windows
+from interp.kernels.geometry import Geometry
+from interp.kernels.past import Past
+from interp.kernels.tap import NO_TAP, Tap
 from interp.options.idealised import Setting
 from interp.options.shared import RunOptions
 from interp.results.base import Result
@@ -19,13 +25,21 @@ ROOT = Path(__file__).parents[1]
 PIN = ROOT / "tests" / "fixtures" / "surface.txt"
 MODEL_METHODS = """forward generate run_with_hooks run_with_cache hooks intervene to_tokens
 to_string to_str_tokens to_single_token add_hook reset_hooks set_use_attn_result to_nnsight"""
+FOR_ADAPTERS = {
+    f"{each.__module__}.{each.__qualname__}": each
+    for each in (
+        *(interp.HookedModel.__init__, interp.HookedModel.compute, ModelInfo),
+        *(Geometry, Geometry.entries_after, Geometry.first_raw, Past.extend, Tap.__call__, Tap.at),
+        *(windows, pool, attend),
+    )
+}
 
 
 def arguments(name, function):
     yield name
     given = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     for place, p in enumerate(given):
-        default = "" if p.default is p.empty else f"={p.default!r}"
+        default = "" if p.default is p.empty else f"={p.default!r}".replace(repr(NO_TAP), "NO_TAP")
         stars = {p.VAR_POSITIONAL: "*", p.VAR_KEYWORD: "**"}.get(p.kind, "")
         where = "keyword" if p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD) else f"argument {place}"
         yield f"{name} {where} {stars}{p.name}{default}"
@@ -47,6 +61,8 @@ def current():
         yield from [name] if bare else arguments(name, getattr(interp, name))
     for name in [*MODEL_METHODS.split(), "axes"]:
         yield from arguments(f"HookedModel.{name}", getattr(interp.HookedModel, name))
+    for name, each in FOR_ADAPTERS.items():
+        yield from arguments(name, each)
     for name in ("edits", "describe"):
         yield from arguments(f"Intervention.{name}", getattr(interp.Intervention, name))
     for name in ("to_dict", "plot", "to_xarray", "save"):

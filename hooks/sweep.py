@@ -21,6 +21,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.hooks.budgets import under_largest_budget
 from interp.hooks.fusing import queries_edited
 from interp.hooks.interventions import Intervention
 from interp.hooks.model import HookedModel
@@ -86,7 +87,8 @@ def sweeping(
             pieces = model.pieces_to_compute(
                 tokens[:, :-reach], past, remaining[:, :-reach], keep=0
             )
-        for under, edits in _by_geometry(model, {i: variants[i] for i in forked}):
+        shared = under_largest_budget(model, {i: variants[i] for i in forked}, length - given)
+        for under, edits in _by_geometry(model, shared):
             with model.intervene(*under):
                 order = sorted(edits, key=lambda i: first_layer(model, edits[i]))
                 chosen = [edits[i] for i in order]

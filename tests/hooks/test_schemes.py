@@ -122,6 +122,22 @@ def test_a_prompt_goes_on_alike_alone_in_a_batch_under_a_hook_and_in_segments(
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+@pytest.mark.parametrize("in_force", [[], [ForceBlocks([5])]], ids=["alone", "overruled"])
+def test_budgets_that_share_a_batch_equal_their_own_passes(model, scheme, in_force):
+    variants = [[ShiftWindows(shift), SetBudget(keep)] for shift in (0, 1) for keep in (4, 3, 6)]
+    variants += [[interp.ZeroHead(2, 1, last=1), SetBudget(3)], [SetBudget(3, where=["L2"])]]
+    with model.intervene(scheme, *in_force):
+        for variant, logits in zip(variants, forced(model, TOKENS, 4, *variants), strict=True):
+            with model.intervene(*variant):
+                assert_close(forced(model, TOKENS, 4)[0], logits, **CLOSE)
+
+
+def test_a_budget_that_the_window_uses_up_is_refused_beside_a_larger_one(model):
+    with model.intervene(ChunkKV(4, 6, keep=4)), pytest.raises(interp.InterpError, match="uses up"):
+        forced(model, TOKENS, 4, [SetBudget(2)], [KeepAll()])
+
+
+@pytest.mark.parametrize("scheme", SCHEMES, ids=str)
 def test_grids_budgets_and_knockouts_share_one_pass_and_equal_their_own(model, scheme):
     variants = [
         [],
@@ -140,8 +156,8 @@ def test_grids_budgets_and_knockouts_share_one_pass_and_equal_their_own(model, s
             model, "compute", lambda x, *rest: embedded.append(x.shape[1]) or compute(x, *rest)
         )
         together = forced(model, TOKENS, 4, *variants)
-        # Five geometries, each of which runs only the end.
-        assert len(embedded) == 1 + 5
+        # Four grids or budgets, each of which runs only the end. 5 chunks go along with all.
+        assert len(embedded) == 1 + 4
         assert {embedded[0] + each for each in embedded[1:]} == {47}
         for variant, logits in zip(variants, together, strict=True):
             with model.intervene(*variant), model.hooks([("hook_embed", lambda x, hook: x)]):

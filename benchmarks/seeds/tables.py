@@ -37,8 +37,7 @@ def _by_training(rows: Rows) -> str:
 def _cells(row: Mapping[str, Any]) -> list[str]:
     guesses = row["swap"] is not None and row["swap"][0] < LEAST_LEAD
     accuracy = " ".join(f"{100 * share:.0f}" for share in row["accuracy"])
-    mark = "†" * bool(row["period"] and "period_check" not in row)
-    return [accuracy, f"{row['period'] or 'none'}{mark}{'; no recall' if guesses else ''}"]
+    return [accuracy, f"{row['period'] or 'none'}{'; no recall' if guesses else ''}"]
 
 
 def _of_text(row: Mapping[str, Any]) -> list[str]:

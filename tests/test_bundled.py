@@ -59,13 +59,14 @@ def test_the_default_has_a_weak_boundary_and_uneven_phases(knockouts):
     assert np.ptp(accuracy[:7]) >= 0.3
 
 
-@pytest.mark.parametrize("padding", ["prefix", pytest.param("in-sequence", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("padding", ["prefix", "in-sequence"])
 @pytest.mark.slow
 def test_the_period_is_the_stride(default, padding):
     options = {"modulus": 24, "examples": 60, "padding": padding}
     assert interp.measure_phases(default, **options, **FRESH).period == 8
 
 
+@pytest.mark.slow
 def test_heads_specialize(knockouts):
     def specialized(change):
         hurt = change <= -0.3
@@ -76,7 +77,7 @@ def test_heads_specialize(knockouts):
     assert "L12H3" in knockouts.ranking()[:8]
 
 
-@pytest.mark.parametrize("shifts", [[1], pytest.param([-2, -1, 1, 2], marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shifts", [[1], [-2, -1, 1, 2]])
 @pytest.mark.slow
 def test_cycling_moves_the_profile_and_the_boundary_stays_weak(default, shifts):
     summary = interp.cycle_gates(default, shifts, examples=60, **FRESH).to_dict()
@@ -87,6 +88,7 @@ def test_cycling_moves_the_profile_and_the_boundary_stays_weak(default, shifts):
     assert forward["accuracy"][1:7] == pytest.approx(forward["predicted"][1:7], abs=0.15)
 
 
+@pytest.mark.slow
 def test_in_the_heads_that_specialize_the_value_gate_follows_the_key_gate(default, knockouts):
     gates = interp.analyse_gates(default, knockouts=False, examples=8, **FRESH).to_dict()
     sharp = [head for head, phases in knockouts.specialists.items() if len(phases) == 1]
@@ -96,6 +98,7 @@ def test_in_the_heads_that_specialize_the_value_gate_follows_the_key_gate(defaul
         assert (np.argmax(gates["gates"][f"{head} keys"]["mean"]),) == knockouts.specialists[head]
 
 
+@pytest.mark.slow
 def test_the_full_attention_twin_is_accurate_and_flat():
     result = interp.measure_phases("default-control", modulus=24, examples=40, **FRESH)
     assert result.accuracy.min() >= 0.9

@@ -104,6 +104,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_a_results_command_makes_it_again(name, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path(ITEMS).write_text("document,question,a\ncat Alice dog Bob,cat,Alice\n")

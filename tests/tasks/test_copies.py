@@ -102,6 +102,7 @@ def test_the_standard_library_is_split_by_module():
     ],
     ids=lambda arguments: " ".join(map(str, arguments)),
 )
+@pytest.mark.slow
 def test_every_command_takes_a_text(arguments, command):
     done = command(*arguments, "--model", "code-mini", "--text", FILE, "--examples", 16)
     assert done.code == 0, done.err

@@ -1,10 +1,7 @@
 // An attribution as a map by phase, with its numbers in the cells.
 
-// The rows that are largest at a phase.
-function largestAt({ rows, units }, phase) {
-  const known = rows.filter(({ values }) => values[phase] !== null);
-  known.sort((a, b) => Math.abs(b.values[phase]) - Math.abs(a.values[phase]));
-  const listed = known.slice(0, 3).map(({ name, values }) => `${name} (${number(values[phase], units)})`);
+function largestAt({ largest, units }, phase) {
+  const listed = largest[phase].map(([name, value]) => `${name} (${number(value, units)})`);
   return listed.length
     ? `Largest at phase ${phase}: ${listed.join(", ")}.` : `It has no value at phase ${phase}.`;
 }

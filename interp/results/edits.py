@@ -101,8 +101,8 @@ class EditResult(Paired):
         return paired_effects(np.stack(differences, axis=1), self._units.proportion)
 
     def _panel(self) -> dict[str, Any]:
-        rows, significant = plots.folded(self.change, "largest", self._effects.significant)
-        return phase_map(self, rows, self._change_label, significant)
+        significant = self._effects.significant
+        return phase_map(self, self.change, self._change_label, significant, rest="largest")
 
     def _subject(self) -> str:
         first, more = self.heads[0], len(self.heads) - 1

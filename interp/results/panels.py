@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from interp.common.units import Units
+from interp.plots.folding import folded
 from interp.results.base import CLEAN, Result
 from interp.results.manifest import Manifest
 from interp.results.profiles import profile_lines
@@ -25,13 +26,25 @@ def phase_map(
     scale: str,
     significant: np.ndarray | None = None,
     signed: bool = True,
+    rest: Literal["largest", "sum"] | None = None,
 ) -> dict[str, Any]:
-    """For the view ``attribution``: a value for each row and phase."""
+    """For the view ``attribution``: a value for each row and phase.
+
+    With ``rest``, the rows that matter little are folded into one.
+    """
+    table = pd.DataFrame(rows) * result._units.scale
+    largest = [
+        [(name, values[name]) for name in values.dropna().abs().nlargest(3).index]
+        for _, values in table.iterrows()
+    ]
+    if rest:
+        rows, significant = folded(rows, rest, significant)
     marks = np.zeros((len(rows), 0), bool) if significant is None else significant
     return {
         **axes_of(result.manifest, result._units),
         "scale": scale,
         "signed": signed,
+        "largest": largest,
         "rows": [
             {"name": name, "values": values * result._units.scale, "significant": marked}
             for (name, values), marked in zip(rows.items(), marks, strict=True)

@@ -41,6 +41,16 @@ def direct(default):
     return interp.attribute_phases(default, **FEW)
 
 
+def test_the_largest_at_a_phase_are_parts_and_never_the_sum_of_the_rest(visit, lab, direct):
+    page = visit(interp.build_report([lab.measure, direct]))
+    assert page.locator("#attribution [data-name^='sum of']").count() == 1
+    for phase in range(8):
+        page.fill("#phase", str(phase))
+        parts = sorted(direct.components, key=lambda name: -abs(direct.components[name][phase]))
+        listed = page.inner_text("#attribution-readout").split(": ")[1].split(", ")
+        assert [each.split(" (")[0] for each in listed] == parts[:3]
+
+
 def test_a_phase_moves_every_panel_or_the_panel_says_that_it_has_none(
     visit, lab, trace, circuit, direct
 ):

@@ -84,8 +84,8 @@ class Contributions(Result):
         }
 
     def _panel(self) -> dict[str, Any]:
-        rows, _ = plots.folded(self.components, "sum")
-        return phase_map(self, rows, f"direct share of the {self._units.name} (logits)")
+        scale = f"direct share of the {self._units.name} (logits)"
+        return phase_map(self, self.components, scale, rest="sum")
 
     def _summary(self) -> Summary:
         units, components = self._units, self.components

@@ -115,8 +115,8 @@ class TokenShares(Result):
         return found
 
     def _panel(self) -> dict[str, Any]:
-        rows, _ = plots.folded(self._by_source, "sum")
-        return phase_map(self, rows, f"direct share of the {self._units.name} (logits)")
+        scale = f"direct share of the {self._units.name} (logits)"
+        return phase_map(self, self._by_source, scale, rest="sum")
 
     def _summary(self) -> Summary:
         units, largest = self._units, self._largest

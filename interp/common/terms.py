@@ -23,7 +23,7 @@ TERMS = {
     "Filler": "tokens that only move the others to another phase",
     "Copy": "a token of ordinary text that followed the same token once before",
     "Floor": "the accuracy on copies once the earlier occurrence is overwritten",
-    "Boundary": "the phase at which a key ends one window and its value starts the next",
+    "Boundary": "the phase at which a fact starts on the last token of a window",
     "Straddling": "lying across two windows, said of a fact of several tokens",
     "Gold": "the right answer; P(gold) is the probability that the model gives it",
     "Profile": "the score at each phase",

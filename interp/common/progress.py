@@ -45,8 +45,11 @@ class _Bar(tqdm):
 
     def _tick(self) -> None:
         while not self._ended.wait(1):
-            self.last_print_t = time.time()
-            self.refresh()
+            self.show_time()
+
+    def show_time(self) -> None:
+        self.last_print_t = time.time()  # Without this, tqdm would not erase the bar.
+        self.refresh()
 
 
 def progress_bar(
@@ -70,6 +73,7 @@ def progress_bar(
         disable=not shown,
         delay=0 if at_once and in_notebook else 1,
         mininterval=0.5,
+        smoothing=0,  # A recent rate would count only the time since the clock last moved.
         leave=False,
         position=1 if inner and not in_notebook and sys.stderr.isatty() else 0,
         file=_NotebookLine() if in_notebook else None,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from textwrap import shorten
 
 import huggingface_hub
 from huggingface_hub import errors
@@ -26,7 +27,7 @@ def asking(source: str) -> Iterator[None]:
             f"{source} has no revision {revision_of(source)!r}: give a branch, a tag or a commit"
         ) from error
     except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
-        cause = " ".join(str(error.__cause__ or error).split())[:120]
+        cause = shorten(str(error.__cause__ or error), 120)
         raise InterpError(
             f"no folder {source!r}, and the Hugging Face hub did not supply it ({cause}), nor is "
             f"it in the hub's cache: {choices(source)}"
@@ -38,10 +39,8 @@ def asking(source: str) -> Iterator[None]:
             f"no folder {source!r}, and the Hugging Face hub did not supply it: {choices(source)}; "
             "for a private one, log in with `hf auth login`"
         ) from error
-    except (
-        Exception
-    ) as error:  # Its HTTP library, and so the other errors, differ between releases.
-        cause = " ".join(str(error).split())[:160]
+    except Exception as error:  # Its HTTP library's errors differ between releases.
+        cause = shorten(str(error), 160)
         raise InterpError(f"the Hugging Face hub did not supply {source}: {cause}") from error
 
 

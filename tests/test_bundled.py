@@ -11,7 +11,7 @@ import interp
 from interp.checkpoints.locate import bundled_models
 from interp.options.shared import RunOptions
 from interp.runner.local import LocalScorer
-from interp.training.recipe import read_recipe
+from interp.training.recipe import presets, read_recipe
 
 FRESH = {"seed": 2027, "progress": False}
 
@@ -30,6 +30,12 @@ def test_a_bundled_model_is_its_preset(name):
     folder = bundled_models()[name]
     assert read_recipe(folder / "card.json") == read_recipe(name)
     assert sum(path.stat().st_size for path in folder.iterdir()) < 5e6
+
+
+@pytest.mark.parametrize("name", sorted(presets().keys() - bundled_models().keys()))
+def test_a_preset_without_weights_says_how_to_train_it(name):
+    with pytest.raises(interp.InterpError, match=f"interp.train --preset {name} --out"):
+        interp.load(name)
 
 
 # Measuring a retrofit takes minutes; test_retrofit.py does so on fewer examples.

@@ -14,6 +14,7 @@ REPLICATION = "wsedoc/phase-sensitive-kv"
 _USUAL_FILE = "c0-3p5b/seed-42.pt"
 
 ARTIFACTS = Path(import_module("interp.artifacts").__path__[0])
+PRESETS = Path(__file__).parents[1] / "training" / "presets"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -83,6 +84,11 @@ def _locate(model: PathLike | None) -> Path | str:
         raise InterpError(f"{name} is a file: give the checkpoint's folder, {path.parent}")
     if name and path.exists():
         return path
+    if name in (preset.stem for preset in PRESETS.glob("*.toml")) and name not in bundled:
+        raise InterpError(
+            f"{name} is a recipe that comes without weights. Train it, and give its folder: "
+            f"python -m interp.train --preset {name} --out runs/{name}"
+        )
     if name.startswith(f"{REPLICATION}/") and name.endswith(".pt"):
         return name
     if name == REPLICATION:

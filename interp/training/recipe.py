@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 from pydantic.types import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from interp.checkpoints.locate import PRESETS
 from interp.common.files import PathLike
 from interp.common.limits import MAX_LENGTH, MAX_SEED
 from interp.common.schema import Schema
@@ -19,7 +20,6 @@ from interp.readers.settings import read_settings
 from interp.tasks.options import SuiteOptions
 from interp.tasks.words import WORDS
 
-_PRESETS = Path(__file__).parent / "presets"
 _USUAL_FILLER = (7, 7)
 _LEAST_DRILLED = 64
 _ONLY_FOR = (
@@ -161,7 +161,7 @@ class Recipe(Schema):
 
 
 def presets() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_PRESETS.glob("*.toml"))}
+    return {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
 
 
 def read_recipe(

@@ -46,9 +46,17 @@ def default():
 
 @pytest.fixture(scope="session")
 def hub_tokenizer():
+    """From a folder: given a name, transformers asks the hub for each file that it might have."""
+    from huggingface_hub import snapshot_download
     from transformers import AutoTokenizer
 
-    return functools.cache(AutoTokenizer.from_pretrained)
+    files = ["config.json", "tokenizer*.json", "special_tokens*.json", "vocab.json", "merges.txt"]
+
+    @functools.cache
+    def load(name):
+        return AutoTokenizer.from_pretrained(snapshot_download(name, allow_patterns=files))
+
+    return load
 
 
 @pytest.fixture(scope="session")

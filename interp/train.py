@@ -6,10 +6,10 @@ from typing import Any, cast
 
 import interp
 from interp.checkpoints.card import Card
-from interp.checkpoints.locate import bundled_models
+from interp.checkpoints.locate import bundled_models, presets
 from interp.cli.command import Argv, Command
 from interp.training.options import TrainOptions
-from interp.training.recipe import presets, read_recipe
+from interp.training.recipe import read_recipe
 
 
 def main(argv: Argv = None) -> int:

@@ -8,10 +8,10 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import interp
-from interp.checkpoints.locate import bundled_models
+from interp.checkpoints.locate import bundled_models, presets
 from interp.options.shared import RunOptions
 from interp.runner.local import LocalScorer
-from interp.training.recipe import presets, read_recipe
+from interp.training.recipe import read_recipe
 
 FRESH = {"seed": 2027, "progress": False}
 

@@ -14,7 +14,7 @@ REPLICATION = "wsedoc/phase-sensitive-kv"
 _USUAL_FILE = "c0-3p5b/seed-42.pt"
 
 ARTIFACTS = Path(import_module("interp.artifacts").__path__[0])
-PRESETS = Path(__file__).parents[1] / "training" / "presets"
+_PRESETS = Path(__file__).parents[1] / "training" / "presets"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -42,6 +42,10 @@ def bundled_snapshots() -> dict[str, Path]:
     """By names such as ``reference/step-400``, in order of step."""
     folders = sorted(ARTIFACTS.glob("*/step-*"), key=lambda path: int(path.name[5:]))
     return {f"{path.parent.name}/{path.name}": path for path in folders}
+
+
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_PRESETS.glob("*.toml"))}
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -84,7 +88,7 @@ def _locate(model: PathLike | None) -> Path | str:
         raise InterpError(f"{name} is a file: give the checkpoint's folder, {path.parent}")
     if name and path.exists():
         return path
-    if name in (preset.stem for preset in PRESETS.glob("*.toml")) and name not in bundled:
+    if name in presets() and name not in bundled:
         raise InterpError(
             f"{name} is a recipe that comes without weights. Train it, and give its folder: "
             f"python -m interp.train --preset {name} --out runs/{name}"

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 from pydantic.types import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from interp.checkpoints.locate import PRESETS
+from interp.checkpoints.locate import presets
 from interp.common.files import PathLike
 from interp.common.limits import MAX_LENGTH, MAX_SEED
 from interp.common.schema import Schema
@@ -158,10 +158,6 @@ class Recipe(Schema):
             if (step := step - stage.steps) < 0:
                 return stage
         raise IndexError(step)
-
-
-def presets() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(PRESETS.glob("*.toml"))}
 
 
 def read_recipe(

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import interp
+from interp.checkpoints.locate import presets
 from interp.training import loop
 from interp.training.data import successor_batch
-from interp.training.recipe import Stage, presets, read_recipe
+from interp.training.recipe import Stage, read_recipe
 from interp.training.trainee import new_trainee
 
 TINY = {

@@ -28,7 +28,7 @@ def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
                 scheme.require_choice(layer, cut)
         except InterpError as error:
             raise InterpError(f"{sizes.name}: {error}") from None
-        answer = 1 if judged == "first token" else sizes.answer
+        answer = sizes.answer or (1 if judged == "first token" else None)
         untouched += answer is not None and sizes.prompt + answer - 1 <= cut
         read = sizes.prompt if scheme.per_query else cut
         whole += not any(0 < layer.budget(cut) < -(-read // layer.stride) for layer in layers)

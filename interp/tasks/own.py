@@ -190,11 +190,7 @@ class OwnTask(Task):
             prompt, question, answer = len(query.tokens), query.question, None
             if item.answer and not (judged == "reply" and self.is_chat):
                 blank, answers, _ = self.candidates(number)
-                answer = max(map(len, answers))
-                if judged == "reply":
-                    answer += len(blank)
-                else:
-                    prompt, question = prompt + len(blank), question + len(blank)
+                answer = len(blank) + (1 if judged == "first token" else max(map(len, answers)))
             yield Sizes(item.id, prompt, question, answer)
 
     def describe_scoring(self, scores: str | None) -> Mapping[str, Any]:
@@ -256,6 +252,7 @@ class OwnTask(Task):
                     corrupt=corrupt,
                     value=np.array([(each.value.start, each.value.stop) for each in shifted]),
                     question=np.array([each.query.question + len(blank) for each in shifted]),
+                    blank=np.full(len(tokens), len(blank)),
                 )
 
     def _corrupt(

@@ -38,6 +38,8 @@ class Prompts:
         key: Where the key stands. By default, at ``position``.
         value: [prompt, 2]; where the value starts and stops. By default 0 and 0, for unknown.
         question: How many of the last tokens are the question. By default none.
+        blank: How many of those start the reply, as a lone space before a digit does. The user's
+            own prompt ends before them, and a scheme cuts there. By default none.
         offset: How many tokens early the grid's windows close. By default none.
     """
 
@@ -52,13 +54,15 @@ class Prompts:
     key: NDArray[np.int64] = field(default_factory=_unset)
     value: NDArray[np.int64] = field(default_factory=_unset)
     question: NDArray[np.int64] = field(default_factory=_unset)
+    blank: NDArray[np.int64] = field(default_factory=_unset)
     offset: NDArray[np.int64] = field(default_factory=_unset)
 
     def __post_init__(self) -> None:
         zeros = np.zeros((len(self), 2), np.int64)
         defaults = {"corrupt": self.tokens[:, :0], "answers": self.gold[:, None, None]}
         defaults |= {"key": self.position, "value": zeros}
-        for name, default in (defaults | {"question": zeros[:, 0], "offset": zeros[:, 0]}).items():
+        defaults |= dict.fromkeys(["question", "blank", "offset"], zeros[:, 0])
+        for name, default in defaults.items():
             if not getattr(self, name).ndim:
                 object.__setattr__(self, name, default)
 
@@ -113,16 +117,17 @@ class Prompts:
 
 
 def joined(groups: Iterable[Prompts]) -> Iterator[Prompts]:
-    """The same prompts, with all the groups of one shape and one length of question as one."""
+    """The same prompts, with all the groups of one shape and one place of the cut as one."""
     alike: dict[tuple[int, ...], list[Prompts]] = {}
     for prompts in groups:
         shape = tuple(size for column in vars(prompts).values() for size in column.shape[1:])
-        alike.setdefault((*shape, *prompts.question[:1]), []).append(prompts)
+        alike.setdefault((*shape, *prompts.question[:1], *prompts.blank[:1]), []).append(prompts)
     return map(Prompts.concatenate, alike.values())
 
 
 class Sizes(NamedTuple):
-    """Of one prompt, in tokens. ``answer`` is ``None`` if a reply may go on for any number."""
+    """Of one prompt as a user would send it, in tokens. ``answer`` counts those that are judged,
+    and any blank before them."""
 
     name: str
     prompt: int
@@ -181,13 +186,16 @@ class Task(ABC):
     def sizes(self, judged: str | None) -> Iterator[Sizes]:
         """Of each prompt that may differ from the others in them."""
         prompts = next(iter(self.groups([0])))
+        tokens, question = self.first_prompt()
+        answer = 1 if judged == "first token" else prompts.answers.shape[2]
         name = f"task {self.describe()['name']}"
-        yield Sizes(name, prompts.tokens.shape[1], prompts.question[0], prompts.answers.shape[2])
+        yield Sizes(name, len(tokens), question, int(prompts.blank[0]) + answer)
 
     def first_prompt(self) -> tuple[list[int], int]:
-        """Its tokens, and how many of them are the question."""
+        """Its tokens as a user would send them, and how many of them are the question."""
         prompts = next(iter(self.groups([0])))
-        return prompts.tokens[0].tolist(), int(prompts.question[0])
+        blank = int(prompts.blank[0])
+        return prompts.tokens[0, : -blank or None].tolist(), int(prompts.question[0]) - blank
 
     def moved_on(self, tokens: np.ndarray, count: int) -> np.ndarray:
         """The same prompts, with all but their start tokens ``count`` positions later."""

@@ -63,7 +63,8 @@ def overrule_selection(scorer: LocalScorer, options: AttributeOptions) -> Job:
     blocks = max(model.geometry[i].entries_after(length) for i in layers)
     about = {"layers": layers, "budget": geometry.topk, "blocks": blocks}
     if scheme is not None:
-        cut = scheme.cut_in(length, next(iter(scorer.task.groups([0]))).question[0])
+        tokens, question = scorer.task.first_prompt()
+        cut = scheme.cut_in(len(tokens), question)
         blocks = -(-(length if scheme.per_query else cut) // geometry.stride)
         about |= {"budget": geometry.budget(cut), "blocks": blocks, "scheme": True}
         for blocks in options.budgets or ():

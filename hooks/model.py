@@ -92,9 +92,11 @@ class HookedModel(Sites, Weights, ABC):
         self.interventions: tuple[Intervention, ...] = ()
         # An experiment sets these: the tokens of its prompts' question, and the passes to share.
         self.question_tokens: int | None = None
+        # The question's last tokens that start the reply, such as a lone space before a digit.
+        self.blank_tokens = 0
         self.dense_passes: DensePasses | None = None
         self.progress = True
-        # Whether it is tried out before its first experiment, and whether that has been done.
+        # Whether a user's class takes part in its passes. It is then checked before each run.
         self.runs_others_code = not type(self).__module__.startswith("interp.")
         self.is_checked = False
         self.adds_up: bool | None = None

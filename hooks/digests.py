@@ -1,7 +1,6 @@
 """Telling weights and interventions apart by their values."""
 
 import dataclasses
-import dis
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
@@ -9,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from enum import Enum
 from pathlib import PurePath
-from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -52,12 +50,6 @@ def digest_tensors(
     return digest.hexdigest()
 
 
-def fingerprint(output: Tensor) -> str:
-    """Tells apart what two pieces of code compute. It is coarse, so that rounding seldom counts."""
-    values = output.detach().float().cpu().flatten()
-    return f"{values.norm():.4g} {(values * torch.arange(len(values)).cos()).abs().sum():.4g}"
-
-
 def _bytes(values: Tensor) -> Any:
     return values.cpu().contiguous().view(torch.uint8).numpy().data if len(values) else b""
 
@@ -71,10 +63,6 @@ def _offloaded(network: Any, name: str) -> Tensor:
         return getattr(module, leaf)
 
 
-class NotAValue(Exception):
-    """Nothing says what this object would do."""
-
-
 def is_plain(value: Any) -> bool:
     """Whether its ``repr`` shows all of it."""
     if isinstance(value, dict):
@@ -83,7 +71,8 @@ def is_plain(value: Any) -> bool:
 
 
 def digest_value(value: Any) -> str:
-    """Of numbers, text, arrays and tensors, however they are nested."""
+    """Of numbers, text, arrays and tensors, however they are nested. Of anything else, such as a
+    function, only the type counts."""
     return hashlib.sha256("\0".join(_parts(value, depth=0)).encode()).hexdigest()
 
 
@@ -97,48 +86,19 @@ def _parts(value: Any, depth: int) -> Iterator[str]:
         yield f"{value.shape}{value.dtype}{hashlib.sha256(value.tobytes()).hexdigest()}"
     elif isinstance(value, set | frozenset):
         yield from sorted(map(digest_value, value))
+    elif isinstance(value, nn.Module):
+        yield from _parts(value.state_dict(), depth + 1)
     elif depth > 32:
-        raise NotAValue
+        return
     elif isinstance(value, Mapping | list | tuple):
         yield str(len(value))
         for item in value.items() if isinstance(value, Mapping) else value:
             yield from _parts(item, depth + 1)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         yield from _parts(attributes(value), depth + 1)
-    else:
-        raise NotAValue
 
 
 def attributes(value: Any) -> dict[str, Any]:
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
     slots = [*(field.name for field in fields), *getattr(value, "__slots__", ())]
     return {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
-
-
-def outer_values(kind: type) -> dict[str, Any]:
-    """The data that a user's class holds, or that its methods read from the scopes around it."""
-    found = {}
-    for base in (
-        each
-        for each in kind.__mro__
-        if not each.__module__.startswith(("interp.", "abc", "builtins"))
-    ):
-        fields = getattr(base, "__dataclass_fields__", {})
-        for name, member in vars(base).items():
-            if name.startswith(("__", "_abc")) or name in fields:
-                continue
-            if (code := getattr(member, "__code__", None)) is None:
-                found[name] = member
-                continue
-            cells = zip(code.co_freevars, member.__closure__ or (), strict=True)
-            found |= {key: cell.cell_contents for key, cell in cells}
-            found |= {
-                key: member.__globals__[key] for key in _names(code) & member.__globals__.keys()
-            }
-    data = (*_PLAIN, Tensor, np.ndarray, Mapping, list, tuple, nn.Module)
-    return {name: found[name] for name in sorted(found) if isinstance(found[name], data)}
-
-
-def _names(code: CodeType) -> set[str]:
-    own = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
-    return own.union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))

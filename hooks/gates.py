@@ -164,7 +164,7 @@ class CycleGates(_GateEdit):
     """
 
     shift: int
-    payload: bool = field(default=False, kw_only=True, repr=False)
+    payload: bool = field(default=False, kw_only=True)
     _added_fields = ("payload",)
 
     def __repr__(self) -> str:

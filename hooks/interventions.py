@@ -2,13 +2,13 @@
 
 import math
 import operator
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, get_args
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -51,24 +51,19 @@ class Intervention(ABC):
         return None
 
     def describe(self) -> str:
-        """What a result records, and a rerun must match: the ``repr``, and a digest of any values
-        that it does not show. One that holds something else, such as a function, never matches."""
-        values, outer = digests.attributes(self), digests.outer_values(type(self))
-        name = type(self).__name__ if type(self).__repr__ is object.__repr__ else repr(self)
-        tensors = {key: x for key, x in values.items() if isinstance(x, Tensor)}
-        # A field that a later release added is left out while it is off.
-        added = self._added_fields
-        shown = (
-            digests.is_plain(x) and f"{k}={x!r}" in name
-            for k, x in values.items()
-            if k not in tensors and (k not in added or x)
-        )
-        if not outer and all(shown):
-            return f"{name} with values {digests.digest_tensors(tensors)[:16]}" if tensors else name
-        try:
-            return f"{name} with values {digests.digest_value([values, outer])[:16]}"
-        except digests.NotAValue:
-            return f"{name} (run {uuid.uuid4().hex[:8]})"
+        """What a result records: the class's name, its plain fields, and a digest of its other
+        values. It says nothing of the class's code."""
+        values, shown = digests.attributes(self), []
+        for name in (x.name for x in (fields(self) if is_dataclass(self) else ()) if x.repr):
+            if isinstance(value := values[name], np.generic):
+                value = value.item()
+            if digests.is_plain(value):
+                del values[name]
+                # A field that a later release added is left out while it is off.
+                if value or name not in self._added_fields:
+                    shown.append(f"{name}={value!r}")
+        call = f"{type(self).__name__}({', '.join(shown)})"
+        return f"{call} with values {digests.digest_value(values)[:16]}" if values else call
 
 
 @dataclass(frozen=True)
@@ -247,6 +242,19 @@ class ThroughAnswer(Intervention):
             return lambda tensor, remaining: edit(tensor, remaining + self.given)
 
         return {site: later(edit) for site, edit in self.patch.edits(model).items()}
+
+
+def require_intervention(given: object) -> None:
+    if isinstance(given, Intervention):
+        return
+    name = getattr(given, "__name__", None)
+    if isinstance(given, type) and issubclass(given, Intervention):
+        raise InterpError(f"{name} is a class, not an intervention: call it, as in {name}(...)")
+    raise InterpError(
+        f"{name or f'this {type(given).__name__}'} is not an intervention: give one such as "
+        "interp.ZeroHead(12, 3), or subclass interp.Intervention; for a plain function, use "
+        "model.hooks(...)"
+    )
 
 
 def require_output(model: "HookedModel", site: str, part: str) -> None:

@@ -20,7 +20,7 @@ from interp.hooks.dense import DensePasses
 from interp.hooks.digests import digest_tensors, digest_value
 from interp.hooks.generation import chooser, continuing
 from interp.hooks.info import ModelInfo
-from interp.hooks.interventions import Intervention
+from interp.hooks.interventions import Intervention, require_intervention
 from interp.hooks.padding import PAD, Padding, next_token_loss
 from interp.hooks.passes import alone
 from interp.hooks.points import Block, Hooks, Names, Sites, require_like
@@ -281,11 +281,7 @@ class HookedModel(Sites, Weights, ABC):
             stack.callback(setattr, self, "interventions", self.interventions)
             stack.callback(setattr, self, "geometry", self.geometry)
             for each in sorted(interventions, key=lambda each: not isinstance(each, Scheme)):
-                if not isinstance(each, Intervention):
-                    raise InterpError(
-                        f"{each!r} is not an intervention such as interp.ZeroHead(12, 3); "
-                        "for a plain function, use model.hooks(...)"
-                    )
+                require_intervention(each)
                 self.sites(each.edits(self))
                 self.geometry = self._geometry_under(each)
                 self.interventions += (each,)
@@ -316,7 +312,8 @@ class HookedModel(Sites, Weights, ABC):
     def cut_in(self, length: int) -> int:
         """The first position after the scheme's cut, in a prompt of this length."""
         assert self.scheme is not None
-        return self.scheme.cut_in(length, self.question_tokens)
+        question = self.question_tokens and self.question_tokens - self.blank_tokens
+        return self.scheme.cut_in(length - self.blank_tokens, question)
 
     @property
     def device(self) -> torch.device:

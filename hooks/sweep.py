@@ -176,7 +176,8 @@ def _by_geometry(
     for i, variant in variants.items():
         under = [edit for edit in variant if edit.layer_geometries(model)]
         edits = [edit for edit in variant if not edit.layer_geometries(model)]
-        key = "".join(edit.describe() for edit in under)
+        with model.intervene(*under):
+            key = repr(model.geometry)  # Geometries that differ only in their top-k compare equal.
         groups.setdefault(key, (under, {}))[1][i] = edits
     return list(groups.values())
 

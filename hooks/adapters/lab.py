@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from interp.common.limits import MAX_LENGTH
-from interp.hooks.digests import fingerprint
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
@@ -41,12 +40,6 @@ class HookedLab(HookedModel):
             g.kept_per_token * (1 if a.tied else 2)
             for g, a in zip(geometry, config.layers, strict=True)
         )
-        settings = config.model_dump(mode="json")
-        if config.own_pooling:  # Its code is not saved, so a rerun is matched by what it computes.
-            tokens = torch.arange(2 * max(x.window for x in geometry) + 1) % config.vocab_size
-            settings["fingerprint"] = fingerprint(
-                network(tokens[None].to(network.unembedding.device))
-            )
         cfg = ModelInfo(
             name=name,
             n_layers=config.n_layers,
@@ -60,7 +53,7 @@ class HookedLab(HookedModel):
             cache_per_token=config.n_kv_heads * config.d_head * sum(kept),
             attn_only=config.d_mlp == 0,
             suite=suite or {},
-            settings=settings,
+            settings=config.model_dump(mode="json"),
         )
         sites = ["hook_embed"]
         for layer, attention in enumerate(config.layers):

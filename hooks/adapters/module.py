@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from interp.common.limits import MAX_LENGTH
 from interp.errors import InterpError, nearest
-from interp.hooks.digests import fingerprint
+from interp.hooks.digests import digest_value
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import Axes, layer_of, standard_axes, standard_names
@@ -85,6 +85,7 @@ class HookedModule(HookedModel):
         widths = [x.embedding_dim for x in network.modules() if isinstance(x, nn.Embedding)]
         d_model = max(widths, default=logits.shape[-1])
         dims = [shape[-1] for site, shape in shapes.items() if _axes(site)[-1] == "dim"]
+        weights = network.named_parameters()
         cfg = ModelInfo(
             name=name,
             n_layers=len(geometry),
@@ -95,12 +96,12 @@ class HookedModule(HookedModel):
             d_vocab=logits.shape[-1],
             n_ctx=MAX_LENGTH,
             unit="query",
-            # Its weights say nothing of its code, so a rerun is matched by what it computes too.
             settings={
+                "class": type(network).__name__,
+                "shapes": digest_value({k: [*x.shape] for k, x in weights})[:16],
                 "sites": dict(sites),
                 "geometry": repr(geometry),
                 "heads": [heads, kv_heads],
-                "fingerprint": fingerprint(logits),
             },
         )
         super().__init__(network, cfg.caching(geometry), geometry, list(seen), tokenizer)

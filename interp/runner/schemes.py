@@ -9,6 +9,7 @@ from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observing
 from interp.hooks.passes import alone
 from interp.hooks.sites import layer_of
+from interp.kernels.indexer import times_chosen
 from interp.options.shared import Judged
 from interp.tasks.prompts import Prompts, Task
 
@@ -73,6 +74,6 @@ def kept_chunks(model: HookedModel, prompt: Prompts) -> np.ndarray:
     answer = prompt.answers[:, 0, :-1].clip(min=0)
     tokens = torch.from_numpy(np.hstack([prompt.tokens, answer]))
     seen = alone(model, observing(model, tokens, sites, last(1), answer.shape[1]))
-    chunks = torch.arange(model.geometry[layer_of(sites[0])].entries_after(tokens.shape[1]) + 1)
+    chunks = model.geometry[layer_of(sites[0])].entries_after(tokens.shape[1]) + 1
     chosen = [x[0, -1].reshape(-1, x.shape[-1]).cpu() for x in seen.values()]
-    return torch.cat([(x[..., None] == chunks).any(dim=1) for x in chosen]).double().mean(0).numpy()
+    return torch.cat([times_chosen(x, chunks) > 0 for x in chosen]).double().mean(0).numpy()

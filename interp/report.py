@@ -4,8 +4,9 @@ from argparse import Namespace
 from typing import Any
 
 from interp.cli.command import Argv, Command
+from interp.common.writing import replaceable
 from interp.explorer.options import ReportOptions
-from interp.explorer.paths import destination, source
+from interp.explorer.paths import source
 
 
 def main(argv: Argv = None) -> int:
@@ -15,7 +16,7 @@ def main(argv: Argv = None) -> int:
 
 
 def _paths(flags: Namespace) -> dict[str, Any]:
-    return {"results": [*map(source, flags.results)], "out": destination(flags.out)}
+    return {"results": [*map(source, flags.results)], "out": replaceable(flags.out)}
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads
-from interp.common.files import FIGURES
+from interp.common.writing import FIGURES
 from interp.experiments.trace.options import TraceOptions
 
 

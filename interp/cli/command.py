@@ -18,9 +18,9 @@ import interp
 from interp.checkpoints.locate import is_server, locate
 from interp.cli.flags import add_flags, given_flags
 from interp.common.advice import as_flags
-from interp.common.files import FIGURES, figure_file
 from interp.common.options import Options
 from interp.common.progress import announce
+from interp.common.writing import FIGURES, figure_file
 from interp.errors import InterpError, printable
 from interp.exports import function_of
 
@@ -58,7 +58,7 @@ class Command(argparse.ArgumentParser):
         description: str | None,
         examples: Sequence[str],
         schema: type[Options],
-        figures: Sequence[str] = FIGURES,
+        figures: tuple[str, ...] = FIGURES,
     ) -> None:
         prog = f"python -m interp.{name}"
         listed = "\n".join(f"  {prog} {example}".rstrip() for example in examples)

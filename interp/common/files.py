@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
@@ -13,7 +13,6 @@ from filelock import FileLock, Timeout
 from interp.errors import InterpError
 
 PathLike = str | os.PathLike[str]
-FIGURES = (".png", ".svg", ".pdf")
 
 
 @contextmanager
@@ -50,12 +49,6 @@ def sole_writer(
         raise InterpError(f"cannot write to {folder}: {error.strerror or error}") from error
     with held:
         yield
-
-
-def figure_file(path: PathLike, suffixes: Sequence[str] = FIGURES) -> Path:
-    if (file := Path(path).expanduser()).suffix.lower() not in suffixes:
-        raise InterpError(f"{file} is no figure's name: end it in one of {', '.join(suffixes)}")
-    return file
 
 
 def write_json(path: Path, data: Any) -> None:

@@ -9,13 +9,13 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from interp.common.files import PathLike, replacing
+from interp.common.files import PathLike
 from interp.common.options import takes
 from interp.common.terms import TERMS
+from interp.common.writing import write_sealed
 from interp.explorer.data import models
 from interp.explorer.finding import Found
 from interp.explorer.options import ReportOptions
-from interp.explorer.paths import destination
 
 # They share one scope, and each uses only those before it.
 _SCRIPTS = """draw charts profile tokens prompt map gates attribution circuit trace view panels
@@ -37,11 +37,8 @@ class Report:
 
     def save(self, path: PathLike) -> Path:
         """Write the page. An earlier page is replaced, and any other file is refused."""
-        target = destination(path)
-        with replacing(target) as scratch:
-            scratch.write_text(self.html, encoding="utf-8")
-        self.path = target
-        return target
+        self.path = write_sealed(path, self.html.encode())
+        return self.path
 
     def to_dict(self) -> dict[str, Any]:
         """The summary that ``--json`` prints."""

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from interp.common.writing import write_sealed
 from interp.errors import printable
 
 # Okabe and Ito's colour-blind-safe palette.
@@ -34,10 +35,12 @@ def new_figure(width: float, height: float, title: str) -> Figure:
     return figure
 
 
-def write_figure(figure: Figure, path: Path) -> None:
+def write_figure(figure: Figure, path: Path, dpi: int | None = None) -> None:
     """Text stays editable in SVG, and a PDF has the TrueType fonts that journals ask for."""
+    data = io.BytesIO()
     with rc_context({"svg.fonttype": "none", "pdf.fonttype": 42}):
-        figure.savefig(path)
+        figure.savefig(data, format=path.suffix[1:].lower(), dpi=dpi)
+    write_sealed(path, data.getvalue())
 
 
 def literal(text: str) -> str:

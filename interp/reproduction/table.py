@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from interp import plots
-from interp.common.files import PathLike, replacing, write_json
+from interp.common.files import PathLike, read_versioned, write_json
+from interp.common.writing import free_name, write_sealed
 from interp.reproduction.claims import judge
 from interp.reproduction.evidence import Evidence
 from interp.reproduction.verdicts import NOT_REPRODUCED, VERDICTS, Claim, study_runs, weigh
@@ -61,13 +62,12 @@ class Reproduction:
     def save(self, folder: PathLike) -> Path:
         """Write the table, as ``claims.json`` and ``claims.md``, and the family's figure."""
         path = Path(folder).expanduser()
-        write_json(
-            path / FILE, {"format": FORMAT, "format_version": FORMAT_VERSION} | self.to_dict()
-        )
-        with replacing(path / "claims.md") as scratch:
-            scratch.write_text(markdown(self.claims), encoding="utf-8")
-        with replacing(path / "family.png") as scratch:
-            self.plot().savefig(scratch, dpi=90)
+        if (path / FILE).exists():
+            read_versioned(path / FILE, FORMAT, FORMAT_VERSION)  # Or it is not ours to replace.
+        header = {"format": FORMAT, "format_version": FORMAT_VERSION}
+        write_json(path / FILE, header | self.to_dict())
+        write_sealed(free_name(path / "claims.md"), markdown(self.claims).encode())
+        plots.write_figure(self.plot(), free_name(path / "family.png"), dpi=90)
         return path
 
     def __str__(self) -> str:

@@ -14,8 +14,9 @@ import pandas as pd
 
 from interp import plots
 from interp.common.advice import as_flags
-from interp.common.files import PathLike, figure_file, replacing
+from interp.common.files import PathLike
 from interp.common.units import UNITS, Units
+from interp.common.writing import figure_file, free_name
 from interp.errors import InterpError
 from interp.results.manifest import Layout, Manifest
 from interp.results.replies import extra_tokens, unjudged_notes
@@ -107,11 +108,13 @@ class Result(ABC):
         return path
 
     def save_figure(self, folder: PathLike) -> None:
-        """Write ``figure.png`` into a folder, or else a file that ends in .png, .svg or .pdf."""
+        """Write ``figure.png`` into a folder, or else a file that ends in .png, .svg or .pdf.
+
+        It replaces only a figure of ours. In a folder, any other makes it ``figure-2.png``.
+        """
         path = Path(folder).expanduser()
-        file = path / FIGURE if path.is_dir() or not path.suffix else figure_file(path)
-        with replacing(file) as scratch:
-            plots.write_figure(self.plot(), scratch)
+        file = free_name(path / FIGURE) if path.is_dir() or not path.suffix else figure_file(path)
+        plots.write_figure(self.plot(), file)
 
     def __str__(self) -> str:
         return self._with_terms().as_text()

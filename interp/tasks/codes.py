@@ -51,8 +51,8 @@ class CodeSuite(Task):
                 "task codes is written in prose and digits, which this model's list of words "
                 "lacks: use task text, or a language model"
             ) from None
-        # Where the space before a number is a token of its own, the prompt ends with it.
-        self._link = sample[:-1]
+        # Where the space before a number is a token of its own, it is the reply's first.
+        self._link, self._blank = sample[:-1], len(sample) - 1 - len(inside(" is"))
         usual = Counter(map(len, names)).most_common(1)[0][0]
         self._names = [name for name in names if len(name) == usual]
         if self.records > len(self._names):
@@ -79,6 +79,7 @@ class CodeSuite(Task):
             **self.options.model_dump(include={"value_tokens", "seed"}),
             **({varied: True} if self.vary_end else {}),
             "start_tokens": len(self.start),
+            "blank": self._blank,
             "tokens": hashlib.sha256(repr(first.tolist()).encode()).hexdigest()[:16],
             "axis": "the position of the code's first token",
         }
@@ -148,6 +149,7 @@ class CodeSuite(Task):
                 "key": value - len(self._link) - len(names[0]),
                 "value": (value, value + size),
                 "question": len(question) - len(self._stop),
+                "blank": self._blank,
                 "gold": codes[0][0],
                 "answers": [codes[0]],
                 "rivals": [code[0] for code in codes[1:]],

@@ -8,6 +8,7 @@ import io
 import json
 import os
 import platform
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -87,6 +88,14 @@ class Command(argparse.ArgumentParser):
         # Those that were added by hand say what to work on, so they come first.
         self.own._group_actions.sort(key=lambda action: action.dest in self.schema.advertised())
         return super().format_help()
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Of what is not recognised only flags are named, since a value may be a key."""
+        flags, rest = self.parse_known_args(args, namespace)
+        if rest:
+            named = [x.partition("=")[0] for x in rest if re.match(r"--?[a-z][a-z_-]*(=|$)", x)]
+            self.error(f"unrecognized arguments: {' '.join(named) or 'a value with no flag'}")
+        return flags
 
     def error(self, message: str) -> NoReturn:
         raise InterpError(f"{message}; see --help")

@@ -12,7 +12,7 @@ class Cost:
 
     Attributes:
         prompt_tokens: Their sum over the prompts; for a server, over the requests.
-        reply_tokens: The most that a server can generate.
+        reply_tokens: The most that the model can generate.
         passes: The work for each prompt, in clean passes.
         batch_bytes: What a batch of ``batch`` prompts takes, beside ``weight_bytes``.
         operations: Floating-point operations in the weights' products, attention and the indexer.
@@ -61,6 +61,8 @@ class Cost:
                 f"Memory: {format_bytes(self.weight_bytes or 0)} of weights, and up to "
                 f"{format_bytes(self.batch_bytes or 0)} for a batch of {self.batch}.",
             ]
+        if self.requests is None and self.reply_tokens:
+            lines.append(f"That work allows for replies of {self.reply_tokens:,} tokens in all.")
         if self.seconds is not None:
             lines.append(f"Time: {_duration(self.seconds)} for one worker on this machine.")
         return "\n".join([*lines, *self.notes])

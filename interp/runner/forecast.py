@@ -29,6 +29,13 @@ def forecast(
     tokens, batch = task.modulus * task.length, budget.batch(task.length)
     setup = job.setup if examples else 0
     work = (examples * job.passes + setup) * tokens
+    # After its first token, a reply takes a step for each. At most, it runs to its limit.
+    reply = max(job.reply_tokens(), task.reply_tokens)
+    steps = min(reply - 1, max(0, model.cfg.n_ctx - task.length))
+    replies = examples * task.modulus * len(job.conditions)
+    rereads = task.length + steps // 2 if model.runs_whole else 1
+    work += replies * steps * rereads
+    all_steps = steps * -(-replies // min(batch, task.modulus if task.items else batch))
     with model.bare():  # Under a scheme, the prompt's pass is dense.
         layers = Counter(Attention.of(model, layer) for layer in model.heads.layers)
     # The middle of a prompt stands for all of it, since a query's cost is linear in its position.
@@ -45,15 +52,17 @@ def forecast(
     ):
         batches = [-(-count * task.modulus // batch) for count in (examples, setup)]
         taken = work * (token_seconds(model, products) + attention_seconds(middle))
-        taken += (batches[0] * int(job.passes) + batches[1]) * fetching
+        taken += (batches[0] * int(job.passes) + batches[1] + all_steps) * fetching
         how = "No pass was run. The time adds up products, attention, and fetching the weights."
     else:
         with model.bare():
             per_token = _clean_seconds(model, task.length, budget)
+            per_step = _clean_seconds(model, 1, budget, rows=1) if steps else 0
         if task.length > _PROBE_TOKENS:
             per_token += max(0, attention_seconds(middle) - attention_seconds(_PROBE_TOKENS // 2))
-        taken, how = work * per_token, "The time is scaled from a short pass and from attention."
-        each = job.passes * tokens * per_token
+        taken = work * per_token + all_steps * per_step
+        how = "The time is scaled from a short pass and from attention."
+        each = (taken - setup * tokens * per_token) / max(1, examples)
         if examples and setup * tokens * per_token + 2 * each < _PROBE_SECONDS:
             some = shards[0][: max(1, int(_PROBE_SECONDS / 4 / each))]
             first = seconds(partial(compute, job, some[:1]))
@@ -64,7 +73,8 @@ def forecast(
         model=model.cfg.name,
         prompts=examples * task.modulus,
         prompt_tokens=examples * tokens,
-        passes=job.passes,
+        reply_tokens=replies * (steps + 1) if steps else None,
+        passes=job.passes + len(job.conditions) * steps * rereads / task.length,
         weight_bytes=model.weight_bytes(),
         batch=batch,
         batch_bytes=budget.batch_bytes(task.length),
@@ -75,10 +85,10 @@ def forecast(
 
 
 @torch.no_grad()
-def _clean_seconds(model: HookedModel, length: int, budget: Budget) -> float:
+def _clean_seconds(model: HookedModel, length: int, budget: Budget, rows: int = 0) -> float:
     """For one token. A first, tiny pass pays for whatever starts up."""
     length = min(length, _PROBE_TOKENS)
-    batch = min(
+    batch = rows or min(
         budget.batch(length), _PROBE_TOKENS // length * (1 if model.device.type == "cpu" else 16)
     )
     tokens = torch.arange(batch * length).view(batch, length) % model.cfg.d_vocab

@@ -25,6 +25,8 @@ class Job:
         setup: How many more examples it runs, once, before its first row.
         scores: What its rows take from an answer of several tokens, if they score tokens.
         about: What its result needs to know of the model. It decides no row.
+        labels: What its result needs of the user's own words.
+        reply_tokens: The longest reply that it asks for.
         control: Makes the job that checks its periods, from a scorer of other prompts. By default
             that is a measurement's own job, and the clean condition of any other.
     """
@@ -37,6 +39,8 @@ class Job:
     setup: int = 0
     scores: Literal["whole answer", "first token"] | None = "whole answer"
     about: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    reply_tokens: Callable[[], int] = lambda: 1
     control: Callable[[Any], "Job"] | None = None
 
     def table(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
@@ -54,6 +58,8 @@ class Scorer(ABC):
     tokenizer: Tokenizer | None = None
     # How many shards it pays to compute together.
     shards_at_once = 1
+    # If a user's code can take part: by how much a row may differ when it is computed again.
+    rounding: float | None = None
 
     @abstractmethod
     def manifest(self, job: Job) -> Manifest: ...

@@ -8,6 +8,7 @@ from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.errors import InterpError
 from interp.explorer.paths import source
+from interp.results.agreement import disagreement
 from interp.results.base import Result
 from interp.results.loading import load_result, result_kinds
 from interp.results.manifest import CONTROLS, FILE, Manifest
@@ -48,7 +49,10 @@ class Found:
             try:
                 manifest = Manifest.read(path)
                 inner[:] = [name for name in inner if name not in (*manifest.parts, *CONTROLS)]
-                if self._shows(manifest, str(path)):
+                if manifest.identity.layout == "tokens" and not manifest.shows_prompts:
+                    why = f"it would show your prompt: run it with {spelled('keep_prompts', True)}"
+                    self.skipped.append({"source": str(path), "reason": why})
+                elif self._shows(manifest, str(path)):
                     self._add(load_result(path))
             except InterpError as error:
                 # One unfinished run should not block a whole tree, unless it was asked for by name.
@@ -67,16 +71,15 @@ class Found:
         return bool(view)
 
     def _add(self, result: Result) -> None:
-        if not any(_same(result.manifest, other.manifest) for other in self.results):
+        if not any(_same(result, other) for other in self.results):
             self.results.append(result)
         for name, part in result.parts.items():
             if name not in CONTROLS:
                 self._add(part)
 
 
-def _same(one: Manifest, other: Manifest) -> bool:
+def _same(one: Result, other: Result) -> bool:
     # Through JSON, since a tuple in memory is a list once saved.
     fields = {"identity", "examples", "metric"}
-    return one.model_dump(mode="json", include=fields) == other.model_dump(
-        mode="json", include=fields
-    )
+    ours, theirs = (x.manifest.model_dump(mode="json", include=fields) for x in (one, other))
+    return ours == theirs and not disagreement(one.rows, other.rows)

@@ -97,18 +97,20 @@ function sharing(run, prompt) {
 // The row of this very prompt under one condition.
 function answer(run, condition, example, phase) {
   const row = run.examples.indexOf(example);
-  const [predicted, correct, logprob] = ["predicted", "correct", "logprob"].map(
-    (column) => condition[column][row][phase]);
-  const [gold, prompt] = [run.gold[row][phase], excerptOf(run, example, phase)];
+  const [correct, logprob] = [condition.correct[row][phase], condition.logprob[row][phase]];
+  const verdict = element("strong", {}, correct === null ? "not judged" : correct ? "✓ right" : "✗ wrong");
+  const probability = logprob === null ? " has no known probability."
+    : ` has probability ${amount(100 * Math.exp(logprob), PERCENT)}.`;
+  // A user's own answers are not on the page unasked.
+  if (run.gold === null) return [verdict, "; the value", probability];
+  const [predicted, gold] = [condition.predicted[row][phase], run.gold[row][phase]];
+  const prompt = excerptOf(run, example, phase);
   // A row has only the first token of a longer answer.
   const more = (prompt ? prompt.value_tokens > 1 : run.subject === "code") && "…";
   return [
-    token(run, predicted, "predicted"), more, " ",
-    element("strong", {}, correct === null ? "not judged" : correct ? "✓ right" : "✗ wrong"),
+    token(run, predicted, "predicted"), more, " ", verdict,
     correct !== null && Boolean(correct) !== (predicted === gold) && " (judged on the whole reply)",
-    "; the value ", token(run, gold, "gold"), more,
-    logprob === null ? " has no known probability."
-      : ` has probability ${amount(100 * Math.exp(logprob), PERCENT)}.`,
+    "; the value ", token(run, gold, "gold"), more, probability,
   ];
 }
 

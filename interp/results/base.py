@@ -18,9 +18,10 @@ from interp.common.files import PathLike
 from interp.common.units import UNITS, Units
 from interp.common.writing import figure_file, free_name
 from interp.errors import InterpError
+from interp.results.agreement import disagreement
 from interp.results.manifest import Layout, Manifest
 from interp.results.replies import extra_tokens, unjudged_notes
-from interp.results.store import KEY, writing
+from interp.results.store import KEY, Shards, writing
 from interp.results.straddling import Straddles
 from interp.results.summary import Summary
 from interp.stats.period import shared_period
@@ -62,6 +63,8 @@ class Result(ABC):
     def command(self) -> str:
         """The command line that makes this result again, or else a comment that says why not."""
         why = "it is part of another result, or an earlier release saved it"
+        if private := self.manifest.labels.get("command"):
+            return str(private)
         return self.manifest.command or f"# No command was recorded for this result: {why}."
 
     def to_dict(self) -> dict[str, Any]:
@@ -99,7 +102,13 @@ class Result(ABC):
     def save(self, folder: PathLike) -> Path:
         """Write the rows, the manifest and the figure, for ``interp.load_result``."""
         path = Path(folder).expanduser()
-        with writing(path, self.manifest) as shards:
+
+        def differing(saved: Shards) -> str:
+            each = saved.done.items()
+            found = (disagreement(rows, self.rows[self.rows.example.isin(x)]) for x, rows in each)
+            return next(filter(None, found), "")
+
+        with writing(path, self.manifest, differing) as shards:
             for examples in shards.runs(len(shards.missing)):
                 shards.add(examples, self.rows)
         for name, part in self.parts.items():

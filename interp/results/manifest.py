@@ -6,15 +6,18 @@ from typing import Any, Literal
 from pydantic import Field, JsonValue
 
 from interp.common.advice import spelled
-from interp.common.files import differences, read_versioned, write_json
+from interp.common.files import differences, read_json, read_versioned, write_json
 from interp.common.limits import MAX_EXAMPLES
 from interp.common.schema import Schema
 from interp.errors import InterpError
 from interp.options.shared import Metric
+from interp.results.migrate import migrated
 
 FORMAT = "phase-interp result"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 FILE = "manifest.json"
+# A manifest may be passed on, so what is in the user's own words lies with the rows.
+LABELS = "rows/labels.json"
 # Parts that check a result: its suite with the query's phase varied, and its copies with no source.
 VARIED, FLOOR = CONTROLS = "varied-query", "floor"
 
@@ -109,15 +112,23 @@ class Manifest(Schema):
     sample: Sample | None = None
     about: dict[str, JsonValue] = {}
     command: str | None = None
+    # Whether a page may show its prompts and answers, which may be a user's own.
+    shows_prompts: bool = False
+    # The user's words that its result needs. A command that quotes some is saved with them.
+    labels: dict[str, JsonValue] = {}
+    version: int = Field(default=FORMAT_VERSION, exclude=True)
     # The identity of a run of fewer items, whose rows are also this one's.
     extends: Identity | None = Field(default=None, exclude=True)
 
     @property
     def title(self) -> str:
-        """The model's name, marked if it was not measured as it stands."""
+        """The model's name, and how it was changed."""
         copies = self.identity.settings.get("average")
-        edited = ", edited" if self.identity.interventions else ""
-        return self.model_name + (f", {copies} shifts" if copies else "") + edited
+        changes = [
+            *map(str, self.identity.interventions),
+            *([f"{copies} shifts"] if copies else []),
+        ]
+        return ", ".join([self.model_name, *changes])
 
     @property
     def notes(self) -> list[str]:
@@ -134,6 +145,8 @@ class Manifest(Schema):
                 "These copies were chosen by an old rule, under which many have a second source "
                 "at another phase. That raises the weak phases: measure again, in a new folder"
             )
+        if failure := self.about.get("failed_check"):
+            notes.append(f"The further prompts that check this result failed, with {failure}")
         if task.get("scores") == "first token":
             notes.append("Only the first token of each item's first answer is used")
         elif "scores" in task and self.metric == "logit-diff":
@@ -169,7 +182,11 @@ class Manifest(Schema):
 
     def write(self, folder: Path) -> None:
         header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-        write_json(folder / FILE, header | self.model_dump(mode="json"))
+        fields = self.model_dump(mode="json")
+        private = {name: fields.pop(name) for name in ("item_names", "labels")}
+        write_json(folder / FILE, header | fields)
+        if any(private.values()):
+            write_json(folder / LABELS, private)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -177,4 +194,12 @@ class Manifest(Schema):
             raise InterpError(
                 f"{folder} holds no result: give a folder that was used as {spelled('out')}"
             )
-        return cls.parse(read_versioned(folder / FILE, FORMAT, FORMAT_VERSION), folder / FILE)
+        fields = read_versioned(folder / FILE, FORMAT, FORMAT_VERSION)
+        version = read_json(folder / FILE)["format_version"]
+        if (folder / LABELS).exists():
+            fields |= read_json(folder / LABELS)
+        try:
+            fields = migrated(fields, version)
+        except (KeyError, TypeError, AttributeError):
+            raise InterpError(f"{folder / FILE} is damaged: restore it") from None
+        return cls.parse(fields | {"version": version}, folder / FILE)

@@ -70,6 +70,9 @@ def scores(
     def by_phase(rows: pd.DataFrame, column: str) -> np.ndarray:
         return rows[column].to_numpy().reshape(-1, manifest.modulus)
 
+    def tokens(rows: pd.DataFrame, column: str) -> np.ndarray | None:
+        return by_phase(rows, column)[shown] if manifest.shows_prompts else None
+
     conditions = []
     for name in manifest.identity.conditions:
         rows = tables[name]
@@ -80,7 +83,8 @@ def scores(
                 "name": name,
                 "value": np.nanmean(table, axis=0) * units.scale,
                 "ci": ci * units.scale,
-                **{x: by_phase(rows, x)[shown] for x in ("predicted", "correct", "logprob")},
+                "predicted": tokens(rows, "predicted"),
+                **{x: by_phase(rows, x)[shown] for x in ("correct", "logprob")},
                 **more.get(name, {}),
             }
         )
@@ -94,8 +98,8 @@ def scores(
         "windows": windows_of(manifest),
         "subject": "code" if manifest.identity.task["name"] == "codes" else "key",
         "position": by_phase(tables[CLEAN], "position")[shown],
-        "gold": by_phase(tables[CLEAN], "gold")[shown],
-        "sample": sample and sample.model_dump(mode="json"),
+        "gold": tokens(tables[CLEAN], "gold"),
+        "sample": sample.model_dump(mode="json") if sample and manifest.shows_prompts else None,
         "conditions": conditions,
     }
 

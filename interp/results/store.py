@@ -3,20 +3,22 @@
 import hashlib
 import io
 import json
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pandas as pd
 
-from interp.common.files import read_json, replacing, sole_writer
+from interp.common.files import differences, replacing, sole_writer
+from interp.common.progress import announce
 from interp.errors import InterpError
-from interp.results.manifest import FILE, Manifest
+from interp.results.manifest import CONTROLS, FILE, FORMAT_VERSION, Manifest
+from interp.results.migrate import CHECKSUMS_FROM, set_aside
 
 KEY = ["condition", "example", "phase"]
 # What a run may put in its folder before its manifest.
 REPLIES, MODELS = "replies.jsonl", "models"
+_BESIDE = (REPLIES, MODELS, *(f"format-{version}" for version in range(1, FORMAT_VERSION)))
 # Saved as JSON strings, so that no spreadsheet takes a model's words for a formula.
 _QUOTED = ("reply", "text", "backend")
 _DAMAGED = "is damaged or was edited: delete it and run the same command again"
@@ -35,7 +37,7 @@ class Shards:
         saved = set(manifest.shards) - set(self.missing)
         self.done: dict[range, pd.DataFrame] = {}
         if folder is not None:
-            checked = _has_checksums(folder)
+            checked = manifest.version >= CHECKSUMS_FROM
             for shard in sorted(saved, key=lambda shard: shard.start):
                 self._keep(shard, _read_shard(folder, shard, manifest, checked))
 
@@ -75,42 +77,58 @@ class Shards:
 
 
 @contextmanager
-def writing(folder: Path | None, manifest: Manifest) -> Iterator[Shards]:
-    """Hold a folder that is new or has this very run, with its manifest written."""
+def writing(
+    folder: Path | None, manifest: Manifest, disagreement: Callable[[Shards], str]
+) -> Iterator[Shards]:
+    """Hold a folder that is new or has this very run, with its manifest written.
+
+    An identity cannot describe a user's code. So ``disagreement`` gets any saved shards, and names
+    a column that does not come out the same today.
+    """
     with ExitStack() as stack:
         if folder is not None:
-            stack.enter_context(sole_writer(folder, FILE, "result", beside=(REPLIES, MODELS)))
-            require_same_run(folder, manifest)
-            if (folder / FILE).exists() and not _has_checksums(folder):
-                _upgrade(folder, manifest)
+            stack.enter_context(sole_writer(folder, FILE, "result", beside=_BESIDE))
+            if (saved := same_run(folder, manifest)) and saved.version < FORMAT_VERSION:
+                _start_anew(folder, saved)
+        shards = Shards(folder, manifest.model_copy(update={"version": FORMAT_VERSION}))
+        if shards.done and (column := disagreement(shards)):
+            raise InterpError(
+                f"{folder} holds another run (a saved example's {column} differs now, so some "
+                "code has changed or is random): choose another folder"
+            )
+        if folder is not None:
             manifest.write(folder)
-        yield Shards(folder, manifest)
+        yield shards
 
 
-def require_same_run(folder: Path, manifest: Manifest) -> None:
+def same_run(folder: Path, manifest: Manifest) -> Manifest | None:
+    """The manifest that the folder has, if any. Raises if that is another run's."""
     if not (folder / FILE).exists():
-        return
-    saved = Manifest.read(folder).identity
-    if manifest.extends is not None and not saved.differences(manifest.extends):
-        return
-    if found := saved.differences(manifest.identity):
+        return None
+    saved = Manifest.read(folder)
+    if saved.version < FORMAT_VERSION:
+        found = differences(_outline(saved), _outline(manifest))
+    elif manifest.extends is not None and not saved.identity.differences(manifest.extends):
+        found = []
+    else:
+        found = saved.identity.differences(manifest.identity)
+    if found:
         raise InterpError(f"{folder} holds another run ({found[0]}): choose another folder")
+    return saved
 
 
-def _has_checksums(folder: Path) -> bool:
-    return bool(read_json(folder / FILE)["format_version"] > 1)
+def _outline(manifest: Manifest) -> dict[str, object]:
+    """What every format says alike."""
+    identity = manifest.identity
+    task = {name: identity.task.get(name) for name in ("name", "modulus", "records", "seed")}
+    return {"experiment": identity.experiment, "model": manifest.model_name, "task": task}
 
 
-def _upgrade(folder: Path, manifest: Manifest) -> None:
-    """Give a result of format 1 its checksums."""
-    if Shards(folder, manifest).missing:
-        warnings.warn(
-            f"{folder} is of format 1, with no checksums and an old hash of the weights: its saved "
-            "rows are taken as they are",
-            stacklevel=2,
-        )
-    for path in folder.glob("rows/[0-9]*.csv"):
-        _write_checksum(path, path.read_bytes())
+def _start_anew(folder: Path, saved: Manifest) -> None:
+    """An earlier release may have asked or judged otherwise. A server's replies stay in use."""
+    names = ["rows", "checksums", "figure.png", "trace.html", *CONTROLS, *saved.parts, FILE]
+    kept = set_aside(folder, saved.version, names)
+    announce(f"{folder} had a result of an earlier release. It is now in {kept}.")
 
 
 def missing_shards(folder: Path | None, manifest: Manifest) -> list[range]:

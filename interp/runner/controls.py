@@ -4,8 +4,9 @@ A fixed query ties a key's phase to its distance, so a ripple in distance looks 
 period that is found must show again with the query's phase varied. Copies in text get a floor.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from interp.errors import InterpError
 from interp.results.base import CLEAN, Result
@@ -23,7 +24,31 @@ def has_floor(manifest: Manifest) -> bool:
     return manifest.identity.experiment == "measure" and manifest.task_kind == "text"
 
 
+class _ControlFailed(Exception):
+    """Its cause is why a control's prompts could not be run."""
+
+
+@contextmanager
+def failing_as_control() -> Iterator[None]:
+    """A control's prompts are not those that the user chose, and may not suit their code."""
+    try:
+        yield
+    except Exception as error:
+        raise _ControlFailed from error
+
+
 def with_controls(result: Result, run: RunControl) -> Result:
+    """If a control fails, the finished result stands without it, and says so."""
+    try:
+        return _with_controls(result, run)
+    except _ControlFailed as failure:
+        cause = type(failure.__cause__).__name__
+        warnings.warn(f"the further prompts failed ({cause}: {failure.__cause__})", stacklevel=2)
+        about = result.manifest.about | {"failed_check": cause}
+        return type(result)(result.manifest.model_copy(update={"about": about}), result.rows)
+
+
+def _with_controls(result: Result, run: RunControl) -> Result:
     manifest, parts, periods = result.manifest, {}, {}
     if has_floor(manifest):
         parts[FLOOR] = run(FLOOR, manifest.examples)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce, wraps
 from typing import Any, Generic, NamedTuple, TypeVar, cast
@@ -19,15 +19,18 @@ from interp.results import store
 from interp.results.base import CLEAN, Result
 from interp.results.manifest import FLOOR, Manifest, Sample
 from interp.results.measure import Measurement
-from interp.runner.controls import has_floor, with_controls
+from interp.runner.controls import failing_as_control, has_floor, with_controls
 from interp.runner.cost import Cost
 from interp.runner.job import Job, Scorer
+from interp.runner.recheck import changed_column
 
 Kind = TypeVar("Kind", bound=Result)
 Given = TypeVar("Given", bound=JobOptions)
 
 _MAIN = ""
 _VIEWS_OF_PROMPTS = ("measure", "knockouts", "cycle")
+# The options that give a user's text itself, and not its file.
+_OWN_WORDS = ("prompt", "question", "answer", "fact", "candidates")
 _IF_FOUND = "If a period is found, up to about as many clean prompts again confirm it."
 # A job's name, and that of a control of it. Either may be the main one.
 Key = tuple[str, str]
@@ -66,7 +69,7 @@ class Experiment(Generic[Kind]):
     controls: bool = True
 
     def run(self) -> Kind:
-        out, command = self.options.folder, command_line(self.options)
+        out = self.options.folder
         results: dict[str, Any] = {}
         with ExitStack() as stack:
             worker: Any
@@ -82,8 +85,7 @@ class Experiment(Generic[Kind]):
                     control = partial(self._run_control, worker, name, results[name].manifest)
                     results[name] = with_controls(results[name], control)
                 if name == _MAIN:
-                    manifest = results[name].manifest
-                    results[name].manifest = manifest.model_copy(update={"command": command})
+                    results[name].manifest = _with_command(results[name].manifest, self.options)
                 if out is not None:
                     results[name].manifest.write(out / name)
             results[_MAIN].parts |= {name: results[name] for name in self.parts}
@@ -94,17 +96,25 @@ class Experiment(Generic[Kind]):
         return results[_MAIN]
 
     def _run(self, stack: ExitStack, worker: Any, key: Key, examples: int | None = None) -> Result:
-        kind, manifest, at_once = worker.describe(key)
+        guarded = nullcontext if key[1] == _MAIN else failing_as_control
+        with guarded():
+            kind, manifest, at_once, rounding = worker.describe(key)
+
+        def compute(runs: Sequence[range]) -> Iterator[tuple[range, pd.DataFrame]]:
+            with guarded():
+                yield from worker.compute(key, manifest, runs)
+
         changes = {"parts": tuple(self.parts) if key == (_MAIN, _MAIN) else ()}
         manifest = manifest.model_copy(update=changes | {"examples": examples or manifest.examples})
         out = self.options.folder
-        shards = stack.enter_context(store.writing(out and out.joinpath(*key), manifest))
+        check = partial(changed_column, compute, rounding)
+        shards = stack.enter_context(store.writing(out and out.joinpath(*key), manifest, check))
         total, done = manifest.examples, sum(map(len, shards.done))
         label = key[1] or kind.experiment
         with progress_bar(
             label, total, "examples", self.options.progress, done, at_once=True
         ) as bar:
-            for some, rows in worker.compute(key, manifest, shards.runs(at_once)):
+            for some, rows in compute(shards.runs(at_once)):
                 shards.add(some, rows)
                 bar.update(len(some))
         rows = shards.rows()
@@ -131,9 +141,9 @@ class Experiment(Generic[Kind]):
             for key in keys + [(_MAIN, FLOOR)] * (self.controls and has_floor(main.manifest)):
                 scorer, job, manifest = worker.plan(key)
                 folder = out and out.joinpath(*key)
-                if folder is not None:
-                    store.require_same_run(folder, manifest)
-                costs.append(scorer.cost(job, store.missing_shards(folder, manifest)))
+                saved = folder and store.same_run(folder, manifest)
+                resumed = folder if saved and saved.version == manifest.version else None
+                costs.append(scorer.cost(job, store.missing_shards(resumed, manifest)))
         cost = reduce(Cost.then, costs)
         if self.controls and main.manifest.fixes_query and main.job.kind._profiled:
             cost = replace(cost, notes=(*cost.notes, _IF_FOUND))
@@ -181,9 +191,9 @@ class Worker:
             self._plans[key] = Plan(scorer, job, scorer.manifest(job))
         return self._plans[key]
 
-    def describe(self, key: Key) -> tuple[type[Result], Manifest, int]:
+    def describe(self, key: Key) -> tuple[type[Result], Manifest, int, float | None]:
         scorer, job, manifest = self.plan(key)
-        return job.kind, manifest, scorer.shards_at_once
+        return job.kind, manifest, scorer.shards_at_once, scorer.rounding
 
     def compute(
         self, key: Key, manifest: Manifest, runs: Sequence[range]
@@ -193,6 +203,13 @@ class Worker:
 
     def sample(self, rows: pd.DataFrame) -> Sample | None:
         return self.scorer.sample(rows)
+
+
+def _with_command(manifest: Manifest, options: JobOptions) -> Manifest:
+    command = command_line(options)
+    if manifest.shows_prompts or not any(map(options.has, _OWN_WORDS)):
+        return manifest.model_copy(update={"command": command})
+    return manifest.model_copy(update={"labels": manifest.labels | {"command": command}})
 
 
 def _awaits_large_download(options: JobOptions) -> bool:

@@ -3,8 +3,6 @@
 import json
 import math
 import os
-import uuid
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -33,14 +31,17 @@ from interp.kernels.past import Past
 from interp.loading import open_model
 from interp.options.shared import RunOptions, ServerOptions
 from interp.options.tasks import Subject
+from interp.results.agreement import ROUNDING
 from interp.results.base import CLEAN
 from interp.results.manifest import LayerGeometry, Manifest, Sample
+from interp.runner.boundaries import boundary_phases
 from interp.runner.budget import Budget
 from interp.runner.cost import Cost
 from interp.runner.environment import library_versions
 from interp.runner.forecast import forecast
 from interp.runner.interventions import as_intervention
 from interp.runner.job import Job
+from interp.runner.kept import cache_per_token
 from interp.runner.metrics import kl_from, own_metric
 from interp.runner.prompt_set import PromptSet
 from interp.runner.replies import reply_to
@@ -84,9 +85,15 @@ class LocalScorer(TaskScorer):
         elif placement:
             raise InterpError(f"{' and '.join(placement)}: only for a model given by name")
         self.model = model
+        # An object may have been changed in any way. Names and text can run only our code.
+        objects = [options.metric_function, *options.interventions, options.model]
+        is_ours = all(isinstance(x, str | os.PathLike | None) for x in objects)
+        if model.runs_others_code or model.is_hooked or not is_ours:
+            self.rounding = max(ROUNDING, 16 * torch.finfo(model.dtype).eps)
         with ExitStack() as stack:
             stack.enter_context(model.intervene(*map(as_intervention, options.interventions)))
             stack.callback(setattr, model, "question_tokens", model.question_tokens)
+            stack.callback(setattr, model, "blank_tokens", model.blank_tokens)
             stack.callback(setattr, model, "whole_passes", model.whole_passes)
             self._prepare(options)
             self._in_force = stack.pop_all()
@@ -150,13 +157,13 @@ class LocalScorer(TaskScorer):
                 for i in range(count):
                     batch = prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
                     for offset in self.offsets:
-                        self.place(batch.question[0], offset)
+                        self.place(batch.question[0], offset, batch.blank[0])
                         yield replace(batch, offset=np.full(len(batch), offset))
 
-    def place(self, question: int, offset: int) -> None:
+    def place(self, question: int, offset: int, blank: int = 0) -> None:
         """Put a scheme's cut and grid where a batch needs them, until the next call."""
         if self.model.scheme is not None:
-            self.model.question_tokens = int(question)
+            self.model.question_tokens, self.model.blank_tokens = int(question), int(blank)
             self.model.geometry = tuple(layer.moved(int(offset)) for layer in self._geometry)
 
     def sharing(
@@ -189,7 +196,7 @@ class LocalScorer(TaskScorer):
         elements: int,
         prefill: Past | None = None,
     ) -> Passes[pd.DataFrame]:
-        self.place(prompts.question[0], prompts.offset[0])
+        self.place(prompts.question[0], prompts.offset[0], prompts.blank[0])
         variants, reads = list(conditions.values()), []
         reader = yield from self._reading(prompts, prefill)
         answers = prompts.answers if self.whole_answers else prompts.answers[:, :1, :1]
@@ -264,7 +271,7 @@ class LocalScorer(TaskScorer):
 
     def sample(self, rows: pd.DataFrame) -> Sample:
         def kept(prompt: Prompts) -> np.ndarray:
-            self.place(prompt.question[0], prompt.offset[0])
+            self.place(prompt.question[0], prompt.offset[0], prompt.blank[0])
             return kept_chunks(self.model, prompt)
 
         with self.inference_context():
@@ -324,11 +331,9 @@ class LocalScorer(TaskScorer):
         with self.inference_context():
             interventions = [intervention.describe() for intervention in model.interventions]
         if model.is_hooked:
-            # Nothing says what a plain hook does, so such a run is never taken for another.
-            interventions.append(f"plain hooks (run {uuid.uuid4().hex[:8]})")
-        if self._column:  # Nor does anything say what a function computes.
-            run = f" (run {uuid.uuid4().hex[:8]})" if self.options.metric_function else ""
-            job = replace(job, settings={**job.settings, "scored": self.options.metric + run})
+            interventions.append("plain hooks")
+        if self._column:
+            job = replace(job, settings={**job.settings, "scored": self.options.metric})
         config = json.loads(json.dumps(dict(model.cfg.settings), default=str))
         identity = {
             "model": {"weights": self._weights, "config": config},
@@ -342,10 +347,10 @@ class LocalScorer(TaskScorer):
         return self._manifest(
             job,
             identity,
-            boundaries=self._boundaries(),
+            boundaries=boundary_phases(self.grid, self.task),
             environment=environment,
             queries_per_kv=model.cfg.n_heads // model.cfg.n_kv_heads,
-            cache_per_token=model.cfg.cache_per_token,
+            cache_per_token=cache_per_token(model, self.task),
             geometry=tuple(
                 LayerGeometry(**{name: getattr(layer, name) for name in LayerGeometry.model_fields})
                 for layer in model.geometry
@@ -362,15 +367,7 @@ class LocalScorer(TaskScorer):
         in_memory = model.weights_digest()
         if saved == in_memory:
             return in_memory
-        digest = model.checkpoint_digests.get(in_memory, lambda: in_memory)()
-        if saved and saved != digest and saved == model.weights_digest(sampled=True):
-            warnings.warn(
-                f"{self.options.folder} knows its model by an old hash, of a sample of the "
-                "weights: if any were edited since, use another folder",
-                stacklevel=2,
-            )
-            return str(saved)
-        return digest
+        return model.checkpoint_digests.get(in_memory, lambda: in_memory)()
 
     @cached_property
     def grid(self) -> Geometry | None:
@@ -381,9 +378,3 @@ class LocalScorer(TaskScorer):
             return None
         window, offset = finest.pop()
         return Geometry(window, stride, offset)
-
-    def _boundaries(self) -> tuple[int, ...]:
-        """The phases at which the grid ends a window with no overlap."""
-        if (grid := self.grid) is None or grid.window > grid.stride:
-            return ()
-        return tuple(range(grid.stride - 1 - grid.offset, self.task.modulus, grid.stride))

@@ -38,12 +38,13 @@ class Sampler:
     def sample(self, rows: pd.DataFrame) -> Sample:
         """The first examples and a miss at each phase, and the commonest answers' texts."""
         scorer, modulus = self.scorer, self.task.modulus
+        if not scorer.shows_prompts:
+            return Sample(prompts=(), first=min(scorer.examples, _MOST_EXAMPLES))
         fitting = max(1, _DRAWN_TOKENS // (modulus * self.task.length))
         first = min(scorer.examples, _MOST_EXAMPLES, fitting)
         rows, excerpts = rows[rows.example.isin(shown_examples(rows, first))], []
         missed = rows[(rows.condition == CLEAN) & (rows.get("correct", 1) == 0)]
-        may_show = scorer.options.keep_prompts or not self.task.is_private
-        for example in sorted({*rows.example.tolist()}) if may_show else ():
+        for example in sorted({*rows.example.tolist()}):
             # Of a later example among many phases, only the misses are kept.
             whole = example < first or modulus <= _FRAME
             wanted = range(modulus) if whole else missed[missed.example == example].phase.tolist()

@@ -16,7 +16,7 @@ from interp.common.limits import MAX_ROWS
 from interp.errors import InterpError
 from interp.options.shared import RunOptions
 from interp.options.tasks import Subject
-from interp.results.manifest import FILE, FLOOR, Identity, Manifest, Sample
+from interp.results.manifest import FILE, FLOOR, FORMAT_VERSION, Identity, Manifest, Sample
 from interp.runner.environment import library_versions
 from interp.runner.job import Job, Scorer
 from interp.runner.sample import Sampler
@@ -38,7 +38,8 @@ class TaskScorer(Scorer):
 
     def __init__(self, options: RunOptions, model: Subject) -> None:
         self.options, self.name, folder = options, model.name, options.folder
-        self.saved = Manifest.read(folder) if folder and (folder / FILE).exists() else None
+        saved = Manifest.read(folder) if folder and (folder / FILE).exists() else None
+        self.saved = saved if saved and saved.version == FORMAT_VERSION else None
         # Prompts of raw ids are not text, even if the model has a tokenizer.
         self.tokenizer = None if options.named_suite == "ids" else model.tokenizer
         self.moves_grid = _moves_grid(options, model.chunk)
@@ -70,6 +71,10 @@ class TaskScorer(Scorer):
         return self.task.is_chat
 
     @property
+    def shows_prompts(self) -> bool:
+        return self.options.keep_prompts or not self.task.is_private
+
+    @property
     def offsets(self) -> range:
         """By which the grid is moved under each prompt."""
         return range(self.task.modulus if self.moves_grid else 1)
@@ -81,9 +86,8 @@ class TaskScorer(Scorer):
 
     @cached_property
     def notes_straddling(self) -> bool:
-        """Only where all conditions share the grid. A folder that lacks the columns keeps so."""
-        is_old = self.saved is not None and "straddling" not in self.saved.about
-        if self.grid is None or is_old or not self.options.can_move_grid:
+        """Only where all conditions share the grid."""
+        if self.grid is None or not self.options.can_move_grid:
             return False
         return self.task.has_long_values
 
@@ -151,7 +155,9 @@ class TaskScorer(Scorer):
             identity=whole,
             examples=self.examples,
             metric=self.options.metric,
-            about=dict(job.about) | ({"straddling": True} if self.notes_straddling else {}),
+            about=dict(job.about),
+            labels=dict(job.labels),
+            shows_prompts=self.shows_prompts,
             model_name=self.name,
             task_name=task.title,
             item_names=tuple(item.id for item in task.items),

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,10 +65,93 @@ def test_an_intervention_is_known_by_its_values(model, tmp_path):
         refused(model, tmp_path)
 
 
-def test_a_run_under_a_global_hook_is_not_resumed(model, tmp_path):
-    interp.measure_phases(model, out=tmp_path, **SMALL)
-    with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
-        refused(model, tmp_path)
+def scaling(factor, calls=None):
+    """Its class has the same name and fields, whatever it does."""
+
+    @dataclass(frozen=True)
+    class Scale(interp.Intervention):
+        def edits(self, model):
+            def scale(z, remaining):
+                if calls is not None:
+                    calls.append(len(z))
+                return z * factor
+
+            return {"blocks.1.attn.hook_z": scale}
+
+    return Scale()
+
+
+def files_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def under_intervention(factor):
+    return nullcontext({"model": "reference", "interventions": scaling(factor)})
+
+
+def under_metric(factor):
+    return nullcontext({"model": "reference", "metric": lambda logits: factor * logits[:, 0]})
+
+
+@contextmanager
+def under_hook(factor):
+    model = interp.load("reference", device="cpu")
+    with model.hooks([("blocks.1.attn.hook_z", lambda z, hook: z * factor)]):
+        yield {"model": model}
+
+
+@contextmanager
+def with_patched_method(factor):
+    model = interp.load("reference", device="cpu")
+    compute = model.compute
+    model.compute = lambda *arguments: factor * compute(*arguments)
+    yield {"model": model}
+
+
+@pytest.mark.parametrize(
+    "code", [under_intervention, under_metric, under_hook, with_patched_method]
+)
+def test_rows_are_reused_only_while_a_users_code_gives_them(code, tmp_path):
+    def run(factor, **more):
+        with code(factor) as options:
+            return interp.measure_phases(out=tmp_path, **SMALL | options | more)
+
+    first = run(1.0, examples=32)
+    assert run(1.0, examples=32).to_dict() == first.to_dict()
+    before = files_of(tmp_path)
+    with pytest.raises(interp.InterpError, match="holds another run"):
+        run(0.99, examples=40)
+    assert files_of(tmp_path) == before
+
+
+def test_checking_saved_rows_takes_two_examples(tmp_path):
+    options = FEW | {"examples": 64, "vary_query": True, "out": tmp_path}
+    interp.measure_phases(interventions=scaling(1.0, first := []), **options)
+    interp.measure_phases(interventions=scaling(1.0, again := []), **options)
+    assert 0 < sum(again) < sum(first) / 4
+
+
+@pytest.mark.parametrize("experiment", [interp.analyse_gates, interp.attribute_phases])
+def test_other_layouts_of_rows_are_checked_too(experiment, tmp_path):
+    def run(factor):
+        class Shift(interp.Intervention):
+            def edits(self, model):
+                return {"blocks.0.hook_resid_pre": lambda x, _: x + factor}
+
+        return experiment(out=tmp_path, interventions=Shift(), **FEW)
+
+    assert run(0.0).to_dict() == run(0.0).to_dict()
+    with pytest.raises(interp.InterpError, match="holds another run"):
+        run(0.5)
+
+
+def test_a_result_is_not_saved_over_other_rows_of_its_identity(tmp_path):
+    one, other = (interp.measure_phases(interventions=scaling(x), **FEW) for x in (1.0, 0.0))
+    one.save(tmp_path)
+    one.save(tmp_path)
+    with pytest.raises(interp.InterpError, match="holds another run"):
+        other.save(tmp_path)
+    assert len(interp.build_report([one, other, one]).to_dict()["models"][0]["results"]) == 2
 
 
 @pytest.mark.parametrize(("old", "new"), [(",0,-", ",1,-"), ("logit_diff", "other")])
@@ -80,11 +164,13 @@ def test_an_edited_shard_is_refused(model, tmp_path, old, new):
         interp.load_result(tmp_path)
 
 
-def test_an_unfinished_run_of_format_1_goes_on_with_a_warning(tmp_path):
-    saved = Path(__file__).parents[1] / "fixtures/v1/results/measure"
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_rerun_keeps_an_older_result_whole_and_adds_nothing_to_it(version, tmp_path):
+    saved = Path(__file__).parents[1] / f"fixtures/v{version}/results/measure"
     folder = shutil.copytree(saved, tmp_path / "run")
-    shutil.rmtree(folder / "rows")
-    with pytest.warns(UserWarning, match="old hash"):
-        result = interp.measure_phases(out=folder, **FEW)
-    assert result.accuracy.tolist() == interp.load_result(saved).accuracy.tolist()
+    with pytest.raises(interp.InterpError, match="holds another run"):
+        interp.measure_phases(out=folder, **FEW | {"seed": 5})
+    result = interp.measure_phases(out=folder, **FEW | {"examples": 3})
     assert interp.load_result(folder).to_dict() == result.to_dict()
+    kept = interp.load_result(folder / f"format-{version}")
+    assert kept.to_dict() == interp.load_result(saved).to_dict()

@@ -63,5 +63,5 @@ def _job(options: FillerOptions, scorer: TaskScorer) -> Job:
             )
             yield scorer.with_backends(table, own)
 
-    settings = {"candidates": [task.tokenizer.decode([t]) for t in (a, b)]}
-    return Job(FillerSweep, [CLEAN], rows, settings, scores=None)
+    labels = {"candidates": [task.tokenizer.decode([t]) for t in (a, b)]}
+    return Job(FillerSweep, [CLEAN], rows, scores=None, labels=labels)

@@ -37,6 +37,10 @@ class FillerSweep(Result):
             return None
         return repeating_period(np.nanmean(table - np.nanmean(table, axis=1)[:, None], axis=0))
 
+    @property
+    def _candidates(self) -> Any:
+        return self.manifest.labels["candidates"]
+
     def _json(self) -> dict[str, Any]:
         columns = {
             "difference": list(self.difference.values()),
@@ -46,7 +50,7 @@ class FillerSweep(Result):
         }
         summary = {
             "model": self.manifest.model_name,
-            "candidates": self.manifest.identity.settings["candidates"],
+            "candidates": self._candidates,
             "notes": self.manifest.notes,
             "lengths": self.lengths,
             "families": {
@@ -71,7 +75,7 @@ class FillerSweep(Result):
             for family, values in self.difference.items()
         }
         lead = np.array(list(self.difference.values()))
-        a = self.manifest.identity.settings["candidates"][0]
+        a = self._candidates[0]
         lines = [f"{a!r} leads in {(lead > 0).sum()} of {np.isfinite(lead).sum()} prompts."]
         if self._unknown < lead.size:
             swing = np.nanmax(lead) - np.nanmin(lead)
@@ -100,7 +104,7 @@ class FillerSweep(Result):
         return rows[column].to_numpy().reshape(-1, self.manifest.modulus)
 
     def _formula(self) -> str:
-        return "P({!r}) - P({!r})".format(*self.manifest.identity.settings["candidates"])
+        return "P({!r}) - P({!r})".format(*self._candidates)
 
     def _period_words(self) -> str:
         return "No period detected" if self.period is None else f"Period {self.period}"

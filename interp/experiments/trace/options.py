@@ -13,7 +13,7 @@ from interp.readers.items import Item, Items
 
 class TraceOptions(UnitOptions, RunOptions):
     positional = ("model", "prompt")
-    unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns", "keep_prompts", "encoding")
+    unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns", "encoding")
 
     prompt: str = option(
         ..., "the text, up to where the answer would come", {"name": "prompt", "metavar": "TEXT"}
@@ -31,6 +31,7 @@ class TraceOptions(UnitOptions, RunOptions):
         "all that fit",
         min_length=1,
     )
+    keep_prompts: bool = option(False, "let the folder's page, and reports of it, show the prompt")
     shift: Literal["fact", "all", "question"] = "all"
 
     @property

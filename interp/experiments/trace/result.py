@@ -11,6 +11,7 @@ from interp import plots
 from interp.common.files import PathLike
 from interp.common.heads import parse_heads
 from interp.common.units import ACCURACY
+from interp.common.writing import free_name
 from interp.errors import InterpError
 from interp.experiments.trace.panel import trace_panel
 from interp.explorer.page import build_report
@@ -74,7 +75,7 @@ class Trace(Result):
                 }
             )
         summary = {
-            "answer": self.manifest.about["answer"],
+            "answer": self.manifest.labels["answer"],
             "notes": self.manifest.notes + self._notes(),
             "phases": phases,
         }
@@ -97,16 +98,19 @@ class Trace(Result):
             if self._measure == "share"
             else "attention, over all heads"
         )
-        title = f"{self.manifest.title}: where {self.manifest.about['answer']!r} comes from"
+        title = f"{self.manifest.title}: where {self.manifest.labels['answer']!r} comes from"
         return trace_figure(texts, table, self.probability, self._phase_labels(), label, title)
 
     def save_figure(self, folder: PathLike) -> None:
-        """As for any result. The live view goes into a folder too, or to a file ending in .html."""
+        """As for any result. The live view goes to a file ending in .html, and with
+        ``keep_prompts`` into a folder too."""
         path = Path(folder).expanduser()
         if path.is_dir() or path.suffix.lower() != ".html":
             super().save_figure(path)
-        if path.is_dir() or path.suffix.lower() == ".html":
-            build_report(self, path / PAGE if path.is_dir() else path)
+        else:
+            build_report(self, path)
+        if path.is_dir() and self.manifest.shows_prompts:
+            build_report(self, free_name(path / PAGE))
 
     def _repr_html_(self) -> str:
         return str(build_report(self)._repr_html_()) + self._with_terms().as_html()
@@ -161,7 +165,7 @@ class Trace(Result):
         return notes
 
     def _subject(self) -> str:
-        return f"the answer {self.manifest.about['answer']!r}"
+        return f"the answer {self.manifest.labels['answer']!r}"
 
     def _panel(self) -> dict[str, Any]:
         return trace_panel(self)

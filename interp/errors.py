@@ -4,9 +4,17 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+# Also of a mistyped URL, or of one that was taken for a path.
+_PASSWORD = re.compile(r"(?<![\w.+-])(?:[\w.+-]{2,}:/+\S*|[\w.+-]{2,}:[^\s/]+)@(?=[\w\[])")
+_QUERY = re.compile(r"((?:\w:/|\w:\d+|\w\.\w+/|localhost)[^\s?]{0,999})\?[^\s'\"]+")
+
 
 class InterpError(ValueError):
     """Bad input. The message is one line that names the cause and the way out."""
+
+    def __str__(self) -> str:
+        """A message may quote what was given, but never the password or the query of a URL."""
+        return _QUERY.sub(r"\1?***", _PASSWORD.sub("***@", super().__str__()))
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

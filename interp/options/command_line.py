@@ -12,6 +12,9 @@ from interp.options.calls import BUILT_IN
 # These say where and how a run goes, and decide none of its rows.
 _LEFT_OUT = {"out", "progress", "dry_run", "ray", "ray_workers", "ray_gpus", "metric_function"}
 _URL_WITH_A_SECRET = re.compile(r"https?://([^/]*@|.*\?)", re.IGNORECASE)
+# These fields may hold a key, so a command has a variable of the shell in their place.
+_EXTRA_BODY = '--extra-body "$EXTRA_BODY"'
+_QUOTED_EXTRA_BODY = re.compile(r"""--extra-body (?:'[^']*'|"'")+""")
 
 
 class NoCommand(Exception):
@@ -39,7 +42,13 @@ def command_line(options: Options) -> str:
     except NoCommand as why:
         return f"# No command makes this result: {why}."
     words = [*flags, "--", *leading] if any(x[:1] == "-" for x in leading) else leading + flags
-    return shlex.join(["python", "-m", f"interp.{folder}", *options.implied_flags(), *words])
+    return without_extra_body(
+        shlex.join(["python", "-m", f"interp.{folder}", *options.implied_flags(), *words])
+    )
+
+
+def without_extra_body(command: str) -> str:
+    return _QUOTED_EXTRA_BODY.sub(_EXTRA_BODY, command)
 
 
 def _given(options: Options) -> dict[str, Any]:

@@ -147,7 +147,12 @@ class ServerOptions(Options):
         None, "a Hugging Face id or folder", default_text="that name"
     )
     api: Api | None = option(None, "the route", default_text="the one that fixes the phase best")
-    key_env: str = option("OPENAI_API_KEY", "the environment variable with the key", UNSET)
+    key_env: str | None = option(
+        None,
+        "the environment variable with the key",
+        {"metavar": "NAME"},
+        default_text="OPENAI_API_KEY for api.openai.com, and no key elsewhere",
+    )
     concurrency: int = option(4, "requests in flight", UNSET, ge=1, le=MAX_WORKERS)
     timeout: float = option(300, "seconds to wait for one reply", UNSET, gt=0, le=86_400)
     retries: int = option(8, "further tries of a request that fails", UNSET, ge=0, le=100)
@@ -157,8 +162,9 @@ class ServerOptions(Options):
     extra_body: dict[str, JsonValue] | None = option(
         None,
         "further fields for every request; null takes one out",
-        {"metavar": "JSON", "write": json.dumps},
+        {"metavar": "JSON", "write": lambda _: "{}"},  # They may hold a key.
         accepts="Mapping[str, Any] | str",
+        repr=False,
     )
 
     @field_validator("extra_body", mode="before")

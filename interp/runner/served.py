@@ -102,6 +102,9 @@ class ServerScorer(TaskScorer):
         return self.saved is None or "backends" in self.saved.about
 
     def with_backends(self, rows: pd.DataFrame, replies: Sequence[Reply]) -> pd.DataFrame:
+        """Rows are saved and shown, so here their replies also lose any secret."""
+        if "reply" in rows:
+            rows = rows.assign(reply=rows.reply.map(self.server.transport.secrets.hide))
         return rows.assign(backend=[x.backend for x in replies]) if self._names_backends else rows
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:

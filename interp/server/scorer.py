@@ -31,6 +31,7 @@ _FILTERED = (
 _OVERLONG = ("context length", "context size", "context_length", "context window", "too long")
 # How far a hidden template's length may fall short of what the first prompts imply.
 _SEAM_TOKENS = 8
+_LONGEST_BACKEND = 240
 
 
 class Server:
@@ -99,9 +100,10 @@ class Server:
         return self._checked(queries, [future.result() for future in futures])
 
     def _answer(self, query: Query, max_tokens: int) -> Answer:
-        body = self._body(query, max_tokens)
+        body, secrets = self._body(query, max_tokens), self.transport.secrets
         if (saved := self.log.get(body | self.extra_body)) is not None:
-            return Answer.parse(saved, self.log.path)
+            answer = Answer.parse(saved, self.log.path)
+            return answer.model_copy(update={"text": secrets.restore(answer.text)})
         try:
             answer = self.handshake.send(self.form, body)
         except Rejected as refusal:
@@ -112,9 +114,10 @@ class Server:
             if not any(words in refusal.detail for words in _FILTERED):
                 raise
             answer = Answer(text="", ending="refused")
-        scrubbed = {x: self.transport.scrub(getattr(answer, x), 8) for x in ("text", "backend")}
-        answer = answer.model_copy(update=scrubbed | {"model": ""})
-        self.log.put(body | self.extra_body, answer.model_dump(mode="json", exclude_defaults=True))
+        backend = secrets.hide(answer.backend)[:_LONGEST_BACKEND]
+        answer = answer.model_copy(update={"backend": backend, "model": ""})
+        kept = answer.model_copy(update={"text": secrets.hide(answer.text)})
+        self.log.put(body | self.extra_body, kept.model_dump(mode="json", exclude_defaults=True))
         return answer
 
     def _body(self, query: Query, max_tokens: int) -> dict[str, Any]:

@@ -15,10 +15,12 @@ import httpx
 from interp.common.advice import spelled
 from interp.errors import InterpError
 from interp.options.shared import ServerOptions
+from interp.server.secrets import Secrets
 from interp.server.wire import Aborted
 
 T = TypeVar("T")
 
+_OPENAI, _OPENAI_KEY = "https://api.openai.com/", "OPENAI_API_KEY"
 _TRANSIENT = {408, 429, 500, 502, 503, 504, 529}
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.25, 20, 120
 _CONNECT_SECONDS = 4
@@ -28,10 +30,13 @@ _MALFORMED = (ValueError, KeyError, IndexError, TypeError, AttributeError, Recur
 
 
 class Rejected(InterpError):
-    """The server will not do this request, however often it is sent."""
+    """The server will not do this request, however often it is sent.
 
-    def __init__(self, url: str, status: int, detail: str) -> None:
-        super().__init__(f"{url} answered {status}: {detail}")
+    ``detail`` may quote the request, so only ``shown`` is in the message.
+    """
+
+    def __init__(self, url: str, status: int, detail: str, shown: str) -> None:
+        super().__init__(f"{url} answered {status}: {shown}")
         self.status, self.detail = status, detail.lower()
 
 
@@ -40,11 +45,14 @@ class Transport:
 
     def __init__(self, url: str, options: ServerOptions) -> None:
         self.url, self.options, self.stopped = _base_url(url), options, Event()
-        self._key, self._has_answered = _read_key(options), False
+        self._key_env = options.key_env or _OPENAI_KEY * self.url.startswith(_OPENAI)
+        self._key, self._has_answered = _read_key(self._key_env, options), False
+        self.secrets = Secrets(self._key, options.extra_body or {})
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx.Timeout(options.timeout, connect=_CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=options.concurrency),
+            follow_redirects=False,  # The key and the prompts are for this address alone.
         )
 
     def close(self) -> None:
@@ -79,12 +87,12 @@ class Transport:
                     code = str(error.get("code") if isinstance(error, dict) else "")
                     response.status_code = int(code) if code.isdecimal() else 502
                 self._raise_if_lasting(route, response, probing)
-                cause, detail = f"answered {response.status_code}", self._detail(response)
+                cause, detail = f"answered {response.status_code}", self._shown(_detail(response))
                 wait = _retry_after(response)
             except InterpError:
                 raise
             except httpx.ConnectError as error:
-                cause, detail = "is not reachable", self.scrub(str(error))
+                cause, detail = "is not reachable", self._shown(str(error))
             except httpx.ConnectTimeout:
                 cause = "accepts no connection"
             except httpx.TimeoutException:
@@ -95,7 +103,7 @@ class Transport:
             except httpx.HTTPError:
                 cause = "dropped the connection"
             except Aborted as abort:
-                cause, detail = "aborted its reply", str(abort)
+                cause, detail = "aborted its reply", self._shown(str(abort))
             except _MALFORMED:
                 cause = "sent a reply that is not an OpenAI-style completion"
             failures[cause] += 1
@@ -112,43 +120,52 @@ class Transport:
                     "sends only what is missing"
                 )
 
-    def scrub(self, text: str, shortest: int = 1) -> str:
-        """The text without the key, unless that is so short that it may be an ordinary word."""
-        return text.replace(self._key, "[key]") if len(self._key) >= shortest else text
+    def _shown(self, detail: str) -> str:
+        return " ".join(self.secrets.scrub(detail).split())[:300]
+
+    def _rejected(self, route: str, status: int, detail: str) -> Rejected:
+        return Rejected(self.url + route, status, detail, self._shown(detail))
 
     def _raise_if_lasting(self, route: str, response: httpx.Response, probing: bool) -> None:
-        status, name = response.status_code, self.options.key_env
+        status = response.status_code
         # OpenRouter answers 403 to a prompt that it has flagged. So a key that has worked is good.
         flagged = any(word in response.text.lower() for word in ("moderation", "flagged"))
         about_key = any(word in response.text.lower() for word in ("key", "auth", "credential"))
         if status == 403 and (flagged or (self._has_answered and not about_key)):
-            raise Rejected(self.url + route, status, "the prompt was stopped by moderation")
+            raise self._rejected(route, status, "the prompt was stopped by moderation")
         if status in (401, 403):
             # Such a reply often quotes part of the key, so none of it is shown.
-            held = (
-                f"refused the key in {name}" if self._key else f"wants a key, and {name} is not set"
-            )
-            raise InterpError(
-                f"{self.url} {held} ({status}): set it, or name another with {spelled('key_env')}"
+            raise InterpError(f"{self.url} answered {status}: {self._about_the_key()}")
+        if response.is_redirect:
+            raise self._rejected(
+                route, status, "it redirects, so give the address that it leads to"
             )
         spent = status == 429 and "insufficient_quota" in response.text
         transient = status in _TRANSIENT or (status == 402 and "retry-after" in response.headers)
         if not transient or spent or (probing and status == 500):
-            raise Rejected(self.url + route, status, self._detail(response))
+            raise self._rejected(route, status, _detail(response))
 
-    def _detail(self, response: httpx.Response) -> str:
-        text = response.text
-        with suppress(*_MALFORMED):
-            error = response.json()
-            error = error.get("error", error)
-            text = str(error)
-            text = " ".join(
-                [
-                    error["message"],
-                    *(f"[{error[k]}]" for k in ("param", "code") if isinstance(error.get(k), str)),
-                ]
-            )
-        return " ".join(self.scrub(text).split())[:300] or response.reason_phrase
+    def _about_the_key(self) -> str:
+        name, option = self._key_env, spelled("key_env")
+        if self._key:
+            return f"it refused the key in {name}: set it again, or name another with {option}"
+        if name:
+            return f"it wants a key, and {name} is not set: set it, or name another with {option}"
+        return (
+            f"it wants a key. Put one in an environment variable, and name that, as in "
+            f"{spelled('key_env', 'MY_KEY')}. Unless it is named, {_OPENAI_KEY} goes only to OpenAI"
+        )
+
+
+def _detail(response: httpx.Response) -> str:
+    text = response.text
+    with suppress(*_MALFORMED):
+        error = response.json()
+        error = error.get("error", error)
+        text = str(error)
+        codes = (f"[{error[k]}]" for k in ("param", "code") if isinstance(error.get(k), str))
+        text = " ".join([error["message"], *codes])
+    return text.strip() or response.reason_phrase
 
 
 def _base_url(url: str) -> str:
@@ -158,24 +175,24 @@ def _base_url(url: str) -> str:
         parts = httpx.URL()
     if not parts.host or (parts.port or 0) > 65535:
         raise InterpError("the server's address should look like http://localhost:8000/v1")
-    if parts.userinfo or parts.query or parts.fragment:
+    if "@" in url or parts.query or parts.fragment:
         raise InterpError(
             "the server's address may hold no password or query, since it is shown and saved: "
-            "put a key in OPENAI_API_KEY"
+            f"put a key in an environment variable, and name that with {spelled('key_env')}"
         )
     path = parts.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
     return str(parts.copy_with(path=path or "/v1"))
 
 
-def _read_key(options: ServerOptions) -> str:
-    key = os.environ.get(options.key_env, "").strip()
-    if not key and "key_env" in options.model_fields_set:
+def _read_key(name: str, options: ServerOptions) -> str:
+    key = os.environ.get(name, "").strip()
+    if not key and options.key_env is not None:
         # The name is not shown: it may be the key itself, given by mistake.
         raise InterpError(
             f"{spelled('key_env')} takes the name of an environment variable that is set"
         )
     if not (key.isascii() and key.isprintable()):
-        raise InterpError(f"{options.key_env} has characters that no key has: set it again")
+        raise InterpError(f"{name} has characters that no key has: set it again")
     return key
 
 

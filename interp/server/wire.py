@@ -140,7 +140,7 @@ def read_answer(reply: dict[str, Any]) -> Answer:
         reasoned=any(str(each or "").strip() for each in thoughts),
         top=tuple((token, x) for token, x in _first_step(choice) if x is not None and x > -9999),
         model=str(reply.get("model") or ""),
-        backend=", ".join(name[:80] for name in names if name and isinstance(name, str)),
+        backend=", ".join(name for name in names if name and isinstance(name, str)),
     )
 
 

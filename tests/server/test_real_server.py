@@ -12,7 +12,7 @@ from tests.helpers.llama_cpp import llama_server, write_gguf
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROGRAM = shutil.which("llama-server")
-QUIET = {"progress": False}
+QUIET, KEY = {"progress": False}, {"key_env": "LLAMA_KEY"}
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.hub,
@@ -36,12 +36,12 @@ def url(model, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _key(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "the-right-key")
+    monkeypatch.setenv("LLAMA_KEY", "the-right-key")
 
 
 def test_needle_outcomes_agree(model, url):
     suite = {"examples": 3, "modulus": 4, "records": 6, **QUIET}
-    ours, theirs = (interp.measure_phases(each, **suite) for each in (model, url))
+    ours, theirs = interp.measure_phases(model, **suite), interp.measure_phases(url, **suite, **KEY)
     assert theirs.to_dict()["phases"] == "absolute"
     assert theirs.rows.predicted.tolist() == ours.rows.predicted.tolist()
     assert theirs.rows.correct.tolist() == ours.rows.correct.tolist()
@@ -58,23 +58,26 @@ def test_chat_replies_agree_by_both_routes(model, url, tmp_path):
     ours = interp.audit_documents(model, path, **how).rows
     assert ours.correct.tolist() == [1, 1]
     for api in (None, "chat"):
-        theirs = interp.audit_documents(url, path, api=api, **how)
+        theirs = interp.audit_documents(url, path, api=api, **how, **KEY)
         assert theirs.rows.reply.tolist() == ours.reply.tolist()
         assert theirs.to_dict()["phases"] == "absolute"
 
 
 def test_filler_probabilities_agree(model, url):
     asked = {"prompt": "BITS = 4\nassert BITS == ", "candidates": ("4", "8"), "families": "B"}
-    ours, theirs = (interp.sweep_filler(each, **asked, modulus=2, **QUIET) for each in (model, url))
+    ours = interp.sweep_filler(model, **asked, modulus=2, **QUIET)
+    theirs = interp.sweep_filler(url, **asked, modulus=2, **QUIET, **KEY)
     assert theirs.difference["B"] == pytest.approx(ours.difference["B"], abs=0.02)
 
 
 def test_its_refusals_are_explained(url, command, monkeypatch):
     def cause(*flags):
-        return command("measure", "--model", url, "--examples", 1, *flags).err
+        return command(
+            "measure", "--model", url, "--key-env", "LLAMA_KEY", "--examples", 1, *flags
+        ).err
 
     assert "too long for the server" in cause("--length", 600)
     assert "has no model 'other'" in cause("--served-model", "other", "--tokenizer", NAME)
     assert "give the tokenizer of" in cause("--tokenizer", "distilgpt2")
-    monkeypatch.setenv("OPENAI_API_KEY", "the-wrong-key")
+    monkeypatch.setenv("LLAMA_KEY", "the-wrong-key")
     assert "refused the key" in cause()

@@ -190,7 +190,7 @@ def test_logprob_is_refused_where_the_server_left_it_out(model):
 @pytest.mark.parametrize(
     ("engine", "flags", "cause"),
     [
-        ({"key": "another"}, [], "refused the key in OPENAI_API_KEY"),
+        ({"key": "another"}, ["--key-env", "OPENAI_API_KEY"], "refused the key in OPENAI_API_KEY"),
         ({}, ["--served-model", "lba"], "no model 'lba'; nearest: lab"),
         ({"dialect": "llamacpp"}, ["--served-model", "lba"], "no model 'lba'"),
         ({"context": 100}, [], "111 tokens is too long for the server"),

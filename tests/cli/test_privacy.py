@@ -7,10 +7,10 @@ from contextlib import suppress
 import pytest
 
 import interp
-from tests.helpers.models import lab_network
+from tests.helpers.models import VOCAB, lab_network
 
 # Each word is a canary, and so is an item's id.
-WORDS = [".", *(f"canary{n}x" for n in range(40))]
+WORDS = [".", *(f"canary{n}x" for n in range(VOCAB - 1))]
 DOCUMENT = " ".join(WORDS[1:31])
 ITEMS = [
     {"id": f"canary-{n}", "document": DOCUMENT, "question": WORDS[n], "answer": WORDS[n + 1]}
@@ -42,7 +42,7 @@ FUNCTIONS = {
 
 @pytest.fixture(scope="module")
 def model():
-    return interp.wrap(lab_network(vocab_size=len(WORDS)), WORDS)
+    return interp.wrap(lab_network(), WORDS)
 
 
 def shown(folder):

@@ -131,3 +131,29 @@ def test_copies_of_the_old_rule_open_and_say_so_and_are_not_resumed(tmp_path):
     assert (old.floor, "old rule" in str(old)) == (None, True)
     with pytest.raises(interp.InterpError, match="another run"):
         interp.measure_phases("code-mini", **how)
+
+
+@pytest.mark.parametrize("error", [RuntimeError, interp.InterpError])
+def test_a_check_that_fails_leaves_the_finished_profile(error, tmp_path):
+    length = interp.make_prompts("reference", examples=1).tokens.shape[1]
+
+    class OneLength(interp.Intervention):
+        whole_passes = True
+
+        def edits(self, model):
+            def edit(x, remaining):
+                if x.shape[1] != length:
+                    raise error("another length")
+                return x
+
+            return {"blocks.0.hook_resid_pre": edit}
+
+    plain = interp.measure_phases("reference", examples=16, **QUIET)
+    with pytest.warns(UserWarning, match="another length"):
+        interp.measure_phases(
+            "reference", interventions=OneLength(), examples=16, out=tmp_path, **QUIET
+        )
+    saved = interp.load_result(tmp_path).to_dict()
+    assert saved["accuracy"] == plain.accuracy.tolist()
+    assert (saved["period_check"], plain.to_dict()["period_check"]) == ("unconfirmed", "confirmed")
+    assert error.__name__ in " ".join(saved["notes"])

@@ -106,3 +106,10 @@ def test_under_a_scheme_a_chats_question_is_its_last_user_turn(tokenizer, unmove
 def test_what_does_not_fit_is_refused(model, options, words):
     with pytest.raises(interp.InterpError, match=words):
         interp.make_prompts(model, examples=1, **options)
+
+
+def test_the_prompt_that_a_scheme_cuts_after_ends_in_a_word(tokenizer):
+    (prompts,) = suite(tokenizer).groups([0])
+    own = prompts.tokens.shape[1] - prompts.blank[0]
+    assert tokenizer.decode(prompts.tokens[0, :own].tolist()).endswith(" is")
+    assert not tokenizer.decode(prompts.tokens[0, own:].tolist()).strip()

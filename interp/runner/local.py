@@ -68,8 +68,8 @@ _SMALL_MODEL = 10_000_000
 class LocalScorer(TaskScorer):
     whole_answers = True
 
-    def __init__(self, options: RunOptions) -> None:
-        model = options.model
+    def __init__(self, options: RunOptions, checked: bool = True) -> None:
+        model, self._checked = options.model, checked
         own = type(options).advertised().items()
         options.refuse(
             (name for name, title in own if title == ServerOptions.title),
@@ -124,7 +124,9 @@ class LocalScorer(TaskScorer):
         prompts = self.shard_size * self.task.modulus
         self.shards_at_once = self.budget.shards_at_once(prompts, self.task.length)
         lacks_weights = options.dry_run and any(x.is_meta for x in model.network.parameters())
-        if not lacks_weights:
+        if self._checked and not lacks_weights:
+            if self.rounding is not None and not options.dry_run:
+                self.budget.require_one_prompt(self.task.length)
             check_before_use(model, self._first_prompts)
         if options.judged != "reply" and not lacks_weights:
             self.task = as_the_model_spells(self.task, self.budget)

@@ -1,6 +1,7 @@
 """Without keep_prompts, none of a user's text is in a manifest or a page."""
 
 import json
+import random
 import re
 from contextlib import suppress
 
@@ -71,7 +72,7 @@ def test_a_page_has_the_answers_tokens_only_when_asked(model, tmp_path, kept):
 
 
 def test_no_text_of_copies_is_shown(model, tmp_path):
-    (text := tmp_path / "text.txt").write_text(" ".join([*WORDS[1:]] * 2))
+    (text := tmp_path / "text.txt").write_text(" ".join(random.Random(0).choices(WORDS, k=9000)))
     out = tmp_path / "run"
     interp.measure_phases(model, text=text, examples=2, distance=8, out=out, progress=False)
     assert "canary" not in shown(out)

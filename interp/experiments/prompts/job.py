@@ -16,7 +16,7 @@ from interp.runner.prompt_set import PromptSet
 def make_prompts(options: PromptsOptions) -> PromptSet:
     """The prompts that an experiment with these options asks, in order of example and phase."""
     options.refuse(options.unused, "does not go with make_prompts")
-    with closing(LocalScorer(options)) as scorer:
+    with closing(LocalScorer(options, checked=False)) as scorer:
         task = scorer.task
         if (size := scorer.examples * task.modulus * task.length) > MAX_PROMPT_TOKENS:
             raise InterpError(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -11,6 +12,16 @@ from interp.tasks.chat import MARKERS, SYSTEM, v4_chat
 
 # Chat templates know one name or the other.
 NO_THINKING = {"thinking": False, "enable_thinking": False}
+# Some templates print today's date. They get this one, so that a prompt is the same on every day.
+# A template takes no functions, so a macro stands in for the one that transformers gives it.
+_DAY = datetime(2026, 10, 15, 12)
+_FIELDS = {f"%{x}": _DAY.strftime(f"%{x}") for x in "aAbBcdDeFHIjmMpSTxXyYzZ"}
+_FIELDS |= {f"%-{x}": _FIELDS[f"%{x}"] for x in "dmHI"}
+_DATE_MACRO = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(f"|replace({field!r}, {text!r})" for field, text in _FIELDS.items())
+    + " }}{% endmacro %}\n"
+)
 
 
 class Tokenizer(Hashable, Protocol):
@@ -108,8 +119,12 @@ class HubTokenizer:
         if not self.original.chat_template:
             return self.encode(v4_chat(messages, self._marks_system), special=False)
         prefill = messages[-1]["role"] == "assistant"
-        how = {"add_generation_prompt": not prefill, "continue_final_message": prefill}
+        how: dict[str, Any] = {
+            "add_generation_prompt": not prefill,
+            "continue_final_message": prefill,
+        }
         try:
+            how["chat_template"] = _DATE_MACRO + self.original.get_chat_template()
             text = self.original.apply_chat_template(messages, tokenize=False, **how, **NO_THINKING)
         except Exception as error:  # A template raises whatever it likes.
             raise InterpError(f"the chat template refuses these messages: {error!s:.200}") from None

@@ -58,7 +58,7 @@ def _job(options: TraceOptions, scorer: LocalScorer) -> Job:
         for prompts in scorer.batches(examples, watched=True):
             yield from _Tracer(model, layout, prompts, task.modulus).rows(heads)
 
-    about = {"heads": len(layout.all()), "answer": model.to_string(task.candidates(0)[1][0][:1])}
+    about = {"heads": len(layout.all())}
     if task.as_written:
         about["as_typed"] = task.shortest(0).position % task.modulus
     return Job(
@@ -69,6 +69,7 @@ def _job(options: TraceOptions, scorer: LocalScorer) -> Job:
         4,
         scores="first token",
         about=about,
+        labels={"answer": model.to_string(task.candidates(0)[1][0][:1])},
     )
 
 

@@ -19,6 +19,7 @@ from interp.tasks.options import SuiteOptions, TaskName
 from interp.tasks.own import OwnTask
 from interp.tasks.prompts import Task
 from interp.tasks.suites import build_suite
+from interp.tasks.templated import with_turns
 from interp.tasks.tokenizer import Tokenizer
 from interp.tasks.wording import Wording
 
@@ -145,10 +146,10 @@ class ItemsSpec(TaskSpec):
         return idle
 
     def build(self, options: "RunOptions", model: Subject) -> tuple[Task, int]:
-        source = self.source
+        source, words = self.source, model.reader_of(self.source.name)
         task = OwnTask(
-            source.items[: options.examples],
-            model.reader_of(source.name),
+            tuple(with_turns(x, words, options.chat) for x in source.items[: options.examples]),
+            words,
             options.modulus if options.has("modulus") else options.items_modulus(model),
             options.shift,
             options.chat,
@@ -158,6 +159,7 @@ class ItemsSpec(TaskSpec):
             title=source.name,
             notes=source.notes,
         )
+        task.require_one_fact()
         return task, task.size
 
     def as_options(self) -> dict[str, Any]:

@@ -41,6 +41,17 @@ def listed(cell: Any, typed: bool) -> list[Any]:
     return [_unquoted(found) for found in re.findall(item, cell, re.DOTALL)]
 
 
+def records(cell: Any) -> list[dict[Any, Any]]:
+    """A list of mappings, also from the mapping of lists that Arrow makes of one; else none."""
+    if isinstance(cell, dict):
+        lists = {key: x for key, x in cell.items() if isinstance(x, list | np.ndarray)}
+        if len({*map(len, lists.values())}) != 1:
+            return []
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    is_list = isinstance(cell, list | tuple | np.ndarray)
+    return list(cell) if is_list and all(isinstance(x, dict) for x in cell) else []
+
+
 def text_of(cell: Any, what: str) -> str:
     """Raises rather than give the ``repr`` of a list or a mapping."""
     if isinstance(cell, list | tuple | dict | bytes | np.ndarray) or cell is None:

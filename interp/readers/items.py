@@ -13,6 +13,7 @@ from interp.common.files import PathLike, replacing
 from interp.common.limits import MAX_ITEM_CHARACTERS, MAX_LENGTH
 from interp.common.schema import Schema
 from interp.readers.cells import structured
+from interp.readers.questions import asked_for, is_cue, question_start
 
 Message = Mapping[str, str]
 Shift = Literal["fact", "all", "question"]
@@ -29,14 +30,29 @@ class Place(NamedTuple):
     offset: int
 
 
+class Span(NamedTuple):
+    """The characters of one turn, in a text that holds a chat template."""
+
+    role: str
+    start: int
+    stop: int
+
+
 class Item(Schema):
-    """One prompt. ``docs/deployment.md`` explains the fields."""
+    """One prompt. ``docs/deployment.md`` explains the columns.
+
+    Attributes:
+        anywhere: Whether a reply may give the answer anywhere, even outside a chat.
+        spans: Its turns, if its text already holds the model's chat template.
+    """
 
     id: str
     document: str = ""
     question: str = ""
     messages: tuple[dict[str, str], ...] = ()
     answer: tuple[str, ...] = ()
+    answer_start: int | None = Field(default=None, ge=0)
+    anywhere: bool = False
     choices: tuple[str, ...] = ()
     fact: str = ""
     rival: str = ""
@@ -44,6 +60,7 @@ class Item(Schema):
     corrupt_question: str = ""
     filler: Family | None = None
     filler_tokens: int = Field(default=24, ge=1, le=MAX_LENGTH)
+    spans: tuple[Span, ...] = ()
 
     @field_validator(
         "id", "document", "question", "fact", "rival", "corrupt", "corrupt_question", mode="before"
@@ -86,13 +103,39 @@ class Item(Schema):
             raise ValueError(f"the prompt is over the limit of {MAX_ITEM_CHARACTERS:,} characters")
         if re.search("[\ud800-\udfff]", "".join([*texts, *self.answer, self.id, self.rival])):
             raise ValueError("the text has half of a UTF-16 surrogate pair")
-        if self.fact and self.fact_at is None:
+        if self.answer_start is not None and not self._answer_stands_at(self.answer_start):
+            raise ValueError(
+                f"the answer does not start at character {self.answer_start} of the document, "
+                "counted from 0: correct answer_start, or leave it out"
+            )
+        if self.fact and not self._fact_mentions(self.question_at):
             raise ValueError(f"the fact {self.fact[:40]!r} does not stand before the question")
         return self
+
+    def _answer_stands_at(self, start: int) -> bool:
+        patterns = (r"\s*" + r"\s+".join(map(re.escape, x.split())) for x in self.answer_texts)
+        return any(re.compile(x, re.I).match(self.document, start) for x in patterns)
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self.messages or self.spans)
 
     @property
     def turns(self) -> list[Message]:
         """The prompt as messages. Plain text is one."""
+        written = self._written
+        text = written[0]["content"]
+        return [{"role": x.role, "content": text[x.start : x.stop]} for x in self.spans] or written
+
+    def in_template(self, turns: Sequence[Message]) -> str:
+        """Its own text, with these in the places of its ``spans``."""
+        text = self._written[0]["content"]
+        for span, turn in reversed([*zip(self.spans, turns, strict=True)]):
+            text = text[: span.start] + turn["content"] + text[span.stop :]
+        return text
+
+    @property
+    def _written(self) -> list[Message]:
         if self.messages:
             asking = [{"role": "user", "content": self.question}] if self.question else []
             return [*self.messages, *asking]
@@ -104,34 +147,48 @@ class Item(Schema):
         """The item to patch from, if it names one."""
         if not (self.corrupt or self.corrupt_question):
             return None
-        texts = {
+        texts: dict[str, Any] = {
             "document": self.corrupt or self.document,
             "question": self.corrupt_question or self.question,
         }
-        return self.model_copy(update=texts)
+        return self.model_copy(update=texts | {"spans": (), "answer_start": None})
 
     @property
     def question_at(self) -> Place:
-        """Where the question starts: as given, or at the last user turn's last line or sentence."""
+        """Where the question starts: as given, or where the last user turn asks."""
         turns = self.turns
         last = max((i for i, turn in enumerate(turns) if turn["role"] == "user"), default=0)
         text = turns[last]["content"]
-        if self.question:
-            return Place(last, len(text) - len(self.question))
+        if self.question and not is_cue(self.question):
+            start = len(self._written[-1]["content"]) - len(self.question)
+            if not self.spans:
+                return Place(last, start)
+            if (place := self._place(start)).message == last and place.offset < len(text):
+                return place
         if self.choices and (listing := text.rfind("\nA) ")) > 0:  # They belong to the question.
             text = text[:listing]
-        # A prompt of one sentence is split at its last word only to get past a fact.
-        for start in (r"\n(?=[^\n]*\S)", r"[.!?](?=\s+\S)", r"\S(?=\s+\S)"):
-            if ends := [found.end() for found in re.finditer(start, text)]:
-                inside = self._sought(Place(last, ends[-1]))
-                if start[1] != "S" or (inside is not None and inside.message == last):
-                    return Place(last, ends[-1])
-        return Place(last, 0)
+        mentions, fact = self._fact_mentions(Place(last, len(text))), None
+        if mentions:
+            fact = mentions[0][0].offset if mentions[0][0].message == last else -1
+        return Place(last, question_start(text, fact))
 
     @property
     def fact_at(self) -> Place | None:
-        """Where ``fact`` starts, or else where the answer first stands, before the question."""
-        return self._sought(self.question_at)
+        """Where ``fact`` starts, or else the answer, before the question. ``None`` if it stands
+        nowhere, or in several places."""
+        turns, question = self.turns, self.question_at
+        mentions = self._fact_mentions(question)
+        if len(messages := {place.message for place, _ in mentions}) != 1:
+            return None
+        spans = [range(place.offset, place.offset + len(text)) for place, text in mentions]
+        asked = turns[question.message]["content"][question.offset :]
+        chosen = asked_for(turns[messages.pop()]["content"], spans, asked)
+        return None if chosen is None else mentions[chosen][0]
+
+    @property
+    def rival_mentions(self) -> list[str]:
+        """The mentions of its fact, if it is open which of them the question is about."""
+        return [] if self.fact_at else [x for _, x in self._fact_mentions(self.question_at)]
 
     @property
     def value(self) -> tuple[Place, str] | None:
@@ -156,17 +213,23 @@ class Item(Schema):
         texts = dict(zip(ascii_uppercase, self.choices, strict=False))
         return [texts.get(answer, answer) for answer in self.answer]
 
-    @property
-    def fact_mentions(self) -> int:
-        """How often the words that locate the fact stand before the question."""
-        return len(self._fact_mentions(self.question_at))
-
-    def _sought(self, before: Place) -> Place | None:
-        return next((place for place, _ in self._fact_mentions(before)), None)
+    def _place(self, offset: int) -> Place:
+        """Of a character of the text as it is written."""
+        turn = max((i for i, span in enumerate(self.spans) if span.start <= offset), default=0)
+        return Place(turn, max(0, offset - self.spans[turn].start) if self.spans else offset)
 
     def _fact_mentions(self, before: Place) -> list[tuple[Place, str]]:
+        """Only one, if the file says where its answer stands."""
         wanted = [self.fact] if self.fact else self.answer_texts
-        return next(filter(None, (self._mentions(x, Place(0, 0), before) for x in wanted)), [])
+        found = next(filter(None, (self._mentions(x, Place(0, 0), before) for x in wanted)), [])
+        if self.answer_start is None:
+            # A name is not the common word that has its letters.
+            return [x for x in found if x[1] in wanted and not x[1].islower()] or found
+        rest = self.document[self.answer_start :]
+        at = self._place(len(self.document) - len(rest.lstrip()))
+        if not self.fact:
+            return [(at, wanted[0])] if at < before else []
+        return sorted(found, key=lambda x: (x[0][0] != at[0], abs(x[0].offset - at.offset)))[:1]
 
     def _mentions(self, wanted: str, start: Place, stop: Place) -> list[tuple[Place, str]]:
         """A single capital is matched by its case, so that the A of a choice is no article."""
@@ -232,7 +295,9 @@ def one_document(path: PathLike, encoding: str | None, **fields: Any) -> Items:
 
 
 def write_items(items: Items, folder: Path) -> None:
-    """As ``task.jsonl``, for the ``--task`` of other commands."""
+    """As ``task.jsonl``, for the ``--task`` of other commands. One that is there may be edited."""
+    if (folder / "task.jsonl").exists():
+        return
     lines = (json.dumps(item.model_dump(exclude_defaults=True)) + "\n" for item in items.items)
     with replacing(folder / "task.jsonl") as scratch:
         scratch.write_text("".join(lines), encoding="utf-8")

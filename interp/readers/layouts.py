@@ -1,6 +1,7 @@
-"""Items from a table, in our layout or in that of LongBench, RULER, kvpress or Inspect."""
+"""Items from a table, in our layout or in that of a public benchmark."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -11,19 +12,23 @@ from interp.common.limits import MAX_EXAMPLES
 from interp.errors import InterpError
 from interp.readers.choices import reading_of
 from interp.readers.items import Item, Items
+from interp.readers.nested import each_question, unnest
 from interp.readers.rows import CHOICE, Row
 from interp.readers.tables import Table, column_option, is_blank, plain, read_table
 
+_PARTS = "documents contexts passages paragraphs docs ctxs"
 _COLUMNS = {
     "id": ("item", "index"),
-    "document": ("context text prompt passage", "clean clean_prompt"),
-    "question": ("query",),
+    "document": ("context text prompt passage", "clean clean_prompt", _PARTS),
+    "question": ("query", "questions"),
     "messages": ("conversation conversations",),
     "answer": (
         "answers expected expected_answer",
         "target targets outputs answer_key",
         "answer_index",
     ),
+    "answer_start": ("answer_starts",),
+    "evidence": ("evidences", "needle needles"),
     "answer_prefix": (),
     "choices": ("options mc1_targets",),
     "fact": (),
@@ -43,33 +48,39 @@ _ABOUT = set(
 
 def items_of(path: Any, given: Mapping[str, str], encoding: str | None) -> Items:
     """Either every item has an answer, or none has."""
-    table = read_table(path, _COLUMNS, given, encoding, as_shown=True)
-    if len(table.rows) > MAX_EXAMPLES:
-        raise table.fault(MAX_EXAMPLES, f"more items than the limit of {MAX_EXAMPLES:,}")
+    table = read_table(path, _COLUMNS, given, encoding, as_shown=True, reshape=unnest)
     absent = {name.strip().lower() for name, heading in given.items() if not heading}
     _name_by_layout(table, absent)
     if "question" not in table and "messages" not in table:
         table.require("document")
     _require_nothing_lost(table, absent)
     columns = {name: table[name].tolist() for name in table.names}
-    rows, items = [], []
+    # Each with the number of the table's row that it comes from.
+    rows: list[tuple[int, Row]] = []
     for row in range(len(table.rows)):
         with _faults(table, row):
             cells = {name: x[row] for name, x in columns.items() if not is_blank(x[row])}
-            rows.append(Row(cells, table.typed))
+            rows += [(row, Row(each, table.typed)) for each in each_question(cells, table.typed)]
+        if len(rows) > MAX_EXAMPLES:
+            raise table.fault(row, f"more items than the limit of {MAX_EXAMPLES:,}")
     with _faults(table, 0):
-        reading = reading_of([(x.choices, a) for x in rows if x.choices for a in x.answers])
+        reading = reading_of([(x.choices, a) for _, x in rows if x.choices for a in x.answers])
     if reading.startswith("index"):
         table.notes.append(f"Each answer was read as its choice's {reading}")
-    for row, line in enumerate(table.rows.index):
+    items: list[Item] = []
+    lines, asked = table.rows.index, Counter[tuple[int, str]]()
+    for row, read in rows:
         with _faults(table, row):
-            fields = {"id": f"item {row + 1}"} | rows[row].fields(reading)
-        items.append(Item.parse(fields, f"{table.path}, {table.place} {line}"))
+            fields = {"id": f"item {len(items) + 1}"} | read.fields(reading)
+        # The questions on one document may all have its name.
+        asked[key := (lines[row], fields["id"])] += 1
+        fields["id"] += f".{asked[key]}" * (asked[key] > 1)
+        items.append(Item.parse(fields, f"{table.path}, {table.place} {lines[row]}"))
         if "document" in table and not (items[-1].document or items[-1].messages):
             raise table.fault(row, "the document is missing")
     answered = [bool(item.answer) for item in items]
     if any(answered) and not all(answered):
-        raise table.fault(answered.index(False), "no answer, though other items have one")
+        raise table.fault(rows[answered.index(False)][0], "no answer, though other items have one")
     table.note_others()
     return Items(name=table.path.name, items=tuple(items), notes=tuple(table.notes))
 
@@ -97,6 +108,11 @@ def _name_by_layout(table: Table, absent: set[str]) -> None:
 
 
 def _require_nothing_lost(table: Table, absent: set[str]) -> None:
+    if heading := next((x for x in table.names.values() if x in table.unshown), None):
+        raise InterpError(
+            f"{table.path}: {heading!r} has cells in the format {table.unshown[heading]!r}, which "
+            "cannot be read as they are shown: type them as text, or save the sheet as CSV"
+        )
     for name in _COLUMNS.keys() - table.names.keys() - absent:
         others = {heading.lower(): heading for heading in table.others}
         if close := get_close_matches(name, others, 1, 0.8):

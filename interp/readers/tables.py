@@ -36,6 +36,7 @@ class Table:
         names: Our name for each heading that is read.
         typed: Whether the format has lists of its own.
         notes: What was guessed or left out.
+        unshown: For a spreadsheet's column, a number format whose cells could not be read as shown.
     """
 
     path: Path
@@ -45,6 +46,7 @@ class Table:
     typed: bool = False
     notes: list[str] = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)
+    unshown: dict[str, str] = field(default_factory=dict)
 
     def __contains__(self, name: str) -> bool:
         return name in self.names
@@ -81,10 +83,12 @@ def read_table(
     given: Mapping[str, str],
     encoding: str | None,
     as_shown: bool = False,
+    reshape: Callable[[Table, Mapping[str, str]], Mapping[str, str]] = lambda table, given: given,
 ) -> Table:
     """``given`` maps our names to the user's headings. Case and spacing do not matter.
 
-    With ``as_shown``, a spreadsheet's numbers and dates are read in their formats.
+    With ``as_shown``, a spreadsheet's numbers and dates are read in their formats. ``reshape``
+    may change the rows before their columns are named, and gives what is left of ``given``.
     """
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else Path("the table")
     if strange := [name for name in given if name.strip().lower() not in spellings]:
@@ -104,7 +108,7 @@ def read_table(
         table = _textual(path, known, encoding)
     if table.rows.empty:
         raise InterpError(f"{path} has no rows")
-    _name_columns(table, spellings, given)
+    _name_columns(table, spellings, reshape(table, given))
     return table
 
 
@@ -329,7 +333,7 @@ def _workbook(path: Path, known: Callable[[Iterable[str]], int], as_shown: bool)
         require_size(path, sum(member.file_size for member in packed.infolist()))
     from openpyxl import load_workbook
 
-    strange: set[str] = set()
+    strange: dict[tuple[str, int, int], str] = {}
 
     def text(cell: Any) -> str:
         value = cell.value
@@ -340,7 +344,7 @@ def _workbook(path: Path, known: Callable[[Iterable[str]], int], as_shown: bool)
                 else value
             )
         except (ValueError, ArithmeticError):
-            strange.add(cell.number_format)
+            strange[cell.parent.title, cell.row, cell.column] = cell.number_format
         return _as_text(value) or ""
 
     sheets = {}
@@ -359,10 +363,9 @@ def _workbook(path: Path, known: Callable[[Iterable[str]], int], as_shown: bool)
     name, at = max(places, key=lambda place: known(sheets[place[0]][place[1]]))
     table = _under_header(path, enumerate(sheets[name][at:], start=at + 1))
     table.place = "row"
-    if strange:
-        table.notes.append(
-            f"Cells in the format {min(strange)!r} were read as stored, not as shown"
-        )
+    for (title, row, column), form in strange.items():
+        if title == name and row in table.rows.index:
+            table.unshown[table.rows.columns[column - 1]] = form
     if len(sheets) > 1:
         table.notes.append(f"Of {len(sheets)} sheets, only {name!r} was read")
     return table

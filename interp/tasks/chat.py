@@ -1,7 +1,6 @@
 """The chat format of DeepSeek-V4 and V4.1, whose tokenizers have no template. Thinking is off."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 from interp.errors import InterpError
 from interp.readers.items import Message
@@ -30,9 +29,3 @@ def v4_chat(messages: Sequence[Message], marks_system: bool = False) -> str:
         }
         text += openings[message["role"]] + message["content"]
     return text if roles[-1] == "assistant" else text + ASSISTANT + NO_THOUGHT
-
-
-def has_rare_order(messages: Sequence[Message]) -> bool:
-    """Whether a reply follows no user's turn, or a system message follows another."""
-    pairs = pairwise(["", *(message["role"] for message in messages)])
-    return any((b == "assistant" and a != "user") or a == b == "system" for a, b in pairs)

@@ -12,10 +12,10 @@ import numpy as np
 from interp.common.advice import call_of, spelled
 from interp.errors import InterpError
 from interp.readers.items import Item, Shift
-from interp.tasks.chat import has_rare_order
 from interp.tasks.prompts import Prompts, Sizes, Split, Task
 from interp.tasks.queries import opens_thought
 from interp.tasks.shifting import Shifted, Shifter
+from interp.tasks.templated import with_turns
 from interp.tasks.tokenizer import Tokenizer
 
 
@@ -57,7 +57,7 @@ class OwnTask(Task):
 
     @property
     def is_chat(self) -> bool:
-        return self.chat or any(item.messages for item in self.items)
+        return self.chat or any(item.is_chat for item in self.items)
 
     @cached_property
     def length(self) -> int:
@@ -69,24 +69,19 @@ class OwnTask(Task):
         return max(self.shifter(n).longest(self.modulus, self.shift) for n in range(self.size))
 
     def describe(self) -> Mapping[str, Any]:
+        places = [(item.fact_at, item.question_at) for item in self.items]
         listed = "".join(item.model_dump_json(exclude_defaults=True) for item in self.items)
+        listed += repr([places, self.token])
         first = self.shifted(0)[0].query.tokens
-        lost = sum(item.fact_at is None for item in self.items)
+        lost = sum(fact is None for fact, _ in places)
         axis, notes = "the fact's position", []
         if self.shift == "question":
             axis = "the last token's position"
         elif lost == self.size:
             axis = "the position at which the text starts"
-        elif lost:
-            notes.append(f"In {lost} item(s) no fact was found, and the text's start stands for it")
         if self.is_chat and not self.tokenizer.has_template:
             notes.append(
                 "The tokenizer has no chat template, so messages are counted as plain text"
-            )
-        if repeated := self.repeated:
-            notes.append(
-                f"In {repeated} item(s) the answer or the fact stands more than once, and the "
-                "phase is that of its first appearance: add a fact column whose words stand once"
             )
         return {
             "name": "own",
@@ -101,10 +96,26 @@ class OwnTask(Task):
             "notes": [*notes, *self.notes],
         }
 
-    @property
-    def repeated(self) -> int:
-        """How many items leave it open which mention of their fact counts."""
-        return 0 if self.shift == "question" else sum(x.fact_mentions > 1 for x in self.items)
+    def require_one_fact(self) -> None:
+        """Raise unless each item has one place whose phase counts, and all have the same kind."""
+        lost = [item for item in self.items if item.fact_at is None]
+        if not lost or self.shift == "question":
+            return
+        moved = f"move only the question with {spelled('shift', 'question')}"
+        if unclear := [item for item in lost if item.rival_mentions and not item.filler]:
+            mentions = unclear[0].rival_mentions
+            more = f", as it is in {len(unclear) - 1} more item(s)" * (len(unclear) > 1)
+            raise InterpError(
+                f"{unclear[0].id}: {mentions[0][:40]!r} stands {len(mentions)} times, so it is "
+                f"open whose phase counts{more}: give a fact whose words stand once, or "
+                f"answer_start, or {moved}"
+            )
+        if len(lost) < self.size:
+            raise InterpError(
+                f"{lost[0].id}: the answer does not stand before the question, so {len(lost)} of "
+                f"{self.size} items have no fact whose phase counts: give each a fact, or put "
+                f"them in a file of their own, or {moved}"
+            )
 
     def shifter(self, number: int) -> Shifter:
         item = self.items[number % self.size]
@@ -186,41 +197,16 @@ class OwnTask(Task):
 
     def sizes(self, judged: str | None) -> Iterator[Sizes]:
         for number, item in enumerate(self.items):
-            query = self.shortest(number).query
-            prompt, question, answer = len(query.tokens), query.question, None
+            shifted, answer = self.shortest(number), None
             if item.answer and not (judged == "reply" and self.is_chat):
                 blank, answers, _ = self.candidates(number)
                 answer = len(blank) + (1 if judged == "first token" else max(map(len, answers)))
-            yield Sizes(item.id, prompt, question, answer)
+            query, fact = shifted.query, shifted.position if shifted.value else None
+            fact = None if self.shift == "question" else fact
+            yield Sizes(item.id, len(query.tokens), query.question, answer, fact)
 
     def describe_scoring(self, scores: str | None) -> Mapping[str, Any]:
-        return ({"scores": scores} if scores and self.has_long_answers else {}) | self.revised(
-            scores
-        )
-
-    def revised(self, job_scores: str | None) -> dict[str, str]:
-        """A digest of the items that format 2's first release read or judged otherwise, if any.
-
-        It keeps their rows apart. ``job_scores`` is the job's ``scores``.
-        """
-        changed = []
-        for number, item in enumerate(self.items):
-            shifter, tokens = self.shifter(number), None
-            differs = shifter.fact_is_past_seam or item.is_lettered
-            differs |= self.is_chat and has_rare_order(item.turns)
-            if job_scores and item.answer and self.token is None:
-                blank, answers, _ = self.candidates(number)
-                if (blank, answers[0]) != shifter.answer_tokens(item.answer[0], not item.filler):
-                    tokens = blank, answers
-            if job_scores == "first token" and item.answer:
-                prompts = next(replace(self, unmoved=True).groups([number]))
-                sought = replace(prompts, value=0 * prompts.value).value_position
-                differs |= bool(sought != prompts.value_position)
-            if differs or tokens or self.token is not None:
-                changed.append((number, tokens, self.token))
-        return (
-            {"revised": hashlib.sha256(repr(changed).encode()).hexdigest()[:16]} if changed else {}
-        )
+        return {"scores": scores} if scores and self.has_long_answers else {}
 
     def groups(self, examples: Iterable[int], split: Split = "evaluation") -> Iterator[Prompts]:
         """There are no other examples to calibrate on, so there the same prompts are rotated:
@@ -262,6 +248,7 @@ class OwnTask(Task):
         item = self.items[number % self.size]
         if (twin := item.corrupted) is None:
             return tokens[:, :0]
+        twin = with_turns(twin, self.tokenizer, self.chat)
         shifter = Shifter(twin, number, self.tokenizer, self.chat, self.whole_turn)
         if (fact := item.fact_at) is not None:  # Only its message counts, as where filler goes.
             shifter.fact = fact._replace(offset=0)

@@ -127,12 +127,14 @@ def joined(groups: Iterable[Prompts]) -> Iterator[Prompts]:
 
 class Sizes(NamedTuple):
     """Of one prompt as a user would send it, in tokens. ``answer`` counts those that are judged,
-    and any blank before them."""
+    and any blank before them; it is ``None`` if a reply may go on for any number. ``fact`` is where
+    the fact starts, if that is known."""
 
     name: str
     prompt: int
     question: int
     answer: int | None
+    fact: int | None = None
 
 
 class Task(ABC):

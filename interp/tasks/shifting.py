@@ -51,7 +51,7 @@ class Shifter:
         self, item: Item, number: int, tokenizer: Tokenizer, chat: bool, whole_turn: bool = False
     ) -> None:
         self.item, self.number, self.tokenizer = item, number, tokenizer
-        self.chat, self.turns = chat or bool(item.messages), item.turns
+        self.chat, self.turns = chat or item.is_chat, item.turns
         self.fact, self.question = item.fact_at, item.question_at
         if whole_turn and self.question.message > (self.fact.message if self.fact else 0):
             self.question = Place(self.question.message, 0)
@@ -280,14 +280,6 @@ class Shifter:
         turns[place.message] = {**turns[place.message], "content": text.rstrip(" ")}
         return self._encode(turns)
 
-    @property
-    def fact_is_past_seam(self) -> bool:
-        """Whether its phase is not that of the first token which cutting the text there changes."""
-        if self.fact is None:
-            return False
-        seam = _common(self.tokens, self._up_to(self.fact, {}))
-        return self._position({}, 0) != (seam if self.item.fact else max(0, seam - 1))
-
     def _turns(self, fillers: dict[Place, str]) -> list[Message]:
         turns = list(self.turns)
         for at in sorted(fillers, reverse=True):
@@ -304,6 +296,10 @@ class Shifter:
 
     def _encode(self, turns: Sequence[Message]) -> list[int]:
         try:
+            if self.item.spans:
+                ids = self.tokenizer.encode(self.item.in_template(turns), special=False)
+                start = list(Reader(self.tokenizer).start())
+                return ids if ids[: len(start)] == start else start + ids
             if self.chat:
                 return self.tokenizer.chat(turns)
             return self.tokenizer.encode(turns[0]["content"])

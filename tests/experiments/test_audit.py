@@ -110,7 +110,7 @@ def test_without_answers_a_change_of_reply_is_reported_and_stays_text(default, t
     assert "\x1b" not in str(result)
     assert "<script>" not in result._repr_html_()
     assert "<b>" not in result._repr_html_()
-    (shard,) = (tmp_path / "run/rows").iterdir()
+    (shard,) = (tmp_path / "run/rows").glob("*.csv")
     assert not any(cell.startswith("=") for row in csv.reader(shard.open()) for cell in row)
     assert interp.load_result(tmp_path / "run").rows.reply.tolist() == result.rows.reply.tolist()
 

@@ -264,13 +264,9 @@ def test_the_profile_of_a_moved_grid_has_no_period_and_reopens(model, tmp_path):
     assert "offset" not in moved.rows
 
 
-def test_straddling_is_given_wherever_the_grid_is_known(model, tmp_path, monkeypatch):
+def test_straddling_is_given_wherever_the_grid_is_known(model):
     assert interp.measure_phases("code-mini", **CODES).to_dict()["straddles"] == [0, 0, 1, 1]
     assert "straddles" not in interp.measure_phases(model, **CODES).to_dict()
-    with monkeypatch.context() as earlier:
-        earlier.setattr(LocalScorer, "notes_straddling", False)
-        interp.measure_phases("code-mini", out=tmp_path, examples=2, **OWN)
-    assert "boundary" not in interp.measure_phases("code-mini", out=tmp_path, **OWN).rows
     assert "Straddling costs" in str(interp.measure_phases("code-mini", **OWN))
 
 
@@ -286,7 +282,7 @@ def test_a_server_is_asked_for_codes(model, dialect, tmp_path):
 
 def test_what_is_left_alone_is_said():
     model = tiny("gemma2", sliding_window=16)
-    items = [*ITEMS, ITEMS[0] | {"answer": "the"}]
+    items = [*ITEMS, ITEMS[0] | {"answer": "the", "fact": "key"}]
     said = str(interp.measure_phases(model, interventions=SCHEME, task=items, progress=False))
     assert "sliding window are left alone: L0, L2" in said
     assert "In 1 item(s) the cut cannot affect" in said

@@ -76,10 +76,10 @@ def test_a_file_says_whether_its_indices_start_at_one():
         ({"choices": [["red"], ["blue"]], "answer": "B"}, "a choice is .* should be text"),
         ({"choices": TEXTS, "answer": "D"}, "names none of the choices"),
         ({"choices": ["1", "2", "0"], "answer": "1"}, "texts or their indices"),
-        ({"choices": TEXTS, "answer": "B", "question": ["Colour?"]}, "the question is"),
+        ({"choices": TEXTS, "answer": "B", "question": {"text": "Colour?"}}, "the question is"),
         ({"answer": "blue", "answer_prefix": {"text": "It is"}}, "the answer prefix is"),
         ({"answer": [["blue"]]}, "an answer is"),
-        ({"answer": "blue", "context": ["The key", "is blue."]}, "the document is"),
+        ({"answer": "blue", "context": [{"key": "blue"}]}, "a part of the document is"),
         ({"answer": "blue", "context": [{"role": "user", "content": [{"type": "image"}]}]}, "text"),
     ],
 )
@@ -149,22 +149,19 @@ SHOWN = [
 
 def test_a_spreadsheets_cells_read_as_they_are_shown(tmp_path):
     book = openpyxl.Workbook()
-    book.active.append(["document", "answer"])
-    for row, (value, form, _) in enumerate([*SHOWN, (0.5, "# ?/?", "")], start=2):
-        book.active.append(["Some text.", value])
+    book.active.append(["document", "answer", "share"])
+    for row, (value, form, _) in enumerate(SHOWN, start=2):
+        book.active.append(["Some text.", value, 0.5])
         book.active.cell(row, 2).number_format = form
-    book.save(tmp_path / "items.xlsx")
-    items = read_items(tmp_path / "items.xlsx")
-    assert [item.answer[0] for item in items.items] == [*(shown for *_, shown in SHOWN), "0.5"]
-    assert items.notes == ("Cells in the format '# ?/?' were read as stored, not as shown",)
-
-
-@pytest.mark.parametrize(("fact", "passes"), [("", False), ("Bob", False), ("dog Bob", True)])
-def test_an_answer_that_stands_twice_needs_a_fact_that_stands_once(default, tmp_path, fact, passes):
-    row = {"document": "cat Bob fox Carl dog Bob" + " ." * 20, "question": "dog", "answer": "Bob"}
-    pd.DataFrame([row | {"fact": fact}]).to_csv(tmp_path / "items.csv", index=False)
-    audit = interp.audit_documents(default, tmp_path / "items.csv", fail_above=1, progress=False)
-    assert (audit.passed, "more than once" not in str(audit)) == (passes, passes)
+        book.active.cell(row, 3).number_format = "# ?/?"
+    book.save(path := tmp_path / "items.xlsx")
+    assert [item.answer[0] for item in read_items(path).items] == [shown for *_, shown in SHOWN]
+    with pytest.raises(interp.InterpError, match=r"'share'.*as text"):
+        read_items(path, {"answer": "share"})
+    for row in range(len(SHOWN)):
+        book.active.cell(row + 2, 3, "1/2")
+    book.save(path)
+    assert read_items(path, {"answer": "share"}).items[0].answer == ("1/2",)
 
 
 def test_inspects_verdicts_and_two_prompts_at_one_position_are_scored(tmp_path):

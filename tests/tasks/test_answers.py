@@ -1,7 +1,6 @@
 """An answer and a fact are tokens, found in the whole text."""
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
@@ -113,27 +112,6 @@ def test_a_facts_phase_is_that_of_the_token_with_its_first_character(v4, before,
         tokens, at = each.query.tokens, each.position
         assert before + fact[0] in v4.decode(tokens[: at + 1])
         assert before + fact[0] not in v4.decode(tokens[:at])
-
-
-@pytest.mark.parametrize(
-    ("item", "resumes"),
-    [
-        ({"document": "name = path\nname =", "answer": "path"}, True),
-        ({"document": "x = os.path\ny = os.", "answer": "path"}, False),
-        ({"document": "x = (\n    7 + 1)\ny = 7 +", "answer": "1", "fact": "7"}, False),
-    ],
-)
-def test_an_earlier_folder_goes_on_only_if_its_tokens_are_the_same(model, tmp_path, item, resumes):
-    interp.measure_phases(model, task=[item], out=tmp_path, **QUIET)
-    saved = json.loads((tmp_path / "manifest.json").read_text())
-    saved["identity"]["task"].pop("revised", None)
-    (tmp_path / "manifest.json").write_text(json.dumps(saved))
-    assert interp.load_result(tmp_path).manifest.examples == 1
-    if resumes:
-        interp.measure_phases(model, task=[item], out=tmp_path, **QUIET)
-    else:
-        with pytest.raises(interp.InterpError, match="another run"):
-            interp.measure_phases(model, task=[item], out=tmp_path, **QUIET)
 
 
 @pytest.mark.parametrize(

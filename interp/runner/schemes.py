@@ -1,19 +1,46 @@
 """Whether a task can show anything under a scheme, and what a reader should know of that."""
 
+import math
+from collections import Counter
+
 import numpy as np
 import torch
 
 from interp.common.advice import spelled
 from interp.errors import InterpError
+from interp.hooks.chunkkv import ChunkKV
 from interp.hooks.model import HookedModel
 from interp.hooks.observe import last, observing
 from interp.hooks.passes import alone
 from interp.hooks.sites import layer_of
 from interp.kernels.indexer import times_chosen
 from interp.options.shared import Judged
-from interp.tasks.prompts import Prompts, Task
+from interp.tasks.prompts import Prompts, Sizes, Task
 
 _USUAL_REPLY = 16
+_DENSE = 'the answer comes whole from dense attention: use cut="document"'
+
+
+def dense_tokens(model: HookedModel, sizes: Sizes) -> int:
+    """How many of a reply's first tokens come from dense attention."""
+    assert model.scheme is not None
+    return max(0, model.scheme.cut_in(sizes.prompt, sizes.question) - sizes.prompt + 1)
+
+
+def drops_nothing(model: HookedModel, sizes: Sizes) -> bool:
+    """Whether the budget holds every chunk of the unmoved grid."""
+    scheme = model.scheme
+    assert scheme is not None
+    cut = scheme.cut_in(sizes.prompt, sizes.question)
+    read = sizes.prompt if scheme.per_query else cut
+    return not any(0 < x.budget(cut) < -(-read // x.stride) for x in model.geometry if x.stride)
+
+
+def keeps_fact(model: HookedModel, sizes: Sizes) -> bool:
+    """Whether the fact stands where nothing is ever dropped: in ChunkKV's window, or after it."""
+    if not isinstance(scheme := model.scheme, ChunkKV) or sizes.fact is None:
+        return False
+    return sizes.fact >= scheme.cut_in(sizes.prompt, sizes.question) - scheme.window
 
 
 def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
@@ -21,7 +48,7 @@ def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
     if (scheme := model.scheme) is None or judged is None:
         return []
     layers = {(layer.topk, layer.ratio): layer for layer in model.geometry if layer.stride}.values()
-    every, untouched, whole = list(task.sizes(judged)), 0, 0
+    every, untouched, whole, kept = list(task.sizes(judged)), 0, 0, 0
     for sizes in every:
         try:
             cut = scheme.cut_in(sizes.prompt, sizes.question)
@@ -29,10 +56,10 @@ def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
                 scheme.require_choice(layer, cut)
         except InterpError as error:
             raise InterpError(f"{sizes.name}: {error}") from None
-        answer = sizes.answer or (1 if judged == "first token" else None)
-        untouched += answer is not None and sizes.prompt + answer - 1 <= cut
-        read = sizes.prompt if scheme.per_query else cut
-        whole += not any(0 < layer.budget(cut) < -(-read // layer.stride) for layer in layers)
+        answer = sizes.answer or (1 if judged == "first token" else math.inf)
+        untouched += answer <= dense_tokens(model, sizes)
+        whole += drops_nothing(model, sizes)
+        kept += keeps_fact(model, sizes)
     if untouched == len(every):
         if judged == "first token":
             cause, way = "this scores only the answer's first token, which comes", ""
@@ -54,9 +81,35 @@ def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
         notes.append(
             f"The budget holds every chunk of the unmoved grid, so it drops nothing{where}"
         )
+    if kept:
+        notes.append(f"In {kept} item(s) the fact stands in the window, which is always kept")
     if sliding := [f"L{i}" for i, layer in enumerate(model.geometry) if layer.local]:
         notes.append(f"Layers with a sliding window are left alone: {', '.join(sliding)}")
     return notes
+
+
+def out_of_reach(model: HookedModel, task: Task, max_tokens: int, least: float) -> list[float]:
+    """For each item, how many of a reply's first tokens the scheme cannot rob of the fact.
+
+    Raises if it can affect no answer, or under the ``least`` share of them.
+    """
+    counts, causes = list[float](), Counter[str]()
+    for sizes in task.sizes("reply"):
+        dense, cause = dense_tokens(model, sizes), ""
+        if drops_nothing(model, sizes):
+            cause = "the budget holds every chunk: keep fewer"
+        elif keeps_fact(model, sizes):
+            cause = "the fact stands in the window, which is always kept: give a smaller window"
+        elif min(sizes.answer or max_tokens, max_tokens) <= dense:
+            cause = _DENSE
+        counts.append(math.inf if cause else dense)
+        causes.update([cause] * bool(cause))
+    if causes.total() > round((1 - least) * len(counts), 6) or causes[_DENSE] == len(counts):
+        raise InterpError(
+            f"the scheme cannot affect the answer of {causes.total()} of {len(counts)} item(s), so "
+            f"they can show no gap; {causes.most_common(1)[0][0]}"
+        )
+    return counts
 
 
 def share_after_cut(model: HookedModel, task: Task, judged: Judged) -> float:

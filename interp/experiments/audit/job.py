@@ -1,6 +1,7 @@
 """A user's own prompts at every phase."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,6 +20,9 @@ from interp.tasks.matching import Match, choice_verdict, first_wrong, tidy, verd
 from interp.tasks.own import OwnTask
 from interp.tasks.queries import EMPTY, MOVED, Reply
 from interp.tasks.shifting import Shifted
+from interp.tasks.tokenizer import Tokenizer
+
+TOUCHED = 0.9
 
 
 @experiment(AuditOptions)
@@ -43,6 +47,12 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
     def limit() -> int:
         return options.max_tokens or (max(64, usual) if scorer.chats else usual)
 
+    dense: list[float] = []
+    if (model := getattr(scorer, "model", None)) is not None and model.scheme is not None:
+        from interp.runner.schemes import out_of_reach  # Only now, since a server needs no torch.
+
+        dense = out_of_reach(model, task, limit(), 0 if options.fail_above is None else TOUCHED)
+
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         shifted = {number: _at_every_phase(scorer, task, number) for number in examples}
         replies = iter(scorer.ask([s.query for each in shifted.values() for s in each], limit()))
@@ -61,6 +71,12 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
                     "reply": [reply.text for reply in own],
                 }
             )
+            if dense:
+                item, count = task.items[number], dense[number]
+                table["touched"] = [
+                    int(_outlasts(count, reply, item, options.match, task.tokenizer))
+                    for reply in own
+                ]
             table = scorer.with_backends(table, own)
             offset = np.array([s.query.offset for s in each])
             value = np.array([(s.value.start, s.value.stop) for s in each])
@@ -75,7 +91,6 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
         rows,
         {"match": options.match, "max_tokens": options.max_tokens},
         scores=None,
-        about={"repeated": task.repeated},
     )
 
 
@@ -88,14 +103,31 @@ def _at_every_phase(scorer: TaskScorer, task: OwnTask, number: int) -> list[Shif
     return sorted(moved, key=lambda each: (each.position + each.query.offset) % task.modulus)
 
 
+def _outlasts(
+    dense: float, reply: Reply, item: Item, match: Match | None, words: Tokenizer
+) -> bool:
+    """Whether the verdict was still open after the reply's first ``dense`` tokens."""
+    if dense in (0, math.inf):
+        return dense == 0
+    start = words.decode(words.encode(reply.text, special=False)[: int(dense)])
+    if re.findall(r"\w", start) == re.findall(r"\w", reply.text):
+        return False
+    if not item.answer:
+        return True
+    (early,) = _verdicts(item, [replace(reply, text=start, ending="length")], match)
+    return not (early == 1 or (early == 0 and _match(item, reply, match) in ("prefix", "exact")))
+
+
+def _match(item: Item, reply: Reply, match: Match | None) -> Match:
+    return match or ("substring" if reply.chat or item.anywhere else "prefix")
+
+
 def _verdicts(item: Item, replies: Sequence[Reply], match: Match | None) -> list[float]:
     """With no answer to expect, a reply is right if it is the item's commonest one."""
     if item.is_lettered and match in (None, "prefix", "substring"):
         return [choice_verdict(reply, item) for reply in replies]
     if item.answer:
-        return [
-            verdict(r, item.answer, match or ("substring" if r.chat else "prefix")) for r in replies
-        ]
+        return [verdict(reply, item.answer, _match(item, reply, match)) for reply in replies]
     # Declining is behaviour too. A reply that ran out before its first word is none.
     said = [
         None

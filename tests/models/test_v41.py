@@ -8,7 +8,9 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import torch
+from tokenizers import Tokenizer
 from torch.testing import assert_close
+from transformers import TokenizersBackend
 
 import interp
 from benchmarks.standin import V41, layout_of
@@ -17,7 +19,7 @@ from interp.kernels.quantise import qdq8
 from interp.models.deepseek.config import EngramConfig
 from interp.models.deepseek.engram import stream_gate
 from interp.models.deepseek.ngrams import NgramHash, token_classes
-from interp.models.deepseek.v41 import digest_of
+from interp.models.deepseek.v41 import digest_of, give_classes, meta_v41
 from interp.tasks.chat import MARKERS, SYSTEM
 from interp.tasks.tokenizer import HubTokenizer
 from tests.helpers.models import random_tokens
@@ -31,6 +33,12 @@ FEW = {"task": "ids", "examples": 2, "records": 4, "progress": False}
 def engram_config(**changes):
     real = {name: V41["text_config"][f"engram_{name}"] for name in EngramConfig.model_fields}
     return EngramConfig(**real | changes)
+
+
+def released_shell():
+    two_layers = {"num_hidden_layers": 2, "engram_layer_ids": [1], "n_routed_experts": 8}
+    text = V41["text_config"] | two_layers | {"engram_num_embeddings": [384_006_168]}
+    return meta_v41("v41", V41 | {"text_config": text}, torch.device("cpu"), None)
 
 
 @pytest.fixture(scope="module")
@@ -169,6 +177,22 @@ def test_the_classes_of_v4s_tokenizer(v4_tokenizer):
     known = {671: 237, 270: 237, 20852: 237, 223: 174, 271: 174, 619: 39, 71: 39, 129279: 99091}
     assert {token: int(classes[token]) for token in known} == known
     assert digest_of(classes) == "c60a86322ec17b4142bfef3c57a8d81fb428550cdf487f88a4320cb59fe46481"
+
+
+@pytest.mark.parametrize("words", [("The", "Ġblue"), ("The", "the"), ("123", "124")], ids=str)
+def test_deepseeks_tokenizer_with_two_ids_exchanged_is_refused(v4_tokenizer, words):
+    """Only the first pair changes the classes."""
+    settings = json.loads(v4_tokenizer.backend_tokenizer.to_str())
+    ids, (first, second) = settings["model"]["vocab"], words
+    ids[first], ids[second] = ids[second], ids[first]
+    changed = TokenizersBackend(tokenizer_object=Tokenizer.from_str(json.dumps(settings)))
+    with pytest.raises(interp.InterpError, match="other ids"):
+        give_classes("v41", released_shell(), changed)
+
+
+def test_deepseeks_own_tokenizer_is_taken(v4_tokenizer):
+    give_classes("v41", network := released_shell(), v4_tokenizer)
+    assert int(network.engrams[1].classes[671]) == 237
 
 
 def test_the_releases_primes_multipliers_and_rows():

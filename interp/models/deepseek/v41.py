@@ -1,7 +1,6 @@
 """A released V4.1 before its weights: its configuration, and what Engram takes from a tokenizer."""
 
 import hashlib
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,12 @@ from interp.models.deepseek.config import DeepSeekConfig, EngramConfig, Released
 from interp.models.deepseek.ngrams import token_classes
 
 MODEL_TYPES = ("deepseek_v41", "deepseek_v41_text")
-# By the number of classes, the digest of the map that DeepSeek's tokenizer gives.
-_KNOWN_MAPS = {99_092: "c60a86322ec17b4142bfef3c57a8d81fb428550cdf487f88a4320cb59fe46481"}
+# DeepSeek's tokenizer: its number of classes, and the digests of its classes and of its words.
+_RELEASED_CLASSES = 99_092
+_RELEASED = (
+    "c60a86322ec17b4142bfef3c57a8d81fb428550cdf487f88a4320cb59fe46481",
+    "9396a08380c6c99b28a0221034efbbf26554e778aac3f26419229323b19828cc",
+)
 # The other defaults are a small model's, and would be wrong for a release.
 _MAY_BE_ABSENT = ("model_type", "num_hash_layers", "tie_word_embeddings", "hc_sinkhorn_iters")
 
@@ -52,11 +55,10 @@ def give_classes(source: Path | str, network: V41Network, tokenizer: Any) -> Non
             f"the tokenizer of {source} has {len(classes):,} tokens in {count:,} classes, and the "
             f"model {network.spec.vocab_size:,} in {expected:,}. {why}: use the model's own"
         )
-    if _KNOWN_MAPS.get(count, digest_of(classes)) != digest_of(classes):
-        warnings.warn(
-            f"the tokenizer of {source} has V4's number of classes, but not its classes: unless it "
-            "is the model's own, the logits are wrong",
-            stacklevel=2,
+    if count == _RELEASED_CLASSES and (digest_of(classes), _words_of(tokenizer)) != _RELEASED:
+        raise InterpError(
+            f"the tokenizer of {source} has the {count:,} classes of DeepSeek's, but other ids. "
+            f"{why}: put back the tokenizer.json that DeepSeek released"
         )
     for engram in network.engrams.values():
         engram.classes = classes
@@ -64,6 +66,12 @@ def give_classes(source: Path | str, network: V41Network, tokenizer: Any) -> Non
 
 def digest_of(classes: Tensor) -> str:
     return hashlib.sha256(classes.numpy().astype("<i4").tobytes()).hexdigest()
+
+
+def _words_of(tokenizer: Any) -> str:
+    """Two words that each have a class of their own can change places and leave the classes."""
+    ids = tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
+    return hashlib.sha256("\n".join(sorted(ids, key=ids.get)).encode()).hexdigest()
 
 
 def _spec(source: Path | str, settings: Mapping[str, Any]) -> ReleasedV41Config:

@@ -4,6 +4,7 @@ import mmap
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -70,6 +71,10 @@ def _locked_block(size: int) -> Tensor:
     start = -memory.ctypes.data % mmap.PAGESIZE
     block = torch.from_numpy(memory[start : start + size])
     if int(runtime.cudaHostRegister(block.data_ptr(), size, _PORTABLE)):
+        # CUDA holds the error until it is read, and would blame the next kernel. torch has no
+        # cudaGetLastError, but calls it after each launch.
+        with suppress(RuntimeError):
+            torch.ones(1, device="cuda")
         raise InterpError(
             f"CUDA could not lock another {format_bytes(size)} of host memory for the weights: "
             "use streamed weights"

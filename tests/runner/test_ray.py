@@ -14,6 +14,7 @@ import pytest
 import interp
 from interp.checkpoints.locate import bundled_models
 from interp.options.shared import ClusterOptions
+from interp.runner import cluster
 from interp.runner.cluster import Pool
 from interp.runner.ray_session import connected
 from interp.training.many import train_many
@@ -116,7 +117,11 @@ def test_models_trained_by_workers_come_back_whole(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"ray_workers": 1000}, "do not fit"), ({"ray_gpus": 99}, "do not fit")],
+    [
+        ({"ray_workers": 1000}, "do not fit"),
+        ({"ray_gpus": 99}, "do not fit"),
+        ({"ray_gpus": 1.5}, "whole number"),
+    ],
 )
 def test_workers_that_cannot_start_are_refused(options, message):
     with pytest.raises(interp.InterpError, match=message):
@@ -126,3 +131,73 @@ def test_workers_that_cannot_start_are_refused(options, message):
 def test_a_model_in_memory_is_not_sent(default):
     with pytest.raises(interp.InterpError, match="its name or its folder"):
         interp.measure_phases(default, ray=True)
+
+
+@pytest.fixture
+def occupy(ray):
+    """Gives so many CPUs to other work, until the test ends."""
+
+    class Other:
+        def ready(self):
+            pass
+
+    def take(cpus):
+        actor = ray.remote(Other).options(num_cpus=cpus).remote()
+        stack.callback(ray.kill, actor)
+        ray.get(actor.ready.remote())
+        return actor
+
+    with ExitStack() as stack:
+        yield take
+
+
+def test_a_worker_that_finds_no_room_holds_nothing_up(ray, occupy, monkeypatch):
+    monkeypatch.setattr(cluster, "_FOR_ALL", 0.1)
+    cpus = int(ray.cluster_resources()["CPU"])
+    occupy(cpus - 1)
+    with ExitStack() as stack:
+        pool = Pool(stack, os.getpid, ClusterOptions(**TWO | {"ray_workers": cpus}))
+        done = dict(pool.map(lambda pid, _: pid, range(5)))
+    assert (sorted(done), len(set(done.values()))) == ([*range(5)], 1)
+
+
+def test_a_full_cluster_is_refused_and_works_once_it_is_free(ray, occupy, monkeypatch):
+    other = occupy(ray.cluster_resources()["CPU"])
+    with monkeypatch.context() as patch:
+        for wait in ("_FOR_ALL", "_FOR_ROOM", "_FOR_START"):
+            patch.setattr(cluster, wait, 0.5)
+        with pytest.raises(interp.InterpError, match="started no worker"):
+            interp.measure_phases(**TWO)
+    ray.kill(other)
+    with ExitStack() as stack:
+        assert dict(Pool(stack, int, ClusterOptions(**TWO)).map(max, [3])) == {3: 3}
+
+
+def test_a_worker_that_always_dies_ends_the_run():
+    with ExitStack() as stack:
+        pool = Pool(stack, int, ClusterOptions(**TWO | {"ray_workers": 1}))
+        with pytest.raises(interp.InterpError, match="keeps dying"):
+            list(pool.map(lambda *_: os._exit(1), [0]))
+
+
+@pytest.mark.parametrize(
+    ("machines", "gpus", "most", "threads"),
+    [
+        ([(3, 2)], 0.6, 2, 1),
+        ([(16, 1)], 0.1, 10, 1),
+        ([(8, 3), (8, 3)], 2, 2, 8),
+        ([(64, 0), (4, 2)], None, 2, 2),
+        ([(64, 0), (1, 2)], None, 1, 1),
+        ([(8, 1), (8, 1)], 2, 0, 0),
+        ([(8, 0), (0, 1)], 1, 0, 0),
+    ],
+)
+def test_workers_are_fitted_to_each_machine_and_each_gpu(machines, gpus, most, threads):
+    def layout(workers):
+        nodes = [{"CPU": float(cpu), "GPU": float(gpu)} for cpu, gpu in machines]
+        return cluster._layout(nodes, ClusterOptions(ray=True, ray_workers=workers, ray_gpus=gpus))
+
+    with pytest.raises(interp.InterpError, match=f"ray_workers={most}" if most else "lower ray_gp"):
+        layout(most + 1)
+    if most:
+        assert layout(most)[:2] == layout(None)[:2] == (most, threads)

@@ -11,6 +11,7 @@ from typing import TypeVar
 from interp.common.advice import spelled
 from interp.common.devices import free_memory
 from interp.errors import InterpError, format_bytes
+from interp.hooks.chunkkv import ChunkKV
 from interp.hooks.fusing import segment_tokens
 from interp.hooks.model import HookedModel
 from interp.hooks.variants import ELEMENTS
@@ -29,6 +30,8 @@ _MOST_TOKENS = 1 << 20
 _SHARE_OF_FREE = 0.8
 # Copies of a tensor that exist while it is built, masked or edited.
 _COPIES = 4
+# The same for scores that are sorted, whose indices take twice the room.
+_RANKING_COPIES = 8
 
 
 @dataclass
@@ -84,11 +87,25 @@ class Budget:
         past = cfg.cache_per_token * length + recent + _COPIES * pair * length
         work = piece * cfg.work_per_token
         work += _COPIES * (min(piece, QUERY_BLOCK) * length + cfg.d_vocab)
+        work += self._choosing(length, piece, watched)
         if model.whole_passes:  # Its network may make logits for every position.
             work += length * cfg.d_vocab
         if watched:
             work += 2 * cfg.n_layers * length * width
         return int(batch * 4 * (past + work))
+
+    def _choosing(self, length: int, piece: int, watched: bool) -> int:
+        """The numbers that a scheme holds for one prompt, each head having its own."""
+        model = self.model
+        if (scheme := model.scheme) is None:
+            return 0
+        if isinstance(scheme, ChunkKV):
+            return model.cfg.n_heads * _COPIES * min(scheme.window, length) * length
+        after = length + 1 - scheme.cut_in(length, model.question_tokens or 1)
+        queries = length if watched or model.runs_whole else min(piece, max(1, after))
+        pages = length // min(layer.stride for layer in model.geometry if layer.stride)
+        masks = _COPIES * min(queries, QUERY_BLOCK) * length
+        return model.cfg.n_heads * (_RANKING_COPIES * queries * pages + masks)
 
     def batch(self, length: int, watched: bool = False) -> int:
         """``watched`` says that hooks will see whole prompts."""

@@ -1,6 +1,7 @@
 """Memory budgets and dry runs."""
 
 import json
+import re
 import socket
 from functools import partial
 
@@ -46,6 +47,26 @@ def test_a_small_budget_is_kept_and_changes_no_row(name, gigabytes, experiment):
 
     assert peak(memory=gigabytes) <= gigabytes * 1e9 < peak()
     pd.testing.assert_frame_equal(results[0].rows, results[1].rows, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        interp.Quest(page=1, keep=10**6, cut="document"),
+        interp.Quest(page=1, keep=10**6, cut=10),
+        interp.Quest(page=16, keep=2, cut=-100),
+        interp.ChunkKV(chunk=4, window=200, keep=60, cut="document"),
+    ],
+    ids=repr,
+)
+def test_a_scheme_keeps_to_the_budget_that_its_refusal_asks_for(scheme):
+    model = interp.wrap(hf_network("llama", num_attention_heads=16, head_dim=2))
+    options = SMALL | {"interventions": scheme, "length": 400, "modulus": 2, "examples": 2}
+    run = partial(interp.measure_phases, model, **options)
+    with pytest.raises(interp.InterpError, match="raise memory=") as refusal:
+        run(memory=1e-6)
+    needed = 1.1e6 * float(re.search(r"about ([\d.]+) MB", str(refusal.value))[1])
+    assert needed / 10 < peak_bytes(lambda: run(memory=needed / 1e9)) <= needed
 
 
 def test_a_prompt_that_cannot_fit_is_refused_before_it_runs():

@@ -16,14 +16,15 @@ from interp.errors import InterpError
 def decode_text(
     data: bytes, source: object, encoding: str | None = None, advice: str = ""
 ) -> tuple[str, list[str]]:
-    """The text with plain line breaks, and a note if its encoding is a guess."""
+    """The text with plain line breaks, and a note if its encoding is a guess. A byte order mark
+    settles it."""
     if not data:
         return "", []
     found = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8"])
     used, notes = found.original_encoding or "utf-8", []
     if encoding and used != encoding.lower():
         raise InterpError(f"{source} is not in the encoding {encoding}; it may be {used}")
-    if not encoding and used != "utf-8":
+    if not encoding and used != "utf-8" and not found.detector.sniffed_encoding:
         notes.append(f"{source} is not UTF-8, and was read as {used}{advice}")
         warnings.warn(notes[0], stacklevel=2)
     text = (found.unicode_markup or "").removeprefix("\ufeff")

@@ -6,7 +6,7 @@ from pathlib import Path
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
 from huggingface_hub.errors import EntryNotFoundError
 
-from interp.checkpoints.hub import asking, cached_file, fetched_file
+from interp.checkpoints.hub import asking, cached_file, fetched_file, refuse_gguf
 from interp.checkpoints.locate import revision_of
 from interp.checkpoints.weights import CONFIG, WEIGHTS, shard_names
 from interp.common.devices import free_disk
@@ -22,6 +22,7 @@ def snapshot(source: Path | str) -> Path:
     if isinstance(source, Path):
         return source
     if (config := fetched_file(source, CONFIG)) is None:
+        refuse_gguf(source)
         raise InterpError(f"{source} is not a checkpoint: it has no {CONFIG}")
     fetched_file(source, f"{WEIGHTS}.index.json")
     return config.parent
@@ -42,6 +43,8 @@ def missing_files(source: Path | str, folder: Path) -> dict[str, int]:
             with suppress(EntryNotFoundError), asking(source):
                 url = hf_hub_url(source, name, revision=folder.name)
                 sizes[name] = get_hf_file_metadata(url).size or 0
+            if name not in sizes:
+                refuse_gguf(source)
     return sizes
 
 

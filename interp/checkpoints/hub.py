@@ -8,7 +8,7 @@ from textwrap import shorten
 import huggingface_hub
 from huggingface_hub import errors
 
-from interp.checkpoints.locate import choices, revision_of
+from interp.checkpoints.locate import choices, gguf_refusal, revision_of
 from interp.errors import InterpError
 
 
@@ -67,3 +67,16 @@ def fetched_file(source: Path | str, name: str) -> Path | None:
             if not any(cached_file(source, x) for x in ("config.json", "adapter_config.json")):
                 raise
     return None
+
+
+def refuse_gguf(source: Path | str) -> None:
+    """Raise if a folder or a repository has its weights only as GGUF files."""
+    names: list[str] = []
+    if isinstance(source, Path):
+        names = [path.name for path in (*source.glob("*"), *source.glob("*/*.gguf"))]
+    else:
+        with suppress(InterpError, errors.EntryNotFoundError), asking(source):
+            names = huggingface_hub.list_repo_files(source, revision=revision_of(source))
+    endings = {Path(name).suffix.lower() for name in names}
+    if ".gguf" in endings and ".safetensors" not in endings:
+        raise gguf_refusal(source)

@@ -2,10 +2,12 @@
 
 import os
 import re
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TypeGuard
 
+from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.errors import InterpError, nearest
 
@@ -84,6 +86,8 @@ def _locate(model: PathLike | None) -> Path | str:
     if not isinstance(model, os.PathLike) and name in bundled:
         return bundled[name]
     path = Path(name).expanduser()
+    if _is_gguf(path):
+        raise gguf_refusal(name)
     if path.is_file() and path.suffix not in (".json", ".pt"):
         raise InterpError(f"{name} is a file: give the checkpoint's folder, {path.parent}")
     if name and path.exists():
@@ -103,6 +107,26 @@ def _locate(model: PathLike | None) -> Path | str:
             f"no {'file' if name.endswith('.pt') else 'folder'} {name!r}: {choices(name)}"
         )
     return name
+
+
+def _is_gguf(path: Path) -> bool:
+    """A file by its first bytes, since Ollama's have no ending; else as llama.cpp names one."""
+    if not path.exists():
+        return bool(re.search(r"\.gguf$|gguf:\w+$", path.name, re.IGNORECASE))
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(4) == b"GGUF"
+    return False
+
+
+def gguf_refusal(source: object) -> InterpError:
+    return InterpError(
+        f"{source} is in the GGUF format, which we do not read: give the original model, in "
+        "safetensors. Or serve it with `llama-server -m FILE --port 8080`, and run measure or "
+        f"audit with {spelled('model', 'http://127.0.0.1:8080/v1')} and the original's id as "
+        f"{spelled('tokenizer')}"
+    )
 
 
 def choices(name: object) -> str:

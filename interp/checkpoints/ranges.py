@@ -9,7 +9,7 @@ import huggingface_hub
 import numpy as np
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-from interp.checkpoints.hub import asking, cached_file
+from interp.checkpoints.hub import asking, cached_file, refuse_gguf
 from interp.checkpoints.locate import at_revision, revision_of
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
@@ -28,6 +28,7 @@ class Checkpoint:
     def config(self) -> dict[str, Any]:
         config = self._json("config.json")
         if config is None:
+            refuse_gguf(self.source)
             raise InterpError(
                 f"{self.source} has no config.json: give a checkpoint folder, or a hub id that is "
                 "within reach or in the hub's cache"
@@ -75,6 +76,7 @@ class Checkpoint:
     def _range(self, file: str, start: int, stop: int) -> bytes:
         data = self._fetch(file, start, stop) if 0 < stop - start <= _MOST_BYTES else b""
         if data is None or len(data) != stop - start:
+            refuse_gguf(self.source)
             raise InterpError(f"{file} of {self.source} is missing, truncated or damaged")
         return data
 

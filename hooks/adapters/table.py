@@ -4,13 +4,15 @@ What a pass costs, and how it is batched, are the adapter's ``active_weights``, 
 and ``cfg.layerwise``.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import OutOfMemoryError, nn
 
 from interp.checkpoints.tuned import adapter_state
+from interp.common.advice import spelled
 from interp.errors import InterpError
 from interp.hooks.model import HookedModel
 from interp.tasks.tokenizer import Tokenizer
@@ -62,3 +64,22 @@ def takes_no_peft(name: str) -> InterpError:
         f"{name} has an adapter, which only an ordinary Hugging Face model would apply here: "
         "merge it into the weights"
     )
+
+
+def unsupported(network: nn.Module, reason: str) -> InterpError:
+    return InterpError(
+        f"{type(network).__name__} cannot be hooked: {reason}. Serve it, as with `transformers "
+        f"serve`, and give its URL as {spelled('model')} to measure or audit; or take a Llama, "
+        "Qwen3, Mistral, Gemma 3, GPT-2 or GPT-NeoX style model"
+    )
+
+
+@contextmanager
+def refusing_unknown(network: nn.Module) -> Iterator[None]:
+    """An architecture that we have never seen can break an adapter in any way."""
+    try:
+        yield
+    except (InterpError, MemoryError, OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise unsupported(network, f"it is not built as we expect ({error!r:.120})") from error

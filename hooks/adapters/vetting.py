@@ -18,6 +18,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from interp.checkpoints.grids import refuse_unknown_grid
 from interp.errors import InterpError
 from interp.hooks.adapters.borrowed import evaluating
+from interp.hooks.adapters.table import unsupported
 from interp.kernels.attention import Source, attend
 from interp.kernels.past import CachedSequence
 from interp.kernels.tap import NO_TAP, Tap
@@ -25,6 +26,7 @@ from interp.kernels.tap import NO_TAP, Tap
 PROBE_TOKENS = 12
 _IMPLEMENTATION, _VETTING = "phase_interp", "phase_interp_vetting"
 _ATTENTION_NAMES = ("self_attn", "attn", "attention")
+_SIZES = {"num_attention_heads", "num_key_value_heads", "head_dim", "hidden_size"}
 # The tensors among an attention function's keywords that we use, or that change nothing.
 _KNOWN_TENSORS = ("attention_mask", "s_aux", "position_ids", "cache_position")
 _in_use: ContextVar[tuple[Callable[..., Tensor], Any]] = ContextVar(_IMPLEMENTATION)
@@ -68,6 +70,8 @@ def find_blocks(network: PreTrainedModel) -> nn.ModuleList:
     refuse_unknown_grid(config.model_type, type(network).__name__)
     if network.get_output_embeddings() is None or getattr(config, "is_encoder_decoder", False):
         raise unsupported(network, "it is not a causal language model with an output head")
+    if uneven := _SIZES & (config.per_layer_attributes or set()):
+        raise unsupported(network, f"its layers differ in {' and '.join(sorted(uneven))}")
     if not all(
         hasattr(config, name) for name in ("num_attention_heads", "hidden_size", "vocab_size")
     ):
@@ -168,10 +172,3 @@ def _attends_as_we_do(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, option
     )
     ours = attend_as(q.transpose(1, 2), [source], options)
     return bool((ours - theirs).norm() <= 1e-3 * theirs.norm())
-
-
-def unsupported(network: nn.Module, reason: str) -> InterpError:
-    return InterpError(
-        f"{type(network).__name__} cannot be hooked: {reason}; "
-        "Llama, Qwen, Mistral, Gemma, GPT-2 and GPT-NeoX style models can"
-    )

@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError
 from torch import nn
 from transformers import (
+    CONFIG_MAPPING,
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
@@ -18,6 +19,7 @@ from transformers import (
     AutoTokenizer,
     PreTrainedConfig,
     PreTrainedModel,
+    __version__,
 )
 from transformers.quantizers import AutoHfQuantizer
 from transformers.utils.logging import set_tqdm_hook
@@ -196,7 +198,13 @@ def read_settings(source: Path | str) -> dict[str, Any]:
 
 
 def read_config(source: Path | str) -> PreTrainedConfig:
-    read_settings(source)
+    kind = read_settings(source).get("model_type")
+    if isinstance(kind, str) and kind not in CONFIG_MAPPING:
+        raise InterpError(
+            f"{source} is a {kind!r} model, which transformers {__version__} does not know, and no "
+            f"remote code runs here: serve it, and give its URL as {spelled('model')} to measure "
+            "or audit"
+        )
     with reading(source):
         config = AutoConfig.from_pretrained(
             source, revision=revision_of(source), trust_remote_code=False
@@ -243,13 +251,13 @@ def reading(source: Path | str, what: str = "a causal language model") -> Iterat
     )
     try:
         yield
-    except InterpError:
+    except (InterpError, MemoryError):
         raise
     except SafetensorError as error:
         raise InterpError(
             f"the weights of {source} are truncated or damaged ({error}): fetch them again"
         ) from error
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
+    except Exception as error:  # Each architecture checks its configuration in its own way.
         cause = " ".join(str(error).split())[:200]
         raise InterpError(f"cannot load {source} as {what}: {cause}") from error
     finally:

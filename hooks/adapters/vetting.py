@@ -9,7 +9,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import RLock
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -30,6 +32,8 @@ _SIZES = {"num_attention_heads", "num_key_value_heads", "head_dim", "hidden_size
 # The tensors among an attention function's keywords that we use, or that change nothing.
 _KNOWN_TENSORS = ("attention_mask", "s_aux", "position_ids", "cache_position")
 _in_use: ContextVar[tuple[Callable[..., Tensor], Any]] = ContextVar(_IMPLEMENTATION)
+# A thread that ended first would give the network its own attention back in another's pass.
+_LOCKS: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()
 
 for _name in (_IMPLEMENTATION, _VETTING):
     AttentionInterface.register(_name, lambda *a, **k: (_in_use.get()[0](*a, **k), None))
@@ -41,7 +45,9 @@ def using(
     network: PreTrainedModel, attention: Callable[..., Tensor], mask: Any = None
 ) -> Iterator[None]:
     """For a block, the network attends by this function. Without ``mask``, it builds none."""
-    config = network.config
+    config, lock = network.config, _LOCKS.setdefault(network, RLock())
+    if not lock.acquire(blocking=False):
+        raise InterpError("another thread is running this model: load one for each thread")
     theirs, token = config._attn_implementation, _in_use.set((attention, mask))
     config._attn_implementation = _IMPLEMENTATION if mask is None else _VETTING
     try:
@@ -50,6 +56,7 @@ def using(
     finally:
         config._attn_implementation = theirs
         _in_use.reset(token)
+        lock.release()
 
 
 def attend_as(

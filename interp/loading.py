@@ -1,7 +1,6 @@
 """``interp.load`` and ``interp.wrap``."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -11,8 +10,8 @@ import torch
 from torch import nn
 
 from interp.checkpoints.card import Card
-from interp.checkpoints.contents import has_adapter, ignored_cache
-from interp.checkpoints.hub import fetched_file
+from interp.checkpoints.contents import has_adapter, require_exact_cache, require_exact_cache_in
+from interp.checkpoints.hub import fetched_file, refuse_gguf
 from interp.checkpoints.locate import DEFAULT, has_tokenizer, is_replication, locate
 from interp.checkpoints.tuned import base_of, language_model, with_adapter
 from interp.checkpoints.weights import CONFIG
@@ -20,7 +19,7 @@ from interp.common.devices import require_type, resolve_device
 from interp.common.files import PathLike, read_json
 from interp.errors import InterpError
 from interp.hooks.adapters.module import HookedModule
-from interp.hooks.adapters.table import adapted, takes_no_peft
+from interp.hooks.adapters.table import adapted, refusing_unknown, takes_no_peft
 from interp.hooks.fusing import require_possible
 from interp.hooks.model import HookedModel
 from interp.models.deepseek.config import V41_FORMAT
@@ -120,7 +119,9 @@ def open_model(
         if device_map is None and (device == "auto" or offload is not None):
             device_map = "auto"
         placement = where, dtype, device_map, offload, estimate
-        if is_deepseek(read_settings(base)):
+        settings = read_settings(base)
+        require_exact_cache_in(base)
+        if is_deepseek(settings):
             if adapter:
                 raise takes_no_peft(name)
             tokenizer = load_tokenizer(base)
@@ -207,13 +208,12 @@ def wrap(
 
 def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) -> HookedModel:
     words: Tokenizer | None = tokenizer
-    network = language_model(network)
-    for note in ignored_cache(network):
-        warnings.warn(note, stacklevel=3)
+    require_exact_cache(network)
     if not isinstance(tokenizer, WordTokenizer | None):
         is_v41 = getattr(getattr(network, "spec", None), "model_type", None) == "deepseek_v41"
         words = HubTokenizer(tokenizer, marks_system=is_v41)
-    return adapted(network, words, name, suite)
+    with refusing_unknown(network):
+        return adapted(language_model(network), words, name, suite)
 
 
 def _load_own_format(
@@ -236,6 +236,7 @@ def _load_own_format(
         with seeded(0):
             untrained = random_network(kvc_config(config, source), Initialisation())
         return untrained.to(device, dtype), None
+    refuse_gguf(source)
     if not (source / CONFIG).is_file():
         raise InterpError(f"{source} is not a checkpoint folder: it has no {CONFIG}")
     config = read_json(source / CONFIG)

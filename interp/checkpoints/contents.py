@@ -1,12 +1,12 @@
 """Whether all of a checkpoint is used: its tensors, its adapters and its quantisation."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from interp.checkpoints.hub import fetched_file
+from interp.common.files import read_json
 from interp.errors import InterpError
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -17,6 +17,8 @@ _NOT_FOR_TEXT = re.compile(
 )
 # A quantisation whose scales we multiply in as the weights load.
 WIDENED = ("fp8", "mxfp4")
+_CACHE_TYPE = re.compile(r"kv_cache_(scheme|dtype|quant\w*)")
+_UNQUANTISED = ("none", "auto", "float32", "float16", "bfloat16", "fp32", "fp16", "bf16")
 
 
 def require_used(source: object, unused: Iterable[str]) -> None:
@@ -78,21 +80,46 @@ def unreadable(source: object, name: str, cause: str = "which we cannot read") -
     )
 
 
-def ignored_cache(network: Any) -> list[str]:
-    """A note if the model is set up to round its KV cache, which ours does not."""
-    config, generation = (
-        getattr(network, "config", None),
-        getattr(network, "generation_config", None),
+def require_exact_cache_in(source: Path | str) -> None:
+    """Raise if the checkpoint's files ask for a quantised KV cache."""
+    for name in ("config.json", "generation_config.json"):
+        if (path := fetched_file(source, name)) and (keys := _cache_settings(read_json(path))):
+            where = "" if isinstance(source, Path) else f"`hf download {source} --local-dir DIR`, "
+            raise _quantised_cache(
+                source, f"{where}delete {' and '.join(keys)} from {name}, and give that folder"
+            )
+
+
+def require_exact_cache(network: Any) -> None:
+    """The same for a network's own settings."""
+    for name in ("config", "generation_config"):
+        if keys := _cache_settings(getattr(network, name, None)):
+            raise _quantised_cache(
+                type(network).__name__, f"set {' and '.join(keys)} to None in its {name}"
+            )
+
+
+def _cache_settings(settings: Any) -> list[str]:
+    """The dotted names of those that ask for a quantised KV cache."""
+    found = []
+    fields = settings if isinstance(settings, Mapping) else getattr(settings, "__dict__", {})
+    for key, value in fields.items():
+        if key in ("text_config", "quantization_config", "compression_config", "quantization"):
+            found += [f"{key}.{inner}" for inner in _cache_settings(value)]
+        elif key == "cache_implementation":
+            found += [key] * (value == "quantized")
+        elif _CACHE_TYPE.fullmatch(key) and value and str(value).lower() not in _UNQUANTISED:
+            found.append(key)
+    return found
+
+
+def _quantised_cache(source: object, step: str) -> InterpError:
+    return InterpError(
+        f"{source} is set up for a quantised KV cache, and ours is exact. To measure that cache, "
+        f"serve the model and give its URL to measure or audit. To measure an exact one: {step}"
     )
-    quantisation = getattr(config, "quantization_config", None) or {}
-    quantisation = quantisation if isinstance(quantisation, Mapping) else quantisation.to_dict()
-    named = {key: x for key, x in quantisation.items() if key.startswith("kv_cache") and x}
-    for key in ("cache_implementation", "cache_config"):
-        if value := getattr(generation, key, None):
-            named[key] = value
-    if named.get("cache_implementation") != "quantized":
-        named = {key: x for key, x in named.items() if key != "cache_implementation"}
-    if not named:
-        return []
-    listed = json.dumps(named, default=str)[:160]
-    return [f"The model's setting for a quantised KV cache is ignored, and ours is exact: {listed}"]
+
+
+def ignored_cache(network: Any) -> list[str]:
+    require_exact_cache(network)
+    return []

@@ -191,14 +191,44 @@ def test_a_quantisation_that_we_cannot_read_is_refused_before_its_download(
         assert "model.safetensors" not in fetched
 
 
-def test_a_cache_setting_that_we_ignore_is_stated():
+def test_a_network_with_a_quantised_cache_is_refused_until_that_is_unset():
     network = hf_network("llama")
     network.generation_config.cache_implementation = "static"
-    assert not interp.measure_phases(interp.wrap(network), **IDS).manifest.notes
+    network.generation_config.cache_config = {"max_cache_len": 64}
+    model = interp.wrap(network)
+    exact = interp.measure_phases(model, **IDS)
+    assert not exact.manifest.notes
     network.generation_config.cache_implementation = "quantized"
-    with pytest.warns(UserWarning, match="quantised KV cache is ignored"):
-        model = interp.wrap(network)
-    assert "quantised KV cache is ignored" in str(interp.measure_phases(model, **IDS))
+    for attempt in (lambda: interp.wrap(network), lambda: interp.measure_phases(model, **IDS)):
+        with pytest.raises(InterpError, match="cache_implementation to None in its generation_c"):
+            attempt()
+    network.generation_config.cache_implementation = None
+    assert interp.measure_phases(interp.wrap(network), **IDS).rows.equals(exact.rows)
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "value"),
+    [
+        ("generation_config.json", "cache_implementation", "quantized"),
+        ("config.json", "cache_implementation", "quantized"),
+        ("config.json", "quantization_config", {"kv_cache_scheme": {"num_bits": 8}}),
+        ("config.json", "quantization_config", {"kv_cache_quant_algo": "FP8"}),
+        ("config.json", "kv_cache_dtype", "fp8_e4m3"),
+    ],
+)
+def test_a_checkpoint_with_a_quantised_cache_is_refused_before_its_download(
+    base, tmp_path, monkeypatch, file, key, value
+):
+    edit_json(base / "config.json", kv_cache_dtype="auto")
+    exact, settings = interp.load(base)(TOKENS), json.loads((base / file).read_text())
+    edit_json(base / file, **{key: value})
+    with serving_hub(monkeypatch, tmp_path / "cache", {"main": base}) as fetched:
+        for source in (base, "some/model"):
+            with pytest.raises(InterpError, match=rf"quantised KV cache.* {key}\S* from {file}"):
+                interp.load(source)
+        assert "model.safetensors" not in fetched
+    (base / file).write_text(json.dumps({k: x for k, x in settings.items() if k != key}))
+    assert interp.load(base)(TOKENS).equal(exact)
 
 
 @pytest.mark.parametrize("kind", ["Gemma3", "Llava", "Mistral3"])

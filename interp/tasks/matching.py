@@ -1,12 +1,14 @@
-"""Whether a reply gives an answer. Case and runs of white space never matter."""
+"""Whether a reply gives an answer. Case, white space and a number's spelling do not matter."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import product
 from string import ascii_uppercase
 from typing import Literal
 
 from interp.readers.items import Item, whole_words
+from interp.tasks.numbers import readings
 from interp.tasks.queries import Reply
 from interp.tasks.tokenizer import Tokenizer
 
@@ -31,12 +33,22 @@ def verdict(reply: Reply, answers: Sequence[str], match: Match) -> float:
     first_line = match == "exact" and not reply.chat and "\n" in reply.text.lstrip()
     text = text.partition("\n")[0] if first_line else text
     if any(_gives(text, answer, match) for answer in answers):
-        return 1.0
+        # A reply that was cut off after "12," may have gone on to "12,500".
+        is_open = match == "substring" and reply.ending == "length"
+        sure = re.sub(r"\d[\d.,]*\Z", "", reply.text) if is_open else text
+        return 1.0 if any(_gives(sure, answer, match) for answer in answers) else float("nan")
     if reply.ending == "stop" or first_line:
         return 0.0
     may_follow = reply.chat and match in ("substring", "regex")
-    begun = match != "regex" and any(_begun(tidy(text), tidy(a), match) for a in answers)
+    begun = match != "regex" and any(_begun(text, a, match) for a in answers)
     return float("nan") if may_follow or begun or not text else 0.0
+
+
+def starts_with(reply: Reply, answer: str) -> float:
+    """The paper's rule for its 128K suite, in which case matters and the word may go on."""
+    if reply.ending not in ("stop", "length") or (reply.chat and not reply.text.strip()):
+        return float("nan")
+    return float(reply.text.lstrip().startswith(answer.strip()))
 
 
 def choice_verdict(reply: Reply, item: Item) -> float:
@@ -49,7 +61,7 @@ def choice_verdict(reply: Reply, item: Item) -> float:
     text = reply.text.strip() if reply.chat else reply.text.strip().partition("\n")[0]
     letters = ascii_uppercase[: len(item.choices) or None]
     texts = {a: x for a, x in zip(letters, map(tidy, item.choices), strict=False) if x}
-    said = {a: x for a, x in texts.items() if re.search(whole_words(x), tidy(text))}
+    said = {a: x for a, x in texts.items() if _gives(text, x, "substring")}
     # A choice's text may be part of another's.
     by_text = [a for a, x in said.items() if not any(x != y and x in y for y in said.values())]
     for form in _LETTER_FORMS:
@@ -80,14 +92,15 @@ def tidy(text: str) -> str:
 def _gives(text: str, answer: str, match: Match) -> bool:
     if match == "regex":
         return bool(re.search(answer, text, re.IGNORECASE))
-    text, answer = tidy(text), tidy(answer)
+    pairs = product(map(tidy, readings(text)), map(tidy, readings(answer)))
     if match == "exact":
-        return text == answer
-    pattern = whole_words(answer)
-    return bool(re.match(_LEAD + pattern, text) if match == "prefix" else re.search(pattern, text))
+        return any(said == wanted for said, wanted in pairs)
+    lead = "^" + _LEAD if match == "prefix" else ""
+    return any(re.search(lead + whole_words(wanted), said) for said, wanted in pairs)
 
 
 def _begun(text: str, answer: str, match: Match) -> bool:
     """Whether the reply stops in the middle of the answer."""
+    text, answer = (re.sub(r"(?<=\d),(?=\d|\Z)", "", tidy(x)) for x in (text, answer))
     starts = [0, *(space.end() for space in re.finditer(" ", text) if match == "substring")]
     return any(answer.startswith(text[at:]) for at in starts)

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ _PREDICTABLE = 0.05
 # The earlier token has at least this many before it, so that its window is no first one.
 _LEAD = 8
 _CALIBRATION_ONE_IN = 8
+_MOST_RIVALS = 1024
 # A text is tokenised this many characters at a time, up to the end of a word.
 _PIECE, _LEAD_IN, _SEAM = 100_000, 64, re.compile(r"(?<=\w)[ \n]")
 
@@ -152,11 +154,29 @@ class CopyTask(Task):
         return at[np.isin(tokens[at + 1], answers[usable])]
 
     def _rival(self, end: int, longest: int) -> int:
-        """Another copy's answer, if possible one that the excerpt lacks."""
+        """Another copy's answer, if possible one that the excerpt lacks.
+
+        It must stay one token in the answer's place, since a server may be sent text.
+        """
         drawn = np.random.default_rng([self.seed, end]).choice(self.places, 64)
         answers, gold = self.tokens[drawn + 1], self.tokens[end + 1]
         absent = answers[~np.isin(answers, self.tokens[end + 1 - longest : end + 1])]
-        return int([*absent, *answers[answers != gold], self.tokens[end]][0])
+        rivals = [*absent, *answers[answers != gold], self.tokens[end]]
+        at = self.sources[end] + 1
+        before, after = self.tokens[at - _LEAD : at], self.tokens[at + 1 : at + 1 + _LEAD]
+
+        def read(token: int) -> list[int]:
+            text = self.tokenizer.decode([*before.tolist(), token, *after.tolist()])
+            return self.tokenizer.encode(text, special=False)
+
+        usual = read(int(gold))
+
+        def stays(token: int) -> bool:
+            pairs = zip_longest(usual, read(token))
+            return [pair for pair in pairs if pair[0] != pair[1]] == [(gold, token)]
+
+        others = (x for x in self.tokens[self.places[:_MOST_RIVALS] + 1] if x != gold)
+        return int(next(filter(stays, map(int, chain(rivals, others))), rivals[0]))
 
 
 def _encoded(text: str, tokenizer: Tokenizer) -> Ids:

@@ -12,9 +12,6 @@ from interp.options.calls import BUILT_IN
 # These say where and how a run goes, and decide none of its rows.
 _LEFT_OUT = {"out", "progress", "dry_run", "ray", "ray_workers", "ray_gpus", "metric_function"}
 _URL_WITH_A_SECRET = re.compile(r"https?://([^/]*@|.*\?)", re.IGNORECASE)
-# These fields may hold a key, so a command has a variable of the shell in their place.
-_EXTRA_BODY = '--extra-body "$EXTRA_BODY"'
-_QUOTED_EXTRA_BODY = re.compile(r"""--extra-body (?:'[^']*'|"'")+""")
 
 
 class NoCommand(Exception):
@@ -42,13 +39,8 @@ def command_line(options: Options) -> str:
     except NoCommand as why:
         return f"# No command makes this result: {why}."
     words = [*flags, "--", *leading] if any(x[:1] == "-" for x in leading) else leading + flags
-    return without_extra_body(
-        shlex.join(["python", "-m", f"interp.{folder}", *options.implied_flags(), *words])
-    )
-
-
-def without_extra_body(command: str) -> str:
-    return _QUOTED_EXTRA_BODY.sub(_EXTRA_BODY, command)
+    line = shlex.join(["python", "-m", f"interp.{folder}", *options.implied_flags(), *words])
+    return line.replace("--extra-body '$EXTRA_BODY'", '--extra-body "$EXTRA_BODY"')
 
 
 def _given(options: Options) -> dict[str, Any]:
@@ -66,10 +58,11 @@ def _given(options: Options) -> dict[str, Any]:
 def _call(intervention: Any) -> str:
     if isinstance(intervention, str):
         return intervention
-    kind, text = type(intervention), intervention.describe()
-    if BUILT_IN.get(kind.__name__) != kind.__module__ or text != repr(intervention):
+    kind = type(intervention)
+    is_ours = BUILT_IN.get(kind.__name__) == kind.__module__
+    if not is_ours or intervention.describe() != repr(intervention):
         raise NoCommand(f"{kind.__name__} can be given only in Python")
-    return str(text)
+    return repr(intervention)
 
 
 def _words(kind: type[Options], name: str, value: Any) -> Iterator[str]:

@@ -162,7 +162,8 @@ class ServerOptions(Options):
     extra_body: dict[str, JsonValue] | None = option(
         None,
         "further fields for every request; null takes one out",
-        {"metavar": "JSON", "write": lambda _: "{}"},  # They may hold a key.
+        # They may hold a key, so a saved command takes them from the shell.
+        {"metavar": "JSON", "write": lambda _: "$EXTRA_BODY"},
         accepts="Mapping[str, Any] | str",
         repr=False,
     )

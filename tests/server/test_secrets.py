@@ -7,7 +7,6 @@ import httpx
 import pytest
 
 import interp
-from interp.options.command_line import without_extra_body
 from interp.options.shared import ServerOptions
 from interp.server import transport
 from tests.helpers.servers import Engine, serving
@@ -135,8 +134,6 @@ def test_a_saved_command_takes_the_fields_from_the_shell(model):
     env = {"EXTRA_BODY": json.dumps(FIELDS)}
     words = subprocess.check_output(["/bin/sh", "-c", script], env=env, text=True).splitlines()
     assert json.loads(words[words.index("--extra-body") + 1]) == FIELDS
-    old = """measure --extra-body '{"a": "it'"'"'s qzx"}' --seed 1"""
-    assert without_extra_body(old) == 'measure --extra-body "$EXTRA_BODY" --seed 1'
 
 
 @pytest.mark.parametrize(

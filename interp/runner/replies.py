@@ -12,36 +12,33 @@ from interp.hooks.model import HookedModel
 from interp.hooks.passes import Passes, together
 from interp.hooks.variants import Variant
 from interp.runner.budget import Budget
+from interp.tasks.matching import starts_with
 from interp.tasks.prompts import Prompts
-from interp.tasks.queries import (
-    THOUGHT_END,
-    THOUGHT_START,
-    Ending,
-    Query,
-    Reply,
-    after_thinking,
-    opens_thought,
-)
+from interp.tasks.queries import Ending, Query, Reply
+from interp.tasks.reasoning import marks_of
 
 
 def judge_replies(
     model: HookedModel, prompts: Prompts, variant: Variant, first_tokens: np.ndarray, limit: int
 ) -> np.ndarray:
-    """Whether each reply, white space aside, starts with the answer.
+    """Whether each reply ``starts_with`` the answer.
 
     Only if a first token leaves that open is more generated.
     """
+    assert model.tokenizer is not None
     answers = [model.to_string([gold]).strip() for gold in prompts.gold]
-    replies = [model.to_string([token]).lstrip() for token in first_tokens]
-    pairs = zip(answers, replies, strict=True)
-    if any(answer.startswith(reply) and answer != reply for answer, reply in pairs):
+    texts = [model.to_string([token]).lstrip() for token in first_tokens]
+    marks = marks_of(model.tokenizer)
+    if any(
+        (answer.startswith(text) and answer != text) or marks.starts(text)
+        for answer, text in zip(answers, texts, strict=True)
+    ):
         # The whole batch, since a variant may hold values for each of its rows.
         with model.intervene(*variant):
             generated = model.generate(torch.from_numpy(prompts.tokens), limit)
-        replies = [model.to_string(row[-limit:]).lstrip() for row in generated]
-    return np.array(
-        [reply.startswith(answer) for answer, reply in zip(answers, replies, strict=True)]
-    )
+        texts = [model.to_string(row[-limit:]) for row in generated]
+    replies = (marks.answer_of(Reply(text, "length")) for text in texts)
+    return np.array([*map(starts_with, replies, answers)], bool)
 
 
 @torch.no_grad()
@@ -65,10 +62,9 @@ def reply_to(queries: Sequence[Query], max_tokens: int, budget: Budget) -> list[
 def _replying(model: HookedModel, queries: Sequence[Query], max_tokens: int) -> Passes[list[Reply]]:
     """To queries of one length."""
     assert model.tokenizer is not None
-    tokens, stops = torch.tensor([query.tokens for query in queries]), model.tokenizer.stops
-    # The marks of reasoning may be special tokens, and end nothing.
-    texts = {token: model.tokenizer.decode([token]) for token in stops if token is not None}
-    stops = {x for x in texts if not (THOUGHT_START.match(texts[x]) or THOUGHT_END.match(texts[x]))}
+    tokens, marks = torch.tensor([query.tokens for query in queries]), marks_of(model.tokenizer)
+    known = {token for token in model.tokenizer.stops if token is not None}
+    stops = {token for token in known if model.tokenizer.decode([token]) not in marks.special}
     logprobs: list[dict[int, float]] = [{} for _ in queries]
 
     def greedy(logits: Tensor) -> Tensor:
@@ -85,5 +81,5 @@ def _replying(model: HookedModel, queries: Sequence[Query], max_tokens: int) -> 
         said = list(takewhile(lambda token: token not in stops, row))
         ending: Ending = "length" if said == row else "stop"
         reply = Reply(model.to_string(said), ending, found, query.messages is not None)
-        replies.append(after_thinking(reply, opened=opens_thought(model.tokenizer, query.tokens)))
+        replies.append(marks.answer_of(reply, opened=marks.opened_by(query.tokens)))
     return replies

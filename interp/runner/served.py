@@ -21,11 +21,11 @@ from interp.results.store import REPLIES
 from interp.runner.cost import Cost
 from interp.runner.job import Job
 from interp.runner.task_scorer import TaskScorer
-from interp.server.handshake import CHAT_TOKENS
+from interp.server.handshake import CHAT_TOKENS, LOST_MARKS
 from interp.server.scorer import Server
-from interp.tasks.matching import choice_verdict, verdict
+from interp.tasks.matching import choice_verdict, starts_with, verdict
 from interp.tasks.prompts import Prompts
-from interp.tasks.queries import EMPTY, MOVED, Query, Reply, opens_thought
+from interp.tasks.queries import EMPTY, MOVED, Query, Reply
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer
 
 # DeepSeek-V4's. A server does not tell its own.
@@ -65,6 +65,8 @@ class ServerScorer(TaskScorer):
         notes, form = super()._notes(), self.server.form
         if "temperature" in form.without:
             notes.append("The server refuses temperature 0, so its replies are sampled, not greedy")
+        if penalty := form.penalty_note(self.options.extra_body or {}):
+            notes.append(penalty)
         if form.thinks:
             notes.append("The model reasons before it answers, and only its answer is judged")
         if form.engine == "deepseek":
@@ -89,9 +91,7 @@ class ServerScorer(TaskScorer):
             environment["cache_salt"] = "fresh for each request"
         if self._names_backends:
             job = replace(job, about={**job.about, "backends": True})
-        if self.chats and opens_thought(
-            self.server.tokenizer, self.server.tokenizer.chat(_GREETING)
-        ):
+        if self.chats and self.server.marks.opened_by(self.server.tokenizer.chat(_GREETING)):
             identity["model"]["opens_reasoning"] = True
         sizes = {"shard_size": self._shard_size(_WIDTH)}
         return self._manifest(job, identity | sizes, environment=environment)
@@ -126,6 +126,8 @@ class ServerScorer(TaskScorer):
             raise InterpError(
                 f"{len(replies)} replies in a row were empty or held only reasoning: turn thinking "
                 f"off with {spelled('extra_body')}, or raise {spelled('max_tokens')}"
+                + LOST_MARKS
+                * self.server.marks.may_vanish
             )
         return replies
 
@@ -150,7 +152,7 @@ class ServerScorer(TaskScorer):
         groups = list(self.task.groups(examples))
         queries = [query for prompts in groups for query in self._queries(prompts, copies)]
         chat = self.server.form.carrier == "chat"
-        longest = max(prompts.answers.shape[2] for prompts in groups)
+        longest = max(prompts.answers.shape[2] + int(prompts.blank.max()) for prompts in groups)
         # One token more shows whether the answer's last word goes on.
         limit = max(self.task.reply_tokens, longest + 1 if longest > 1 else 1)
         # What follows a letter shows whether it is a word.
@@ -178,7 +180,10 @@ class ServerScorer(TaskScorer):
         shifted = [task.moved_on(prompts.tokens, k) for k in range(copies)]
         for i, number in enumerate(prompts.example.tolist()):
             candidates = [int(prompts.gold[i]), *prompts.rivals[i].tolist()]
-            for tokens in (copy[i].tolist() for copy in shifted):
+            # A blank starts the reply, so the server writes it, and no candidate comes first.
+            blank = int(prompts.blank[i])
+            candidates = [] if blank else candidates
+            for tokens in (copy[i, : -blank or None].tolist() for copy in shifted):
                 messages = None
                 if self.server.form.carrier == "chat":
                     messages = [{"role": "user", "content": task.as_request(tokens)}]
@@ -193,17 +198,26 @@ class ServerScorer(TaskScorer):
             self.server.tokenizer.decode(ids[ids >= 0].tolist()) for ids in prompt.answers[0]
         ]
         usable = reply.ending in ("stop", "length")
-        logprobs = reply.logprobs if usable else {}
+        logprobs = reply.logprobs if usable and not prompt.blank[0] else {}
         correct, items = math.nan, self.task.items
         item = items[prompt.example[0]] if items else None
         if len(replies) > 1 and usable:
             logprobs, correct = _averaged(replies, gold)
         elif limit > 1 and item is not None and item.is_lettered:
             correct = choice_verdict(reply, item)
-        elif limit > 1:
+        elif self.task.reply_tokens > 1:
+            correct = starts_with(reply, answers[0])
+        elif limit > 1 or prompt.blank[0] or (prompt.answers[0, :, 1:] >= 0).any():
             correct = verdict(reply, [answer.strip() for answer in answers], "prefix")
         elif usable and (reply.text or reply.ending == "stop" or logprobs):
-            correct = float(reply.text.strip() in map(str.strip, answers))
+            # Its text may have lost a leading space, and "x" is not the token " x".
+            top = max(logprobs, key=logprobs.__getitem__, default=None)
+            said = reply.text if top is None else self.server.tokenizer.decode([top])
+            is_sure = not reply.chat and said.strip() == reply.text.strip()
+            is_sure &= top is not None or said != said.lstrip()
+            correct = float(
+                said in answers if is_sure else reply.text.strip() in map(str.strip, answers)
+            )
         rivals = prompt.rivals[0].tolist() or [token for token in logprobs if token != gold]
         best_rival = max((logprobs[t] for t in rivals if t in logprobs), default=math.nan)
         return {

@@ -11,6 +11,8 @@ from interp.common.advice import spelled
 from interp.errors import InterpError, nearest
 from interp.server.transport import Rejected, Transport
 from interp.server.wire import (
+    REPETITION,
+    REPETITION_FIELD,
     START_TOKENS,
     THINKING_OFF,
     Answer,
@@ -19,13 +21,25 @@ from interp.server.wire import (
     Prompt,
     read_answer,
 )
-from interp.tasks.queries import THOUGHT_END, THOUGHT_START, Reply, after_thinking
+from interp.tasks.queries import Reply
+from interp.tasks.reasoning import Marks
 
 # Long enough for reasoning that has no mark at its start to reach the one at its end.
 _THINKING_TOKENS = 128
 CHAT_TOKENS = 64
-_HOSTS = {"api.deepseek.com": "deepseek", "openrouter.ai": "openrouter"}
+LOST_MARKS = ". If the server drops special tokens, turn its reasoning parser on"
+_HOSTS = {
+    "api.deepseek.com": "deepseek",
+    "openrouter.ai": "openrouter",
+    "api.openai.com": "api.openai.com",
+}
 _OWNERS = {"library": "ollama"}
+# How many likely tokens to ask for, and whether in a field of their own. The best comes first.
+_LISTINGS = ((20, False), (10, False), (5, False), (10, True))
+# Under these two repetition penalties, a few tokens of any model differ.
+_EXTREMES, _PENALISED_TOKENS = (0.05, 2.0), 8
+# So says transformers' server, which makes its repetition penalty from the frequency penalty.
+_TRANSFORMERS = "unexpected fields in the request"
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,7 @@ class Probe:
 
     prompts: dict[Carrier, tuple[Prompt, int]]
     text: tuple[str, int]
+    marks: Marks
     turns: tuple[Prompt, int] | None = None
 
 
@@ -59,7 +74,8 @@ class Handshake:
         body = body | (self.transport.options.extra_body or {})
         body = {name: value for name, value in body.items() if value is not None}
         beta = "prefix" in body.get("messages", [{}])[-1]
-        return self.transport.send(form.route, body, read_answer, probing, beta)
+        answer = self.transport.send(form.route, body, read_answer, probing, beta)
+        return answer.model_copy(update={"prompt_tokens": None}) if form.miscounts else answer
 
     def only_model(self) -> str:
         if len(self.models) != 1:
@@ -86,7 +102,9 @@ class Handshake:
         if form.carrier == "ids":
             self._check_tokenizer(form, *probe.text)
         if form.carrier == "chat":
-            form, answer = self._without_thinking(form, probe.prompts["chat"][0])
+            form, answer = self._without_thinking(form, probe.prompts["chat"][0], probe.marks)
+        if self._heeds_penalty(form, probe.prompts[form.carrier][0]):
+            form = form.model_copy(update={"unpenalised": True})
         form = _with_overhead(form, answer, probe)
         if form.carrier != "chat" or probe.turns is None or form.overhead is None:
             return form
@@ -98,46 +116,91 @@ class Handshake:
         refusals: list[Rejected] = []
         for carrier, (prompt, _) in probe.prompts.items():
             switch = THINKING_OFF.get(form.engine, {}) if carrier == "chat" else {}
-            tried: Form | None = form.model_copy(update={"carrier": carrier, "switch": switch})
-            while tried is not None:
-                try:
-                    answer = self._ask(tried, prompt)
-                except Rejected as refusal:
-                    refusals.append(refusal)
-                    tried = _simpler(tried, refusal.detail)
-                    continue
-                if not _with_overhead(tried, answer, probe).wraps_text:
-                    return tried, answer
-                if "chat" not in probe.prompts:
-                    raise InterpError(
-                        f"{self.transport.url} puts a completion's text into a template, so it "
-                        f"would answer and not continue: use {spelled('api', 'chat')}"
-                    )
-                break
+            neutral = form.neutral_fields(probe.marks.special)
+            tried = form.model_copy(
+                update={"carrier": carrier, "switch": switch, "neutral": neutral}
+            )
+            try:
+                tried, answer = self._fullest(tried, prompt)
+            except Rejected as refusal:
+                refusals.append(refusal)
+                continue
+            if not _with_overhead(tried, answer, probe).wraps_text:
+                return tried, answer
+            if "chat" not in probe.prompts:
+                raise InterpError(
+                    f"{self.transport.url} puts a completion's text into a template, so it "
+                    f"would answer and not continue: use {spelled('api', 'chat')}"
+                )
         if self.models and form.model not in self.models:
             raise self._unknown(form.model)
         # A route that exists says more than one that does not.
         raise min(reversed(refusals), key=lambda refusal: refusal.status in (404, 405))
 
-    def _without_thinking(self, form: Form, prompt: Prompt) -> tuple[Form, Answer]:
+    def _fullest(self, full: Form, prompt: Prompt) -> tuple[Form, Answer]:
+        """With as many optional fields as the server takes. A refusal need not say which it
+        dislikes, so they are added one at a time."""
+        with suppress(Rejected):
+            return full, self._ask(full, prompt)
+        form, first = self._plainest(full.model_copy(update={"top": 0, "neutral": {}}), prompt)
+        answer, complaints = first, ""
+        for name, value in full.neutral.items():
+            tried = form.model_copy(update={"neutral": form.neutral | {name: value}})
+            try:
+                form, answer = tried, self._ask(tried, prompt)
+            except Rejected as refusal:
+                complaints += refusal.detail
+        for top, apart in _LISTINGS:
+            tried = form.model_copy(update={"top": top, "top_apart": apart})
+            with suppress(Rejected):
+                form, answer = tried, self._ask(tried, prompt)
+                break
+        found = {
+            "unpenalised": _TRANSFORMERS in complaints and "frequency_penalty" in form.neutral,
+            "miscounts": (answer.prompt_tokens or 0) < (first.prompt_tokens or 0),
+        }
+        return form.model_copy(update=found), answer
+
+    def _plainest(self, form: Form, prompt: Prompt) -> tuple[Form, Answer]:
+        try:
+            return form, self._ask(form, prompt)
+        except Rejected as refusal:
+            if (simpler := _simpler(form, refusal.detail)) is None:
+                raise
+        return self._plainest(simpler, prompt)
+
+    def _heeds_penalty(self, form: Form, prompt: Prompt) -> bool:
+        """A server of no known kind may take a field, and ignore it."""
+        names = REPETITION.keys() & form.neutral.keys()
+        if not names or form.engine in REPETITION_FIELD:
+            return bool(names)
+        fields = (form.neutral | dict.fromkeys(names, penalty) for penalty in _EXTREMES)
+        forms = (form.model_copy(update={"neutral": each}) for each in fields)
+        try:
+            texts = {self._ask(each, prompt, _PENALISED_TOKENS).text for each in forms}
+        except Rejected:  # So it reads the value.
+            return True
+        return len(texts) > 1
+
+    def _without_thinking(self, form: Form, prompt: Prompt, marks: Marks) -> tuple[Form, Answer]:
         """Try each switch until one works. Raises if replies would hold nothing but reasoning."""
         first = self._ask(form, prompt, _THINKING_TOKENS)
-        if not _thinks(first):
+        if not _thinks(first, marks):
             return form, first
         for switch in (each for each in THINKING_OFF.values() if each != form.switch):
             switched = form.model_copy(update={"switch": switch})
             with suppress(Rejected):
-                if not _thinks(answer := self._ask(switched, prompt, _THINKING_TOKENS)):
+                if not _thinks(answer := self._ask(switched, prompt, _THINKING_TOKENS), marks):
                     return switched, answer
         limit = self.transport.options.max_tokens or CHAT_TOKENS
         answer = self._ask(form, prompt, limit)
-        if not after_thinking(
-            Reply(answer.text, answer.ending), bool(THOUGHT_END.search(first.text))
-        ).text.strip():
+        reply = Reply(answer.text, answer.ending, chat=True)
+        is_lost = marks.are_lost(reply, answer.reply_tokens) and not answer.reasoned
+        if is_lost or not marks.answer_of(reply, marks.closes(first.text)).text.strip():
             raise InterpError(
                 f"{form.model} gives only reasoning in {limit} tokens, and no switch that we know "
                 f"turns its thinking off: send its own with {spelled('extra_body')}, or raise "
-                f"{spelled('max_tokens')}"
+                f"{spelled('max_tokens')}{LOST_MARKS * marks.may_vanish}"
             )
         return form.model_copy(update={"thinks": True}), answer
 
@@ -163,13 +226,15 @@ class Handshake:
 
 
 def _with_overhead(form: Form, answer: Answer, probe: Probe) -> Form:
-    counted, ours = answer.prompt_tokens, probe.prompts[form.carrier][1]
+    counted = None if form.miscounts else answer.prompt_tokens
+    ours = probe.prompts[form.carrier][1]
     return form.model_copy(update={"overhead": None if counted is None else counted - ours})
 
 
-def _thinks(answer: Answer) -> bool:
+def _thinks(answer: Answer, marks: Marks) -> bool:
     """Some hosts hide the reasoning, and show only that the tokens ran out."""
-    marked = any(mark.search(answer.text) for mark in (THOUGHT_START, THOUGHT_END))
+    lost = marks.are_lost(Reply(answer.text, answer.ending, chat=True), answer.reply_tokens)
+    marked = lost or marks.starts(answer.text) or marks.closes(answer.text)
     return answer.reasoned or marked or (answer.ending == "length" and not answer.text)
 
 
@@ -179,8 +244,6 @@ def _listed(reply: Any) -> dict[str, dict[str, Any]]:
 
 def _simpler(form: Form, complaint: str) -> Form | None:
     """The form without what the server complained of, if that can be done without."""
-    if form.top and "logprobs" in complaint:
-        return form.model_copy(update={"top": 5 if form.top > 5 else 0})
     if form.limit == "max_tokens" and "max_completion_tokens" in complaint:
         return form.model_copy(update={"limit": "max_completion_tokens"})
     for name in ("temperature", "cache_salt"):

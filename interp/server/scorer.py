@@ -16,7 +16,8 @@ from interp.server.log import ReplyLog, digest
 from interp.server.transport import Rejected, Transport
 from interp.server.wire import START_TOKENS, Answer, Carrier, Form, Prompt
 from interp.tasks.lexicon import Reader
-from interp.tasks.queries import EMPTY, MOVED, Ending, Query, Reply, after_thinking, opens_thought
+from interp.tasks.queries import EMPTY, MOVED, Ending, Query, Reply
+from interp.tasks.reasoning import marks_of
 from interp.tasks.tokenizer import Tokenizer
 
 # Tokenizers differ widely on this.
@@ -50,6 +51,7 @@ class Server:
         """``chat`` says that queries have messages, ``turns`` that some have several, and ``text``
         that their ids are text."""
         self.tokenizer, self._turns, api = tokenizer, turns, self.options.api
+        self.marks = marks_of(tokenizer)
         # Without the template, only the server can turn messages into a prompt.
         usable: dict[Carrier, bool] = {
             "ids": api == "completions" or (api is None and (tokenizer.has_template or not chat)),
@@ -148,7 +150,7 @@ class Server:
         prompts = {c: (self._prompt(plain, c), counts.get(c, len(tokens))) for c in self.carriers}
         turns = [{"role": role, "content": text} for role in ("user", "assistant", "user")]
         counted = (turns, len(self.tokenizer.chat(turns))) if self._turns else None
-        return Probe(prompts, (text, len(tokens)), counted)
+        return Probe(prompts, (text, len(tokens)), self.marks, counted)
 
     def _checked(self, queries: Sequence[Query], answers: Sequence[Answer]) -> list[Reply]:
         """A prompt whose length is not what the server's others imply was moved, or cut short."""
@@ -177,9 +179,10 @@ class Server:
             reply = Reply(answer.text, ending, logprobs, chat, extra, answer.backend)
             # On the chat route the template is the server's, and it may take the reasoning out.
             is_ours = self.form.carrier != "chat"
-            opened = not answer.reasoned and opens_thought(self.tokenizer, query.tokens)
+            opened = not answer.reasoned and self.marks.opened_by(query.tokens)
             thinks = opened or (self.form.thinks and not answer.reasoned)
-            replies.append(after_thinking(reply, thinks, opened and is_ours))
+            lost = not answer.reasoned and self.marks.are_lost(reply, answer.reply_tokens)
+            replies.append(self.marks.answer_of(reply, thinks, lost or (opened and is_ours)))
         return replies
 
     def _as_expected(self, query: Query, extra: float, group: Counter[float]) -> bool:

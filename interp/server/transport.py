@@ -26,17 +26,18 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.25, 20, 120
 _CONNECT_SECONDS = 4
 # Waiting out more of these would only hide that the server is down.
 _MOST_RETRIES = {"is not reachable": 3, "accepts no connection": 1, "gave no reply in time": 2}
+_DROPPED, _DROPS_TO_REFUSE = "dropped the connection", 3
 _MALFORMED = (ValueError, KeyError, IndexError, TypeError, AttributeError, RecursionError)
 
 
 class Rejected(InterpError):
     """The server will not do this request, however often it is sent.
 
-    ``detail`` may quote the request, so only ``shown`` is in the message.
+    ``detail`` may quote the request, so it is never shown.
     """
 
-    def __init__(self, url: str, status: int, detail: str, shown: str) -> None:
-        super().__init__(f"{url} answered {status}: {shown}")
+    def __init__(self, message: str, status: int, detail: str) -> None:
+        super().__init__(message)
         self.status, self.detail = status, detail.lower()
 
 
@@ -68,7 +69,8 @@ class Transport:
     ) -> T:
         """What ``read`` makes of the reply to a POST, or with no ``body`` a GET.
 
-        While ``probing``, a server error means that it does not know this kind of request.
+        While ``probing``, a server error or a hang-up means that it does not know this kind of
+        request.
         DeepSeek has some features only under ``beta``, in place of ``/v1``.
         """
         failures: Counter[str] = Counter()
@@ -101,12 +103,18 @@ class Transport:
                     f"the timeout is {self.options.timeout:g} s",
                 )
             except httpx.HTTPError:
-                cause = "dropped the connection"
+                cause = _DROPPED
             except Aborted as abort:
                 cause, detail = "aborted its reply", self._shown(str(abort))
             except _MALFORMED:
                 cause = "sent a reply that is not an OpenAI-style completion"
             failures[cause] += 1
+            if (
+                probing
+                and body
+                and failures[_DROPPED] >= min(_DROPS_TO_REFUSE, self.options.retries + 1)
+            ):
+                raise Rejected(f"{self.url}{route} {_DROPPED}: check the server's log", 0, "")
             if (
                 failures.total() > self.options.retries
                 or failures[cause] > _MOST_RETRIES.get(cause, self.options.retries)
@@ -124,7 +132,9 @@ class Transport:
         return " ".join(self.secrets.scrub(detail).split())[:300]
 
     def _rejected(self, route: str, status: int, detail: str) -> Rejected:
-        return Rejected(self.url + route, status, detail, self._shown(detail))
+        return Rejected(
+            f"{self.url}{route} answered {status}: {self._shown(detail)}", status, detail
+        )
 
     def _raise_if_lasting(self, route: str, response: httpx.Response, probing: bool) -> None:
         status = response.status_code

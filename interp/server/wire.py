@@ -1,8 +1,9 @@
 """The requests that each kind of server takes, and the replies that it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from interp.common.advice import spelled
 from interp.common.schema import Schema
 from interp.readers.items import Message
 from interp.tasks.tokenizer import NO_THINKING
@@ -17,6 +18,17 @@ _EXTRAS: dict[str, dict[str, Any]] = {
     "sglang": {},
     "llamacpp": {"cache_prompt": False},
 }
+# A penalty acts at temperature 0 too, and a recalled answer repeats the prompt.
+REPETITION = {"repetition_penalty": 1.0, "repeat_penalty": 1.0}
+_COUNTED = {"presence_penalty": 0.0, "frequency_penalty": 0.0}
+# Each kind's own name for it. Ollama takes none on this route.
+REPETITION_FIELD = {
+    "vllm": "repetition_penalty",
+    "sglang": "repetition_penalty",
+    "llamacpp": "repeat_penalty",
+    "ollama": "",
+}
+_WITHOUT_PENALTY = ("deepseek", "api.openai.com")
 # The fields that turn thinking off in a chat, as each kind of host takes them.
 THINKING_OFF: dict[str, dict[str, Any]] = {
     "deepseek": {"thinking": {"type": "disabled"}},
@@ -42,6 +54,10 @@ class Form(Schema):
         thinks: Whether it reasons before it answers, all the same.
         without: Fields that it refuses.
         per_turn: By how many tokens each further message adds to the overhead.
+        neutral: The fields that it takes to turn penalties off, and to keep marks of reasoning.
+        unpenalised: Whether those are known to turn its repetition penalty off.
+        top_apart: Whether its completions take ``top`` in a field of its own, as a chat does.
+        miscounts: Whether it leaves cached tokens out of a prompt's length.
     """
 
     model: str
@@ -54,11 +70,50 @@ class Form(Schema):
     thinks: bool = False
     without: tuple[str, ...] = ()
     per_turn: float | None = None
+    neutral: dict[str, Any] = {}
+    unpenalised: bool = False
+    top_apart: bool = False
+    miscounts: bool = False
 
     def described(self) -> dict[str, Any]:
         """A field that format 1 did not have is left out unless it is used."""
-        unused = {k for k in ("switch", "thinks", "without") if not getattr(self, k)}
-        return self.model_dump(exclude=unused | ({"per_turn"} if self.per_turn is None else set()))
+        first = {"model", "engine", "carrier", "top", "limit", "overhead"}
+        return self.model_dump(include=first) | self.model_dump(exclude_defaults=True)
+
+    def neutral_fields(self, marks: Sequence[str]) -> dict[str, Any]:
+        """Those to try. ``marks`` are the special tokens that a reply must keep."""
+        if self.engine in _WITHOUT_PENALTY:
+            return {}
+        fields: dict[str, Any] = {
+            name: x
+            for name, x in REPETITION.items()
+            if REPETITION_FIELD.get(self.engine, name) == name
+        }
+        if self.engine == "llamacpp":
+            kept = {"preserved_tokens": list(marks)} if marks else {}
+            return fields | _COUNTED | {"dry_multiplier": 0.0} | kept
+        return fields | _COUNTED | ({"skip_special_tokens": False} if marks else {})
+
+    def penalty_note(self, own: Mapping[str, Any]) -> str | None:
+        """What a result must say, if a penalty may have acted. ``own`` are the user's fields."""
+        if any(own.get(name, x) != x for name, x in (REPETITION | _COUNTED).items()):
+            cause = f"{spelled('extra_body')} sets a penalty, or takes a neutral one out"
+        elif (
+            self.unpenalised
+            or self.engine in _WITHOUT_PENALTY
+            or REPETITION_FIELD.get(self.engine) in own
+        ):
+            return None
+        elif self.engine == "ollama":
+            cause = "Ollama takes none but from the Modelfile, as PARAMETER repeat_penalty 1"
+        elif self.neutral:
+            cause = "it refuses or ignores a neutral one, so turn it off in the server's settings"
+        else:
+            cause = (
+                "no neutral one was sent. If replies.jsonl is from an earlier release, measure "
+                "again in a folder without it"
+            )
+        return f"This describes the server with its own repetition penalty, if it has one: {cause}"
 
     @property
     def is_salted(self) -> bool:
@@ -84,11 +139,14 @@ class Form(Schema):
 
     def body(self, prompt: Prompt, max_tokens: int, logprobs: bool) -> dict[str, Any]:
         body = {"model": self.model, "temperature": 0, self.limit: max_tokens}
-        body |= _EXTRAS.get(self.engine, {}) | self.switch
+        body |= _EXTRAS.get(self.engine, {}) | self.switch | self.neutral
         body = {name: value for name, value in body.items() if name not in self.without}
         top = self.top if logprobs else 0
+        if top:
+            apart = self.carrier == "chat" or self.top_apart
+            body |= {"logprobs": True, "top_logprobs": top} if apart else {"logprobs": top}
         if self.carrier != "chat":
-            return body | {"prompt": prompt} | ({"logprobs": top} if top else {})
+            return body | {"prompt": prompt}
         last: Any = prompt[-1]
         if last["role"] == "assistant" and self.engine == "deepseek":
             prompt = [*prompt[:-1], {**last, "prefix": True}]
@@ -96,9 +154,7 @@ class Form(Schema):
             body["chat_template_kwargs"] = NO_THINKING
             if last["role"] == "assistant" and self.engine != "llamacpp":
                 body |= {"continue_final_message": True, "add_generation_prompt": False}
-        return (
-            body | {"messages": prompt} | ({"logprobs": True, "top_logprobs": top} if top else {})
-        )
+        return body | {"messages": prompt}
 
 
 class Answer(Schema):
@@ -107,6 +163,7 @@ class Answer(Schema):
     text: str
     ending: Literal["stop", "length", "refused"]
     prompt_tokens: int | None = None
+    reply_tokens: int | None = None
     top: tuple[tuple[int | str, float], ...] = ()
     model: str = ""
     reasoned: bool = False
@@ -137,6 +194,7 @@ def read_answer(reply: dict[str, Any]) -> Answer:
         text=text.encode(errors="replace").decode(),
         ending="refused" if refusal or reason == "content_filter" else ending,
         prompt_tokens=usage.get("prompt_tokens") or None,
+        reply_tokens=usage.get("completion_tokens") or None,
         reasoned=any(str(each or "").strip() for each in thoughts),
         top=tuple((token, x) for token, x in _first_step(choice) if x is not None and x > -9999),
         model=str(reply.get("model") or ""),
@@ -149,8 +207,13 @@ def _first_step(choice: dict[str, Any]) -> list[tuple[int | str, float | None]]:
     # llama.cpp gives completions the shape of chat.
     if steps := logprobs.get("content"):
         listed = [steps[0], *(steps[0].get("top_logprobs") or ())]
-        return [(each.get("id", _token(each["token"])), each["logprob"]) for each in listed]
+        return [
+            (each["id"] if "id" in each else _token(each["token"]), each["logprob"])
+            for each in filter(None, listed)
+        ]
     first = (logprobs.get("top_logprobs") or [None])[0] or {}
+    if isinstance(first, list):  # mlx-lm lists pairs of an id and its log-probability.
+        return list(dict(first).items())
     return [(_token(text), logprob) for text, logprob in first.items()]
 
 

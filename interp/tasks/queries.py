@@ -1,22 +1,16 @@
 """What a scorer is asked in order to get a reply, and what it gives back."""
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from interp.readers.items import Message
-from interp.tasks.tokenizer import Tokenizer
 
 # How a reply ended. ``moved`` says that the model did not see the prompt as it was meant,
 # and ``empty`` that a server lost the reply, or gave only reasoning.
 Ending = Literal["stop", "length", "refused", "moved", "empty"]
 MOVED: Ending = "moved"
 EMPTY: Ending = "empty"
-THOUGHT_START = re.compile(r"<(?:\w+:)?think(?:ing)?>|\[THINK\]|◁think▷|<\|channel\|>analysis")
-THOUGHT_END = re.compile(
-    r"</(?:\w+:)?think(?:ing)?>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>"
-)
 
 
 @dataclass(frozen=True)
@@ -60,22 +54,7 @@ class Reply:
     backend: str = ""
 
 
-def opens_thought(tokenizer: Tokenizer, prompt: Sequence[int]) -> bool:
-    """Whether the prompt ends with the mark at which reasoning starts, as some templates do."""
-    return bool(re.search(rf"(?:{THOUGHT_START.pattern})\s*$", tokenizer.decode(prompt[-8:])))
+def opens_thought(tokenizer: Any, prompt: Sequence[int]) -> bool:
+    from interp.tasks.reasoning import marks_of
 
-
-def after_thinking(reply: Reply, thinks: bool = False, opened: bool = False) -> Reply:
-    """Without any reasoning in its text.
-
-    A model that ``thinks`` need not mark its start. If the prompt has ``opened`` it, it is sure to.
-    """
-    *closed, answer = THOUGHT_END.split(reply.text)
-    started = opened or THOUGHT_START.search(answer) or (thinks and reply.ending == "length")
-    unfinished = started and not closed
-    if not closed and not unfinished:
-        return reply
-    answer = "" if unfinished else answer.lstrip()
-    ending = EMPTY if reply.ending == "stop" and not answer else reply.ending
-    # The probabilities were those of the reasoning's first token.
-    return replace(reply, text=answer, ending=ending, logprobs={})
+    return marks_of(tokenizer).precede_answer(prompt)

@@ -9,7 +9,7 @@ import interp
 from interp.readers.items import Item
 from interp.tasks.chat import v4_chat
 from interp.tasks.matching import choice_verdict
-from interp.tasks.queries import Reply, after_thinking
+from interp.tasks.queries import Reply
 from tests.helpers.servers import serving
 
 ITEM = {"document": "The keeper is Okafor.", "question": "Who is the keeper?", "answer": "Okafor"}
@@ -87,15 +87,6 @@ def test_an_article_is_no_letter_where_the_choices_are_only_in_the_question():
     item = Item(id="x", document=".", answer="A")
     found = [choice_verdict(Reply(text, "stop"), item) for text in ("A", "D. A cat", "A cat")]
     assert found == pytest.approx([1, 0, NAN], nan_ok=True)
-
-
-@pytest.mark.parametrize(
-    ("start", "end"),
-    [("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<seed:think>", "</seed:think>")],
-)
-def test_only_what_follows_the_reasoning_is_judged(start, end):
-    assert after_thinking(Reply(f"{start}Okafor?{end} Mensah", "stop")).text == "Mensah"
-    assert after_thinking(Reply(f"{start}Okafor?", "length")).text == ""
 
 
 @pytest.mark.parametrize("api", ["completions", "chat"])

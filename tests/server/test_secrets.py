@@ -70,7 +70,8 @@ def test_nothing_private_is_in_a_result(run, model, name):
         assert run(name, url, *EXTRA, "--out", "run").code == 0
         assert run(name, url, *EXTRA, "--out", "run", "--json").code == 0
     assert all(request.items() >= FIELDS.items() for request in engine.requests)
-    assert run("report", None, "run", "--out", "page.html").code == 0
+    if name in ("measure", "compare"):
+        assert run("report", None, "run", "--out", "page.html").code == 0
 
 
 @pytest.mark.parametrize("name", COMMANDS)

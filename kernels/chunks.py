@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from interp.kernels.geometry import Geometry
+from interp.kernels.indexer import best
 from interp.kernels.past import shared_product
 
 
@@ -66,10 +67,9 @@ def page_bounds(
 def best_chunks(
     scores: Float[Tensor, "batch ... entry"], counts: Int[Tensor, " #batch"]
 ) -> Int[Tensor, "batch ... rank"]:
-    """Each row's ``counts`` highest above -inf, the best first, and then -1. Ties go by place."""
-    values, chunks = (
-        x[..., : int(counts.max())] for x in scores.sort(descending=True, stable=True)
-    )
+    """Each row's ``counts`` best, in order, and then -1. So a smaller count gives their start."""
+    chunks = best(scores, min(int(counts.max()), scores.shape[-1])).sort().values
+    values = scores.gather(-1, chunks.clamp(min=0)).where(chunks >= 0, -torch.inf)
+    chunks = chunks.gather(-1, values.argsort(descending=True, stable=True))
     ranks = torch.arange(chunks.shape[-1], device=scores.device)
-    within = ranks < counts.to(scores.device).view(-1, *[1] * (scores.ndim - 1))
-    return chunks.where(within & (values > -torch.inf), -1)
+    return chunks.where(ranks < counts.to(scores.device).view(-1, *[1] * (scores.ndim - 1)), -1)

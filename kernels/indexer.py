@@ -51,9 +51,18 @@ def index_scores(
     return torch.cat(parts, dim=-1).where(visible, -torch.inf)
 
 
-def best(scores: Float[Tensor, "batch pos item"], count: int) -> Selection:
-    """The ``count`` highest items above -inf, in no set order."""
+def best(scores: Float[Tensor, "... item"], count: int) -> Int[Tensor, "... rank"]:
+    """The ``count`` highest items above -inf, in no set order. Of equal ones, the earliest win.
+
+    Every top-k of a pass goes through this. ``topk`` alone breaks ties by the row's length and the
+    device, so that a position's logits would depend on how many tokens follow it.
+    """
     values, indices = scores.topk(min(count, scores.shape[-1]), dim=-1, sorted=False)
+    if 0 < count < scores.shape[-1]:
+        lowest = values.amin(dim=-1, keepdim=True)
+        tied, so_far = values == lowest, (scores == lowest).int().contiguous().cumsum_(dim=-1)
+        earliest = torch.searchsorted(so_far, tied.cumsum(dim=-1, dtype=torch.int32))
+        indices = earliest.where(tied, indices)
     return pad(
         indices.masked_fill(values == -torch.inf, -1), (0, count - indices.shape[-1]), value=-1
     )

@@ -16,6 +16,7 @@ from transformers.activations import SiLUActivation
 
 from interp.kernels.experts import add_rows, swiglu
 from interp.kernels.gemm import precise_linear
+from interp.kernels.indexer import best
 from interp.kernels.tap import NO_TAP, Tap
 from interp.models.deepseek.host import copied_ahead
 from interp.models.deepseek.layout import EXPERT_MATRICES
@@ -84,7 +85,7 @@ def _route(
         scores = router.score_fn(logits)
         if tokens is None:
             biased = scores + router.e_score_correction_bias.to(scores)
-            chosen = biased.topk(router.top_k, dim=-1, sorted=False).indices
+            chosen = best(biased, router.top_k)
         else:
             chosen = router.tid2eid.to(h.device)[tokens.flatten()].long()
     weights = scores.gather(1, chosen)

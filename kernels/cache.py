@@ -14,16 +14,24 @@ from interp.kernels.past import CachedSequence, Past
 
 
 def closing_windows(
-    past: Past, name: Hashable, x: Float[Tensor, "batch pos ..."], geometry: Geometry
+    past: Past,
+    name: Hashable,
+    x: Float[Tensor, "batch pos ..."],
+    geometry: Geometry,
+    earlier: bool = False,
 ) -> tuple[
     Float[Tensor, "batch entry slot ..."], Bool[Tensor, "entry slot"], Int[Tensor, " entry"]
 ]:
     """Append ``x`` to the open window. For each window that closes: its slots, which of them hold
-    a token, and the position at which its entry is rotated."""
-    tokens = past.extend(name, x, keep=geometry.window - 1)
+    a token, and the position at which its entry is rotated.
+
+    With ``earlier``, if any closes, the slots of all windows before it come first.
+    """
+    tokens = past.extend(name, x, keep=None if earlier else geometry.window - 1)
     closing = range(geometry.entries_after(past.position), geometry.entries_after(tokens.stop))
     starts = geometry.block_start(torch.arange(closing.start, closing.stop))
-    return *windows(tokens, closing, geometry), starts
+    shown = range(closing.stop) if earlier and closing else closing
+    return *windows(tokens, shown, geometry), starts
 
 
 def raw_source(past: Past, name: Hashable, k: Tensor, v: Tensor, geometry: Geometry) -> Source:

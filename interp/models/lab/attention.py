@@ -10,7 +10,7 @@ from interp.kernels.past import Past
 from interp.kernels.rope import rotate
 from interp.kernels.tap import Tap
 from interp.models.lab.compressor import Compressor
-from interp.models.lab.config import AttentionConfig, LabConfig
+from interp.models.lab.config import AttentionConfig, LabConfig, OwnPooling
 from interp.models.lab.ungated import Ungated
 
 
@@ -32,6 +32,8 @@ class Attention(nn.Module):
         self.v_proj = None if config.tied else nn.Linear(model.d_model, keys, bias=False)
         self.o_proj = nn.Linear(queries, model.d_model, bias=False)
         self.q_norm, self.k_norm = norm(), norm()
+        # It may read earlier windows too, so it is always given them all.
+        self.has_own_pooling = isinstance(config.gate, OwnPooling)
         kind = Compressor if config.is_gated else Ungated
         self.compress_k = kind(model, config) if compressed else None
         self.compress_v = kind(model, config) if compressed and not config.tied else None
@@ -61,10 +63,16 @@ class Attention(nn.Module):
 
     def _entries(self, h: Tensor, past: Past, tap: Tap, geometry: Geometry) -> Source:
         assert self.compress_k is not None
-        slots, filled, starts = closing_windows(past, (self, "inputs"), h, geometry)
+        slots, filled, starts = closing_windows(
+            past, (self, "inputs"), h, geometry, earlier=self.has_own_pooling
+        )
 
-        k = self.k_norm(self.compress_k(slots, filled, tap.at("compress_k")))
+        def pooled(branch: nn.Module, scope: str) -> Tensor:
+            only = {"last": len(starts)} if self.has_own_pooling else {}
+            return branch(slots, filled, tap.at(scope), **only)
+
+        k = self.k_norm(pooled(self.compress_k, "compress_k"))
         k = tap("hook_entry_k", rotate(k, starts, *self.rope))
-        v = k if self.compress_v is None else self.compress_v(slots, filled, tap.at("compress_v"))
+        v = k if self.compress_v is None else pooled(self.compress_v, "compress_v")
         keys, values = past.extend_pair((self, "entries"), k, tap("hook_entry_v", v))
         return entry_source(keys, values, past.positions(h.shape[1]), geometry)

@@ -59,7 +59,9 @@ class Ungated(nn.Module):
         h: Float[Tensor, "batch entry slot model"],
         filled: Bool[Tensor, "entry slot"],
         tap: Tap,
+        last: int = 0,
     ) -> Float[Tensor, "batch entry head dim"]:
+        """The entries of all these windows, or only of the ``last``."""
         shape = (*h.shape[:2], *self.entry)
         if not h.shape[1]:
             return tap("hook_pooled", h.new_zeros(shape))
@@ -69,7 +71,7 @@ class Ungated(nn.Module):
                 f"from windows {list(h.shape)}, {type(self.pooling).__name__} gave "
                 f"{list(entries.shape)}: it must give [batch, entry, kv_head, dim], {list(shape)}"
             )
-        return tap("hook_pooled", entries.reshape(shape))
+        return tap("hook_pooled", entries.reshape(shape)[:, -last:])
 
     def weight(self, name: str) -> None:
         """It has none of a gate's."""

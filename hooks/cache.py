@@ -6,7 +6,7 @@ from torch import Tensor
 from transformer_lens import ActivationCache
 from transformer_lens.utilities import Slice
 
-from interp.errors import InterpError, nearest
+from interp.errors import InterpError
 from interp.hooks.additivity import is_additive
 from interp.hooks.sites import RESULT, layer_of, mlp_site, z_site
 from interp.hooks.weights import head_results
@@ -32,11 +32,12 @@ class Cache(ActivationCache):
             return super().__getitem__(key)
         except KeyError as error:
             name = str(error.args[0])
-        if name not in self.hooked.site_axes:
-            raise NotCached(f"no site {name!r}; nearest: {nearest(name, self.hooked.site_axes)}")
+        try:
+            self.hooked.sites(name)
+        except InterpError as error:
+            raise NotCached(str(error)) from None
         if name.endswith(RESULT):
-            layer = layer_of(name)
-            return head_results(self[z_site(layer)], self.hooked.blocks[layer].attn.W_O)
+            return self._head_results(layer_of(name))
         raise NotCached(f"{name} was not cached: add it to names_filter")
 
     # A parameter's site has slots where the others have the batch.
@@ -94,7 +95,20 @@ class Cache(ActivationCache):
     ) -> Any:
         if apply_ln or incl_remainder:
             self._require_plain_sum("stack_head_results")
+        self._require_one_stream("stack_head_results")
+        self.compute_head_results()
         return super().stack_head_results(layer, return_labels, incl_remainder, pos_slice, apply_ln)
+
+    def compute_head_results(self) -> None:
+        self.hooked.require_head_results()
+        for layer in range(self.hooked.cfg.n_layers):
+            name = f"blocks.{layer}.attn.{RESULT}"
+            if name not in self.cache_dict and z_site(layer) in self.hooked.site_axes:
+                self.cache_dict[name] = self._head_results(layer)
+
+    def _head_results(self, layer: int) -> Tensor:
+        output = self.cache_dict.get(f"blocks.{layer}.hook_attn_out")
+        return head_results(self.hooked, layer, self[z_site(layer)], output)
 
     def logit_attrs(self, *arguments: Any, **options: Any) -> Any:
         self._require_plain_sum("logit_attrs")

@@ -19,6 +19,7 @@ class ModelInfo:
         cache_per_token: The numbers by which the cache grows with each token of a long prompt.
         additive: Whether the logits are a sum of the sublayers' outputs, up to the final norm.
         sums_plainly: Whether the embeddings and those outputs enter the stream with no factor.
+        adds_attention: Whether attention's output enters the stream with no factor and no norm.
         weights: Whether they are ``"widened"``, ``"packed"`` or ``"streamed"``.
         kernels: Whether the steps that nothing watches are ``"fused"`` or ``"plain"``.
         suite: Needle suite settings that the model was trained for, if it has a card.
@@ -44,6 +45,7 @@ class ModelInfo:
     index_heads: int = 0
     d_index: int = 0
     sums_plainly: bool = True
+    adds_attention: bool = True
     normalization_type: str = "RMS"
     device: str = field(default="cpu", compare=False)
     kernels: KernelMode = field(default="plain", compare=False)

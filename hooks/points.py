@@ -128,8 +128,17 @@ class Sites(nn.Module):
         chosen = [names] if isinstance(names, str) else list(names)
         for name in chosen:
             if name not in self.site_axes:
+                if str(name).endswith(RESULT):
+                    self.require_head_results()
                 raise InterpError(f"no site {name!r}; nearest: {nearest(name, self.site_axes)}")
         return chosen
+
+    def require_head_results(self) -> None:
+        if not self.cfg.adds_attention:
+            raise InterpError(
+                f"{self.cfg.name} rescales attention's output on its way into the stream, so its "
+                'heads have no hook_result: take hook_z, or use interp.attribute_phases with "patch"'
+            )
 
     def set_use_attn_result(self, use_attn_result: bool) -> None:
         """``hook_result`` is large, so a predicate takes it only with this, or if it is all that

@@ -104,8 +104,24 @@ def by_head(name: str, whole: Tensor, d_head: int) -> Tensor:
     return whole.unflatten(1, (-1, d_head)).transpose(0, 1)
 
 
-def head_results(z: Tensor, w_o: Tensor) -> Float[Tensor, "... head model"]:
-    return torch.einsum("...hd,hdm->...hm", z, w_o.to(z))
+def head_results(
+    model: Weights, layer: int, z: Tensor, output: Tensor | None
+) -> Float[Tensor, "... head model"]:
+    """They must add up to the attention's ``output`` in the same pass, if that is at hand."""
+    model.require_head_results()
+    scope = f"blocks.{layer}.attn"
+    results = torch.einsum("...hd,hdm->...hm", z, model._required(scope, "W_O").to(z))
+    # A model of several streams is run by our own code, which may round the projection's inputs.
+    if output is not None and model.cfg.n_streams == 1:
+        total, bias = results.detach().float().sum(dim=-2), model.weight(scope, "b_O")
+        missing = output.detach().to(total) - total - (0 if bias is None else bias.to(total))
+        tolerance = max(1e-2, 4 * torch.finfo(output.dtype).eps)
+        if missing.norm() > tolerance * (output.detach().float().norm() + total.norm()):
+            raise InterpError(
+                f"in this pass, layer {layer}'s heads do not add up to its hook_attn_out, which a "
+                "hook or the model changes: take hook_z, and multiply it by model.W_O yourself"
+            )
+    return results
 
 
 def with_head_results(model: Weights, handlers: dict[str, Handler]) -> dict[str, Handler]:
@@ -118,7 +134,7 @@ def with_head_results(model: Weights, handlers: dict[str, Handler]) -> dict[str,
         return seen[layer]
 
     def add_change(layer: int, edit: Handler, theirs: Handler, output: Tensor) -> Tensor:
-        results = head_results(seen.pop(layer), model._required(f"blocks.{layer}.attn", "W_O"))
+        results = head_results(model, layer, seen.pop(layer), output)
         return theirs(output + (edit(results) - results).sum(dim=2).to(output))
 
     for site in [site for site in handlers if site.endswith(RESULT)]:

@@ -84,7 +84,9 @@ class HookedCausalLM(HookedModel):
                 self._wiring = probe(self._run_two_tokens, self.site_axes, self._blocks)
                 self.declare(self._sites())
                 self.adds_up = parts_add_up(self)
-                self.cfg = replace(self.cfg, additive=self.adds_up)
+                self.cfg = replace(
+                    self.cfg, additive=self.adds_up, adds_attention=self._wiring.adds
+                )
                 norm, like = _final_norm(network), self._like(self._blocks[-1])
                 if norm is not None and centres(norm.forward, like.new_zeros(cfg.d_model)):
                     self.cfg = replace(self.cfg, normalization_type="LN")
@@ -100,7 +102,7 @@ class HookedCausalLM(HookedModel):
             yield "hook_pos_embed"
         for layer, block in enumerate(self._blocks):
             attention = [*self._unrotated(block), *self._inputs, "hook_v", *RAW_SITES, "hook_z"]
-            if self._wiring.projects:
+            if self._wiring.projects and self._wiring.adds:
                 attention.append(RESULT)
             names = ["hook_resid_pre", *(f"attn.{name}" for name in attention), "hook_attn_out"]
             if self._wiring.sequential:
@@ -128,7 +130,7 @@ class HookedCausalLM(HookedModel):
             found = vocabulary_weight(*ends, name)
             scaled = found is not None and name != "W_E" and self._logit_scale != 1
             return found * self._logit_scale if found is not None and scaled else found
-        if not scope.endswith(".attn") or (name == "W_O" and not self._wiring.projects):
+        if not scope.endswith(".attn") or (name in ("W_O", "b_O") and not self._wiring.projects):
             return None
         block = self._blocks[layer_of(scope)]
         with evaluating(block):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,12 +22,14 @@ class Wiring:
     Attributes:
         skips: A block hands on its hidden states and nothing else, so it can be skipped.
         projects: An attention layer's output is a linear map of its heads' outputs.
+        adds: That output enters the residual stream as it is.
         sums: The residual stream is the plain sum of the embeddings and the sublayers' outputs.
         sequential: It is, and an MLP reads its own layer's attention.
     """
 
     skips: bool = False
     projects: bool = False
+    adds: bool = False
     sums: bool = False
     sequential: bool = False
 
@@ -52,11 +55,14 @@ def probe(run: Callable[[Tap], Tensor], sites: Iterable[str], blocks: Sequence[A
     )
     layers, last = range(len(blocks)), len(blocks) - 1
     outputs = [f"blocks.{layer}.hook_attn_out" for layer in layers]
-    projects = skips = sums = sequential = False
+    projects = adds = skips = sums = sequential = False
     with suppress(Exception):
         projections: list[Any] = [output_projection(attention_of(block)) for block in blocks]
         projected = (projections[i].forward(seen[z_site(i)].flatten(2)) for i in layers)
         projects = all(map(close, projected, outputs))
+    with suppress(Exception):
+        traded = _traded(run, seen, layers)
+        adds = all(close(x, site) for site, x in traded.items())
     with suppress(Exception):
         sums = close(total("hook_embed", "hook_pos_embed"), input_site(0)) and all(
             close(total(input_site(i), outputs[i], mlp_site(i)), output_site(i)) for i in layers
@@ -73,7 +79,30 @@ def probe(run: Callable[[Tap], Tensor], sites: Iterable[str], blocks: Sequence[A
 
         run(Tap({outputs[last]: lambda x: x + x.flip(-1) + 1, mlp_site(last): watch}))
         sequential = not moved[0].equal(seen[mlp_site(last)])
-    return Wiring(skips, projects, sums, sequential)
+    return Wiring(skips, projects, adds, sums, sequential)
+
+
+def _traded(
+    run: Callable[[Tap], Tensor], clean: dict[str, Tensor], layers: range
+) -> dict[str, Tensor]:
+    """Each block's output, when its input gains what its attention's output loses.
+
+    The amount is of the stream's size, since a small output's factor would drown in rounding.
+    """
+    outputs: dict[str, Tensor] = {}
+    handlers: dict[str, Handler] = {}
+
+    def giving(value: Tensor) -> Handler:
+        return lambda x: value.to(x, copy=True)
+
+    for layer in layers:
+        amount = clean[output_site(layer)].flip(-1)
+        signs = {input_site(layer): 1, f"blocks.{layer}.hook_attn_out": -1, mlp_site(layer): 0}
+        for site in signs.keys() & clean.keys():
+            handlers[site] = giving(clean[site] + signs[site] * amount.to(clean[site]))
+        handlers[output_site(layer)] = partial(outputs.setdefault, output_site(layer))
+    run(Tap(handlers))
+    return outputs
 
 
 @contextmanager

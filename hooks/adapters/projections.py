@@ -32,11 +32,13 @@ def own_projection(attention: Any, letter: str, cfg: ModelInfo) -> nn.Module | N
 
 
 def attention_weight(attention: Any, name: str, cfg: ModelInfo, like: Tensor) -> Tensor | None:
-    if name == "W_O":
+    if name in ("W_O", "b_O"):
         module = output_projection(attention)
         width = cfg.n_heads * cfg.d_head
         if module is None:
             return None
+        if name == "b_O":
+            return module.forward(like.new_zeros(1, 1, width))[0, 0].detach()
         return by_head(name, matrix(module.forward, width, like), cfg.d_head)
     if name not in ("W_Q", "W_K", "W_V"):
         return None

@@ -1,8 +1,9 @@
 """Whether anything watches a module. Every pass asks, so this has to be quick."""
 
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from operator import attrgetter
 from typing import Any, NoReturn
 
 from torch import nn
@@ -10,6 +11,9 @@ from torch.nn.modules import module as torch_module
 
 from interp.errors import InterpError
 
+_HOOKS = attrgetter(
+    "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+)
 _CACHE = "past_key_values"
 _NO_CACHE = (
     "a hook on the wrapped model uses transformers' KV cache, and we keep our own: remove it, or "
@@ -17,11 +21,11 @@ _NO_CACHE = (
 )
 
 
-def every_module(network: nn.Module) -> list[nn.Module]:
+def every_module(network: nn.Module, but: nn.Module | None = None) -> list[nn.Module]:
     """As ``network.modules()``, at a tenth of its cost. A shared module comes up twice."""
     found = [network]
     for module in found:
-        found += [child for child in module._modules.values() if child is not None]
+        found += [x for x in module._modules.values() if x is not None and x is not but]
     return found
 
 
@@ -35,8 +39,16 @@ def _foreign(*tables: dict) -> list[int]:
 
 
 def _hooked(modules: Iterable[nn.Module]) -> list[nn.Module]:
-    any_hook = (m for m in modules if m._forward_hooks or m._forward_pre_hooks)
-    return [m for m in any_hook if _foreign(m._forward_hooks, m._forward_pre_hooks)]
+    tables = ((m, _HOOKS(m)) for m in modules)
+    return [m for m, hooks in tables if any(hooks) and _foreign(*hooks)]
+
+
+def is_patched(module: nn.Module) -> bool:
+    """accelerate keeps the name of the ``forward`` that it replaces, and nnsight adds a state."""
+    if (forward := vars(module).get("forward")) is None or hasattr(forward, "state"):
+        return False
+    theirs = ("transformers.", "torch.", "accelerate.", "interp.")
+    return not str(getattr(forward, "__module__", "")).startswith(theirs)
 
 
 def _takes_keywords(module: nn.Module) -> bool:
@@ -50,13 +62,33 @@ def has_foreign_hook(network: nn.Module) -> bool:
     return bool(_foreign(*everywhere) or _hooked(every_module(network)))
 
 
-def warn_of_bypassed_hooks(bypassed: Iterable[nn.Module]) -> None:
-    """Say so if someone has a hook on a module whose work we do ourselves."""
-    for module in _hooked(bypassed):
+@contextmanager
+def hooks_must_fire(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Refuse a pass that does the work of one of these itself, and so misses a user's hook on it,
+    or a ``forward`` that a user gave it."""
+    modules, called = list(modules), set[nn.Module]()
+    hooked, patched = _hooked(modules), list(dict.fromkeys(filter(is_patched, modules)))
+
+    def noting(module: nn.Module, forward: Callable, /, *arguments: Any, **named: Any) -> Any:
+        called.add(module)
+        return forward(*arguments, **named)
+
+    with ExitStack() as stack:
+        for module in patched:
+            stack.callback(vars(module).update, forward=module.forward)
+            vars(module)["forward"] = partial(noting, module, module.forward)
+        for module in {*hooked} - {*patched}:
+            stack.enter_context(module.register_forward_pre_hook(lambda m, _: called.add(m)))
+        yield
+    for module in (x for x in (*patched, *hooked) if x not in called):
         name = type(module).__name__
         if _takes_keywords(module) and "Attention" in name:
             raise InterpError(_NO_CACHE)
-        warnings.warn(f"a hook on {name} never fires here: put it on a site", stacklevel=2)
+        what = f"your forward of {name}" if module in patched else f"a hook on {name}"
+        raise InterpError(
+            f"{what} would never run, since we do that module's work ourselves: remove it, and "
+            "hook a site with model.hooks(...); model.hook_dict lists them"
+        )
 
 
 class _NoCache:

@@ -10,8 +10,9 @@ from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from interp.hooks.watching import every_module
+from interp.hooks.watching import every_module, is_patched
 from interp.hooks.weights import matrix
+from interp.models.calling import call_as
 
 # Rows of the output head that are widened to FP32 at a time.
 _VOCABULARY_BLOCK = 16_384
@@ -41,16 +42,21 @@ def _is_adapted(head: nn.Module) -> bool:
 
 def read_out(head: nn.Linear, final: Tensor) -> Tensor:
     """Logits in at least FP32, since BF16 ties close candidates."""
-    if _is_adapted(head):
+    precise = torch.promote_types(final.dtype, torch.float32)
+    if _is_adapted(head) or is_patched(head):
         with evaluating(head):
-            return head(final).to(torch.promote_types(final.dtype, torch.float32))
+            return head(final).to(precise)
     if head.weight.dtype in (torch.float32, torch.float64):
         return head(final)
-    with align_module_device(head):
-        final = final.to(head.weight.device, torch.float32)
-        blocks = [linear(final, rows.float()) for rows in head.weight.split(_VOCABULARY_BLOCK)]
-        logits = torch.cat(blocks, dim=-1)
-        return logits if head.bias is None else logits + head.bias
+
+    def widened(x: Tensor) -> Tensor:
+        with align_module_device(head):
+            x = x.to(head.weight.device, torch.float32)
+            blocks = [linear(x, rows.float()) for rows in head.weight.split(_VOCABULARY_BLOCK)]
+            logits = torch.cat(blocks, dim=-1)
+            return logits if head.bias is None else logits + head.bias
+
+    return call_as(head, widened, final).to(precise)
 
 
 def read_out_together(head: nn.Linear, finals: Sequence[Tensor]) -> Iterator[Tensor]:

@@ -22,7 +22,7 @@ from interp.hooks.info import ModelInfo
 from interp.hooks.interventions import Quantise
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, RESULT, Axes, in_block, layer_of
-from interp.hooks.watching import warn_of_bypassed_hooks
+from interp.hooks.watching import every_module, hooks_must_fire
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES, attend
 from interp.kernels.experts import add_rows, swiglu
 from interp.kernels.gemm import precise_linear
@@ -105,16 +105,6 @@ class HookedDeepSeek(HookedModel):
         axes = {site: _own_axes(site) for site in [*sites, *FINAL_SITES]}
         super().__init__(network, cfg, [layer.geometry for layer in layers], axes, tokenizer)
         self._layers, self.storage = layers, storage
-        self._bypassed = [network, network.model]
-        for layer in layers:
-            owned = (
-                layer.block,
-                layer.block.self_attn,
-                layer.compressor,
-                layer.indexer,
-                layer.engram,
-            )
-            self._bypassed += [*filter(None, owned), layer.block.attn_hc, layer.block.ffn_hc]
 
     def compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         (final,) = self._run([Piece(tokens, past, tap, keep)])
@@ -128,13 +118,15 @@ class HookedDeepSeek(HookedModel):
             yield from read_out_together(self.network.lm_head, finals)
 
     def _run(self, pieces: list[Piece]) -> list[Tensor]:
-        warn_of_bypassed_hooks(self._bypassed)
         fp8_block = 0
         if any(isinstance(each, Quantise) and each.linears for each in self.interventions):
             fp8_block = 32 if isinstance(self.network, V41Network) else 128
         progress = self.progress and self.cfg.layerwise
         layers = [replace(x, geometry=g) for x, g in zip(self._layers, self.geometry, strict=True)]
-        return run_by_layer(self.network, layers, pieces, fp8_block, progress)
+        # The head comes later. A pass that skips layers follows one that did not.
+        modules = every_module(self.network, but=self.network.lm_head)
+        with hooks_must_fire([] if any(x.tap.first_layer for x in pieces) else modules):
+            return run_by_layer(self.network, layers, pieces, fp8_block, progress)
 
     def fusable(self) -> Fusable:
         kernels = (*_FUSABLE, widen) if self.cfg.layerwise else _FUSABLE

@@ -25,7 +25,7 @@ from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.schemes import Step
 from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
-from interp.hooks.watching import cache_withheld, warn_of_bypassed_hooks
+from interp.hooks.watching import cache_withheld, hooks_must_fire
 from interp.kernels.attention import RAW_SITES, Source
 from interp.kernels.cache import raw_source
 from interp.kernels.geometry import Geometry
@@ -165,8 +165,8 @@ class HookedCausalLM(HookedModel):
                 sources = [scheme.applied(step, at.at("indexer"))]
             return at("hook_z", vetting.attend_as(q, sources, options, at)).contiguous()
 
-        warn_of_bypassed_hooks([self.network])
         with (
+            hooks_must_fire([self.network]),
             cache_withheld(self.network),
             vetting.using(self.network, attention),
             rotating_for(self.network, max(past.length, int(positions[-1]) + 1)),
@@ -186,7 +186,7 @@ class HookedCausalLM(HookedModel):
 
     def _logits(self, final: Tensor) -> Tensor:
         logits = read_out(cast(nn.Linear, self.network.get_output_embeddings()), final)
-        logits *= self._logit_scale
+        logits = logits if self._logit_scale == 1 else logits * self._logit_scale
         cap = getattr(self.network.config, "final_logit_softcapping", None)
         return logits if cap is None else cap * torch.tanh(logits / cap)
 

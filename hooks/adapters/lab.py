@@ -10,12 +10,14 @@ from interp.common.limits import MAX_LENGTH
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
+from interp.hooks.watching import hooks_must_fire
 from interp.hooks.weights import by_head
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES
 from interp.kernels.norm import parts_normalised
 from interp.kernels.past import Past
 from interp.kernels.rope import rotate
 from interp.kernels.tap import Handler, Tap
+from interp.models.calling import call_as
 from interp.models.lab.compressor import compressor_sites
 from interp.models.lab.config import AttentionConfig
 from interp.models.lab.network import LabNetwork
@@ -66,7 +68,14 @@ class HookedLab(HookedModel):
         layers = range(tap.first_layer, self.cfg.n_layers)
         final = self.network(tokens, past, tap, layers, self.geometry)[:, -keep:]
         precise = torch.promote_types(final.dtype, torch.float32)
-        return final.to(precise) @ self.network.unembedding.to(precise).T
+
+        def product(x: Tensor) -> Tensor:
+            return x.to(precise) @ self.network.unembedding.to(precise).T
+
+        if (head := self.network.lm_head) is None:
+            return product(final)
+        with hooks_must_fire([head]):
+            return call_as(head, product, final)
 
     def weight(self, scope: str, name: str) -> Tensor | None:
         if not scope:

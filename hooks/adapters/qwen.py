@@ -14,7 +14,7 @@ from interp.hooks.fusing import Fusable, sizes_of
 from interp.hooks.info import ModelInfo
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import RESULT, Axes, in_block, layer_of
-from interp.hooks.watching import warn_of_bypassed_hooks
+from interp.hooks.watching import every_module, hooks_must_fire
 from interp.hooks.weights import by_head, matrix
 from interp.kernels.attention import RAW_SITES, attend
 from interp.kernels.indexer import index_scores
@@ -73,16 +73,16 @@ class HookedQwen(HookedModel):
         axes = {site: _own_axes(site) for site in [*sites, "ln_final.hook_normalized"]}
         super().__init__(network, cfg, geometry, axes, tokenizer)
         self._text = (text,)  # In a tuple, or it would be a second child.
-        attention = [layer.self_attn for layer in text.layers if hasattr(layer, "self_attn")]
-        self._bypassed = [network, network.model, text, *text.layers, *attention]
-        self._bypassed += [module.indexer for module in attention]
         # A dry run of a model that is too large has no weights to run.
         if hasattr(network, "hf_device_map") or network.device.type != "meta":
             self._check_parity()
 
     def compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
-        warn_of_bypassed_hooks(self._bypassed)
-        final = run(self._text[0], self.geometry, tokens, past, tap)
+        (text,) = self._text
+        modules = [self.network, self.network.model, *every_module(text)]
+        # A pass that skips layers follows one that did not.
+        with hooks_must_fire([] if tap.first_layer else modules):
+            final = run(text, self.geometry, tokens, past, tap)
         return read_out(self.network.lm_head, final[:, -keep:])
 
     def fusable(self) -> Fusable:

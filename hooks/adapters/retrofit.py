@@ -11,6 +11,7 @@ from interp.errors import InterpError
 from interp.hooks.adapters.huggingface import HookedCausalLM
 from interp.hooks.model import HookedModel
 from interp.hooks.sites import layer_of
+from interp.hooks.watching import hooks_must_fire
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES
 from interp.kernels.past import Past
 from interp.kernels.tap import Handler, Tap
@@ -87,4 +88,5 @@ class HookedRetrofit(HookedModel):
     def compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
         layers = zip(self.network.added.layers, self.geometry, strict=True)
         memories = [partial(memory, geometry=geometry) for memory, geometry in layers]
-        return self.base.compute(tokens, past, tap, keep, memories)
+        with hooks_must_fire([self.network]):
+            return self.base.compute(tokens, past, tap, keep, memories)

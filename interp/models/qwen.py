@@ -22,6 +22,7 @@ from interp.kernels.indexer import Selection, select
 from interp.kernels.past import Past, tile
 from interp.kernels.tap import Tap
 from interp.kernels.transfer import to_device
+from interp.models.calling import is_hooked
 
 Hidden = Float[Tensor, "batch pos model"]
 Streams = Float[Tensor, "batch pos stream model"]
@@ -107,7 +108,8 @@ def _select(
     mean = (tap("compress.hook_payload", slots).float() * filled).sum(dim=2) / filled.sum(dim=1)
     pooled = indexer.k_layernorm(tap("compress.hook_pooled", mean.to(k.dtype)))
     keys = past.extend((indexer, "keys"), tap("hook_index_k", rotate(pooled, starts)))
-    if keys.stop <= (geometry.topk or keys.stop) and not tap.watches_any():
+    is_watched = tap.watches_any() or is_hooked(indexer.q_layernorm)
+    if keys.stop <= (geometry.topk or keys.stop) and not is_watched:
         return None
     q = tap("hook_index_q", rotate(indexer.q_layernorm(q), positions))
     weights = torch.full(q.shape[:3], dim**-0.5, device=q.device)

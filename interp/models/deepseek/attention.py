@@ -12,9 +12,10 @@ from interp.kernels.cache import entry_source, raw_source
 from interp.kernels.indexer import select
 from interp.kernels.norm import unit_rms
 from interp.kernels.tap import Tap
+from interp.models.calling import is_hooked
 from interp.models.deepseek.compressor import compress
 from interp.models.deepseek.layers import LayerSpec
-from interp.models.deepseek.linear import is_hooked, project
+from interp.models.deepseek.linear import project
 from interp.models.deepseek.step import Step
 
 Hidden = Float[Tensor, "batch pos model"]
@@ -98,7 +99,9 @@ def _select(
     assert step.index_keys is not None
     topk = layer.geometry.topk
     keeps_all = not topk or (step.index_keys.stop <= topk and layer.candidates is None)
-    if keeps_all and not layer.picks_candidates and not tap.watches_any():
+    used = layer.indexer.scorer.weights_proj, layer.indexer.q_b_proj
+    is_watched = tap.watches_any() or any(map(is_hooked, used))
+    if keeps_all and not layer.picks_candidates and not is_watched:
         step.selection = None  # Nothing would be dropped.
         return
     weights = layer.indexer.scorer.weights_proj(h.detach())

@@ -18,9 +18,10 @@ from interp.kernels.experts import add_rows, swiglu
 from interp.kernels.gemm import precise_linear
 from interp.kernels.indexer import best
 from interp.kernels.tap import NO_TAP, Tap
+from interp.models.calling import call_as, is_hooked
 from interp.models.deepseek.host import copied_ahead
 from interp.models.deepseek.layout import EXPERT_MATRICES
-from interp.models.deepseek.linear import call_as, is_hooked, project, rounded, stored_product
+from interp.models.deepseek.linear import project, rounded, stored_product
 from interp.models.deepseek.matrices import Matrices
 
 # An expert's gate, up and down projections.

@@ -12,32 +12,13 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from torch.nn.functional import linear
-from torch.nn.modules import module as torch_module
 
 from interp.common.devices import has_bf16
 from interp.kernels.gemm import fp4_gemm, fp8_gemm, precise_linear
 from interp.kernels.quantise import E4M3, act_quant, qdq8
 from interp.kernels.tap import NO_TAP, Tap
+from interp.models.calling import call_as
 from interp.models.deepseek.matrices import Matrices, Packed
-
-
-def call_as(module: nn.Module, forward: Callable[..., Any], *inputs: Any, **named: Any) -> Any:
-    """Call ``module`` with another ``forward``, so that a user's hooks on it still fire."""
-    attributes = vars(module)
-    theirs, attributes["forward"] = attributes.get("forward"), forward
-    try:
-        return module(*inputs, **named)
-    finally:
-        del attributes["forward"]
-        if theirs is not None:
-            attributes["forward"] = theirs
-
-
-def is_hooked(module: nn.Module) -> bool:
-    """Whether someone would miss a call of it: a hook, or nnsight, which takes its ``forward``."""
-    everywhere = torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks
-    own = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
-    return bool(own or everywhere)
 
 
 def rounded(x: Tensor, block: int) -> Tensor:
@@ -54,8 +35,8 @@ def project(module: nn.Module, x: Tensor, block: int) -> Tensor:
 def project_precisely(module: Any, x: Tensor, tap: Tap) -> Tensor:
     """In at least FP32, whatever the type of the weights."""
     precise = torch.promote_types(x.dtype, torch.float32)
-    if x.dtype == precise:
-        return module(x)
+    if x.dtype == precise or module._modules:  # An adapter's weight is not all of it.
+        return module(x).to(precise)
     with align_module_device(module):
         weight = module.unscaled() if isinstance(module, StoredLinear) else module.weight
         if weight is None:

@@ -137,7 +137,7 @@ class Sites(nn.Module):
         if not self.cfg.adds_attention:
             raise InterpError(
                 f"{self.cfg.name} rescales attention's output on its way into the stream, so its "
-                'heads have no hook_result: take hook_z, or use interp.attribute_phases with "patch"'
+                "heads have no hook_result: take hook_z, or patch with interp.attribute_phases"
             )
 
     def set_use_attn_result(self, use_attn_result: bool) -> None:

@@ -85,7 +85,6 @@ class HookedModule(HookedModel):
         widths = [x.embedding_dim for x in network.modules() if isinstance(x, nn.Embedding)]
         d_model = max(widths, default=logits.shape[-1])
         dims = [shape[-1] for site, shape in shapes.items() if _axes(site)[-1] == "dim"]
-        weights = network.named_parameters()
         cfg = ModelInfo(
             name=name,
             n_layers=len(geometry),
@@ -98,7 +97,7 @@ class HookedModule(HookedModel):
             unit="query",
             settings={
                 "class": type(network).__name__,
-                "shapes": digest_value({k: [*x.shape] for k, x in weights})[:16],
+                "design": _design(network),
                 "sites": dict(sites),
                 "geometry": repr(geometry),
                 "heads": [heads, kv_heads],
@@ -145,6 +144,12 @@ class HookedModule(HookedModel):
                 f"{list(x.shape)}: check it, the stride and the heads"
             )
         return tuple(shape)
+
+
+def _design(network: nn.Module) -> str:
+    """What seeds share: the modules' classes, their printed settings, and the weights' shapes."""
+    shapes = {name: [*x.shape] for name, x in network.named_parameters()}
+    return digest_value([re.sub(r" at 0x\w+", "", repr(network)), shapes])[:16]
 
 
 def _axes(site: str) -> Axes:

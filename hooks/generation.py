@@ -55,7 +55,7 @@ def continuing(
             "under an edit of the last positions, generate from prompts of one length"
         )
     for given in range(count):
-        if padded:
+        if padded or (model.splits_untried and not model.runs_whole):
             logits = model._logits_in(*model._prepare(ids, None), 1, None, given)
         else:
             if model.runs_whole:

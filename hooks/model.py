@@ -98,7 +98,8 @@ class HookedModel(Sites, Weights, ABC):
         self.progress = True
         # Whether a user's class takes part in its passes. It is then checked before each run.
         self.runs_others_code = not type(self).__module__.startswith("interp.")
-        self.is_checked = False
+        # What the latest such check found to be the same in pieces.
+        self.fit_to_split: tuple[object, ...] = ()
         self.adds_up: bool | None = None
         self.block_elements = LARGEST_BLOCK
         self.segment_tokens = 0
@@ -214,8 +215,9 @@ class HookedModel(Sites, Weights, ABC):
         """The prompts, followed by their continuations: greedy ones, unless ``do_sample``.
 
         An intervention on the last k positions covers the prompt's last k and every new token.
-        While a plain hook is on, each step is a whole pass. It ends early once every row has
-        given one of the ``stop`` tokens. Shorter prompts get -100 in front.
+        Under a plain hook, or a class of your own that no experiment has checked, each step is a
+        whole pass. It ends early once every row has given one of the ``stop`` tokens.
+        Shorter prompts get -100 in front.
         """
         if return_type not in ("tokens", "str"):
             raise InterpError(f"return_type {return_type!r}: use tokens or str")
@@ -397,6 +399,17 @@ class HookedModel(Sites, Weights, ABC):
         return self._never_splits or self.is_hooked
 
     @property
+    def others_code(self) -> tuple[object, ...]:
+        """Itself and its interventions, as far as a user wrote them."""
+        own = (x for x in self.interventions if not type(x).__module__.startswith("interp."))
+        return (self, *own) if self.runs_others_code else tuple(own)
+
+    @property
+    def splits_untried(self) -> bool:
+        """Whether a pass in pieces would go through a user's code that no run has checked."""
+        return not {*map(id, self.others_code)} <= {*map(id, self.fit_to_split)}
+
+    @property
     def _never_splits(self) -> bool:
         return self.whole_passes or any(each.whole_passes for each in self.interventions)
 
@@ -546,10 +559,15 @@ class HookedModel(Sites, Weights, ABC):
         lengths = torch.tensor([length]) if padding is None else padding.lengths
         remaining = lengths[:, None] - 1 - given - torch.arange(length)
         span = _span(positions, length)
+
+        def logits_from(first: int) -> Tensor:
+            with self._whole_unless_fit(ids, span):
+                past = Past(remember=False)
+                pieces = self.pieces_to_compute(ids, past, remaining, length - first, span, padding)
+            return self.logits_of(pieces)
+
         if padding is None:
-            return self.logits_of(
-                self.pieces_to_compute(ids, Past(remember=False), remaining, keep, span)
-            )
+            return logits_from(length - keep)
         if len({*map(self.position_scheme, lengths.tolist())}) > 1:
             raise InterpError("this model's RoPE depends on the length: run these prompts singly")
         if positions is not None:
@@ -557,11 +575,22 @@ class HookedModel(Sites, Weights, ABC):
         # The caller's last columns may be computed anywhere from the shortest prompt's end on.
         places = padding.to_caller(torch.arange(length).expand_as(ids), ("batch", "pos"))[:, -keep:]
         first = int(places.min())
-        pieces = self.pieces_to_compute(
-            ids, Past(remember=False), remaining, length - first, span, padding
-        )
-        logits = self.logits_of(pieces)
+        logits = logits_from(first)
         return logits.take_along_dim((places - first).to(logits.device)[..., None], dim=1)
+
+    @contextmanager
+    def _whole_unless_fit(self, ids: Tensor, span: range) -> Iterator[None]:
+        """Before a pass is split, a user's code is tried on its tokens."""
+        before, length = self.whole_passes, ids.shape[1]
+        is_split = len(span) < length or length > self.segment(len(ids))
+        if is_split and self.splits_untried:
+            from interp.hooks.checks import may_split
+
+            self.whole_passes = before or not may_split(self, ids)
+        try:
+            yield
+        finally:
+            self.whole_passes = before
 
     def _geometry_under(self, intervention: Intervention) -> tuple[Geometry, ...]:
         geometry = list(self.geometry)

@@ -16,17 +16,15 @@ from torch import Tensor, nn
 
 from interp.common.progress import progress_bar
 
-# Results of format 1 sampled a tensor of twice this many values, at an even step.
-_SAMPLE = 1 << 18
+# A tensor of this many values is hashed in chunks, side by side.
+_LARGE = 1 << 19
 _CHUNK = 1 << 22
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, slice, range, Enum, PurePath)
 _PLAIN_TOO = (torch.dtype, torch.device, np.generic)
 
 
-def digest_tensors(
-    tensors: Mapping[str, Tensor], sampled: bool = False, owner: nn.Module | None = None
-) -> str:
-    """A SHA-256 over each tensor's name, shape, dtype and values, or for format 1 a sample of them.
+def digest_tensors(tensors: Mapping[str, Tensor], owner: nn.Module | None = None) -> str:
+    """A SHA-256 over each tensor's name, shape, dtype and values.
 
     Weights that ``owner`` has offloaded are fetched.
     """
@@ -35,12 +33,11 @@ def digest_tensors(
     with bar, ThreadPoolExecutor(os.cpu_count()) as pool:
         for name, tensor in sorted(tensors.items()):
             digest.update(f"{name}{list(tensor.shape)}{tensor.dtype}".encode())
-            if tensor.is_meta and not sampled and hasattr(owner, "hf_device_map"):
+            if tensor.is_meta and hasattr(owner, "hf_device_map"):
                 tensor = _offloaded(owner, name)
             values = tensor.detach().flatten()[: 0 if tensor.is_meta else None]
-            if sampled or len(values) < 2 * _SAMPLE:
-                # An odd step, or the sample would come from a few columns only.
-                digest.update(_bytes(values[:: len(values) // _SAMPLE | 1]))
+            if len(values) < _LARGE:
+                digest.update(_bytes(values))
             else:
                 hashes = pool.map(
                     lambda x: hashlib.sha256(_bytes(x)).digest(), values.split(_CHUNK)

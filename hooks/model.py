@@ -413,9 +413,9 @@ class HookedModel(Sites, Weights, ABC):
     def _never_splits(self) -> bool:
         return self.whole_passes or any(each.whole_passes for each in self.interventions)
 
-    def weights_digest(self, sampled: bool = False) -> str:
+    def weights_digest(self) -> str:
         """With the state of any adapters."""
-        digest = digest_tensors(self.network.state_dict(), sampled, self.network)
+        digest = digest_tensors(self.network.state_dict(), self.network)
         adapters = adapter_state(self.network)
         return digest_value([digest, repr(adapters)]) if adapters else digest
 

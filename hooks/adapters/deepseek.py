@@ -167,8 +167,8 @@ class HookedDeepSeek(HookedModel):
             return 0
         return fetch_seconds(self.storage, self.device, self.dtype, Tap(twins=self.twins()))
 
-    def weights_digest(self, sampled: bool = False) -> str:
-        in_memory = super().weights_digest(sampled)
+    def weights_digest(self) -> str:
+        in_memory = super().weights_digest()
         on_disk = self.cfg.layerwise or any(layer.engram for layer in self._layers)
         if self.storage is None or not on_disk:
             return in_memory

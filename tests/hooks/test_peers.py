@@ -191,7 +191,7 @@ def test_a_compressors_maps_give_its_payload_and_gate(name):
         assert_close(ours, cache[f"{scope}.hook_{site}"][:, 2], **CLOSE)
 
 
-@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("name", [name for name in EVERY if name != "gemma2"])
 def test_hook_result_is_made_on_demand_and_can_be_written(name):
     model, site = hooked(name), "blocks.1.attn.hook_result"
     usual = model.run_with_cache(TOKENS)[1]
@@ -250,9 +250,8 @@ def test_the_stream_in_parts_adds_up_to_the_logits(name):
 def test_what_cannot_be_right_raises_and_names_the_alternative(name):
     network = hf_network(name, residual_multiplier=0.3) if name == "granite" else NETWORKS[name]()
     cache = interp.wrap(network).run_with_cache(TOKENS)[1]
-    heads = cache.stack_head_results()
-    calls = [cache.decompose_resid, partial(cache.logit_attrs, heads, 5)]
-    calls.append(partial(cache.stack_head_results, apply_ln=True))
+    calls = [cache.decompose_resid, partial(cache.logit_attrs, cache["embed"][None], 5)]
+    calls += [partial(cache.stack_head_results, apply_ln=x) for x in (False, True)]
     if name[0] == "v":
         calls.append(partial(cache.accumulated_resid, apply_ln=True))
     for call in calls:

@@ -12,11 +12,13 @@ from interp.common.advice import spelled
 from interp.common.limits import MAX_COUNT, MAX_MODELS
 from interp.errors import InterpError
 from interp.readers.tables import Table, column_option, is_empty, read_table
+from interp.readers.totals import drop_totals
 
 ALL = "all"
 
 _COLUMNS = {
     "model": ("", "condition"),
+    "filter": ("", "scorer", "metric"),
     "example": ("example_id", "prompt_id item_id question_id sample_id", "item"),
     "position": (),
     "phase": (),
@@ -32,17 +34,16 @@ _VERDICTS = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "
 # Inspect writes the first two.
 _VERDICTS |= {"c": 1, "i": 0, "correct": 1, "incorrect": 0}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(\1\d{3})*")
-_SUM = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _SCIENTIFIC = re.compile(r"\d([.,]\d{1,17})?e\+?[01]?\d", re.IGNORECASE)
 _WHOLE = re.compile(r"\+?(\d{1,18})([.,]0+)?")
 
 
 def read_outcomes(
     path: Any, given: Mapping[str, str], encoding: str | None, modulus: int | None
-) -> tuple[pd.DataFrame, list[str]]:
+) -> tuple[pd.DataFrame, bool, list[str]]:
     """Columns ``model`` (categorical), ``example`` (a number, or -1), ``position``, ``correct``
-    and ``total``; and notes on the reading. A ``score`` replaces ``correct``, unless it is all 0
-    or 1."""
+    and ``total``; whether the positions are only phases; and notes on the reading. A ``score``
+    replaces ``correct``, unless it is all 0 or 1."""
     table = read_table(path, _COLUMNS, given, encoding)
     is_score = "score" in table and ("correct" not in table or "score" in map(str.lower, given))
     if is_score and "total" in table:
@@ -51,14 +52,9 @@ def read_outcomes(
     outcome = "score" if is_score else "correct"
     table.require("phase" if "phase" in table else "position", outcome)
     _drop_other_records(table, outcome)
-    _drop_total(table)
+    drop_totals(table, outcome, _whole)
     counted = "total" in table
-    models, names = np.zeros(len(table.rows), np.int8), [ALL]
-    if "model" in table:
-        models, names = _labels(table, "model")
-        if len(names) > MAX_MODELS:
-            first = int((models == MAX_MODELS).argmax())
-            raise table.fault(first, f"more models than the limit of {MAX_MODELS}")
+    models, names = _models(table)
     rows = pd.DataFrame(
         {
             "model": pd.Categorical.from_codes(models, pd.Index(names)),
@@ -81,7 +77,8 @@ def read_outcomes(
     if counted or "example" in table:
         _check_repeats(table, rows)
     table.note_others()
-    return rows, table.notes
+    are_phases = "phase" in table or modulus is None or rows.position.max() <= modulus
+    return rows, bool(are_phases), table.notes
 
 
 def _drop_other_records(table: Table, outcome: str) -> None:
@@ -101,28 +98,22 @@ def _drop_other_records(table: Table, outcome: str) -> None:
             del table.names[name]
 
 
-def _drop_total(table: Table) -> None:
-    """A last row is a total if it is labelled so, and has no position or else adds up."""
-    rows, last = len(table.rows), {name: str(table[name].iloc[-1]).strip() for name in table.names}
-    labels = [
-        name
-        for name in last
-        if name not in ("correct", "score", "total") and _SUM.fullmatch(last[name])
-    ]
-    if rows < 2 or not labels:
-        return
-    place = last.get("position", last.get("phase", ""))
-    is_total = not any(character.isdigit() for character in place)
-    if (
-        not is_total
-        and "total" in table
-        and (table[labels[0]] == table[labels[0]].iloc[-1]).sum() == 1
-    ):
-        counts = [_parsed(table, name, _whole) for name in ("correct", "total")]
-        is_total = rows > 2 and all(x[:-1].sum() == x[-1] for x in counts)
-    if is_total:
-        table.notes.append(f"The total in {table.place} {table.rows.index[-1]} was left out")
-        table.rows = table.rows.iloc[:-1]
+def _models(table: Table) -> tuple[np.ndarray, list[str]]:
+    """Filters judge the same replies in different ways, so each has a profile of its own."""
+    models, names = np.zeros(len(table.rows), np.int32), [ALL]
+    if "model" in table:
+        models, names = _labels(table, "model")
+    if "filter" in table and table["filter"].astype(str).nunique() > 1:
+        filters, ways = _labels(table, "filter")
+        models, pairs = pd.factorize(models.astype(np.int64) * len(ways) + filters)
+        names = [
+            f"{names[model]}, {ways[way]}" if "model" in table else ways[way]
+            for model, way in (divmod(pair, len(ways)) for pair in pairs[: MAX_MODELS + 1])
+        ]
+    if len(names) > MAX_MODELS:
+        first = int((models == MAX_MODELS).argmax())
+        raise table.fault(first, f"more models than the limit of {MAX_MODELS}")
+    return models, list(names)
 
 
 def _positions(table: Table, modulus: int | None) -> np.ndarray:

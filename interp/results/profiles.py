@@ -16,6 +16,7 @@ _CHECKS: dict[tuple[str | None, bool], str] = {
     ("refuted", False): "A period showed, and went once the query's phase was varied.",
     ("trend", True): "This allows for a smooth trend in position, and cannot rule out a ripple.",
     ("trend", False): "Position alone may matter: add examples, or double the modulus.",
+    ("phases", True): "Phases alone cannot tell that from a trend in position: raw positions can.",
     ("unconfirmed", True): "Position alone could explain it: run the command again to check.",
 }
 

@@ -1,6 +1,7 @@
 """Finding the period of a profile among the divisors of its modulus."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import fdtrc
@@ -13,6 +14,8 @@ FEWEST_EXAMPLES = 8
 SMALLEST_WAVE = 0.1
 # Differences smaller than this are rounding.
 RESOLUTION = 1e-5
+# The level at which two phases that a period holds equal refute it.
+_REFUTED = ALPHA / 10
 
 
 def detect_period(means: Array, null_means: Array, smallest: float = 0) -> int | None:
@@ -33,6 +36,21 @@ def detect_period(means: Array, null_means: Array, smallest: float = 0) -> int |
         and np.ptp(np.fft.ifft(np.where(repeats == d, spectrum, 0)).real) >= smallest
     ]
     return math.lcm(*found) if found else None
+
+
+def unrefuted(period: int, means: Array, errors: Sequence[Array], smallest: float) -> int:
+    """Its first multiple that holds no two phases equal which differ by ``smallest``, and by more
+    than each set of ``errors`` [draw, phase] allows. One weak phase spreads thinly over all waves.
+    """
+
+    def apart(x: Array, longer: int) -> Array:
+        return np.asarray(np.ptp(x.reshape(*x.shape[:-1], -1, longer), axis=-2).max(axis=-1))
+
+    for longer in (x for x in range(period, len(means), period) if len(means) % x == 0):
+        seen = float(apart(means, longer))
+        if seen < smallest or any(p_value(seen, apart(x, longer)) > _REFUTED for x in errors):
+            return longer
+    return len(means)
 
 
 def shared_period(one: int, other: int | None) -> int | None:

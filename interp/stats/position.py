@@ -56,7 +56,7 @@ class Observations:
 
         They are tested at 5% together. A wave must be ``smallest`` from trough to crest.
         """
-        sums, null, information = self._left_by(terms)
+        sums, null, information = self._left_by(terms, [self.by_phase(self.modulus)])
         divisors, found = [d for d in range(2, period + 1) if period % d == 0], []
         for divisor in divisors:
             turns = [k / divisor for k in range(divisor) if math.gcd(k, divisor) == 1]
@@ -72,11 +72,22 @@ class Observations:
                 found.append(divisor)
         return found
 
-    def _left_by(self, terms: Terms) -> tuple[Array, Array, Array]:
-        """Each phase's sum of residuals, draws of them by chance, and their information matrix."""
-        columns = [sparse.csr_array(x.reshape(len(self.score), -1)) for x in terms]
-        design = sparse.hstack([*columns, self.by_phase(self.modulus)], format="csr")
-        fitted, phases = slice(-self.modulus), slice(-self.modulus, None)
+    def shows(self, terms: Terms) -> bool:
+        """Whether the terms explain something that no profile over the phases could."""
+        sums, null, information = self._left_by([self.by_phase(self.modulus)], terms)
+        sizes, axes = np.linalg.eigh(information)
+        free = sizes > RESOLUTION * self.count.sum()
+        basis = axes[:, free] / np.sqrt(sizes[free])
+        explained, by_chance = (((x @ basis) ** 2).sum(axis=-1) for x in (sums, null))
+        return bool(explained > RESOLUTION and p_value(explained, by_chance) <= ALPHA)
+
+    def _left_by(self, terms: Terms, others: Terms) -> tuple[Array, Array, Array]:
+        """What the terms leave for the others: their products with the residuals, draws of those
+        by chance, and their information matrix."""
+        columns = [sparse.csr_array(x.reshape(len(self.score), -1)) for x in (*terms, *others)]
+        design = sparse.hstack(columns, format="csr")
+        width = sum(x.shape[1] for x in columns[len(terms) :])
+        fitted, tested = slice(-width), slice(-width, None)
         weighted, groups = design * self.count[:, None], _one_hot(self._group)
         sizes, sums = groups.T @ self.count, groups.T @ weighted
         gram = (design.T @ weighted - sums.T @ (sums / sizes.clip(min=1)[:, None])).toarray()
@@ -87,11 +98,11 @@ class Observations:
 
         slopes = inverse @ (weighted.T @ centred(self.score))[fitted]
         rest = centred(self.score - design[:, fitted] @ slopes)
-        # How a residual moves each phase's sum, less what the terms would take of that.
-        lever = np.vstack([-inverse @ gram[fitted, phases], np.eye(self.modulus)])
+        # How a residual moves each product, less what the terms would take of that.
+        lever = np.vstack([-inverse @ gram[fitted, tested], np.eye(width)])
         covariance = lever.T @ self._covariance(design, rest, sums[[0]] / max(1, sizes[0])) @ lever
-        null = normal_draws(np.zeros(self.modulus), covariance, np.random.default_rng(0))
-        return (weighted.T @ rest)[phases], null, gram[phases] @ lever
+        null = normal_draws(np.zeros(width), covariance, np.random.default_rng(0))
+        return (weighted.T @ rest)[tested], null, gram[tested] @ lever
 
     @cached_property
     def _group(self) -> np.ndarray:
@@ -115,9 +126,21 @@ class Observations:
 
 
 def net_of_trend(period: int, seen: Observations, smallest: float) -> int | None:
-    """What is left of a period beside a cubic in position, or what fits in a narrower span."""
+    """What is left of a period beside a cubic in position, or what fits in a narrower span.
+
+    The profile does not repeat after less than ``period``. Over one modulus, a cubic can take up
+    most of a long wave, so a shorter period also needs evidence that there is a trend.
+    """
     degree = np.clip(len(np.unique(seen.shift)) - 2, 1, _CUBIC)
     trend = [seen.shift**power for power in range(1, degree + 1)]
+    left = _beside(trend, period, seen, smallest)
+    if left is None or left == period:
+        return left
+    repeats_often = seen.modulus >= 3 * left and seen.modulus - left > 2 * _CUBIC
+    return left if repeats_often or seen.shows(trend) else period
+
+
+def _beside(trend: Terms, period: int, seen: Observations, smallest: float) -> int | None:
     if not (found := seen.waves_beside(trend, period, smallest)):
         return None
     # The fit bends a short wave, and a trend may change its height. Either looks like a longer one.

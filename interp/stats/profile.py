@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from interp.stats.period import FEWEST_EXAMPLES, SMALLEST_WAVE, detect_period
+from interp.stats.period import FEWEST_EXAMPLES, SMALLEST_WAVE, detect_period, unrefuted
 from interp.stats.resampling import (
     ALPHA,
     DRAWS,
@@ -25,8 +25,8 @@ _SMALLEST_SHARE = 0.02
 _TAIL = 0.995
 
 # How a period was checked: with the query's phase varied, which it passed or failed; against a
-# smooth trend alone; or, in an old result, not at all.
-PeriodCheck = Literal["confirmed", "refuted", "trend", "unconfirmed"]
+# smooth trend alone; on phases that came with no positions; or, in an old result, not at all.
+PeriodCheck = Literal["confirmed", "refuted", "trend", "phases", "unconfirmed"]
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,9 @@ def _profile(sums: _Sums, proportion: bool, smallest_wave: float = SMALLEST_WAVE
     draws = np.where(sums.drawn_n > 0.5, sums.drawn_total / sums.drawn_n.clip(min=0.5), value)
     null_gaps, period = np.ptp(null, axis=1), None
     if sums.n.min() >= FEWEST_EXAMPLES:
-        period = detect_period(value, null, 0 if proportion else smallest_wave)
+        smallest = 0 if proportion else smallest_wave
+        if period := detect_period(value, null, smallest):
+            period = unrefuted(period, value, [null, draws - value], smallest)
     return Profile(
         n=sums.n.round().astype(np.int64),
         value=value,

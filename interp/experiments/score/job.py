@@ -29,14 +29,16 @@ def score_file(options: ScoreOptions) -> Scores:
     if not is_file and not isinstance(options.path, pd.DataFrame):
         raise InterpError(f"give a file or a DataFrame, not a {type(options.path).__name__}")
     path = options.path if is_file else "the table"
-    outcomes, notes = read_outcomes(options.path, options.columns, options.encoding, modulus)
+    outcomes, are_phases, notes = read_outcomes(
+        options.path, options.columns, options.encoding, modulus
+    )
     names = list(outcomes.model.cat.categories)
     folded, periods = [], {}
     for number, name in enumerate(names):
         own = outcomes[outcomes.model == name] if len(names) > 1 else outcomes
         counts = _fold(f"{path}: model {name}" if len(names) > 1 else str(path), own, modulus)
         folded.append(counts)
-        if (period := profile_of(counts).period) is not None:
+        if not are_phases and (period := profile_of(counts).period) is not None:
             seen = _observations(own, int(counts.phase.max()) + 1)
             periods[str(number)] = net_of_trend(period, seen, smallest=0)
     del outcomes, own
@@ -61,6 +63,7 @@ def score_file(options: ScoreOptions) -> Scores:
         examples=1,
         model_name=Path(path).name,
         periods=periods,
+        about={"phases": are_phases},
         command=command_line(options),
     )
     result = Scores(manifest, rows)

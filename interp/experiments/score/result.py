@@ -43,7 +43,8 @@ class Scores(Result):
             if str(number) in periods:
                 profile = replace(profile, period=periods[str(number)], period_check="trend")
             elif profile.period is not None:
-                profile = replace(profile, period_check="unconfirmed")
+                are_phases = self.manifest.about.get("phases")
+                profile = replace(profile, period_check="phases" if are_phases else "unconfirmed")
             found[name] = profile
         return found
 

@@ -1,9 +1,24 @@
-"""How many examples it takes to tell a gap from a limit."""
+"""Telling a gap from a limit."""
 
 import numpy as np
 
-from interp.stats.profile import Profile
+from interp.stats.profile import Profile, paired_profile
 from interp.stats.resampling import ALPHA, DRAWS, Array
+
+# The interval is a little wider than the normal law's.
+_SPARE = 1.05
+
+
+def gap_at_worst(table: Array) -> float:
+    """The top of the gap's interval if the unknown outcomes of [example, phase] fell so as to widen
+    it most. An example with no known outcome is as if it had not been asked."""
+    table = table[np.isfinite(table).any(axis=1)]
+    low, high = (np.nan_to_num(table, nan=outcome) for outcome in (0, 1))
+    gaps = high.mean(axis=0)[:, None] - low.mean(axis=0)
+    np.fill_diagonal(gaps, -np.inf)
+    best, worst = np.unravel_index(gaps.argmax(), gaps.shape)
+    table[:, best], table[:, worst] = high[:, best], low[:, worst]
+    return float(paired_profile(table, True).gap_ci[1])
 
 
 def examples_to_decide(profile: Profile, table: Array, limit: float, most: int) -> int | None:
@@ -17,7 +32,7 @@ def examples_to_decide(profile: Profile, table: Array, limit: float, most: int) 
         spread = np.sqrt((residual**2).sum() / ((len(whole) - 1) * (phases - 1)))
     ranges = np.ptp(np.random.default_rng(0).normal(size=(DRAWS, phases)), axis=1)
     n = np.arange(examples + 1, most + 1)
-    margin = np.quantile(ranges, 1 - ALPHA) * np.hypot(spread / np.sqrt(n), 1 / n)
+    margin = _SPARE * np.quantile(ranges, 1 - ALPHA) * np.hypot(spread / np.sqrt(n), 1 / n)
     if profile.gap_ci[0] == 0 and profile.p_value > ALPHA:
         enough = n[ranges.mean() * spread / np.sqrt(n) + margin <= limit]
     else:

@@ -63,10 +63,8 @@ class AuditOptions(RunOptions):
         ge=0,
         le=1,
     )
-    inconclusive: Literal["pass", "fail"] | None = option(
-        None,
-        "pass or fail, if the gap's interval holds that limit",
-        default_text="by the observed gap",
+    inconclusive: Literal["pass", "fail"] = option(
+        "fail", "pass or fail, if the gap may lie on either side of that limit"
     )
 
     @model_validator(mode="after")

@@ -1,25 +1,32 @@
 """The result of ``interp.audit``: the profile of a user's items, and those that flip."""
 
+import math
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
+import numpy as np
 import pandas as pd
 
 from interp.common.advice import spelled
+from interp.common.limits import MAX_MODULUS
 from interp.common.units import ACCURACY, Units
 from interp.results.base import CLEAN, plain
 from interp.results.measure import Measurement
 from interp.results.summary import Summary, Table, cut_short
+from interp.stats.profile import Profile, paired_profile
 from interp.stats.resampling import Array
-from interp.stats.threshold import examples_to_decide
+from interp.stats.threshold import examples_to_decide, gap_at_worst
 
 _LISTED = 20
 _MOST_ITEMS = 1_000_000
 _QUOTED = 32
-# A check that could judge less than this share of the replies has not passed.
+# A check that could judge less than this share of some phase's replies has not passed.
 _JUDGED = 0.9
 # A model that is hardly ever right has no gap, and has not passed either.
 _LEAST_ACCURACY = 0.05
+# Under a scheme, the least share of items whose answer it must be able to affect.
+TOUCHED = 0.9
 
 
 class Audit(Measurement):
@@ -27,14 +34,13 @@ class Audit(Measurement):
 
     Attributes:
         limit: The gap that ``passed`` allows, as a fraction; ``None`` for any.
-        inconclusive: Whether such a verdict should ``"pass"`` or ``"fail"``; by default it goes by
-            the observed gap.
+        inconclusive: Whether such a verdict should ``"pass"`` or ``"fail"``.
     """
 
     experiment = "audit"
     _view = ""
     limit: float | None = None
-    inconclusive: str | None = None
+    inconclusive: str = "fail"
 
     @property
     def flips(self) -> list[dict[str, Any]]:
@@ -52,27 +58,26 @@ class Audit(Measurement):
         """``passed``, ``failed`` or ``inconclusive``, by the gap's interval, if a limit is set."""
         if self.limit is None:
             return None
-        low, high = self._clean.gap_ci
-        if self._unfit or low > self.limit:
+        if self._unfit or self._evidence.gap_ci[0] > self.limit:
             return "failed"
-        return "passed" if high <= self.limit else "inconclusive"
+        return "passed" if self._largest_gap[0] <= self.limit else "inconclusive"
 
     @property
     def passed(self) -> bool:
         """Whether the command exits with 0."""
-        if self.verdict != "inconclusive":
-            return self.verdict != "failed"
-        if self.inconclusive is not None:
+        if self.verdict == "inconclusive":
             return self.inconclusive == "pass"
-        return self.gap <= (self.limit or 0) + 1e-12
+        return self.verdict != "failed"
 
     @property
     def items_needed(self) -> int | None:
         """About how many more would settle an inconclusive verdict, if any number would."""
         if self.limit is None or self.verdict != "inconclusive":
             return None
-        needed = examples_to_decide(self._clean, self._table(CLEAN), self.limit, _MOST_ITEMS)
-        return needed and needed - self.manifest.examples
+        if self._evidence.gap_ci[1] <= self.limit:  # It is not for want of items.
+            return None
+        needed = examples_to_decide(self._evidence, self._distinct, self.limit, _MOST_ITEMS)
+        return needed and needed - len(self._distinct)
 
     def _json(self) -> dict[str, Any]:
         check = {"fail_above": self.limit, "passed": self.passed, "verdict": self.verdict}
@@ -84,15 +89,66 @@ class Audit(Measurement):
         answered = self.manifest.identity.task["answers"]
         return ACCURACY if answered else replace(ACCURACY, name="usual reply")
 
+    @cached_property
+    def _distinct(self) -> Array:
+        """[item, phase], without the items that repeat an earlier prompt."""
+        table, copies = self._table(CLEAN), cast(list, self.manifest.about.get("copies", []))
+        return table[~np.isin(range(len(table)), copies)]
+
+    @cached_property
+    def _evidence(self) -> Profile:
+        return paired_profile(self._distinct, True)
+
+    @cached_property
+    def _largest_gap(self) -> tuple[float, str]:
+        """The most that the rows leave possible, and what lifts it above the gap's interval."""
+        task, largest, causes = self.manifest.identity.task, self._evidence.gap_ci[1], []
+        if (worst := gap_at_worst(self._distinct)) > largest:
+            largest = worst
+            causes.append("the unjudged replies may be the wrong ones")
+        # Such items are weak at different phases, which their average hides.
+        lost = min(task.get("unlocated", 0), len(self.flips)) * (task.get("shift") != "question")
+        if lost:
+            largest += lost / len(self._distinct)
+            causes.append("items whose fact was not found have no common phase (add a fact column)")
+        return min(1.0, float(largest)), ", and ".join(causes)
+
+    @property
+    def _untouched(self) -> str:
+        if "touched" not in self.rows:
+            return ""
+        if (share := self.rows.groupby("example").touched.max().mean()) >= TOUCHED:
+            return ""
+        return (
+            f"the scheme could affect the answer of only {share:.0%} of the items, since the "
+            'others came from dense attention; use cut="document"'
+        )
+
     @property
     def _unfit(self) -> str:
         """Why the gap says nothing."""
-        if (judged := self.rows.correct.notna().mean()) < _JUDGED:
-            return f"only {judged:.0%} of the replies could be judged"
-        if repeated := self.manifest.about.get("repeated"):
+        manifest, judged = self.manifest, np.isfinite(self._distinct).mean(axis=0)
+        if judged.min() < _JUDGED:
+            share = f"{math.floor(100 * judged.min())}%"
+            return f"only {share} of the replies at phase {judged.argmin()} could be judged"
+        if self._untouched:
+            return self._untouched
+        if repeated := manifest.about.get("repeated"):
             return f"in {repeated} item(s) the answer stands more than once; add a fact column"
-        if self.manifest.identity.task["answers"] and self.mean < _LEAST_ACCURACY:
-            return f"the mean accuracy is {self.mean:.1%}; check the answers and {spelled('match')}"
+        stride = min((x.stride for x in manifest.geometry if x.stride > 1), default=1)
+        if manifest.modulus % stride and stride <= MAX_MODULUS:
+            return (
+                f"{manifest.modulus} phases cannot show the gap of a stride of {stride}; "
+                f"use {spelled('modulus', stride)}"
+            )
+        best = self._clean.value.max()
+        if manifest.identity.task["answers"] and (
+            self.mean < _LEAST_ACCURACY or best <= (self.limit or 0) < 1
+        ):
+            return (
+                f"the mean accuracy is {self.mean:.1%}, and the best phase's {best:.1%}, which "
+                f"leaves no room for a gap; check the answers and {spelled('match')}"
+            )
         return ""
 
     def _probabilities(self) -> dict[str, Array]:
@@ -118,13 +174,18 @@ class Audit(Measurement):
         ]
         table = Table(pd.DataFrame(rows, columns=names), legend=cut_short(_LISTED, len(flips)))
         findings = [*profile.findings, f"{found}."]
+        if self._untouched and self.limit is None:
+            findings.append(f"No gap could show: {self._untouched}.")
         notes = [*profile.notes, *([] if self.limit is None else [self._check()])]
         return Summary(profile.heading, [*profile.tables, table], findings, notes)
 
     def _check(self) -> str:
         if self._unfit:
             return f"FAILED: {self._unfit}."
-        gap = f"the gap of {ACCURACY.number(self.gap)} points {ACCURACY.span(self._clean.gap_ci)}"
+        profile, (largest, causes) = self._evidence, self._largest_gap
+        gap = f"the gap of {ACCURACY.number(profile.gap)} points {ACCURACY.span(profile.gap_ci)}"
+        if len(self._distinct) < self.manifest.examples:
+            gap += f" over {len(self._distinct)} distinct prompt(s)"
         limit = f"the limit of {ACCURACY.number(self.limit or 0)}"
         if self.verdict != "inconclusive":
             return (
@@ -132,17 +193,17 @@ class Audit(Measurement):
                 if self.passed
                 else f"FAILED: {gap} is above {limit}."
             )
-        more = "No number of items is likely to settle it"
+        outcome = f"Let through by {spelled('inconclusive', 'pass')}" if self.passed else "FAILED"
+        said = [
+            f"{outcome}: the check is inconclusive, since {gap} may lie on either side of {limit}."
+        ]
+        if causes:
+            said.append(f"It may reach {ACCURACY.number(largest)}: {causes}.")
         if self.items_needed is not None:
-            more = f"About {self.items_needed:,} more item(s) would settle it"
-        rule = "the observed gap"
-        if self.inconclusive:
-            rule = spelled("inconclusive", self.inconclusive)
-        outcome = "it is let through" if self.passed else "it has FAILED"
-        return (
-            f"The check is inconclusive: {gap} may lie on either side of {limit}. {more}. "
-            f"By {rule}, {outcome}."
-        )
+            said.append(f"About {self.items_needed:,} more item(s) would settle it.")
+        elif not causes:
+            said.append("No number of items is likely to settle it.")
+        return " ".join(said)
 
 
 def _short(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from interp.stats.extremes import summaries_by_example
 from interp.stats.resampling import Array, bootstrap_sums, interval
 
 SUMMARIES = ("mean", "worst", "gap")
@@ -20,7 +21,14 @@ def contrasts(tables: Array, proportion: bool) -> tuple[Array, Array]:
         gains[:, 0, 0], losses[:, 0, 1:] = 0, 0
         cells = np.concatenate([cells, gains, losses])
     low, high = np.moveaxis(interval(_less_first(bootstrap_sums(cells))), -1, 0)
-    return change, np.stack([np.minimum(low, change), np.maximum(high, change)], axis=-1)
+    # Noise gives even a flat model a gap, and the noisier model the larger one. A draw has the
+    # rows' noise and as much again.
+    observed, held_out = summaries_by_example(tables)
+    luck = np.sqrt(2) * (held_out - observed).mean(axis=0)
+    down, up = luck.clip(max=0), luck.clip(min=0)
+    spans = np.stack([np.minimum(low, change), np.maximum(high, change)], axis=-1)
+    spans[1:] += np.stack([down[1:] - up[0], up[1:] - down[0]], axis=-1)
+    return change, spans.clip(-1, 1) if proportion else spans
 
 
 def _less_first(sums: Array) -> Array:

@@ -4,18 +4,21 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from torch import nn
 
 import interp
+from interp.stats.seeds import over_seeds
 
 SEEDS = ["reference", "reference-seed1", "reference-seed2"]
 
 
-def test_a_designs_gap_has_students_interval_over_seeds(tmp_path):
+def test_a_designs_gap_is_at_least_as_unsure_as_its_seeds_differ(tmp_path):
     interp.compare_models(SEEDS, as_seeds=True, examples=8, metric="logprob", out=tmp_path)
     result = interp.load_result(tmp_path)
     gaps = [profile.gap for profile in result.profiles.values()]
-    expected = np.clip(stats.ttest_1samp(gaps, 0).confidence_interval(), 0, None)
-    assert result.to_dict()["design"]["gap_ci"] == pytest.approx(expected)
+    student = stats.ttest_1samp(gaps, 0).confidence_interval()
+    low, high = result.to_dict()["design"]["gap_ci"]
+    assert 0 < low <= student.low < student.high <= high + 1e-9
     assert f"Over 3 seeds, the gap is {np.mean(gaps):.2f}" in str(result)
 
 
@@ -23,6 +26,32 @@ def test_a_designs_gap_has_students_interval_over_seeds(tmp_path):
 def test_seeds_are_different_models_of_one_design(other, cause):
     with pytest.raises(interp.InterpError, match=cause):
         interp.compare_models(["reference", other], as_seeds=True, examples=1)
+
+
+def test_with_clear_extremes_and_no_common_noise_the_interval_is_students():
+    gaps = np.array([3.0, 4, 6, 7])
+    tables = np.tile(gaps[:, None] * [0, 1, 0.5], (20, 1, 1))
+    means, spans = over_seeds(tables, proportion=False)
+    assert means == pytest.approx([2.5, 0, 5])
+    assert spans[2] == pytest.approx(stats.ttest_1samp(gaps, 0).confidence_interval())
+
+
+def test_wrapped_modules_of_other_shapes_are_no_seeds():
+    def wrapped(width):
+        return interp.wrap(nn.Sequential(nn.Embedding(129, width), nn.Linear(width, 129)), stride=8)
+
+    how = {"as_seeds": True, "examples": 2, "progress": False}
+    assert interp.compare_models([wrapped(4), wrapped(4)], **how).design["seeds"] == 2
+    with pytest.raises(interp.InterpError, match="not one design"):
+        interp.compare_models([wrapped(4), wrapped(5)], **how)
+
+
+def test_a_seed_that_is_averaged_over_shifts_is_another_design():
+    how = {"examples": 1, "progress": False}
+    plain = interp.measure_phases(SEEDS[0], **how)
+    averaged = interp.measure_phases(SEEDS[1], average=2, **how)
+    with pytest.raises(interp.InterpError, match="not one design"):
+        interp.compare_models([plain, averaged], as_seeds=True)
 
 
 def scores(seed, wave, paired, scale=1.0, examples=40):

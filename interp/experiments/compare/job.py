@@ -113,10 +113,16 @@ def _has_own_text(model: Any) -> bool:
 
 def _require_one_design(models: list[dict[str, Any]], names: list[str]) -> None:
     def design(model: dict[str, Any]) -> dict[str, Any]:
-        config = {k: x for k, x in model["model"].get("config", {}).items() if k != "fingerprint"}
-        return {**config, "interventions": model["interventions"]}
+        config = {k: x for k, x in model["model"]["config"].items() if k != "fingerprint"}
+        copies = model["settings"].get("average")
+        return {**config, "interventions": model["interventions"], "average": copies}
 
     for number, model in enumerate(models):
+        if "config" not in model["model"]:
+            raise InterpError(
+                f"{names[number]} is served, so its design is unknown: give its checkpoint, or "
+                f"leave out {spelled('as_seeds', True)}"
+            )
         if found := differences(design(models[0]), design(model)):
             raise InterpError(f"{names[0]} and {names[number]} are not one design: {found[0]}")
         if model["model"] in (other["model"] for other in models[:number]):

@@ -34,13 +34,12 @@ class SideBySide(Result):
         first three have an interval over seeds, such as ``gap_ci``."""
         if not self.manifest.identity.settings.get("as_seeds"):
             return None
-        each = [profile_summary(profile) for profile in self.profiles.values()]
-        design: dict[str, Any] = {"seeds": len(each)}
-        for name in SUMMARIES:
-            design[name], ci = over_seeds(np.array([seed[name] for seed in each]))
-            least = 0 if self._units.proportion or name == "gap" else None
-            design[f"{name}_ci"] = np.clip(ci, least, 1 if self._units.proportion else np.inf)
-        return design | {"null_gap": float(np.mean([seed["null_gap"] for seed in each]))}
+        chance = [profile.null_gap for profile in self.profiles.values()]
+        design: dict[str, Any] = {"seeds": len(chance)}
+        means, spans = over_seeds(self._tables, self._units.proportion)
+        for name, mean, span in zip(SUMMARIES, means, spans, strict=True):
+            design |= {name: float(mean), f"{name}_ci": span}
+        return design | {"null_gap": float(np.mean(chance))}
 
     def _json(self) -> dict[str, Any]:
         change, change_ci = contrasts(self._tables, self._units.proportion)
@@ -98,7 +97,7 @@ class SideBySide(Result):
                 f"gives up to {units.number(design['null_gap'])}.",
                 f"The mean is {mean}, and the worst phase {worst}.",
             ]
-            note = "These 95% intervals are over seeds. Each seed has its own worst phase."
+            note = "The 95% intervals allow for noise, which gives even a flat seed a gap."
             return Summary(heading, [Table(levels)], findings, [note])
         caption = f"Less {self._names[0]}, in {units.difference}, with paired 95% intervals:"
         return Summary(heading, [Table(levels), Table(changes, caption)])

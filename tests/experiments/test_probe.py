@@ -8,6 +8,7 @@ import torch
 
 import interp
 from interp.experiments.attribute.probe import job
+from interp.tasks.words import ANIMALS, NAMES
 from tests.helpers.planted import SUITE, lab_circuit, v4_circuit
 
 
@@ -70,3 +71,26 @@ def test_items_are_split_and_full_attention_is_refused():
         interp.attribute_phases("default", "probe", task=items[:1])
     with pytest.raises(interp.InterpError, match="none to probe"):
         interp.attribute_phases("full-attention", "probe")
+
+
+def asked_of(documents):
+    return [
+        {"document": " ".join(words), "question": words[2 * n], "answer": words[2 * n + 1]}
+        for n, words in enumerate(documents)
+    ]
+
+
+def tokens_read(documents):
+    result = interp.attribute_phases("w4s4", "probe", task=asked_of(documents), progress=False)
+    return result.rows.groupby("example").n.sum().to_numpy()
+
+
+def test_a_document_is_scored_once_and_never_if_it_was_fitted_on():
+    rng = np.random.default_rng(0)
+    a, b, c, d = (rng.permutation([*ANIMALS[:16], *NAMES[:16]]).tolist() for _ in range(4))
+    with pytest.raises(interp.InterpError, match="next to one another"):
+        tokens_read([a, b, a, b])
+    assert tokens_read([a, a, b, b])[0] > 0
+    new, again, fitted, in_part = tokens_read([a, a, b, c[:16] + d[16:], b, c, b, c])
+    assert max(again, fitted) < 0.1 * new
+    assert 0.3 * new < in_part < 0.7 * new

@@ -18,6 +18,7 @@ from interp.common.advice import spelled
 from interp.common.heads import Head
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
+from interp.experiments.attribute.probe.passages import Passages
 from interp.experiments.attribute.probe.result import BRANCHES, CLASSES, Probes, slot_name
 from interp.hooks.model import HookedModel
 from interp.hooks.needs import require_sites
@@ -32,7 +33,7 @@ from interp.tasks.prompts import Prompts, Split
 _FITTED_TOKENS, _MOST_FITTED = 1 << 18, 512
 # Of the mean variance, added to each, so that an unused direction does not count.
 _SHRINKAGE = 1e-3
-# Where a token is filler, or none of the classes.
+# Where a token is filler, in a known passage, or none of the classes.
 _UNREAD = -1
 
 
@@ -142,14 +143,19 @@ class _Probes:
         per_layer = 2 * cfg.n_kv_heads * cfg.d_head * max(widest * cfg.d_head, length)
         # The layers that are watched in one pass.
         self.groups = in_groups(layers, ELEMENTS // per_layer)
+        # A suite draws every example anew, but items and excerpts may share their text.
+        self.known = None
+        if scorer.task.size is not None:
+            self.known = Passages(scorer.task, fitted, split, range(scorer.examples))
 
     def rows(self, examples: range) -> Iterator[pd.DataFrame]:
         probes = self._fitted  # Before the batches, which place the model.
         for prompts in self.scorer.batches(examples, watched=True):
             correct = self.scorer.score(prompts, {CLEAN: ()}).correct.to_numpy()
             parts = {CLEAN: {"correct": torch.tensor(correct)}}
+            unread = prompts.filler | (self.known.among(prompts) if self.known else False)
             for group in self.groups:
-                for layer, entries, labels in self._entries(prompts, group):
+                for layer, entries, labels in self._entries(prompts, group, unread):
                     parts |= self._hits(layer, probes, entries, labels)
             yield component_rows(prompts, self.scorer.task, parts)
 
@@ -194,7 +200,7 @@ class _Probes:
             for group in self.groups:
                 fitting: dict[str, _Discriminant] = {}
                 for prompts in scorer.batches(self.fitted, self.split, watched=True):
-                    for _, entries, labels in self._entries(prompts, group):
+                    for _, entries, labels in self._entries(prompts, group, prompts.filler):
                         for site, x in entries.items() if labels.numel() else ():
                             if site not in fitting:
                                 fitting[site] = _Discriminant(
@@ -208,12 +214,12 @@ class _Probes:
         return probes
 
     def _entries(
-        self, prompts: Prompts, layers: Sequence[int]
+        self, prompts: Prompts, layers: Sequence[int], unread: np.ndarray
     ) -> Iterator[tuple[int, dict[str, Tensor], Int[Tensor, "batch entry slot"]]]:
         """Of each layer's full windows: the entries by site, and their tokens' classes."""
         tokens, classes = torch.from_numpy(prompts.tokens), self._classes
         labels = torch.searchsorted(classes, tokens.contiguous()).clamp(max=len(classes) - 1)
-        labels[(classes[labels] != tokens) | torch.from_numpy(prompts.filler)] = _UNREAD
+        labels[(classes[labels] != tokens) | torch.from_numpy(unread)] = _UNREAD
         sites = {layer: {*_sites(self.model, layer).values()} for layer in layers}
         seen = observe(
             self.model, tokens, [x for each in sites.values() for x in each], slice(None)

@@ -20,6 +20,25 @@ def correlation(predicted: Array, observed: Array) -> float | None:
     return float(np.corrcoef(predicted, observed)[0, 1])
 
 
+def shift_r2(before: Array, after: Array, shift: int, used: np.ndarray) -> float | None:
+    """Between the predicted and the observed change of a profile, over the phases ``used``."""
+    r = correlation((np.roll(before, shift) - before)[used], (after - before)[used])
+    return None if r is None else r * r
+
+
+def r2_interval(clean: Array, moved: Array, shift: int, used: np.ndarray) -> Array:
+    """From tables [example, phase]. Noise biases R², and resampling adds as much bias again, so the
+    interval spans both the draws and their mirror image about the estimate."""
+    tables = np.stack([clean, moved], axis=1)
+    if (r2 := shift_r2(clean.mean(axis=0), moved.mean(axis=0), shift, used)) is None:
+        return np.full(2, np.nan)
+    ends = interval(
+        np.array([shift_r2(a, b, shift, used) or 0 for a, b in bootstrap_means(tables)])
+    )
+    margin = np.abs(ends - r2).max()
+    return np.clip([r2 - margin, r2 + margin], 0, 1)
+
+
 class ShiftFit(NamedTuple):
     """How a profile under a shift compares with the clean one, rolled.
 

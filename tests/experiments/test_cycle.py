@@ -187,3 +187,11 @@ def test_stages_saved_without_repairs_have_none_and_go_on_without(tmp_path):
             "reference", "stages", out=shutil.copytree(saved, tmp_path / "x"), **options
         )
     assert (more.repairs, more.manifest.examples) == (None, 40)
+
+
+@pytest.mark.parametrize("windows", [False, True])
+def test_r2_lies_in_its_interval_when_the_fit_is_nearly_perfect(windows):
+    result = interp.cycle_gates("reference", [1, 2], windows=windows, examples=32, progress=False)
+    for shift, r2 in result.r2.items():
+        low, high = result.r2_interval(shift)
+        assert 0.8 < low < r2 <= high <= 1

@@ -15,9 +15,9 @@ from interp.results.measure import Paired
 from interp.results.panels import scores, windows_of
 from interp.results.summary import Summary, Table
 from interp.stats.effects import Effects, paired_effects
-from interp.stats.fit import LARGEST_ERROR, ShiftFit, correlation, fit_shift
+from interp.stats.fit import LARGEST_ERROR, ShiftFit, fit_shift, r2_interval, shift_r2
 from interp.stats.profile import mean_intervals
-from interp.stats.resampling import Array, bootstrap_means, interval
+from interp.stats.resampling import Array
 
 _FOLLOWS = {True: "follows", False: "does not follow", None: "no verdict"}
 _DEAD = 0.1
@@ -77,10 +77,9 @@ class Cycling(Paired):
         return {shift: self._by_shift[shift]["follows"] for shift in self.shifts}
 
     def r2_interval(self, shift: int, without_image: bool = True) -> Array:
-        """The bootstrap interval of R², without the boundary and, if asked, its image."""
-        left_out = self._boundary | (np.roll(self._boundary, shift) & without_image)
-        draws = bootstrap_means(np.stack([self._table(CLEAN), self._table(shift_name(shift))], 1))
-        return interval(np.array([_r2(a, b, shift, left_out) or 0.0 for a, b in draws]))
+        """The bootstrap interval of ``r2``, or else of ``r2_without_observed_boundary``."""
+        left_out = self._left_out(shift) if without_image else self._boundary_under(shift)
+        return r2_interval(self._table(CLEAN), self._table(shift_name(shift)), shift, ~left_out)
 
     def _json(self) -> dict[str, Any]:
         summary = {
@@ -162,6 +161,7 @@ class Cycling(Paired):
         table, before = self._table(shift_name(shift)), self._clean.value
         after, accuracy = table.mean(axis=0), self._table(shift_name(shift), "correct").mean(axis=0)
         boundary, on_accuracy = self._boundary_under(shift), self._on_accuracy[shift]
+        used = ~self._left_out(shift)
         return {
             "follows": on_accuracy.follows if self._moves_all else None,
             **self._fit(shift, self._units)._asdict(),
@@ -171,10 +171,10 @@ class Cycling(Paired):
             "value_ci": mean_intervals(table, self._units.proportion),
             "predicted": np.roll(before, shift),
             "mean": after.mean(),
-            "r2": _r2(before, after, shift, self._left_out(shift)),
-            "r2_if_dead": _r2(before, np.zeros_like(after), shift, self._left_out(shift)),
-            "r2_without_observed_boundary": _r2(before, after, shift, boundary),
-            "r2_all_phases": _r2(before, after, shift, np.zeros_like(boundary)),
+            "r2": shift_r2(before, after, shift, used),
+            "r2_if_dead": shift_r2(before, np.zeros_like(after), shift, used),
+            "r2_without_observed_boundary": shift_r2(before, after, shift, ~boundary),
+            "r2_all_phases": shift_r2(before, after, shift, np.ones_like(boundary)),
             "boundaries": np.flatnonzero(boundary).tolist(),
             "boundary_accuracy": accuracy[boundary].mean() if boundary.any() else None,
         }
@@ -297,11 +297,6 @@ def _moves(left: Sequence[int], reached: Sequence[int]) -> str:
     if not left and not reached:
         return "No phase changes detectably."
     return f"What moved left {listed(left)} and reached {listed(reached)}."
-
-
-def _r2(before: Array, after: Array, shift: int, left_out: np.ndarray) -> float | None:
-    r = correlation((np.roll(before, shift) - before)[~left_out], (after - before)[~left_out])
-    return None if r is None else r * r
 
 
 def _ratio(x: float | None) -> str:

@@ -7,10 +7,14 @@ import interp
 from benchmarks import periods
 from interp.common.units import ACCURACY
 from interp.results.profiles import profile_lines
+from interp.stats.contrast import contrasts
 from interp.stats.effects import paired_effects
+from interp.stats.fit import fit_shift, r2_interval
 from interp.stats.period import repeating_period
 from interp.stats.profile import counted_profile, paired_profile
-from interp.stats.threshold import examples_to_decide
+from interp.stats.seeds import over_seeds
+from interp.stats.straddling import straddling
+from interp.stats.threshold import examples_to_decide, gap_at_worst
 from tests.helpers.simulation import simulate
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fewer_draws")]
@@ -171,3 +175,80 @@ def test_the_examples_said_to_be_needed_would_decide():
 def test_the_control_has_no_period_on_any_metric(metric):
     how = {"modulus": 24, "metric": metric, "progress": False}
     assert interp.measure_phases("default-control", **how).period is None
+
+
+HALF, DIP = np.full(8, 0.5), np.array([0.9] * 7 + [0.3])
+
+
+def summaries(truth):
+    return np.array([truth.mean(), truth.min(), np.ptp(truth)])
+
+
+def coverage(spans, truth):
+    """The least, over the figures that have an interval."""
+    low, high = np.moveaxis(np.array(spans), -1, 0)
+    return np.min(np.mean((low <= truth + 1e-9) & (truth - 1e-9 <= high), axis=0))
+
+
+@pytest.mark.parametrize("examples", [16, 100])
+@pytest.mark.parametrize("alike", [False, True], ids=["own noise", "common noise"])
+@pytest.mark.parametrize("truth", [HALF, np.full(8, 0.98), PROFILES["square"], DIP])
+def test_the_intervals_over_seeds_cover(truth, alike, examples):
+    def spans(run):
+        seeds = [simulate(truth, examples, 5 * run + (0 if alike else s)) for s in range(5)]
+        return over_seeds(np.stack(seeds, axis=1), True)[1]
+
+    assert coverage([*map(spans, RUNS)], summaries(truth)) >= 0.92
+
+
+@pytest.mark.parametrize(
+    ("first", "other"),
+    [(HALF, HALF), (HALF, np.full(8, 0.98)), (DIP, PROFILES["flat"]), (DIP, PROFILES["square"])],
+)
+def test_the_differences_between_models_are_covered(first, other):
+    def spans(run):
+        both = [simulate(first, 100, 2 * run), simulate(other, 100, 2 * run + 1)]
+        return contrasts(np.stack(both, axis=1), True)[1][1]
+
+    assert coverage([*map(spans, RUNS)], summaries(other) - summaries(first)) >= 0.9
+
+
+UNEVEN = np.array([0.9, 0.2, 0.6, 0.8, 0.3, 0.7, 0.5, 0.1])
+
+
+@pytest.mark.parametrize(
+    "after", [np.roll(UNEVEN, 1), HALF, UNEVEN], ids=["moves", "dies", "stays"]
+)
+def test_the_fit_of_a_shift_is_covered(after):
+    used, predicted = np.ones(8, bool), np.roll(UNEVEN, 1) - UNEVEN
+    runs = [(simulate(UNEVEN, 100, 2 * s), simulate(after, 100, 2 * s + 1)) for s in RUNS]
+    fits = [fit_shift(*tables, 1, used, True) for tables in runs]
+    slope = predicted @ (after - UNEVEN) / (predicted @ predicted)
+    assert coverage([x.slope_ci for x in fits], slope) >= 0.9
+    assert coverage([x.error_ci for x in fits], np.abs(after - np.roll(UNEVEN, 1)).max()) >= 0.93
+    if slope:
+        r2 = np.corrcoef(predicted, after - UNEVEN)[0, 1] ** 2
+        assert coverage([r2_interval(*tables, 1, used) for tables in runs[:40]], r2) >= 0.92
+
+
+@pytest.mark.parametrize(("inside", "across"), [(0.5, 0.5), (0.98, 0.98), (0.8, 0.3)])
+def test_the_cost_of_straddling_is_covered(inside, across):
+    truth, sides = np.repeat([inside, across], [5, 3]), np.tile(np.arange(8) > 4, (100, 1))
+    spans = [straddling(simulate(truth, 100, seed), sides, True).ci for seed in RUNS]
+    assert coverage(spans, np.array([inside, across, inside - across])) >= 0.9
+
+
+@pytest.mark.parametrize("change", [0, 0.3])
+def test_a_knockouts_change_in_accuracy_is_covered(change):
+    def spans(run):
+        after, before = simulate(HALF + change, 32, 2 * run), simulate(HALF, 32, 2 * run + 1)
+        return paired_effects((after - before)[:, None], True).change_ci[0]
+
+    assert coverage(np.concatenate([*map(spans, RUNS)]), change) >= 0.93
+
+
+@pytest.mark.parametrize("items", [45, 100])
+def test_a_gap_just_above_the_limit_rarely_passes_though_its_misses_go_unjudged(items):
+    truth = np.array([1.0] * 7 + [0.89])
+    tables = [simulate(truth, items, seed) for seed in RUNS]
+    assert np.mean([gap_at_worst(np.where(x, x, np.nan)) <= 0.1 for x in tables]) <= 0.05

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from interp.readers.cells import listed, records, structured
+from interp.readers.rows import is_conversation
 from interp.readers.tables import Table, is_blank, plain
 
 _ASKING = ("question", "query", "q", "input", "instruction", "prompt")
@@ -26,7 +27,7 @@ def unnest(table: Table, given: Mapping[str, str]) -> dict[str, str]:
                 raise table.fault(
                     list(table.rows.index).index(line), f"{heading!r} holds no questions"
                 )
-            rows += [outer | _spelt(record) for record in inner]
+            rows += [outer | _spelt(record, given) for record in inner]
             lines += [line] * len(inner)
         table.rows = pd.DataFrame(rows, lines, dtype=object)
         given = {ours: theirs for ours, theirs in given.items() if plain(theirs) != plain(heading)}
@@ -41,7 +42,8 @@ def each_question(cells: dict[str, Any], typed: bool) -> list[dict[str, Any]]:
     if len(questions) < 2:
         return [cells | {"question": [*questions, ""][0]}]
     columns = {"question": questions}
-    for name in (name for name in _EACH_QUESTIONS if name in cells):
+    has_own_choices = any(isinstance(x, list) for x in listed(cells.get("choices"), typed))
+    for name in cells.keys() & {*_EACH_QUESTIONS, *["choices"] * has_own_choices}:
         each = records(structured(cells[name])) or listed(cells[name], typed)
         if len(each) == len(questions):
             columns[name] = each
@@ -56,13 +58,18 @@ def each_question(cells: dict[str, Any], typed: bool) -> list[dict[str, Any]]:
 
 
 def _holder(table: Table, given: Mapping[str, str]) -> str | None:
-    """Beside a row's own question or answer, such records are examples, or the document."""
-    named = {plain(given.get(name, "")) for name in ("question", "messages")}
+    """The user may name it, or its key. Else, beside a row's own question or answer, such records
+    are examples, or the document."""
+    named = {plain(given.get(name, "")) for name in ("question", "messages")} - {""}
     for heading in table.rows:
         first = next((cell for cell in table.rows[heading] if not is_blank(cell)), None)
+        if not (found := records(structured(first))) or is_conversation(found):
+            continue
         others = {plain(other) for other in table.rows if other != heading}
-        is_alone = not (others & {"question", "query", *named} or _answers(others))
-        if (is_alone or plain(heading) in named) and _asks(first):
+        if others & named:
+            continue
+        is_alone = not (others & {"question", "query"} or _answers(others))
+        if named & {plain(heading), *map(plain, map(str, found[0]))} or (is_alone and _asks(first)):
             return str(heading)
     return None
 
@@ -79,8 +86,9 @@ def _asks(cell: Any) -> bool:
     return bool(_answers(keys) and keys & {*_ASKING}) or any(map(_asks, found[0].values()))
 
 
-def _spelt(record: Mapping[Any, Any]) -> dict[str, Any]:
-    keys = {plain(str(key)): key for key in record}
+def _spelt(record: Mapping[Any, Any], given: Mapping[str, str]) -> dict[str, Any]:
+    """Under our names, but for the keys that the user has named."""
+    keys = {plain(str(x)): x for x in record if plain(str(x)) not in map(plain, given.values())}
     names = {keys[key]: "question" for key in [key for key in _ASKING if key in keys][:1]}
     names |= {keys[key]: "answer" for key in ("a", "output") if key in keys and "b" not in keys}
     cells = {key: list(x) if isinstance(x, np.ndarray) else x for key, x in record.items()}

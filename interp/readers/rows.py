@@ -28,7 +28,7 @@ class Row:
             given = given if isinstance(given, dict) else listed(given, False)
         if given or single:
             self.choices = read_choices(given or single)
-        if "messages" not in cells and _is_conversation(structured(cells.get("document"))):
+        if "messages" not in cells and is_conversation(structured(cells.get("document"))):
             cells["messages"] = cells.pop("document")
         # Passages of the document that are said to hold the answer.
         self.evidence = [x for x in listed(cells.pop("evidence", []), typed) if isinstance(x, str)]
@@ -100,7 +100,7 @@ def _within(document: str, passages: Sequence[str], answers: Sequence[str]) -> i
     return None
 
 
-def _is_conversation(cell: Any) -> bool:
+def is_conversation(cell: Any) -> bool:
     """JSON that is a document, such as a list of records, has no speakers."""
     if not isinstance(cell, list) or not cell or not all(isinstance(x, dict) for x in cell):
         return False

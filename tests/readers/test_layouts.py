@@ -1,6 +1,8 @@
 """Where an item's question and its fact stand, and rows that hold lists."""
 
+import ast
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -221,6 +223,34 @@ def test_each_question_on_a_document_is_an_item(layout, kind, tmp_path):
 def test_a_column_of_questions_may_be_named(ours):
     row = SEVERAL["SCBench"]
     assert read_items([row], {ours: "multi_turns"}) == read_items([row])
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"context": DOCUMENT, "turns": [{"ask": q, "answer": a} for q, a in PAIRS]},
+        {"context": DOCUMENT, "turns": [{"input": q} for q, _ in PAIRS]},
+        {"input": DOCUMENT, "instructions": ["Key?", "Door?"], "outputs": ["blue", "red"]},
+        {"story": DOCUMENT.split(". "), "questions": ["Key?", "Door?"]},
+        {
+            "article": DOCUMENT,
+            "questions": ["Key?", "Door?"],
+            "options": [["blue", "red"], ["tan", "red"]],
+            "answers": ["A", "B"],
+        },
+    ],
+    ids=range(5),
+)
+def test_following_the_advice_on_columns_reads_every_question(row):
+    columns = {}
+    for _ in range(3):
+        try:
+            items = read_items([row], columns).items
+        except interp.InterpError as error:
+            columns |= ast.literal_eval(re.search(r"columns=(\{.*?\})", str(error))[1])
+    assert [(x.document[:15], x.question.split()[0]) for x in items] == [
+        (DOCUMENT[:15], question) for question, _ in PAIRS
+    ]
 
 
 def test_records_beside_a_rows_own_question_stay_as_they_are():

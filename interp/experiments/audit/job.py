@@ -20,6 +20,7 @@ from interp.tasks.matching import Match, choice_verdict, first_wrong, tidy, verd
 from interp.tasks.own import OwnTask
 from interp.tasks.queries import EMPTY, MOVED, Reply
 from interp.tasks.shifting import Shifted
+from interp.tasks.templated import with_turns
 from interp.tasks.tokenizer import Tokenizer
 
 TOUCHED = 0.9
@@ -54,6 +55,8 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
         dense = out_of_reach(model, task, limit(), 0 if options.fail_above is None else TOUCHED)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
+        for number in examples if scorer.chats else ():  # A server may insist on its template.
+            with_turns(task.items[number], task.tokenizer, chat=True)
         shifted = {number: _at_every_phase(scorer, task, number) for number in examples}
         replies = iter(scorer.ask([s.query for each in shifted.values() for s in each], limit()))
         for number, each in shifted.items():

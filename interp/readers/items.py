@@ -235,7 +235,7 @@ class Item(Schema):
         """A single capital is matched by its case, so that the A of a choice is no article."""
         is_letter = len(wanted) == 1 and wanted.isupper()
         pattern, found = (
-            re.compile(whole_words(wanted.strip()), re.NOFLAG if is_letter else re.I),
+            re.compile(mention_of(wanted), re.NOFLAG if is_letter else re.I),
             [],
         )
         for number, turn in list(enumerate(self.turns))[start.message : stop.message + 1]:
@@ -250,6 +250,17 @@ def whole_words(text: str) -> str:
     before = r"(?<![a-zA-Z0-9])" if re.match(r"[a-zA-Z0-9]", text) else ""
     after = r"(?![a-zA-Z0-9])" if re.search(r"[a-zA-Z0-9]$", text) else ""
     return before + r"\s+".join(map(re.escape, text.split())) + after
+
+
+def mention_of(text: str) -> str:
+    """As ``whole_words``, but a number is no part of 3.12 or 12,500, and may have its commas."""
+    text = text.strip()
+    pattern = whole_words(text)
+    if re.fullmatch(r"[1-9]\d{3,}|[1-9]\d{0,2}(,\d{3})+", text):
+        groups = re.split(r"(?<=\d)(?=(?:\d{3})+$)", text.replace(",", ""))
+        pattern = whole_words("@".join(groups)).replace("@", ",?")
+    before = r"(?<!\d\.)(?!(?<=\d,)\d{3}(?!\d))" * text[:1].isdigit()
+    return before + pattern + r"(?!\.\d|,\d{3}(?!\d))" * text[-1:].isdigit()
 
 
 def read_messages(given: Any) -> list[dict[str, str]]:

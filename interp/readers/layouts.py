@@ -39,7 +39,10 @@ _COLUMNS = {
     "filler_tokens": (),
 }
 # Words in a heading that say what its column is.
-_ASKING = {"q", "question", "query", "input", "instruction", "ask", "request", "problem", "prompt"}
+_ASKING = set(
+    """q question query queries input inputs instruction instructions ask request problem
+    prompt""".split()
+)
 _ABOUT = set(
     """id ids index note notes comment comments source url title tag tags category label dataset
     task split lang language length tokens metadata domain difficulty classes type depth""".split()

@@ -8,7 +8,7 @@ from typing import Any
 
 from interp.readers.cells import listed, records, structured, text_of
 from interp.readers.choices import Choices, read_choices, spellings
-from interp.readers.items import read_messages, whole_words
+from interp.readers.items import mention_of, read_messages
 from interp.readers.parts import joined_parts
 
 CHOICE = "choice "
@@ -94,7 +94,7 @@ class Row:
 def _within(document: str, passages: Sequence[str], answers: Sequence[str]) -> int | None:
     """Where an answer first stands in one of these passages, if the document has that once."""
     for answer, passage in product(filter(str.strip, answers), passages):
-        found = re.search(whole_words(answer.strip()), passage, re.I)
+        found = re.search(mention_of(answer), passage, re.I)
         if found and document.count(passage) == 1:
             return document.index(passage) + found.start()
     return None

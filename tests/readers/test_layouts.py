@@ -96,6 +96,22 @@ def test_mentions_that_stand_together_are_one_fact(text, question, follows):
     assert rest(item, item.fact_at).startswith(f"7741{follows}")
 
 
+@pytest.mark.parametrize(
+    ("answer", "text", "found"),
+    [
+        ("12", "Not 12,500 or 3.12 or 12.5, but <12.", "12"),
+        ("500", "Not 12,500 but <500", "500"),
+        ("12", "Of 11,<12,13", "12"),
+        ("5270", "It is <5,270.", "5,270"),
+        ("1,005,270", "It is <1005270.", "1005270"),
+        ("May", "It may be <May.", "May"),
+    ],
+)
+def test_a_mention_is_the_whole_number_or_the_name(answer, text, found):
+    item = Item(id="x", document=text.replace("<", ""), question="Which?", answer=answer)
+    assert item.value == ((0, text.index("<")), found)
+
+
 TWICE = f"The shed is violet. {HAY}The locker is violet. {HAY}"
 SECOND = TWICE.rindex("violet")
 PARTS = ["The shed is violet.", HAY, "The locker is violet."]

@@ -249,7 +249,7 @@ def gated(tmp_path, right, items, **how):
         (lambda item, shift: True, 40, {}, "passed", True),
         (lambda item, shift: shift != 3, 10, {}, "failed", False),
         (lambda item, shift: False, 10, {"inconclusive": "pass"}, "failed", False),
-        (lambda item, shift: True, 3, {}, "inconclusive", True),
+        (lambda item, shift: True, 3, {}, "inconclusive", False),
         (lambda item, shift: True, 3, {"inconclusive": "fail"}, "inconclusive", False),
         (lambda item, shift: item or shift, 3, {}, "inconclusive", False),
         (lambda item, shift: item or shift, 3, {"inconclusive": "pass"}, "inconclusive", True),

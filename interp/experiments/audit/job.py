@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from interp.experiments.audit.options import AuditOptions
-from interp.experiments.audit.result import Audit
+from interp.experiments.audit.result import TOUCHED, Audit
 from interp.readers.items import Item, write_items
 from interp.results.base import CLEAN
 from interp.runner.job import Job
@@ -22,8 +22,6 @@ from interp.tasks.queries import EMPTY, MOVED, Reply
 from interp.tasks.shifting import Shifted
 from interp.tasks.templated import with_turns
 from interp.tasks.tokenizer import Tokenizer
-
-TOUCHED = 0.9
 
 
 @experiment(AuditOptions)
@@ -94,7 +92,15 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
         rows,
         {"match": options.match, "max_tokens": options.max_tokens},
         scores=None,
+        about={"copies": _copies(task.items)},
+        reply_tokens=limit,
     )
+
+
+def _copies(items: Sequence[Item]) -> list[int]:
+    """The items whose prompt an earlier one has. They are no further evidence."""
+    first: dict[str, int] = {}
+    return [n for n, item in enumerate(items) if first.setdefault(repr(item.turns), n) != n]
 
 
 def _at_every_phase(scorer: TaskScorer, task: OwnTask, number: int) -> list[Shifted]:

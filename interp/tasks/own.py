@@ -13,7 +13,7 @@ from interp.common.advice import call_of, spelled
 from interp.errors import InterpError
 from interp.readers.items import Item, Shift
 from interp.tasks.prompts import Prompts, Sizes, Split, Task
-from interp.tasks.queries import opens_thought
+from interp.tasks.reasoning import marks_of
 from interp.tasks.shifting import Shifted, Shifter
 from interp.tasks.templated import with_turns
 from interp.tasks.tokenizer import Tokenizer
@@ -213,10 +213,12 @@ class OwnTask(Task):
         they have the same words and length, and end somewhere else."""
         for number in examples:
             blank, answers, rivals = self.candidates(number)
-            if self.is_chat and opens_thought(self.tokenizer, self.shifter(number).tokens):
+            if self.is_chat and marks_of(self.tokenizer).precede_answer(
+                self.shifter(number).tokens
+            ):
                 raise InterpError(
-                    "this chat template opens the model's reasoning, so the answer does not come "
-                    f"next: use {call_of('audit')} with a large {spelled('max_tokens')}"
+                    "this chat template has the model reason or write a mark first, so the answer "
+                    f"does not come next: use {call_of('audit')} with a large {spelled('max_tokens')}"
                 )
             padded = np.array(list(zip_longest(*answers, fillvalue=-1))).T
             turn = np.random.default_rng([self.seed, number]).uniform(0.1, 0.5)

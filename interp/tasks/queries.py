@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from interp.readers.items import Message
 
@@ -52,9 +52,3 @@ class Reply:
     chat: bool = False
     extra_tokens: float = 0
     backend: str = ""
-
-
-def opens_thought(tokenizer: Any, prompt: Sequence[int]) -> bool:
-    from interp.tasks.reasoning import marks_of
-
-    return marks_of(tokenizer).precede_answer(prompt)

@@ -185,9 +185,8 @@ def test_measure_and_audit_cut_before_a_lone_space(v4_tokenizer, cut, tmp_path):
 
 
 def rows(answer="qzx", count=2, tail=RAIN):
-    return [
-        {"document": f"{RAIN}It is {answer}. {tail}", "question": "It is", "answer": answer}
-    ] * count
+    asked = {"question": "It is", "answer": answer}
+    return [{"document": f"{i}. {RAIN}It is {answer}. {tail}"} | asked for i in range(count)]
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,9 @@ class Command(argparse.ArgumentParser):
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Of what is not recognised only flags are named, since a value may be a key."""
         flags, rest = self.parse_known_args(args, namespace)
+        # argparse takes an unknown flag for a leading argument if its value has a space.
+        spaced = (x for x in (sys.argv[1:] if args is None else args) if re.match(r"--\S+=.* ", x))
+        rest += [x for x in spaced if x.partition("=")[0] not in self._option_string_actions]
         if rest:
             named = [x.partition("=")[0] for x in rest if re.match(r"--?[a-z][a-z_-]*(=|$)", x)]
             self.error(f"unrecognized arguments: {' '.join(named) or 'a value with no flag'}")

@@ -33,6 +33,7 @@ from interp.checkpoints.contents import (
 )
 from interp.checkpoints.download import download, is_large_download, snapshot
 from interp.checkpoints.grids import refuse_unknown_grid
+from interp.checkpoints.hub import cached_file
 from interp.checkpoints.locate import has_tokenizer, revision_of
 from interp.checkpoints.placement import SHARE_FOR_WORK, SPREADING
 from interp.checkpoints.shards import has_weights, index_tensors
@@ -184,9 +185,13 @@ def too_large(
 def load_tokenizer(source: Path | str) -> Any:
     if isinstance(source, Path) and not has_tokenizer(source):
         return None
+    # transformers reads config.json here too, and warns of errors in a V4.1, which only we know.
+    settings = read_json(path) if (path := cached_file(source, CONFIG)) else {}
+    is_v41 = str(settings.get("model_type")).startswith("deepseek_v41")
+    config = PreTrainedConfig() if is_v41 else None
     with reading(source, "a tokenizer"):
         return AutoTokenizer.from_pretrained(
-            source, revision=revision_of(source), trust_remote_code=False
+            source, config=config, revision=revision_of(source), trust_remote_code=False
         )
 
 

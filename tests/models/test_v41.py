@@ -1,6 +1,7 @@
 """A V4.1 as it is released, against NeMo's and against published vectors."""
 
 import json
+import logging
 import os
 import shutil
 from importlib.util import find_spec
@@ -129,6 +130,13 @@ def test_a_run_resumes_in_another_mode(written, tmp_path):
     first = interp.ablate_heads(folder, "L2H1", weights="streamed", **options)
     again = interp.ablate_heads(folder, "L2H1", weights="widened", **options)
     assert again.manifest.identity == first.manifest.identity
+
+
+def test_it_loads_without_an_alarm_from_transformers(copied, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    with caplog.at_level(logging.WARNING, "transformers"):
+        interp.load(copied, device="cpu")
+    assert [x.message for x in caplog.records if "model of type" in x.message] == []
 
 
 def test_without_the_right_tokenizer_it_is_refused(copied, command):

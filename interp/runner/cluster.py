@@ -53,19 +53,20 @@ class Pool(Generic[State]):
     ) -> Iterator[tuple[Input, Output]]:
         """Each input with its output, as they finish. A task may be run twice."""
         ray, waiting = self.ray, deque(inputs)
-        running: dict[Any, tuple[_Worker, Input]] = {}
+        running: dict[Any, tuple[_Worker, list[Input]]] = {}
 
         def feed() -> None:
             busy = [worker for worker, _ in running.values()]
             for worker in self._started:
                 if waiting and worker not in busy:
                     given = waiting.popleft()
-                    running[worker.actor.run.remote(self._setup, task, given)] = worker, given
+                    running[worker.actor.run.remote(self._setup, task, given)] = worker, [given]
 
         feed()
         while waiting or running:
             done = self._next([*self._starting, *running], None if running else self._patience)
-            worker, *given = running.pop(done, None) or [self._starting.pop(done)]
+            # A call that says a worker has started has no input.
+            worker, given = running.pop(done) if done in running else (self._starting.pop(done), [])
             try:
                 output = ray.get(done)
             except ray.exceptions.RayTaskError as error:
@@ -128,7 +129,8 @@ def _layout(nodes: list[dict[str, float]], options: ClusterOptions) -> tuple[int
     count = options.ray_workers or room(1)
     if not 0 < count <= room(1):
         ways = [f"use {spelled('ray_workers', room(1))}"] * bool(room(1))
-        ways.append(f"lower {spelled('ray_gpus')}" if each else "give Ray more CPUs")
+        has_cpus = max(1, count) <= cpus
+        ways.append(f"lower {spelled('ray_gpus')}" if has_cpus else "give Ray more CPUs")
         raise InterpError(
             f"{max(1, count)} worker(s) with {each:g} GPU(s) each do not fit on Ray's {cpus} CPUs "
             f"and {gpus} GPUs, since each needs a CPU and none spans two machines or parts of two "

@@ -28,7 +28,7 @@ class RayWorkers:
         files = _shipped(options) if isinstance(options, RunOptions) else {}
         self.pool = Pool(stack, partial(_set_up, files, options, experiment), options)
 
-    def describe(self, key: Key) -> tuple[type[Result], Manifest, int]:
+    def describe(self, key: Key) -> tuple[type[Result], Manifest, int, float | None]:
         return next(self.pool.map(Worker.describe, [key]))[1]
 
     def compute(

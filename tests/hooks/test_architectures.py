@@ -162,10 +162,10 @@ def test_a_hook_that_takes_keywords_and_leaves_the_cache_alone_works():
     assert "hidden_states" in seen[0]
 
 
-def test_a_hook_that_could_never_fire_gets_a_warning():
+def test_a_hook_that_could_never_fire_is_refused():
     model = hooked("v4")
     model.network.model.layers[0].register_forward_hook(print)
-    with pytest.warns(UserWarning, match="DeepseekV4DecoderLayer never fires"):
+    with pytest.raises(interp.InterpError, match="DeepseekV4DecoderLayer would never run"):
         model(random_tokens(1, 8))
 
 
@@ -218,3 +218,12 @@ def test_any_adapters_word_on_its_sum_is_checked(name, monkeypatch):
     monkeypatch.setattr(model, "compute_pieces", lambda x: map(torch.tanh, pieces(model, x)))
     with pytest.raises(interp.InterpError, match="do not add up"):
         interp.attribute_phases(model, "direct", **IDS)
+
+
+def test_a_model_that_cannot_take_rows_in_mid_pass_is_swept_in_whole_passes():
+    model, tokens = interp.wrap(hf_network("gpt_bigcode")), random_tokens(2, 9)
+    edits = [interp.ZeroHead(0, 1, last=1), interp.ZeroHead(2, 0, last=1)]
+    for edit, logits in zip(edits, sweep(model, tokens, [[x] for x in edits]), strict=True):
+        with model.intervene(edit):
+            assert_close(logits, model(tokens)[:, -1], **CLOSE)
+    assert not hooked("llama").whole_passes

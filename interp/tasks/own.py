@@ -213,12 +213,12 @@ class OwnTask(Task):
         they have the same words and length, and end somewhere else."""
         for number in examples:
             blank, answers, rivals = self.candidates(number)
-            if self.is_chat and marks_of(self.tokenizer).precede_answer(
-                self.shifter(number).tokens
-            ):
+            marks = marks_of(self.tokenizer) if self.is_chat else None
+            if marks and marks.precede_answer(self.shifter(number).tokens):
                 raise InterpError(
                     "this chat template has the model reason or write a mark first, so the answer "
-                    f"does not come next: use {call_of('audit')} with a large {spelled('max_tokens')}"
+                    f"does not come next: use {call_of('audit')} with a large "
+                    f"{spelled('max_tokens')}"
                 )
             padded = np.array(list(zip_longest(*answers, fillvalue=-1))).T
             turn = np.random.default_rng([self.seed, number]).uniform(0.1, 0.5)

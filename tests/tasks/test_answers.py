@@ -61,7 +61,7 @@ def test_a_file_is_scored_on_the_token_that_the_model_would_write(model, cuts):
     sure = [(text, answer) for text, answer in sure if answer.strip()]
     assert {answer[0] == " " for _, answer in sure} == {False, True}
     task = [{"document": text, "answer": answer.strip()} for text, answer in sure]
-    prompts = interp.make_prompts(model, task=task, modulus=2)
+    prompts = interp.make_prompts(model, task=task, modulus=2, shift="question")
     assert [model.to_string([x]) for x in prompts.gold[::2]] == [answer for _, answer in sure]
 
 

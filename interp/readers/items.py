@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, Literal, NamedTuple, Self
@@ -232,17 +233,19 @@ class Item(Schema):
         return sorted(found, key=lambda x: (x[0][0] != at[0], abs(x[0].offset - at.offset)))[:1]
 
     def _mentions(self, wanted: str, start: Place, stop: Place) -> list[tuple[Place, str]]:
-        """A single capital is matched by its case, so that the A of a choice is no article."""
-        is_letter = len(wanted) == 1 and wanted.isupper()
-        pattern, found = (
-            re.compile(mention_of(wanted), re.NOFLAG if is_letter else re.I),
-            [],
-        )
-        for number, turn in list(enumerate(self.turns))[start.message : stop.message + 1]:
-            text = turn["content"][: stop.offset if number == stop.message else None]
-            each = pattern.finditer(text, start.offset if number == start.message else 0)
-            found += [(Place(number, match.start()), match[0]) for match in each if match[0]]
-        return found
+        return [
+            (Place(number, at), text)
+            for number, turn in list(enumerate(self.turns))[start.message : stop.message + 1]
+            for at, text in _found(wanted, turn["content"])
+            if start <= (number, at) and (number, at + len(text)) <= stop
+        ]
+
+
+@lru_cache(maxsize=16)  # An item's places are all worked out from one search of a long text.
+def _found(wanted: str, text: str) -> list[tuple[int, str]]:
+    """A single capital is matched by its case, so that the A of a choice is no article."""
+    case = re.NOFLAG if len(wanted) == 1 and wanted.isupper() else re.I
+    return [(x.start(), x[0]) for x in re.finditer(mention_of(wanted), text, case) if x[0]]
 
 
 def whole_words(text: str) -> str:

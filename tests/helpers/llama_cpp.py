@@ -53,6 +53,7 @@ def llama_server(program, model, alias, key):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = f"--host 127.0.0.1 --port {port} -c 512 -np 1 -t 1 --alias {alias} --api-key {key}"
+    flags += " --repeat-penalty 2 --presence-penalty 1"  # Requests must turn these off.
     with model.with_suffix(".log").open("w") as log:
         server = subprocess.Popen([program, "-m", model, *flags.split()], stdout=log, stderr=log)
     try:

@@ -8,6 +8,10 @@ import numpy as np
 import pytest
 
 import interp
+from interp.options.shared import ServerOptions
+from interp.server.handshake import Handshake
+from interp.server.transport import Transport
+from interp.server.wire import Form
 from tests.helpers.llama_cpp import llama_server, write_gguf
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -68,6 +72,17 @@ def test_filler_probabilities_agree(model, url):
     ours = interp.sweep_filler(model, **asked, modulus=2, **QUIET)
     theirs = interp.sweep_filler(url, **asked, modulus=2, **QUIET, **KEY)
     assert theirs.difference["B"] == pytest.approx(ours.difference["B"], abs=0.02)
+
+
+def test_it_keeps_the_special_tokens_that_it_is_asked_to(model, url):
+    turn = "<|im_start|>user\nHi<|im_end|>\n"
+    prompt = model.tokenizer.encode(f"{turn}<|im_start|>assistant\nHello<|im_end|>\n" * 3 + turn)
+    form = Form(model=NAME, engine="llamacpp")
+    asking = Handshake(Transport(url, ServerOptions(**KEY)))
+    for marks in ([], ["<|im_start|>"]):
+        form = form.model_copy(update={"neutral": form.neutral_fields(marks)})
+        text = asking.send(form, form.body(prompt, 2, logprobs=False)).text
+        assert ("<|im_start|>" in text) == bool(marks)
 
 
 def test_its_refusals_are_explained(url, command, monkeypatch):

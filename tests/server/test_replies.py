@@ -105,7 +105,7 @@ def test_reasoning_that_the_template_opens_is_not_judged(audit, api):
 def test_a_teacher_forced_answer_is_refused_after_such_a_template():
     model = interp.load("code-mini")
     model.tokenizer.original.chat_template = THINKING
-    with pytest.raises(interp.InterpError, match="opens the model's reasoning"):
+    with pytest.raises(interp.InterpError, match="does not come next"):
         interp.measure_phases(model, task=[ITEM], chat=True)
 
 

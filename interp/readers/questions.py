@@ -59,7 +59,8 @@ def _asks_at(text: str) -> tuple[int, bool]:
     near = max(0, len(text) - _LONGEST)
     if labels := [found.start() for found in _LABEL.finditer(text, near)]:
         return labels[-1], True
-    cuts, unknown = [near, *(found.end() for found in _STOP.finditer(text, near)), len(text)], []
+    cuts = [near, *(found.end() for found in _STOP.finditer(text, near)), len(text)]
+    unknown: list[int] = []
     for start, stop in reversed([*pairwise(cuts)]):
         sentence, line = text[start:stop].strip(), text.rfind("\n", 0, start) + 1
         end = start + len(text[start:stop].rstrip()) - 1

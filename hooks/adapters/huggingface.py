@@ -82,6 +82,7 @@ class HookedCausalLM(HookedModel):
                 self.geometry = tuple(Geometry(local=span) for span in spans)
                 self._check_parity()
                 self._wiring = probe(self._run_two_tokens, self.site_axes, self._blocks)
+                self.whole_passes = not self._wiring.grows
                 self.declare(self._sites())
                 self.adds_up = parts_add_up(self)
                 self.cfg = replace(

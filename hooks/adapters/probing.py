@@ -25,6 +25,7 @@ class Wiring:
         adds: That output enters the residual stream as it is.
         sums: The residual stream is the plain sum of the embeddings and the sublayers' outputs.
         sequential: It is, and an MLP reads its own layer's attention.
+        grows: Rows can join the batch between two blocks, as a sweep's variants do.
     """
 
     skips: bool = False
@@ -32,6 +33,7 @@ class Wiring:
     adds: bool = False
     sums: bool = False
     sequential: bool = False
+    grows: bool = False
 
 
 @torch.no_grad()
@@ -55,7 +57,7 @@ def probe(run: Callable[[Tap], Tensor], sites: Iterable[str], blocks: Sequence[A
     )
     layers, last = range(len(blocks)), len(blocks) - 1
     outputs = [f"blocks.{layer}.hook_attn_out" for layer in layers]
-    projects = adds = skips = sums = sequential = False
+    projects = adds = skips = sums = sequential = grows = False
     with suppress(Exception):
         projections: list[Any] = [output_projection(attention_of(block)) for block in blocks]
         projected = (projections[i].forward(seen[z_site(i)].flatten(2)) for i in layers)
@@ -70,6 +72,9 @@ def probe(run: Callable[[Tap], Tensor], sites: Iterable[str], blocks: Sequence[A
     with suppress(Exception), skipped(blocks[:last]):
         restore: dict[str, Handler] = {input_site(last): lambda x: seen[input_site(last)]}
         skips = run(Tap(restore)).equal(logits)
+    with suppress(Exception):
+        grown = run(Tap({input_site(last): lambda x: torch.cat([x, x])}))
+        grows = grown.shape == (2, *logits.shape[1:])
     if sums and mlp_site(last) in seen:
         moved: list[Tensor] = []
 
@@ -79,7 +84,7 @@ def probe(run: Callable[[Tap], Tensor], sites: Iterable[str], blocks: Sequence[A
 
         run(Tap({outputs[last]: lambda x: x + x.flip(-1) + 1, mlp_site(last): watch}))
         sequential = not moved[0].equal(seen[mlp_site(last)])
-    return Wiring(skips, projects, adds, sums, sequential)
+    return Wiring(skips, projects, adds, sums, sequential, grows)
 
 
 def _traded(

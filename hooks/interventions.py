@@ -4,7 +4,7 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, get_args
 
@@ -54,7 +54,8 @@ class Intervention(ABC):
         """What a result records: the class's name, its plain fields, and a digest of its other
         values. It says nothing of the class's code."""
         values, shown = digests.attributes(self), []
-        for name in (x.name for x in (fields(self) if is_dataclass(self) else ()) if x.repr):
+        declared: tuple[Field, ...] = fields(self) if is_dataclass(self) else ()
+        for name in (each.name for each in declared if each.repr):
             if isinstance(value := values[name], np.generic):
                 value = value.item()
             if digests.is_plain(value):

@@ -7,6 +7,7 @@ identity, which works alike for packed, streamed, grouped and offloaded weights.
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 from jaxtyping import Float
@@ -16,6 +17,9 @@ from interp.errors import InterpError, format_bytes
 from interp.hooks.sites import RESULT, layer_of, z_site
 from interp.hooks.text import Tokenising
 from interp.kernels.tap import Handler
+
+if TYPE_CHECKING:
+    from interp.hooks.model import HookedModel
 
 _LARGEST_STACK = 4_000_000_000
 _ROWS_AT_A_TIME = 1024
@@ -105,7 +109,7 @@ def by_head(name: str, whole: Tensor, d_head: int) -> Tensor:
 
 
 def head_results(
-    model: Weights, layer: int, z: Tensor, output: Tensor | None
+    model: "HookedModel", layer: int, z: Tensor, output: Tensor | None
 ) -> Float[Tensor, "... head model"]:
     """They must add up to the attention's ``output`` in the same pass, if that is at hand."""
     model.require_head_results()
@@ -124,7 +128,7 @@ def head_results(
     return results
 
 
-def with_head_results(model: Weights, handlers: dict[str, Handler]) -> dict[str, Handler]:
+def with_head_results(model: "HookedModel", handlers: dict[str, Handler]) -> dict[str, Handler]:
     """No layer computes each head's result. For a handler of that site they are made beside it, and
     what it changes is added to the layer's output."""
     seen: dict[int, Tensor] = {}

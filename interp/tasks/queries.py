@@ -44,6 +44,7 @@ class Reply:
         chat: Whether it is a turn of a chat, which ends by itself, or a bare continuation.
         extra_tokens: How much longer the prompt was than meant; NaN if that is not known.
         backend: Who computed it, as far as a server says.
+        before: The reasoning and the marks that came before ``text``.
     """
 
     text: str
@@ -52,3 +53,4 @@ class Reply:
     chat: bool = False
     extra_tokens: float = 0
     backend: str = ""
+    before: str = ""

@@ -115,8 +115,9 @@ class Marks:
         if text == reply.text and not opened:
             return reply
         ending = EMPTY if reply.ending == "stop" and not text else reply.ending
+        before = reply.text[: reply.text.rfind(text)]
         # The probabilities were those of a mark, or of the reasoning's first token.
-        return replace(reply, text=text, ending=ending, logprobs={})
+        return replace(reply, text=text, ending=ending, logprobs={}, before=before)
 
     def _after_end(self, text: str, opened: bool) -> str | None:
         *closed, answer = self._end.split(text)

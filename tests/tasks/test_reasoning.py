@@ -9,6 +9,8 @@ from transformers import AutoTokenizer
 
 import interp
 from interp.checkpoints.locate import ARTIFACTS
+from interp.experiments.audit.job import _outlasts
+from interp.readers.items import Item
 from interp.tasks.queries import Reply
 from interp.tasks.reasoning import marks_of
 from interp.tasks.tokenizer import HubTokenizer
@@ -131,6 +133,14 @@ def test_a_server_that_drops_special_tokens(name, keeps, tmp_path):
         else:
             with pytest.raises(interp.InterpError, match="drops special tokens"):
                 interp.audit_documents(url, tmp_path / "items.jsonl", **how)
+
+
+def test_an_answer_after_reasoning_comes_after_the_first_tokens():
+    words, item = HubTokenizer(tokenizer_of("parts")), Item(id="x", **ITEM)
+    reply = marks_of(words).answer_of(Reply(f"[IN]{THOUGHT}[OUT]Okafor", "stop", chat=True))
+    assert _outlasts(8, reply, item, None, words)
+    assert not _outlasts(80, reply, item, None, words)
+    assert not _outlasts(8, Reply("Okafor", "stop", chat=True), item, None, words)
 
 
 def test_a_local_model_reads_on_past_its_marks(monkeypatch, tmp_path):

@@ -116,6 +116,8 @@ def _outlasts(
     dense: float, reply: Reply, item: Item, match: Match | None, words: Tokenizer
 ) -> bool:
     """Whether the verdict was still open after the reply's first ``dense`` tokens."""
+    if reply.before:
+        dense = max(0, dense - len(words.encode(reply.before, special=False)))
     if dense in (0, math.inf):
         return dense == 0
     start = words.decode(words.encode(reply.text, special=False)[: int(dense)])

@@ -118,8 +118,3 @@ def _quantised_cache(source: object, step: str) -> InterpError:
         f"{source} is set up for a quantised KV cache, and ours is exact. To measure that cache, "
         f"serve the model and give its URL to measure or audit. To measure an exact one: {step}"
     )
-
-
-def ignored_cache(network: Any) -> list[str]:
-    require_exact_cache(network)
-    return []

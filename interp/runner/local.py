@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from interp.checkpoints.contents import ignored_cache
+from interp.checkpoints.contents import require_exact_cache
 from interp.common.advice import spelled
 from interp.common.limits import MAX_MODULUS
 from interp.common.units import UNITS
@@ -100,6 +100,7 @@ class LocalScorer(TaskScorer):
 
     def _prepare(self, options: RunOptions) -> None:
         model, cfg = self.model, self.model.cfg
+        require_exact_cache(model.network)
         self._geometry, self._dense_passes = model.geometry, DensePasses(model)
         if (chunk := max(x.stride for x in model.geometry) if model.scheme else 0) > MAX_MODULUS:
             raise InterpError(f"a chunk has {chunk} phases, and the limit is {MAX_MODULUS}")
@@ -326,7 +327,7 @@ class LocalScorer(TaskScorer):
             model.progress, model.dense_passes = before
 
     def _notes(self) -> list[str]:
-        return super()._notes() + ignored_cache(self.model.network) + self._scheme_notes
+        return super()._notes() + self._scheme_notes
 
     def manifest(self, job: Job) -> Manifest:
         model = self.model

@@ -9,8 +9,8 @@ import torch
 import interp
 from benchmarks.presses import chunk_press, logits_after_cut
 from benchmarks.timing import SMOL, alone, require_same, seconds
-from interp.hooks import passes
-from interp.hooks.sweep import sweeping
+from interp.hooks.engine import passes
+from interp.hooks.engine.sweep import sweeping
 
 LENGTH, CHUNK, WINDOW = 1024, 20, 64
 SHIFTS, BUDGETS = range(0, CHUNK, 2), (8, 15, 26, 39)

@@ -16,7 +16,7 @@ import interp
 from benchmarks import standin
 from benchmarks.timing import alone, best_of, random_tokens, seconds, with_anonymous_peak
 from interp.ablate import main as ablate
-from interp.hooks.sweep import sweep
+from interp.hooks.engine.sweep import sweep
 from interp.kernels.widen import widen
 from interp.models.deepseek.matrices import MatrixOnDisk
 

@@ -17,7 +17,7 @@ import interp
 from benchmarks import standin
 from benchmarks.flash import folder
 from benchmarks.timing import random_tokens, seconds
-from interp.hooks.sweep import sweep
+from interp.hooks.engine.sweep import sweep
 from interp.models.deepseek import assemble, footprint
 from interp.models.deepseek.host import page_locked
 from interp.models.deepseek.matrices import MatrixOnDisk, Packed

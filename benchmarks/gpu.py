@@ -7,7 +7,7 @@ import torch
 import interp
 from benchmarks import long, v4
 from benchmarks.timing import best_of, random_tokens, require_same
-from interp.hooks.sweep import sweep
+from interp.hooks.engine.sweep import sweep
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from benchmarks.timing import seconds
-from interp.hooks.model import SEGMENT
+from interp.hooks.model.hooked import SEGMENT
 from interp.kernels import attention
 from interp.kernels.past import CachedSequence
 

@@ -10,7 +10,7 @@ from transformer_lens.model_bridge import TransformerBridge
 import interp
 from benchmarks import peers, v4
 from benchmarks.timing import SMOL, best_of, random_tokens, require_same, seconds
-from interp.hooks.sweep import sweep
+from interp.hooks.engine.sweep import sweep
 
 PEERS = ("Plain hooks", "TransformerLens", "nnsight")
 

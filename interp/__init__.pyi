@@ -21,25 +21,25 @@ from interp.experiments.specialize.result import Specialization
 from interp.experiments.theory.result import Descent
 from interp.experiments.trace.result import Trace
 from interp.explorer.page import Report
-from interp.hooks.checks import check_model as check_model
-from interp.hooks.chunkkv import ChunkKV as ChunkKV
-from interp.hooks.entry_lens import entry_lens as entry_lens
-from interp.hooks.gates import CycleGates as CycleGates
-from interp.hooks.gates import PinGate as PinGate
-from interp.hooks.gates import RollGateWeights as RollGateWeights
-from interp.hooks.gates import SharpenGate as SharpenGate
-from interp.hooks.gates import UniformGate as UniformGate
-from interp.hooks.grid import ShiftWindows as ShiftWindows
-from interp.hooks.interventions import Intervention as Intervention
-from interp.hooks.interventions import PatchHead as PatchHead
-from interp.hooks.interventions import PatchSite as PatchSite
-from interp.hooks.interventions import Quantise as Quantise
-from interp.hooks.interventions import ZeroHead as ZeroHead
-from interp.hooks.model import HookedModel as HookedModel
-from interp.hooks.quest import Quest as Quest
-from interp.hooks.selection import ForceBlocks as ForceBlocks
-from interp.hooks.selection import KeepAll as KeepAll
-from interp.hooks.selection import SetBudget as SetBudget
+from interp.hooks.analyses.checks import check_model as check_model
+from interp.hooks.analyses.entry_lens import entry_lens as entry_lens
+from interp.hooks.edits.chunkkv import ChunkKV as ChunkKV
+from interp.hooks.edits.gates import CycleGates as CycleGates
+from interp.hooks.edits.gates import PinGate as PinGate
+from interp.hooks.edits.gates import RollGateWeights as RollGateWeights
+from interp.hooks.edits.gates import SharpenGate as SharpenGate
+from interp.hooks.edits.gates import UniformGate as UniformGate
+from interp.hooks.edits.grid import ShiftWindows as ShiftWindows
+from interp.hooks.edits.interventions import Intervention as Intervention
+from interp.hooks.edits.interventions import PatchHead as PatchHead
+from interp.hooks.edits.interventions import PatchSite as PatchSite
+from interp.hooks.edits.interventions import Quantise as Quantise
+from interp.hooks.edits.interventions import ZeroHead as ZeroHead
+from interp.hooks.edits.quest import Quest as Quest
+from interp.hooks.edits.selection import ForceBlocks as ForceBlocks
+from interp.hooks.edits.selection import KeepAll as KeepAll
+from interp.hooks.edits.selection import SetBudget as SetBudget
+from interp.hooks.model.hooked import HookedModel as HookedModel
 from interp.loading import load as load
 from interp.loading import wrap as wrap
 from interp.reproduction.table import Reproduction

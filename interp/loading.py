@@ -20,8 +20,8 @@ from interp.common.files import PathLike, read_json
 from interp.errors import InterpError
 from interp.hooks.adapters.module import HookedModule
 from interp.hooks.adapters.table import adapted, refusing_unknown, takes_no_peft
-from interp.hooks.fusing import require_possible
-from interp.hooks.model import HookedModel
+from interp.hooks.model.fusing import require_possible
+from interp.hooks.model.hooked import HookedModel
 from interp.models.deepseek.config import V41_FORMAT
 from interp.models.lab import checkpoint
 from interp.models.lab.config import FORMAT, Initialisation

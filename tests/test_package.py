@@ -17,7 +17,7 @@ import interp
 from interp.__main__ import COMMANDS
 from interp.common.files import pack
 from interp.exports import function_of
-from interp.hooks import variants
+from interp.hooks.engine import variants
 
 ROOT = Path(__file__).parents[1]
 # A package may import only from those before it.

@@ -10,8 +10,8 @@ from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from interp.hooks.watching import every_module, is_patched
-from interp.hooks.weights import matrix
+from interp.hooks.model.watching import every_module, is_patched
+from interp.hooks.model.weights import matrix
 from interp.models.calling import call_as
 
 # Rows of the output head that are widened to FP32 at a time.

@@ -17,12 +17,12 @@ from interp.hooks.adapters.borrowed import (
     vocabulary_weight,
 )
 from interp.hooks.adapters.deepseek_weights import attention_weight, compressor_weight
-from interp.hooks.fusing import Fusable, sizes_of
+from interp.hooks.edits.interventions import Quantise
 from interp.hooks.info import ModelInfo
-from interp.hooks.interventions import Quantise
-from interp.hooks.model import HookedModel
-from interp.hooks.sites import FINAL_SITES, RESULT, Axes, in_block, layer_of
-from interp.hooks.watching import every_module, hooks_must_fire
+from interp.hooks.model.fusing import Fusable, sizes_of
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import FINAL_SITES, RESULT, Axes, in_block, layer_of
+from interp.hooks.model.watching import every_module, hooks_must_fire
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES, SINK_SITES, attend
 from interp.kernels.experts import add_rows, swiglu
 from interp.kernels.gemm import precise_linear

@@ -6,7 +6,7 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor
 
-from interp.hooks.weights import by_head, matrix
+from interp.hooks.model.weights import by_head, matrix
 from interp.kernels.norm import gain_of
 from interp.models.deepseek.compressor import own_channels, slot_bias
 from interp.models.deepseek.forward import device_of

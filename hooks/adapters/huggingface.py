@@ -20,12 +20,12 @@ from interp.hooks.adapters.probing import Wiring, probe, skipped
 from interp.hooks.adapters.projections import attention_weight, own_projection
 from interp.hooks.adapters.scaled_rope import longest_prompt, rope_table, rotating_for
 from interp.hooks.adapters.vetting import attention_of
-from interp.hooks.additivity import parts_add_up
+from interp.hooks.analyses.additivity import parts_add_up
+from interp.hooks.edits.schemes import Step
 from interp.hooks.info import ModelInfo
-from interp.hooks.model import HookedModel
-from interp.hooks.schemes import Step
-from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
-from interp.hooks.watching import cache_withheld, hooks_must_fire
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import FINAL_SITES, RESULT, in_block, layer_of
+from interp.hooks.model.watching import cache_withheld, hooks_must_fire
 from interp.kernels.attention import RAW_SITES, Source
 from interp.kernels.cache import raw_source
 from interp.kernels.geometry import Geometry

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from interp.common.limits import MAX_LENGTH
 from interp.hooks.info import ModelInfo
-from interp.hooks.model import HookedModel
-from interp.hooks.sites import FINAL_SITES, RESULT, in_block, layer_of
-from interp.hooks.watching import hooks_must_fire
-from interp.hooks.weights import by_head
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import FINAL_SITES, RESULT, in_block, layer_of
+from interp.hooks.model.watching import hooks_must_fire
+from interp.hooks.model.weights import by_head
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES
 from interp.kernels.norm import parts_normalised
 from interp.kernels.past import Past

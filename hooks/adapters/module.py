@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from interp.common.limits import MAX_LENGTH
 from interp.errors import InterpError, nearest
-from interp.hooks.digests import digest_value
 from interp.hooks.info import ModelInfo
-from interp.hooks.model import HookedModel
-from interp.hooks.sites import Axes, layer_of, standard_axes, standard_names
+from interp.hooks.model.digests import digest_value
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import Axes, layer_of, standard_axes, standard_names
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap

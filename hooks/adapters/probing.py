@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from interp.hooks.adapters.projections import output_projection
 from interp.hooks.adapters.vetting import attention_of
-from interp.hooks.sites import input_site, mlp_site, output_site, z_site
+from interp.hooks.model.sites import input_site, mlp_site, output_site, z_site
 from interp.kernels.tap import Handler, Tap
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from interp.hooks.info import ModelInfo
-from interp.hooks.weights import by_head, matrix
+from interp.hooks.model.weights import by_head, matrix
 
 _OUTPUT_NAMES = ("o_proj", "out_proj", "c_proj", "dense")
 # Architectures with one projection for all three: its name, and whether it goes head by head.

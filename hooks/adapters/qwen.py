@@ -10,12 +10,12 @@ from torch import Tensor
 from interp.hooks.adapters import vetting
 from interp.hooks.adapters.borrowed import evaluating, identity_of, read_out, vocabulary_weight
 from interp.hooks.adapters.scaled_rope import longest_prompt
-from interp.hooks.fusing import Fusable, sizes_of
 from interp.hooks.info import ModelInfo
-from interp.hooks.model import HookedModel
-from interp.hooks.sites import RESULT, Axes, in_block, layer_of
-from interp.hooks.watching import every_module, hooks_must_fire
-from interp.hooks.weights import by_head, matrix
+from interp.hooks.model.fusing import Fusable, sizes_of
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import RESULT, Axes, in_block, layer_of
+from interp.hooks.model.watching import every_module, hooks_must_fire
+from interp.hooks.model.weights import by_head, matrix
 from interp.kernels.attention import RAW_SITES, attend
 from interp.kernels.indexer import index_scores
 from interp.kernels.past import Past

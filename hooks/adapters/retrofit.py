@@ -9,9 +9,9 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.hooks.adapters.huggingface import HookedCausalLM
-from interp.hooks.model import HookedModel
-from interp.hooks.sites import layer_of
-from interp.hooks.watching import hooks_must_fire
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import layer_of
+from interp.hooks.model.watching import hooks_must_fire
 from interp.kernels.attention import ENTRY_SITES, RAW_SITES
 from interp.kernels.past import Past
 from interp.kernels.tap import Handler, Tap

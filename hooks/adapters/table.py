@@ -14,7 +14,7 @@ from torch import OutOfMemoryError, nn
 from interp.checkpoints.tuned import adapter_state
 from interp.common.advice import spelled
 from interp.errors import InterpError
-from interp.hooks.model import HookedModel
+from interp.hooks.model.hooked import HookedModel
 from interp.tasks.tokenizer import Tokenizer
 
 

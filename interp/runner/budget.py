@@ -11,10 +11,10 @@ from typing import TypeVar
 from interp.common.advice import spelled
 from interp.common.devices import free_memory
 from interp.errors import InterpError, format_bytes
-from interp.hooks.chunkkv import ChunkKV
-from interp.hooks.fusing import segment_tokens
-from interp.hooks.model import HookedModel
-from interp.hooks.variants import ELEMENTS
+from interp.hooks.edits.chunkkv import ChunkKV
+from interp.hooks.engine.variants import ELEMENTS
+from interp.hooks.model.fusing import segment_tokens
+from interp.hooks.model.hooked import HookedModel
 from interp.kernels.attention import QUERY_BLOCK
 from interp.kernels.tap import LARGEST_BLOCK
 

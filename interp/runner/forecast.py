@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from interp.common.timing import seconds
-from interp.hooks.model import HookedModel
+from interp.hooks.model.hooked import HookedModel
 from interp.runner.budget import Budget
 from interp.runner.cost import Cost
 from interp.runner.job import Job

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from interp.hooks.model import HookedModel
+from interp.hooks.model.hooked import HookedModel
 from interp.tasks.prompts import Sizes, Task
 
 

@@ -19,13 +19,13 @@ from interp.common.advice import spelled
 from interp.common.limits import MAX_MODULUS
 from interp.common.units import UNITS
 from interp.errors import InterpError
-from interp.hooks.checks import check_before_use
-from interp.hooks.dense import DensePasses
-from interp.hooks.interventions import Quantise
-from interp.hooks.model import HookedModel
-from interp.hooks.passes import Passes, alone, together
-from interp.hooks.sweep import sweeping
-from interp.hooks.variants import Variant
+from interp.hooks.analyses.checks import check_before_use
+from interp.hooks.edits.interventions import Quantise
+from interp.hooks.engine.dense import DensePasses
+from interp.hooks.engine.passes import Passes, alone, together
+from interp.hooks.engine.sweep import sweeping
+from interp.hooks.engine.variants import Variant
+from interp.hooks.model.hooked import HookedModel
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.loading import open_model

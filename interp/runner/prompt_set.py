@@ -9,7 +9,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.hooks.padding import PAD
+from interp.hooks.model.padding import PAD
 from interp.tasks.prompts import Prompts
 
 

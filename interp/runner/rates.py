@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from interp.common.timing import best_seconds
-from interp.hooks.model import HookedModel
+from interp.hooks.model.hooked import HookedModel
 from interp.kernels.attention import QUERY_BLOCK, Source, attend
 from interp.kernels.geometry import Geometry
 from interp.kernels.indexer import select

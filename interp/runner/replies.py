@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.hooks.generation import continuing
-from interp.hooks.model import HookedModel
-from interp.hooks.passes import Passes, together
-from interp.hooks.variants import Variant
+from interp.hooks.engine.generation import continuing
+from interp.hooks.engine.passes import Passes, together
+from interp.hooks.engine.variants import Variant
+from interp.hooks.model.hooked import HookedModel
 from interp.runner.budget import Budget
 from interp.tasks.matching import starts_with
 from interp.tasks.prompts import Prompts

@@ -8,11 +8,11 @@ import torch
 
 from interp.common.advice import spelled
 from interp.errors import InterpError
-from interp.hooks.chunkkv import ChunkKV
-from interp.hooks.model import HookedModel
-from interp.hooks.observe import last, observing
-from interp.hooks.passes import alone
-from interp.hooks.sites import layer_of
+from interp.hooks.edits.chunkkv import ChunkKV
+from interp.hooks.engine.observe import last, observing
+from interp.hooks.engine.passes import alone
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import layer_of
 from interp.kernels.indexer import times_chosen
 from interp.options.shared import Judged
 from interp.tasks.prompts import Prompts, Sizes, Task

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from interp.common.heads import HeadLayout
 from interp.errors import InterpError
-from interp.hooks.model import HookedModel
-from interp.hooks.variants import Variant
+from interp.hooks.engine.variants import Variant
+from interp.hooks.model.hooked import HookedModel
 from interp.runner.replies import judge_replies
 from interp.tasks.prompts import Prompts, Task
 

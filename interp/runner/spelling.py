@@ -2,8 +2,8 @@
 
 import torch
 
-from interp.hooks.passes import Passes, together
-from interp.hooks.sweep import sweeping
+from interp.hooks.engine.passes import Passes, together
+from interp.hooks.engine.sweep import sweeping
 from interp.runner.budget import Budget
 from interp.tasks.prompts import Task
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.hooks.model import HookedModel
+from interp.hooks.model.hooked import HookedModel
 from interp.kernels.past import Past
 from interp.tasks.lexicon import Reader
 from interp.tasks.words import ANIMALS, NAMES, PROSE

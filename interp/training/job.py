@@ -16,7 +16,7 @@ from interp.common.limits import MAX_TRAINED_PARAMETERS
 from interp.common.options import takes
 from interp.errors import InterpError
 from interp.experiments.measure.job import measure_phases
-from interp.hooks.model import HookedModel
+from interp.hooks.model.hooked import HookedModel
 from interp.loading import load, wrap
 from interp.models.lab.initialise import seeded
 from interp.models.retrofit.config import RetrofitConfig

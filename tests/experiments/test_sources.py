@@ -8,9 +8,9 @@ import torch
 from torch.testing import assert_close
 
 import interp
-from interp.hooks import model as hooked_model
-from interp.hooks.linear import linearised
-from interp.hooks.sources import token_sources
+from interp.hooks.analyses.linear import linearised
+from interp.hooks.analyses.sources import token_sources
+from interp.hooks.model import model as hooked_model
 from tests.helpers.models import hooked, random_tokens
 from tests.helpers.planted import SUITE, lab_circuit, v4_circuit
 

@@ -8,7 +8,7 @@ import transformers
 from torch.testing import assert_close
 
 import interp
-from interp.hooks.sweep import sweep
+from interp.hooks.engine.sweep import sweep
 from tests.helpers.models import VOCAB, hf_network, hooked, random_tokens
 
 CLOSE = {"atol": 2e-4, "rtol": 1e-4}
@@ -60,7 +60,7 @@ def network_of(name):
 
 @pytest.fixture(autouse=True)
 def _short_segments(monkeypatch):
-    monkeypatch.setattr("interp.hooks.model.SEGMENT", 10)
+    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 10)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -10,8 +10,8 @@ from torch.nn.functional import dropout, pad
 from torch.testing import assert_close
 
 import interp
+from interp.hooks.engine.sweep import sweep
 from interp.hooks.info import ModelInfo
-from interp.hooks.sweep import sweep
 from interp.kernels.geometry import Geometry
 from tests.helpers.models import NETWORKS, VOCAB, hf_network, hooked, lab_network, random_tokens
 
@@ -180,7 +180,7 @@ def test_an_edit_across_positions_is_never_split_outside_an_experiment(monkeypat
     with model.intervene(RunningValues()):
         whole, generated = model(TOKENS), model.generate(TOKENS[:, :3], 20)
         assert generated[:, 3:].equal(model(generated)[:, 2:-1].argmax(dim=-1))
-        monkeypatch.setattr("interp.hooks.model.SEGMENT", 16)
+        monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 16)
         assert_close(model(TOKENS), whole, **CLOSE)
         with pytest.raises(interp.InterpError, match="must be whole"):
             model(TOKENS, positions=slice(-4, None))

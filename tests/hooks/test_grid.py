@@ -8,9 +8,9 @@ import torch
 from torch.testing import assert_close
 
 import interp
-from interp.hooks import model as hooked_model
-from interp.hooks.sweep import sweep
-from interp.hooks.writing import masked_write
+from interp.hooks.edits.writing import masked_write
+from interp.hooks.engine.sweep import sweep
+from interp.hooks.model import model as hooked_model
 from interp.kernels.geometry import Geometry
 from tests.helpers.models import (
     hooked,

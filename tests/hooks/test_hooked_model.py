@@ -6,7 +6,7 @@ import transformers
 from torch.testing import assert_close
 
 import interp
-from interp.hooks import sweep as engine
+from interp.hooks.engine import sweep as engine
 from interp.hooks.info import ModelInfo
 from interp.kernels.geometry import Geometry
 from tests.helpers.models import VOCAB, hf_network, hooked, random_tokens

@@ -11,9 +11,9 @@ from torch.testing import assert_close
 import interp
 from benchmarks.timing import alone as in_a_process
 from interp import ChunkKV, ForceBlocks, InterpError, KeepAll, Quest, SetBudget, ShiftWindows
-from interp.hooks import model as hooked_model
-from interp.hooks.passes import alone
-from interp.hooks.sweep import sweeping
+from interp.hooks.engine.passes import alone
+from interp.hooks.engine.sweep import sweeping
+from interp.hooks.model import model as hooked_model
 from tests.helpers.models import hf_network, hooked, random_tokens
 from tests.helpers.reference_schemes import documented, kvpress_logits, quest_logits, reading
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from transformers.models.deepseek_v4 import modeling_deepseek_v4 as modeling
 
 import interp
-from interp.hooks.sweep import sweep
+from interp.hooks.engine.sweep import sweep
 from interp.kernels import attention, indexer
 from interp.kernels.hadamard import hadamard
 from interp.kernels.quantise import qdq4, qdq8

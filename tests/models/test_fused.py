@@ -12,7 +12,7 @@ from torch.nn.modules.module import register_module_forward_hook
 from torch.testing import assert_close
 
 import interp
-from interp.hooks.sweep import sweep
+from interp.hooks.engine.sweep import sweep
 from interp.kernels import attention, twins
 from interp.kernels.streams import collapse
 from interp.runner.budget import Budget
@@ -238,7 +238,7 @@ def test_a_twin_that_fails_its_check_is_never_used(twin, message, monkeypatch):
     monkeypatch.setattr("interp.kernels.streams_fused.collapse", twin)
     monkeypatch.setattr(twins, "failure", twins.failure.__wrapped__)
     monkeypatch.setattr("interp.hooks.adapters.deepseek._FUSABLE", (collapse,))
-    monkeypatch.setattr("interp.hooks.fusing._FASTER_ON", DEVICE.type)
+    monkeypatch.setattr("interp.hooks.model.fusing._FASTER_ON", DEVICE.type)
     with pytest.raises(interp.InterpError, match=message):
         interp.wrap(small_v4(), kernels="fused")
     with pytest.warns(UserWarning, match=message):
@@ -248,7 +248,7 @@ def test_a_twin_that_fails_its_check_is_never_used(twin, message, monkeypatch):
 
 
 def test_the_choice_is_made_again_when_the_weights_change_type(monkeypatch):
-    monkeypatch.setattr("interp.hooks.fusing._FASTER_ON", DEVICE.type)
+    monkeypatch.setattr("interp.hooks.model.fusing._FASTER_ON", DEVICE.type)
     model = interp.wrap(small_v4())
     assert model.cfg.kernels == "fused"
     model.network.double()

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import interp
-from interp.hooks.sweep import sweep
+from interp.hooks.engine.sweep import sweep
 from interp.kernels.attention import attend
 from interp.kernels.trials import trials
 from interp.kernels.twins import twin_of

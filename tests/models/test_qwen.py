@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 import interp
-from interp.hooks.sweep import sweep
+from interp.hooks.engine.sweep import sweep
 from interp.kernels.attention import Source, attend
 from interp.kernels.past import CachedSequence
 from tests.helpers.models import (
@@ -34,7 +34,7 @@ def test_it_equals_transformers_past_its_budget(model, length, monkeypatch):
     tokens = random_tokens(2, length)
     expected = original_logits(model.network, tokens)
     assert_close(model(tokens), expected, **CLOSE)
-    monkeypatch.setattr("interp.hooks.model.SEGMENT", 7)
+    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 7)
     assert_close(model(tokens), expected, **CLOSE)
     with model.intervene(interp.KeepAll()):
         assert (model(tokens) - expected).abs().max() > 0.01

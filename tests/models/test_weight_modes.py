@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import interp
 from interp.checkpoints.shards import OnDisk, index_tensors
-from interp.hooks.sweep import sweep
+from interp.hooks.engine.sweep import sweep
 from interp.kernels.quantise import qdq8
 from interp.models.deepseek import linear
 from tests.helpers import official

@@ -7,8 +7,8 @@ from pandas.testing import assert_frame_equal
 from torch.testing import assert_close
 
 import interp
-from interp.hooks.passes import together
-from interp.hooks.sweep import sweep, sweeping
+from interp.hooks.engine.passes import together
+from interp.hooks.engine.sweep import sweep, sweeping
 from interp.models.deepseek import forward
 from tests.helpers import official
 from tests.helpers.models import random_tokens

@@ -17,13 +17,13 @@ from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.experiments.ablate.options import AblateOptions
 from interp.experiments.ablate.result import Ablation
-from interp.hooks.interventions import Intervention, PatchSite, ThroughAnswer, Write
-from interp.hooks.observe import last, observing
-from interp.hooks.parts import all_parts, masks_of
-from interp.hooks.passes import Passes, together
-from interp.hooks.sites import layer_of
-from interp.hooks.sweep import sweep_passes
-from interp.hooks.variants import Variant
+from interp.hooks.analyses.parts import all_parts, masks_of
+from interp.hooks.edits.interventions import Intervention, PatchSite, ThroughAnswer, Write
+from interp.hooks.engine.observe import last, observing
+from interp.hooks.engine.passes import Passes, together
+from interp.hooks.engine.sweep import sweep_passes
+from interp.hooks.engine.variants import Variant
+from interp.hooks.model.sites import layer_of
 from interp.results.base import CLEAN, Result
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment

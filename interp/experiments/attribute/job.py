@@ -12,7 +12,7 @@ from interp.experiments.attribute.probe.job import probe_entries
 from interp.experiments.attribute.selection.job import overrule_selection
 from interp.experiments.attribute.stages.job import trace_stages
 from interp.experiments.attribute.tokens.job import token_shares
-from interp.hooks.needs import require_sites
+from interp.hooks.analyses.needs import require_sites
 from interp.results.base import Result
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment

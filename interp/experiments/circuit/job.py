@@ -22,11 +22,11 @@ from interp.experiments.attribute.path.job import (
 from interp.experiments.attribute.path.names import LOGITS, Receiver, parse_part, receivers_of
 from interp.experiments.circuit.options import CircuitOptions
 from interp.experiments.circuit.result import LEAST_ACCURACY, ONLY, WITHOUT, Circuit
-from interp.hooks.interventions import Write
-from interp.hooks.needs import require_sites
-from interp.hooks.parts import all_parts, masks_of, site_of
-from interp.hooks.sources import value_scope
-from interp.hooks.sweep import prefilled
+from interp.hooks.analyses.needs import require_sites
+from interp.hooks.analyses.parts import all_parts, masks_of, site_of
+from interp.hooks.analyses.sources import value_scope
+from interp.hooks.edits.interventions import Write
+from interp.hooks.engine.sweep import prefilled
 from interp.kernels.past import Past
 from interp.results.base import CLEAN
 from interp.runner.job import Job

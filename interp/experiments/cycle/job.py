@@ -8,13 +8,13 @@ from interp.common.heads import Head, parse_places
 from interp.experiments.cycle.heads.result import HeadCycling
 from interp.experiments.cycle.options import CycleOptions
 from interp.experiments.cycle.result import Cycling, shift_name
-from interp.hooks.gates import CycleGates, RollGateWeights, gates_of, payload_sites
-from interp.hooks.grid import ShiftWindows, grid_layers
-from interp.hooks.interventions import Intervention
-from interp.hooks.model import HookedModel
-from interp.hooks.sites import layer_of
-from interp.hooks.sweep import sweep_passes
-from interp.hooks.variants import first_layer
+from interp.hooks.edits.gates import CycleGates, RollGateWeights, gates_of, payload_sites
+from interp.hooks.edits.grid import ShiftWindows, grid_layers
+from interp.hooks.edits.interventions import Intervention
+from interp.hooks.engine.sweep import sweep_passes
+from interp.hooks.engine.variants import first_layer
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import layer_of
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment

@@ -17,9 +17,9 @@ from interp.experiments.ablate.job import knockout_job
 from interp.experiments.ablate.options import AblateOptions
 from interp.experiments.gates.options import GatesOptions
 from interp.experiments.gates.result import KNOCKOUTS, Gates, GateSpec, channel_rows
-from interp.hooks.gates import Gate, gates_of
-from interp.hooks.model import HookedModel
-from interp.hooks.needs import require_sites
+from interp.hooks.analyses.needs import require_sites
+from interp.hooks.edits.gates import Gate, gates_of
+from interp.hooks.model.hooked import HookedModel
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment
 from interp.runner.local import LocalScorer

@@ -14,8 +14,8 @@ from interp.experiments.measure.job import measure_job
 from interp.experiments.measure.options import MeasureOptions
 from interp.experiments.rebalance.options import RebalanceOptions
 from interp.experiments.rebalance.result import MOVED, Rebalancing
-from interp.hooks.gates import CycleGates, gates_of
-from interp.hooks.model import HookedModel
+from interp.hooks.edits.gates import CycleGates, gates_of
+from interp.hooks.model.hooked import HookedModel
 from interp.results.base import CLEAN
 from interp.results.measure import Measurement
 from interp.runner.job import Job

@@ -14,7 +14,7 @@ from interp.stats.contrast import SUMMARIES, contrasts
 from interp.stats.profile import Profile
 
 if TYPE_CHECKING:
-    from interp.hooks.gates import CycleGates
+    from interp.hooks.edits.gates import CycleGates
 
 MOVED = "moved"
 
@@ -34,7 +34,7 @@ class Rebalancing(Paired):
     @property
     def interventions(self) -> "list[CycleGates]":
         """For ``model.intervene(*result.interventions)``."""
-        from interp.hooks.gates import CycleGates  # Only now, since it loads torch.
+        from interp.hooks.edits.gates import CycleGates  # Only now, since it loads torch.
 
         return [CycleGates(move["shift"], where=move["head"]) for move in self.moves]
 

@@ -16,14 +16,14 @@ from interp.common.limits import MAX_TRACE_ROWS, MAX_TRACE_TOKENS
 from interp.errors import InterpError
 from interp.experiments.trace.options import TraceOptions
 from interp.experiments.trace.result import Trace
-from interp.hooks.additivity import is_additive
-from interp.hooks.entry_lens import EntryLens
-from interp.hooks.linear import Linearised, linearised
-from interp.hooks.model import HookedModel
-from interp.hooks.needs import require_sites
-from interp.hooks.observe import observe
-from interp.hooks.sites import layer_of
-from interp.hooks.sources import Sources, token_sources, value_scope
+from interp.hooks.analyses.additivity import is_additive
+from interp.hooks.analyses.entry_lens import EntryLens
+from interp.hooks.analyses.linear import Linearised, linearised
+from interp.hooks.analyses.needs import require_sites
+from interp.hooks.analyses.sources import Sources, token_sources, value_scope
+from interp.hooks.engine.observe import observe
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import layer_of
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.launch import Experiment, experiment

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from interp.common.heads import Head, HeadLayout
 from interp.experiments.attribute.direct.result import EMBEDDING, READS, REMAINDER, Contributions
-from interp.hooks.linear import linearised, require_additive
-from interp.hooks.model import HookedModel
-from interp.hooks.sites import input_site, layer_of
+from interp.hooks.analyses.linear import linearised, require_additive
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import input_site, layer_of
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.local import LocalScorer

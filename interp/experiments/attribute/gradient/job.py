@@ -12,11 +12,11 @@ from interp.common.heads import HeadLayout
 from interp.experiments.attribute.donors.job import Donors
 from interp.experiments.attribute.gradient.result import Estimates
 from interp.experiments.attribute.options import AttributeOptions
-from interp.hooks.interventions import PatchHead
-from interp.hooks.model import HookedModel
-from interp.hooks.observe import final_logits, last, observe
-from interp.hooks.sites import FINAL_SITES, z_site
-from interp.hooks.sweep import sweep_passes
+from interp.hooks.edits.interventions import PatchHead
+from interp.hooks.engine.observe import final_logits, last, observe
+from interp.hooks.engine.sweep import sweep_passes
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import FINAL_SITES, z_site
 from interp.options.shared import Metric
 from interp.results.base import CLEAN
 from interp.runner.job import Job

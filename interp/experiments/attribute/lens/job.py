@@ -7,9 +7,9 @@ import torch
 
 from interp.experiments.attribute.direct.result import EMBEDDING
 from interp.experiments.attribute.lens.result import Lens
-from interp.hooks.interventions import PatchSite
-from interp.hooks.observe import last, observe
-from interp.hooks.sites import input_site, output_site
+from interp.hooks.edits.interventions import PatchSite
+from interp.hooks.engine.observe import last, observe
+from interp.hooks.model.sites import input_site, output_site
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.local import LocalScorer

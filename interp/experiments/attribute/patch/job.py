@@ -12,12 +12,12 @@ from interp.errors import InterpError, nearest
 from interp.experiments.attribute.donors.job import Donors, counterparts
 from interp.experiments.attribute.options import AttributeOptions, Role
 from interp.experiments.attribute.patch.result import Patching
-from interp.hooks.interventions import Write
-from interp.hooks.model import HookedModel
-from interp.hooks.observe import last, observe
-from interp.hooks.sites import layer_of
-from interp.hooks.sweep import sweep_passes
-from interp.hooks.writing import along
+from interp.hooks.edits.interventions import Write
+from interp.hooks.edits.writing import along
+from interp.hooks.engine.observe import last, observe
+from interp.hooks.engine.sweep import sweep_passes
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import layer_of
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.local import LocalScorer

@@ -24,12 +24,12 @@ from interp.experiments.attribute.path.names import (
     receivers_of,
 )
 from interp.experiments.attribute.path.result import PathPatching
-from interp.hooks.frozen import Frozen
-from interp.hooks.gates import gates_of
-from interp.hooks.interventions import Intervention, Write
-from interp.hooks.model import HookedModel
-from interp.hooks.parts import all_parts, masks_of, site_of
-from interp.hooks.sweep import sweep_passes
+from interp.hooks.analyses.frozen import Frozen
+from interp.hooks.analyses.parts import all_parts, masks_of, site_of
+from interp.hooks.edits.gates import gates_of
+from interp.hooks.edits.interventions import Intervention, Write
+from interp.hooks.engine.sweep import sweep_passes
+from interp.hooks.model.hooked import HookedModel
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.local import LocalScorer

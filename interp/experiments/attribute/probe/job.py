@@ -20,10 +20,10 @@ from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.experiments.attribute.probe.passages import Passages
 from interp.experiments.attribute.probe.result import BRANCHES, CLASSES, Probes, slot_name
-from interp.hooks.model import HookedModel
-from interp.hooks.needs import require_sites
-from interp.hooks.observe import observe
-from interp.hooks.variants import ELEMENTS, in_groups
+from interp.hooks.analyses.needs import require_sites
+from interp.hooks.engine.observe import observe
+from interp.hooks.engine.variants import ELEMENTS, in_groups
+from interp.hooks.model.hooked import HookedModel
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.local import LocalScorer

@@ -9,11 +9,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.experiments.attribute.repairs.result import AIMS, REPAIRS
-from interp.hooks.gates import Gate
-from interp.hooks.interventions import Intervention, Write
-from interp.hooks.model import HookedModel
-from interp.hooks.observe import observe
-from interp.hooks.repairs import Aim, FavourEntries
+from interp.hooks.edits.gates import Gate
+from interp.hooks.edits.interventions import Intervention, Write
+from interp.hooks.edits.repairs import Aim, FavourEntries
+from interp.hooks.engine.observe import observe
+from interp.hooks.model.hooked import HookedModel
 from interp.runner.local import LocalScorer
 from interp.tasks.prompts import Prompts
 

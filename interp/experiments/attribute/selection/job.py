@@ -18,13 +18,13 @@ from interp.experiments.attribute.selection.result import (
     SelectionEffects,
     column,
 )
-from interp.hooks.chunkkv import ChunkKV
-from interp.hooks.model import HookedModel
-from interp.hooks.observe import last, observing
-from interp.hooks.passes import alone
-from interp.hooks.selection import ForceBlocks, KeepAll, SetBudget, indexer_layers
-from interp.hooks.sites import indexer_site
-from interp.hooks.variants import Variant
+from interp.hooks.edits.chunkkv import ChunkKV
+from interp.hooks.edits.selection import ForceBlocks, KeepAll, SetBudget, indexer_layers
+from interp.hooks.engine.observe import last, observing
+from interp.hooks.engine.passes import alone
+from interp.hooks.engine.variants import Variant
+from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.sites import indexer_site
 from interp.kernels.geometry import Geometry
 from interp.results.base import CLEAN
 from interp.runner.job import Job

@@ -10,10 +10,10 @@ from torch import Tensor
 from interp.common.heads import Head
 from interp.experiments.attribute.repairs.job import Writers, mended
 from interp.experiments.attribute.stages.result import Stages
-from interp.hooks.gates import gates_of
-from interp.hooks.model import HookedModel
-from interp.hooks.needs import require_sites
-from interp.hooks.observe import last, observe
+from interp.hooks.analyses.needs import require_sites
+from interp.hooks.edits.gates import gates_of
+from interp.hooks.engine.observe import last, observe
+from interp.hooks.model.hooked import HookedModel
 from interp.kernels.geometry import Geometry
 from interp.results.base import CLEAN
 from interp.runner.job import Job

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from interp.common.heads import Head, HeadLayout
 from interp.experiments.attribute.tokens.result import ROLES, ROUTES, TokenShares
-from interp.hooks.linear import linearised, require_additive
-from interp.hooks.sources import Sources, token_sources
+from interp.hooks.analyses.linear import linearised, require_additive
+from interp.hooks.analyses.sources import Sources, token_sources
 from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.local import LocalScorer

@@ -1,0 +1,1 @@
+"""Interventions: edits of sites, gates, grids and caches."""

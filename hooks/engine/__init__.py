@@ -1,0 +1,1 @@
+"""Passes: how prompts, their variants and their replies share work."""

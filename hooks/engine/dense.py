@@ -1,0 +1,54 @@
+"""Under a scheme, a prompt's pass up to the cut depends on neither the grid nor the budget."""
+
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from interp.hooks.edits.writing import Remaining
+from interp.kernels.past import Past
+
+if TYPE_CHECKING:
+    from interp.hooks.model.hooked import HookedModel
+
+# A batch, and its donors.
+_KEPT = 2
+
+
+class DensePasses:
+    """The KV caches of the latest batches, under the interventions that are in force now."""
+
+    def __init__(self, model: "HookedModel") -> None:
+        self._model, self._under = model, model.interventions
+        self._kept: deque[tuple[Hashable, Tensor, Past]] = deque(maxlen=_KEPT)
+
+    def resumed(self) -> "DensePasses":
+        """In a new block with the same interventions."""
+        self._under = self._model.interventions
+        return self
+
+    def skip(self, tokens: Tensor, past: Past, remaining: Remaining, most: int) -> int:
+        """Take a new ``past`` through up to ``most`` tokens, and say how many."""
+        model = self._model
+        if past.position or model.interventions is not self._under or len(past.prompts) > 1:
+            return 0
+        cut = model.cut_in(past.prompts[0])
+        if (stop := min(most, cut - 1)) < 1:
+            return 0
+        key = past.prompts, cut, model.position_scheme(past.length)
+        for known, start, dense in self._kept:
+            held = start[: len(tokens)].equal(tokens[:, : dense.position])
+            if held and known == key and dense.position <= stop:
+                break
+        else:
+            if len(self._kept) == _KEPT:
+                self._kept.popleft()
+            start, dense = tokens[:, :stop].clone(), replace(past, tracks={}, remember=True)
+            list(model.compute_pieces(model.pieces(start, dense, remaining[:, :stop], keep=0)))
+            self._kept.append((key, start, dense))
+        for name, track in dense.tracks.items():  # These may be only a batch's first prompts.
+            past.tracks[name] = replace(track, pieces=(track.whole()[: len(tokens)],))
+        past.position = dense.position
+        return dense.position

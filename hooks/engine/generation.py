@@ -1,0 +1,72 @@
+"""Continuing prompts, a token at a time."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from interp.errors import InterpError
+from interp.hooks.engine.passes import Pass, Passes
+from interp.hooks.model.padding import PAD
+from interp.kernels.past import Past
+
+if TYPE_CHECKING:
+    from interp.hooks.model.hooked import HookedModel
+
+# From logits [batch, vocab] to tokens [batch].
+Choose = Callable[[Tensor], Tensor]
+
+
+def chooser(do_sample: bool, **settings: Any) -> Choose:
+    given = {name: value for name, value in settings.items() if value is not None}
+    if not do_sample and given not in ({}, {"temperature": 0}):
+        raise InterpError(f"{next(iter(given))} goes with do_sample=True; the default is greedy")
+    if not do_sample:
+        return partial(torch.argmax, dim=-1)
+    if (
+        given.get("temperature", 1) < 0
+        or given.get("top_k", 1) < 1
+        or not 0 < given.get("top_p", 1) <= 1
+    ):
+        raise InterpError("give a temperature from 0, a top_k from 1, and a top_p in (0, 1]")
+    from transformer_lens.utilities import sample_logits
+
+    return partial(sample_logits, **given)
+
+
+def continuing(
+    model: "HookedModel",
+    ids: Int[Tensor, "batch pos"],
+    count: int,
+    choose: Choose,
+    stop: Collection[int],
+) -> Passes[Int[Tensor, "batch pos"]]:
+    if count < 1:
+        raise InterpError(f"max_new_tokens={count}: give at least 1")
+    padded = model._prepare(ids, None)[1] is not None
+    if padded:
+        ids = ids.take_along_dim((ids != PAD).byte().argsort(dim=1, stable=True), dim=1)
+    final, past = ids.shape[1] - 1, Past()
+    if padded and any(each.reach for each in model.interventions):
+        raise InterpError(
+            "under an edit of the last positions, generate from prompts of one length"
+        )
+    for given in range(count):
+        if padded or (model.splits_untried and not model.runs_whole):
+            logits = model._logits_in(*model._prepare(ids, None), 1, None, given)
+        else:
+            if model.runs_whole:
+                past = Past(remember=False)
+            elif model.position_scheme(past.position) != model.position_scheme(ids.shape[1]):
+                past = Past()
+            remaining = final - torch.arange(past.position, ids.shape[1])[None]
+            (logits,) = yield Pass(
+                model.pieces_to_compute(ids[:, past.position :], past, remaining, keep=1)
+            )
+        ids = torch.cat([ids, choose(logits[:, 0]).cpu()[:, None]], dim=1)
+        if stop and all(set(row) & set(stop) for row in ids[:, final + 1 :].tolist()):
+            break
+    return ids

@@ -1,0 +1,1 @@
+"""The hooked model: its sites, its weights and its calls."""

@@ -63,6 +63,8 @@ class Past:
     length: int = 0
     # The same without an answer that follows it, for all rows or for each. A scheme cuts by it.
     prompts: tuple[int, ...] = ()
+    # For each of those, the first position after a scheme's cut.
+    cuts: tuple[int, ...] = ()
 
     def positions(self, count: int) -> Int[Tensor, " pos"]:
         """Those of the next ``count`` tokens."""
@@ -122,6 +124,8 @@ class Piece:
     past: Past
     tap: Tap
     keep: int
+    # Whether a bar may show the layers that it has been through.
+    progress: bool = True
 
 
 def with_new_variants(tensor: Tensor, batch: int, prompts: int) -> Tensor:

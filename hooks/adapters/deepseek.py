@@ -121,7 +121,7 @@ class HookedDeepSeek(HookedModel):
         fp8_block = 0
         if any(isinstance(each, Quantise) and each.linears for each in self.interventions):
             fp8_block = 32 if isinstance(self.network, V41Network) else 128
-        progress = self.progress and self.cfg.layerwise
+        progress = self.cfg.layerwise and all(piece.progress for piece in pieces)
         layers = [replace(x, geometry=g) for x, g in zip(self._layers, self.geometry, strict=True)]
         # The head comes later. A pass that skips layers follows one that did not.
         modules = every_module(self.network, but=self.network.lm_head)

@@ -149,7 +149,7 @@ class HookedCausalLM(HookedModel):
     ) -> Tensor:
         """With ``memories``, those say what each layer's queries read."""
         positions, scheme = past.positions(tokens.shape[1]), self.scheme
-        cuts = torch.tensor([*map(self.cut_in, past.prompts if scheme else ())])
+        cuts = torch.tensor(past.cuts)
 
         def attention(module: nn.Module, *tensors: Tensor, **options: Any) -> Tensor:
             layer = self._layer_of[module]

@@ -18,6 +18,7 @@ from interp.hooks.adapters.module import HookedModule
 from interp.hooks.analyses.needs import NEEDS, lacking
 from interp.hooks.edits.interventions import Intervention
 from interp.hooks.edits.writing import Edit
+from interp.hooks.engine.arguments import PLAIN, Pass
 from interp.hooks.engine.sweep import sweep
 from interp.hooks.model.hooked import SEGMENT, HookedModel
 from interp.hooks.model.padding import PAD
@@ -108,10 +109,12 @@ def check_model(
 
 
 @torch.no_grad()
-def check_before_use(model: HookedModel, first_prompt: Callable[[], Tensor]) -> None:
-    """Try a user's classes on a run's own first prompt. What cannot be split runs whole."""
+def check_before_use(
+    model: HookedModel, first_prompt: Callable[[], Tensor], how: Pass = PLAIN
+) -> bool:
+    """Try a user's classes on a run's own first prompt, and say whether passes must be whole."""
     if not model.others_code:
-        return
+        return False
     prompt, fault = first_prompt(), None
     if model.runs_others_code:
         with model.bare():
@@ -121,18 +124,18 @@ def check_before_use(model: HookedModel, first_prompt: Callable[[], Tensor]) -> 
                 raise InterpError(f"{model.cfg.name} is not {name}: {found}")
         fault = faults[_IN_PIECES] and f"{model.cfg.name} is not {_IN_PIECES}: {faults[_IN_PIECES]}"
     if not fault and any(each is not model for each in model.others_code):
-        fault = _intervention_splits(model, prompt)
+        fault = _intervention_splits(model, prompt, how)
     model.fit_to_split = () if fault else model.others_code
     if fault:
         warnings.warn(f"{fault}. This run takes whole passes", stacklevel=2)
-        model.whole_passes = True
+    return bool(fault)
 
 
 @torch.no_grad()
-def may_split(model: HookedModel, ids: Tensor) -> bool:
+def may_split(model: HookedModel, ids: Tensor, how: Pass) -> bool:
     """Whether the start of these prompts has the same logits in pieces as it has whole."""
-    ids = ids[:, : min(_LONGEST, model.segment(len(ids)))].clamp(min=0)
-    return not _intervention_splits(model, ids)
+    ids = ids[:, : min(_LONGEST, model.segment(len(ids), how))].clamp(min=0)
+    return not _intervention_splits(model, ids, how)
 
 
 def _faults(model: HookedModel, prompt: Tensor) -> dict[str, Fault]:
@@ -250,7 +253,7 @@ def _mixes_rows(model: HookedModel, prompt: Tensor) -> Fault:
 
 
 def _in_pieces(
-    model: HookedModel, tokens: Tensor, cuts: Iterable[int] = (), given: int = 0
+    model: HookedModel, tokens: Tensor, cuts: Iterable[int] = (), given: int = 0, how: Pass = PLAIN
 ) -> Tensor:
     """The last logits. With no cuts, the tokens go as in any pass."""
     length = tokens.shape[1]
@@ -258,7 +261,7 @@ def _in_pieces(
     remaining, pieces = torch.arange(length).flip(0)[None] - given, []
     for start, stop in pairwise(sorted({0, *(max(0, cut) for cut in cuts), length})):
         keep = max(0, stop - max(start, length - _TAIL - 1))
-        pieces += model.pieces(tokens[:, start:stop], past, remaining[:, start:stop], keep)
+        pieces += model.pieces(tokens[:, start:stop], past, remaining[:, start:stop], keep, how)
     return model.logits_of(pieces)
 
 
@@ -271,13 +274,13 @@ def _after_a_fork(model: HookedModel, prompt: Tensor, tail: int) -> Tensor:
     """The final logits, from a past that other tokens have gone on from."""
     length = prompt.shape[1]
     past, remaining = Past(length=length), torch.arange(tail, length).flip(0)[None]
-    list(model.compute_pieces(model.pieces(prompt[:, :-tail], past, remaining, keep=0)))
+    list(model.compute_pieces(model.pieces(prompt[:, :-tail], past, remaining, 0, PLAIN)))
     model.advance(_changed(model, prompt[:, -tail:]), past.fork(), [], keep=1)
     return model.advance(prompt[:, -tail:], past.fork(), [], keep=1)
 
 
 def _splits(model: HookedModel, prompt: Tensor) -> Fault:
-    if model.runs_whole or (length := prompt.shape[1]) < 2:
+    if model.runs_whole() or (length := prompt.shape[1]) < 2:
         return None
     otherwise = "or set whole_passes = True in its class"
     advice = f"keep what later tokens need in past, {otherwise}"
@@ -307,13 +310,13 @@ def _splits(model: HookedModel, prompt: Tensor) -> Fault:
     return _unless_close(model, swept, torch.stack(singly), f"in a sweep; {advice}")
 
 
-def _intervention_splits(model: HookedModel, tokens: Tensor) -> Fault:
-    if model.runs_whole:
+def _intervention_splits(model: HookedModel, tokens: Tensor, how: Pass = PLAIN) -> Fault:
+    if model.runs_whole(how):
         return None
     # A scheme may act only on what follows the prompt.
     given = min(_TAIL, model.cfg.n_ctx - tokens.shape[1]) if model.scheme else 0
     tokens = torch.cat([tokens, tokens[:, :given]], dim=1)
-    run = partial(_in_pieces, model, tokens, given=min(given, tokens.shape[1] // 2))
+    run = partial(_in_pieces, model, tokens, given=min(given, tokens.shape[1] // 2), how=how)
     try:
         whole = run()
     except (RuntimeError, IndexError, InterpError):  # It is made for a whole batch, or for none.

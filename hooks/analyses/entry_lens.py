@@ -14,6 +14,7 @@ from interp.hooks.analyses.linear import require_additive
 from interp.hooks.analyses.needs import require_sites
 from interp.hooks.analyses.parts import masks_of
 from interp.hooks.edits.interventions import Write
+from interp.hooks.engine.arguments import PLAIN, Pass
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import z_site
 from interp.hooks.model.text import Tokens
@@ -56,12 +57,16 @@ def entry_lens(model: HookedModel, prompt: Tokens, head: str, top: int = 5) -> p
 class EntryLens:
     @torch.no_grad()
     def __init__(
-        self, model: HookedModel, tokens: Int[Tensor, "batch pos"], layout: HeadLayout
+        self,
+        model: HookedModel,
+        tokens: Int[Tensor, "batch pos"],
+        layout: HeadLayout,
+        how: Pass = PLAIN,
     ) -> None:
         require_sites(model, "attribute direct")
         require_additive(model)
         self.model, self.layout = model, layout
-        self.frozen = Frozen(model, tokens, True, ["v"], also=["hook_scale"])
+        self.frozen = Frozen(model, tokens, True, ["v"], also=["hook_scale"], how=how)
 
     def pattern(self, head: Head) -> Float[Tensor, "batch entry"]:
         whole = self.frozen.clean[f"blocks.{head.layer}.attn.hook_entry_pattern"]

@@ -12,6 +12,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from interp.hooks.engine.arguments import PLAIN, Pass
 from interp.hooks.engine.variants import ELEMENTS, Variant, in_groups, stacked
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import OUTPUT_SITES, QUERY_SITES
@@ -53,15 +54,16 @@ class Frozen:
         final_only: bool,
         inputs: Iterable[HeadInput | None] = (),
         also: Sequence[str] = (),
+        how: Pass = PLAIN,
     ) -> None:
-        self.model, self.tokens, length = model, tokens, tokens.shape[1]
+        self.model, self.tokens, self._how, length = model, tokens, how, tokens.shape[1]
         # Someone's plain hook must see whole sequences.
-        self.start = length - 1 if final_only and not model.runs_whole else 0
+        self.start = length - 1 if final_only and not model.runs_whole(how) else 0
         self._remaining = torch.arange(length).flip(0)[None]
         self._past = Past(length=length, prompts=(length,))
         self.prefill = self._past if self.start else None
         before = model.pieces_to_compute(
-            tokens[:, : self.start], self._past, self._remaining[:, : self.start], 0
+            tokens[:, : self.start], self._past, self._remaining[:, : self.start], 0, how
         )
         sites = self._sites(
             [*OUTPUT_SITES, *also, *(leaf for each in inputs for leaf in _HELD[each])]
@@ -119,7 +121,7 @@ class Frozen:
         model, span = self.model, slice(self.start, None)
         in_force = model.edit_stage(model.interventions, self._remaining[:, span])
         stages = [*first, in_force, model.hook_stage(), *last]
-        return model.piece(self.tokens[:, span], self._past.fork(), stages, keep=1)
+        return model.piece(self.tokens[:, span], self._past.fork(), stages, 1, self._how)
 
     def _sites(self, leaves: Sequence[str]) -> list[str]:
         """An indexer's own compressor is left alone: its selection is held, or has no effect."""

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.hooks.analyses.additivity import is_additive
+from interp.hooks.engine.arguments import PLAIN, Pass
 from interp.hooks.engine.observe import final_logits
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import MIXING_SITES, input_site
@@ -54,7 +55,7 @@ def require_additive(model: HookedModel) -> None:
 
 @torch.enable_grad()
 def linearised(
-    model: HookedModel, tokens: Tensor, target: Callable[[Tensor], Tensor]
+    model: HookedModel, tokens: Tensor, target: Callable[[Tensor], Tensor], how: Pass = PLAIN
 ) -> Linearised:
     """``target`` takes the final logits [batch, vocab] to the one that is split."""
     seen: dict[str, Tensor] = {}
@@ -68,7 +69,7 @@ def linearised(
 
     leaves = (*_SOURCES, *_FIXED, *_SEEN, "hook_entry_z")
     sites = [site for site in model.site_axes if site.endswith(leaves) or site == input_site(0)]
-    logits = final_logits(model, tokens, [(sites, visit)]).cpu()
+    logits = final_logits(model, tokens, [(sites, visit)], how).cpu()
     logit, sources = target(logits), [site for site in seen if not site.endswith(_SEEN)]
     gradients = torch.autograd.grad(logit.sum(), [seen[x] for x in sources], materialize_grads=True)
     values = {site: x.detach().cpu() for site, x in seen.items()}

@@ -12,6 +12,7 @@ from torch.nn.functional import pad
 from interp.hooks.analyses.linear import Linearised
 from interp.hooks.edits.interventions import Intervention
 from interp.hooks.edits.writing import Edit, Remaining
+from interp.hooks.engine.arguments import PLAIN, Pass
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import layer_of
 
@@ -49,7 +50,7 @@ def value_scope(model: HookedModel, layer: int) -> str | None:
 
 @torch.no_grad()
 def token_sources(
-    model: HookedModel, tokens: Int[Tensor, "batch pos"], linear: Linearised
+    model: HookedModel, tokens: Int[Tensor, "batch pos"], linear: Linearised, how: Pass = PLAIN
 ) -> dict[int, Sources]:
     """By layer. It takes one more pass, in which the windows are split as they go by."""
     length, shares, layers = tokens.shape[1], linear.shares, {}
@@ -71,7 +72,7 @@ def token_sources(
             readers.setdefault(scope, {})[layer] = sources
     if readers:
         with model.intervene(_SplitWindows(linear, readers, length)):
-            model(tokens, last=1)
+            model(tokens, last=1, how=how)
     return layers
 
 

@@ -48,6 +48,19 @@ class ShiftWindows(Intervention):
         }
 
 
+@dataclass(frozen=True)
+class MoveGrid(Intervention):
+    """Close every chunk of a scheme ``offset`` tokens earlier, which changes every phase."""
+
+    offset: int
+
+    def edits(self, model: HookedModel) -> dict[str, Edit]:
+        return {}
+
+    def layer_geometries(self, model: HookedModel) -> dict[int, Geometry]:
+        return {i: x.moved(int(self.offset)) for i, x in enumerate(model.geometry) if x.stride}
+
+
 def grid_layers(model: HookedModel) -> list[int]:
     """Those that cut their own windows, at a stride above 1. Raises if there are none."""
     layers = [i for i, g in enumerate(model.geometry) if g.stride > 1 and g.entries_from is None]

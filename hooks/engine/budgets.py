@@ -10,6 +10,7 @@ from torch import Tensor
 from interp.hooks.edits.interventions import Intervention
 from interp.hooks.edits.selection import KeepAll, SetBudget, indexer_layers
 from interp.hooks.edits.writing import Edit, Remaining
+from interp.hooks.engine.arguments import Pass
 from interp.hooks.engine.variants import Variant
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import indexer_site
@@ -28,7 +29,7 @@ class _KeepBest(Intervention):
 
 
 def under_largest_budget(
-    model: HookedModel, variants: Mapping[int, Variant], length: int
+    model: HookedModel, variants: Mapping[int, Variant], length: int, how: Pass
 ) -> Mapping[int, Variant]:
     """Variants with the same effects on prompts of this length.
 
@@ -49,7 +50,7 @@ def under_largest_budget(
     for i, chunks in budgets.items():
         if chunks < budgets[largest]:
             own = replace(geometry, topk=chunks, ratio=0)
-            model.scheme.require_choice(own, model.cut_in(length))
+            model.scheme.require_choice(own, model.cut_in(length, how))
             shared[i] = [*variants[i][:-1], variants[largest][-1], _KeepBest(chunks)]
     return shared
 

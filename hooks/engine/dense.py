@@ -1,13 +1,15 @@
 """Under a scheme, a prompt's pass up to the cut depends on neither the grid nor the budget."""
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from interp.hooks.edits.grid import MoveGrid
 from interp.hooks.edits.writing import Remaining
+from interp.hooks.engine.arguments import Pass
 from interp.kernels.past import Past
 
 if TYPE_CHECKING:
@@ -24,17 +26,13 @@ class DensePasses:
         self._model, self._under = model, model.interventions
         self._kept: deque[tuple[Hashable, Tensor, Past]] = deque(maxlen=_KEPT)
 
-    def resumed(self) -> "DensePasses":
-        """In a new block with the same interventions."""
-        self._under = self._model.interventions
-        return self
-
-    def skip(self, tokens: Tensor, past: Past, remaining: Remaining, most: int) -> int:
+    def skip(self, tokens: Tensor, past: Past, remaining: Remaining, most: int, how: Pass) -> int:
         """Take a new ``past`` through up to ``most`` tokens, and say how many."""
         model = self._model
-        if past.position or model.interventions is not self._under or len(past.prompts) > 1:
+        is_same = _but_for_grid(model.interventions) == _but_for_grid(self._under)
+        if past.position or len(past.prompts) > 1 or not (model.scheme and is_same):
             return 0
-        cut = model.cut_in(past.prompts[0])
+        cut = model.cut_in(past.prompts[0], how)
         if (stop := min(most, cut - 1)) < 1:
             return 0
         key = past.prompts, cut, model.position_scheme(past.length)
@@ -46,9 +44,14 @@ class DensePasses:
             if len(self._kept) == _KEPT:
                 self._kept.popleft()
             start, dense = tokens[:, :stop].clone(), replace(past, tracks={}, remember=True)
-            list(model.compute_pieces(model.pieces(start, dense, remaining[:, :stop], keep=0)))
+            list(model.compute_pieces(model.pieces(start, dense, remaining[:, :stop], 0, how)))
             self._kept.append((key, start, dense))
         for name, track in dense.tracks.items():  # These may be only a batch's first prompts.
             past.tracks[name] = replace(track, pieces=(track.whole()[: len(tokens)],))
         past.position = dense.position
         return dense.position
+
+
+def _but_for_grid(interventions: Iterable[object]) -> list[int]:
+    """By identity, since a user's class may hold tensors."""
+    return [id(each) for each in interventions if not isinstance(each, MoveGrid)]

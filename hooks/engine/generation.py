@@ -9,7 +9,8 @@ from jaxtyping import Int
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.hooks.engine.passes import Pass, Passes
+from interp.hooks.engine.arguments import PLAIN, Pass
+from interp.hooks.engine.passes import Passes, Work
 from interp.hooks.model.padding import PAD
 from interp.kernels.past import Past
 
@@ -43,6 +44,7 @@ def continuing(
     count: int,
     choose: Choose,
     stop: Collection[int],
+    how: Pass = PLAIN,
 ) -> Passes[Int[Tensor, "batch pos"]]:
     if count < 1:
         raise InterpError(f"max_new_tokens={count}: give at least 1")
@@ -55,16 +57,16 @@ def continuing(
             "under an edit of the last positions, generate from prompts of one length"
         )
     for given in range(count):
-        if padded or (model.splits_untried and not model.runs_whole):
-            logits = model._logits_in(*model._prepare(ids, None), 1, None, given)
+        if padded or (model.splits_untried and not model.runs_whole(how)):
+            logits = model._logits_in(*model._prepare(ids, None), 1, None, how, given)
         else:
-            if model.runs_whole:
+            if model.runs_whole(how):
                 past = Past(remember=False)
             elif model.position_scheme(past.position) != model.position_scheme(ids.shape[1]):
                 past = Past()
             remaining = final - torch.arange(past.position, ids.shape[1])[None]
-            (logits,) = yield Pass(
-                model.pieces_to_compute(ids[:, past.position :], past, remaining, keep=1)
+            (logits,) = yield Work(
+                model.pieces_to_compute(ids[:, past.position :], past, remaining, 1, how)
             )
         ids = torch.cat([ids, choose(logits[:, 0]).cpu()[:, None]], dim=1)
         if stop and all(set(row) & set(stop) for row in ids[:, final + 1 :].tolist()):

@@ -9,7 +9,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.hooks.engine.passes import Pass, Passes, alone
+from interp.hooks.engine.arguments import PLAIN, Pass
+from interp.hooks.engine.passes import Passes, Work, alone
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.points import Hook, Names
 from interp.hooks.model.sites import layer_of
@@ -19,14 +20,19 @@ from interp.kernels.tap import Handler
 
 
 def observe(
-    model: HookedModel, tokens: Tensor, sites: Sequence[str], positions: slice
+    model: HookedModel, tokens: Tensor, sites: Sequence[str], positions: slice, how: Pass = PLAIN
 ) -> dict[str, Tensor]:
     """The sites at these positions. One with no position axis gives the entries that they close."""
-    return alone(model, observing(model, tokens, sites, positions))
+    return alone(model, observing(model, tokens, sites, positions, how=how))
 
 
 def observing(
-    model: HookedModel, tokens: Tensor, sites: Sequence[str], positions: slice, given: int = 0
+    model: HookedModel,
+    tokens: Tensor,
+    sites: Sequence[str],
+    positions: slice,
+    given: int = 0,
+    how: Pass = PLAIN,
 ) -> Passes[dict[str, Tensor]]:
     """The last ``given`` tokens follow the prompt as if they were generated."""
     length, seen = tokens.shape[1], {}
@@ -38,18 +44,22 @@ def observing(
         return x
 
     saving: dict[str, Handler] = {site: partial(save, site) for site in sites}
-    require_room(model, sites, len(tokens), range(length) if model.runs_whole else span, 0, True)
-    if not model.runs_whole:
+    require_room(
+        model, sites, len(tokens), range(length) if model.runs_whole(how) else span, 0, True
+    )
+    if not model.runs_whole(how):
         pieces = model.pieces_to_compute(
-            tokens[:, : span.start], past, remaining[:, : span.start], keep=0
+            tokens[:, : span.start], past, remaining[:, : span.start], keep=0, how=how
         )
         edits = model.edit_stage(model.interventions, remaining[:, positions])
-        pieces.append(model.piece(tokens[:, positions], past.fork(), [edits, saving], keep=0))
-        yield Pass(pieces)
+        pieces.append(
+            model.piece(tokens[:, positions], past.fork(), [edits, saving], keep=0, how=how)
+        )
+        yield Work(pieces)
         return seen
     # Someone else's hooks must see the whole sequence, so the slice is taken afterwards.
     stages = [model.edit_stage(model.interventions, remaining), model.hook_stage(), saving]
-    model.advance(tokens, past.fork(), stages, keep=1)
+    model.advance(tokens, past.fork(), stages, keep=1, how=how)
     for site, x in seen.items():
         axes = model.axes(site)
         if "pos" in axes:
@@ -67,7 +77,7 @@ def last(count: int | None) -> slice:
 
 
 def final_logits(
-    model: HookedModel, tokens: Tensor, hooks: Iterable[tuple[Names, Hook]]
+    model: HookedModel, tokens: Tensor, hooks: Iterable[tuple[Names, Hook]], how: Pass = PLAIN
 ) -> Float[Tensor, "batch vocab"]:
     """The final logits, with a graph back to whatever ``hooks`` mark at the final position.
 
@@ -78,9 +88,11 @@ def final_logits(
             "attribution needs gradients: load the model and call it outside "
             "torch.inference_mode(); torch.no_grad() does no harm"
         )
-    positions = None if model.runs_whole else last(1)
+    positions = None if model.runs_whole(how) else last(1)
     with torch.enable_grad(), _frozen(model):
-        return model.run_with_hooks(tokens, fwd_hooks=hooks, last=1, positions=positions)[:, 0]
+        return model.run_with_hooks(tokens, fwd_hooks=hooks, last=1, positions=positions, how=how)[
+            :, 0
+        ]
 
 
 @contextmanager

@@ -19,7 +19,7 @@ Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
-class Pass:
+class Work:
     """``read`` gets the logits of each piece that keeps any. The pieces were made ``under`` these
     interventions, beyond those in force."""
 
@@ -28,13 +28,13 @@ class Pass:
     under: Sequence[Intervention] = ()
 
 
-Passes: TypeAlias = Generator[Pass, list[Tensor], Outcome]
+Passes: TypeAlias = Generator[Work, list[Tensor], Outcome]
 
 
 def together(model: "HookedModel", jobs: Sequence[Passes[Outcome]]) -> list[Outcome]:
     """What the jobs return. The next passes of all of them go through the model as one."""
     outcomes: dict[int, Outcome] = {}
-    waiting: dict[int, Pass] = {}
+    waiting: dict[int, Work] = {}
 
     def resume(number: int, found: list[Tensor] | None) -> None:
         try:

@@ -24,8 +24,9 @@ from torch import Tensor
 from interp.hooks.edits.interventions import Intervention
 from interp.hooks.edits.schemes import Scheme
 from interp.hooks.edits.writing import Edit, Remaining
+from interp.hooks.engine.arguments import PLAIN, Pass
 from interp.hooks.engine.budgets import under_largest_budget
-from interp.hooks.engine.passes import Pass, Passes, alone
+from interp.hooks.engine.passes import Passes, Work, alone
 from interp.hooks.engine.variants import ELEMENTS, Variant, first_layer, in_groups, stacked
 from interp.hooks.model.fusing import queries_edited
 from interp.hooks.model.hooked import HookedModel
@@ -45,13 +46,14 @@ def sweep(
     read: Read = lambda logits: logits,
     elements: int = ELEMENTS,
     prefill: Past | None = None,
+    how: Pass = PLAIN,
 ) -> Float[Tensor, "variant ..."]:
     """What ``read`` makes of the final logits under each variant. An empty variant is clean.
 
     While a hook is on, each variant gets a plain pass. ``prefill`` is the KV cache of the prompts'
     start, if the caller has it.
     """
-    job = sweeping(model, tokens, 0, variants, lambda x: read(x[:, :, 0]), elements, prefill)
+    job = sweeping(model, tokens, 0, variants, lambda x: read(x[:, :, 0]), elements, prefill, how)
     return alone(model, job)
 
 
@@ -63,6 +65,7 @@ def sweeping(
     read: Read = lambda logits: logits,
     elements: int = ELEMENTS,
     prefill: Past | None = None,
+    how: Pass = PLAIN,
 ) -> Passes[Float[Tensor, "variant ..."]]:
     """As ``sweep``, where the last ``given`` tokens follow the prompt as if they were generated.
 
@@ -71,31 +74,31 @@ def sweeping(
     prompts, length = tokens.shape
     results: dict[int, Tensor] = {}
     remaining = torch.arange(length).flip(0)[None] - given
-    reaches = {i: _reach(model, variant, length - given) for i, variant in enumerate(variants)}
+    reaches = {i: _reach(model, variant, length - given, how) for i, variant in enumerate(variants)}
     forked = [i for i, reach in reaches.items() if reach is not None]
     reach = given + max((reaches[i] or 0 for i in forked), default=0)
-    if model.dense_passes is not None:  # Even a clean variant goes on from the shared pass.
+    if how.dense and model.scheme:  # Even a clean variant goes on from the shared pass.
         reach = max(reach, given + 1)
     if prefill is not None and prefill.position <= length - max(reach, given + 1):
         reach = length - prefill.position
     else:
         prefill = None
     baseline = _Baseline(read, model.cfg.kernels == "fused")
-    if forked and reach > given and not model.runs_whole:
+    if forked and reach > given and not model.runs_whole(how):
         past, pieces = prefill or Past(length=length), []
         if prefill is None:
             pieces = model.pieces_to_compute(
-                tokens[:, :-reach], past, remaining[:, :-reach], keep=0
+                tokens[:, :-reach], past, remaining[:, :-reach], keep=0, how=how
             )
-        shared = under_largest_budget(model, {i: variants[i] for i in forked}, length - given)
+        shared = under_largest_budget(model, {i: variants[i] for i in forked}, length - given, how)
         for under, edits in _by_geometry(model, shared):
             with model.intervene(*under):
                 order = sorted(edits, key=lambda i: first_layer(model, edits[i]))
                 chosen = [edits[i] for i in order]
-                passes = list(_passes(model, tokens, remaining, chosen, reach, elements, past))
+                passes = list(_passes(model, tokens, remaining, chosen, reach, elements, past, how))
             outputs = []
             for more in passes:
-                outputs += yield Pass(
+                outputs += yield Work(
                     [*pieces, *more], partial(baseline.read_group, prompts), under
                 )
                 pieces = []
@@ -104,7 +107,7 @@ def sweeping(
     if others and baseline.first is not None:
         others = {_CLEAN: (), **others}
     clean = None
-    for i, whole in _whole_passes(model, tokens, remaining, others):
+    for i, whole in _whole_passes(model, tokens, remaining, others, how):
         logits = torch.cat((yield whole), dim=1)
         clean = logits if i == _CLEAN else clean
         results[i] = baseline.read(logits[None], clean)[0]
@@ -130,27 +133,33 @@ class _Baseline:
         return self._read((logits - clean).add_(self.first))
 
 
-def prefilled(model: HookedModel, tokens: Int[Tensor, "batch pos"]) -> Past | None:
+def prefilled(
+    model: HookedModel, tokens: Int[Tensor, "batch pos"], how: Pass = PLAIN
+) -> Past | None:
     """The KV cache of all but the final position, for several sweeps. Hooks rule that out."""
-    if model.runs_whole:
+    if model.runs_whole(how):
         return None
     past, remaining = Past(length=tokens.shape[1]), torch.arange(1, tokens.shape[1]).flip(0)[None]
-    list(model.compute_pieces(model.pieces_to_compute(tokens[:, :-1], past, remaining, keep=0)))
+    list(
+        model.compute_pieces(
+            model.pieces_to_compute(tokens[:, :-1], past, remaining, keep=0, how=how)
+        )
+    )
     return past
 
 
 def sweep_passes(
-    model: HookedModel, layers: Sequence[int], reach: int | None, length: int
+    model: HookedModel, layers: Sequence[int], reach: int | None, length: int, how: Pass = PLAIN
 ) -> float:
     """The work of a clean variant and of edits that start at these layers, in clean passes."""
-    if model.runs_whole:
+    if model.runs_whole(how):
         return 1 + len(layers)
     if reach is None or reach >= length:
         reach = length
     return 1 + reach / length * sum(1 - layer / model.cfg.n_layers for layer in layers)
 
 
-def _reach(model: HookedModel, variant: Variant, length: int) -> int | None:
+def _reach(model: HookedModel, variant: Variant, length: int, how: Pass) -> int | None:
     """How many final positions a variant changes, or ``None`` if it cannot be forked."""
     if any(isinstance(edit, Scheme) or edit.whole_passes for edit in variant):
         return None
@@ -162,7 +171,7 @@ def _reach(model: HookedModel, variant: Variant, length: int) -> int | None:
         if edit.layer_geometries(model) and (sites or model.scheme is None):
             return None
         if model.scheme is not None and all(".indexer." in site for site in sites):
-            reach = max(reach, 1, length + 1 - model.cut_in(length))
+            reach = max(reach, 1, length + 1 - model.cut_in(length, how))
         else:
             reach = max(reach, edit.reach or length)
     return reach if reach < length else None
@@ -183,13 +192,17 @@ def _by_geometry(
 
 
 def _whole_passes(
-    model: HookedModel, tokens: Tensor, remaining: Remaining, variants: Mapping[int, Variant]
-) -> Iterator[tuple[int, Pass]]:
+    model: HookedModel,
+    tokens: Tensor,
+    remaining: Remaining,
+    variants: Mapping[int, Variant],
+    how: Pass,
+) -> Iterator[tuple[int, Work]]:
     """In order of layer. Each pass keeps the clean input of its first edited layer for the next."""
     layers = {i: first_layer(model, variant) for i, variant in variants.items()}
     if _CLEAN in layers:  # The others are measured against it, so it goes first.
         layers[_CLEAN] = min(layers.values())
-    whole = model.runs_whole or any(edit.whole_passes for edit in chain(*variants.values()))
+    whole = model.runs_whole(how) or any(edit.whole_passes for edit in chain(*variants.values()))
     shared = len(variants) > 1 and not whole
     length, keep, stream = tokens.shape[1], 1 - int(remaining[0, -1]), _CleanStream()
     for i in sorted(variants, key=layers.__getitem__):
@@ -198,11 +211,11 @@ def _whole_passes(
             stream.next_layer = layers[i]
         with model.intervene(stream, *variants[i]):
             pieces = model.pieces_to_compute(
-                tokens, Past(remember=False, length=length), remaining, keep
+                tokens, Past(remember=False, length=length), remaining, keep, how
             )
         pieces = [replace(piece, tap=replace(piece.tap, first_layer=start)) for piece in pieces]
         stream.layer = stream.next_layer
-        yield i, Pass(pieces, under=variants[i])
+        yield i, Work(pieces, under=variants[i])
 
 
 class _CleanStream(Intervention):
@@ -236,6 +249,7 @@ def _passes(
     reach: int,
     elements: int,
     past: Past,
+    how: Pass,
 ) -> Iterator[list[Piece]]:
     """A piece for each group of the variants, which are in order of layer."""
     (prompts, length), cfg, keep = tokens.shape, model.cfg, 1 - int(remaining[0, -1])
@@ -253,5 +267,5 @@ def _passes(
         for group in sharing:
             joins, edits_of_rows = stacked(model, group, prompts, own)
             stages = [joins, model.edit_stage(model.interventions, own), edits_of_rows]
-            pieces.append(model.piece(tokens[:, -reach:], past.fork(), stages, keep))
+            pieces.append(model.piece(tokens[:, -reach:], past.fork(), stages, keep, how))
         yield pieces

@@ -18,7 +18,7 @@ from interp.errors import InterpError
 from interp.hooks.edits.interventions import Intervention, require_intervention
 from interp.hooks.edits.schemes import Scheme
 from interp.hooks.edits.writing import Edit, Remaining
-from interp.hooks.engine.dense import DensePasses
+from interp.hooks.engine.arguments import PLAIN, Pass
 from interp.hooks.engine.generation import chooser, continuing
 from interp.hooks.engine.passes import alone
 from interp.hooks.info import ModelInfo
@@ -33,7 +33,7 @@ from interp.hooks.model.watching import has_foreign_hook
 from interp.hooks.model.weights import Weights, with_head_results
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past, Piece
-from interp.kernels.tap import LARGEST_BLOCK, Handler, Tap, Twins
+from interp.kernels.tap import Handler, Tap, Twins
 from interp.options.command_line import NoCommand
 from interp.options.shared import Kernels
 from interp.tasks.tokenizer import Tokenizer
@@ -90,19 +90,13 @@ class HookedModel(Sites, Weights, ABC):
         self.geometry = tuple(geometry)
         self.tokenizer = tokenizer
         self.interventions: tuple[Intervention, ...] = ()
-        # An experiment sets these: the tokens of its prompts' question, and the passes to share.
-        self.question_tokens: int | None = None
-        # The question's last tokens that start the reply, such as a lone space before a digit.
-        self.blank_tokens = 0
-        self.dense_passes: DensePasses | None = None
         self.progress = True
         # Whether a user's class takes part in its passes. It is then checked before each run.
         self.runs_others_code = not type(self).__module__.startswith("interp.")
         # What the latest such check found to be the same in pieces.
         self.fit_to_split: tuple[object, ...] = ()
         self.adds_up: bool | None = None
-        self.block_elements = LARGEST_BLOCK
-        self.segment_tokens = 0
+        self._segment_tokens = 0
         self._kernels: Kernels = "plain"
         self._twins: tuple[object, Twins] = None, {}
         # From the digest of the weights as they were loaded, to that of their checkpoint's files.
@@ -169,6 +163,7 @@ class HookedModel(Sites, Weights, ABC):
         prepend_bos: bool | None = None,
         padding_side: Side | None = None,
         stop_at_layer: int | None = None,
+        how: Pass = PLAIN,
     ) -> Any:
         """Logits at every position, or only in the ``last`` columns.
 
@@ -188,14 +183,14 @@ class HookedModel(Sites, Weights, ABC):
         ids, padding = self._prepare(tokens, attention_mask, prepend_bos, side)
         if stop_at_layer is not None:
             with self._stopping_at(stop_at_layer) as stream:
-                self._logits_in(ids, padding, 1, positions)
+                self._logits_in(ids, padding, 1, positions, how)
             return stream[0][:, -(last or 0) :]
         if return_type in ("logits", None):
-            logits = self._logits_in(ids, padding, last if return_type else 1, positions)
+            logits = self._logits_in(ids, padding, last if return_type else 1, positions, how)
             return logits if return_type else None
         if last is not None:
             raise InterpError("the loss is over every position, so it does not go with last")
-        logits = self._logits_in(ids, padding, None, positions)
+        logits = self._logits_in(ids, padding, None, positions, how)
         loss = next_token_loss(logits, ids, padding)
         return loss if return_type == "loss" else (logits, loss)
 
@@ -211,6 +206,7 @@ class HookedModel(Sites, Weights, ABC):
         top_p: float | None = None,
         prepend_bos: bool | None = None,
         return_type: Literal["tokens", "str"] = "tokens",
+        how: Pass = PLAIN,
     ) -> Any:
         """The prompts, followed by their continuations: greedy ones, unless ``do_sample``.
 
@@ -224,7 +220,7 @@ class HookedModel(Sites, Weights, ABC):
         choose = chooser(do_sample, temperature=temperature, top_k=top_k, top_p=top_p)
         ids = self._ids(tokens, prepend_bos, "left")
         with torch.no_grad():
-            ids = alone(self, continuing(self, ids, max_new_tokens, choose, stop))
+            ids = alone(self, continuing(self, ids, max_new_tokens, choose, stop, how))
         if return_type == "tokens":
             return ids.to(self.device)
         texts = [self.to_string(row[row != PAD]) for row in ids]
@@ -311,11 +307,11 @@ class HookedModel(Sites, Weights, ABC):
         finally:
             self.interventions, self.geometry = before
 
-    def cut_in(self, length: int) -> int:
+    def cut_in(self, length: int, how: Pass = PLAIN) -> int:
         """The first position after the scheme's cut, in a prompt of this length."""
         assert self.scheme is not None
-        question = self.question_tokens and self.question_tokens - self.blank_tokens
-        return self.scheme.cut_in(length - self.blank_tokens, question)
+        question = how.question and how.question - how.blank
+        return self.scheme.cut_in(length - how.blank, question)
 
     @property
     def device(self) -> torch.device:
@@ -370,13 +366,14 @@ class HookedModel(Sites, Weights, ABC):
             self.cfg = replace(self.cfg, kernels="fused" if twins else "plain")
             if twins:
                 free = min(map(free_memory, self.devices))
-                self.segment_tokens = fusing.segment_tokens(self.cfg, free)
+                self._segment_tokens = fusing.segment_tokens(self.cfg, free)
         return self._twins[1]
 
-    def segment(self, batch: int) -> int:
+    def segment(self, batch: int, how: Pass = PLAIN) -> int:
         """How many positions of a batch go through a layer at a time, if no hook watches."""
         if self.twins():
-            return min(_LONGEST_FUSED_SEGMENT, max(_SHORTEST_SEGMENT, self.segment_tokens // batch))
+            tokens = how.segment_tokens or self._segment_tokens
+            return min(_LONGEST_FUSED_SEGMENT, max(_SHORTEST_SEGMENT, tokens // batch))
         if not self.cfg.layerwise:
             return SEGMENT
         tokens = _LAYERWISE_TOKENS if self.device.type == "cpu" else _LAYERWISE_TOKENS_ELSEWHERE
@@ -393,10 +390,9 @@ class HookedModel(Sites, Weights, ABC):
         """Whether someone's hook, on a site or on the network, expects whole sequences."""
         return bool(self._watched()) or has_foreign_hook(self.network)
 
-    @property
-    def runs_whole(self) -> bool:
+    def runs_whole(self, how: Pass = PLAIN) -> bool:
         """Whether a hook, the adapter or an intervention keeps passes from being split."""
-        return self._never_splits or self.is_hooked
+        return self._never_splits(how) or self.is_hooked
 
     @property
     def others_code(self) -> tuple[object, ...]:
@@ -409,9 +405,8 @@ class HookedModel(Sites, Weights, ABC):
         """Whether a pass in pieces would go through a user's code that no run has checked."""
         return not {*map(id, self.others_code)} <= {*map(id, self.fit_to_split)}
 
-    @property
-    def _never_splits(self) -> bool:
-        return self.whole_passes or any(each.whole_passes for each in self.interventions)
+    def _never_splits(self, how: Pass) -> bool:
+        return how.whole or any(each.whole_passes for each in (self, *self.interventions))
 
     def weights_digest(self) -> str:
         """With the state of any adapters."""
@@ -434,10 +429,15 @@ class HookedModel(Sites, Weights, ABC):
         return logits[0] if len(logits) == 1 else torch.cat(logits, dim=1)
 
     def advance(
-        self, tokens: Tensor, past: Past, stages: Iterable[dict[str, Handler]], keep: int
+        self,
+        tokens: Tensor,
+        past: Past,
+        stages: Iterable[dict[str, Handler]],
+        keep: int,
+        how: Pass = PLAIN,
     ) -> Tensor:
         """Run ``tokens`` on from ``past``, under these stages alone."""
-        return self.logits_of([self.piece(tokens, past, stages, keep)])
+        return self.logits_of([self.piece(tokens, past, stages, keep, how)])
 
     def pieces_to_compute(
         self,
@@ -445,6 +445,7 @@ class HookedModel(Sites, Weights, ABC):
         past: Past,
         remaining: Remaining,
         keep: int,
+        how: Pass,
         span: range | None = None,
         padding: Padding | None = None,
     ) -> list[Piece]:
@@ -453,10 +454,10 @@ class HookedModel(Sites, Weights, ABC):
             ahead = max(length, int(remaining[:, 0].max()) + 1)
             past.length = max(past.length, past.position + ahead)
             past.prompts = tuple((past.position + remaining[:, 0] + 1).tolist())
-        if length and self.dense_passes is not None and not self.runs_whole:
-            done = self.dense_passes.skip(tokens, past, remaining, length - keep)
+        if length and how.dense is not None and not self.runs_whole(how):
+            done = how.dense.skip(tokens, past, remaining, length - keep, how)
             tokens, remaining = tokens[:, done:], remaining[:, done:]
-        return self.pieces(tokens, past, remaining, keep, span, padding)
+        return self.pieces(tokens, past, remaining, keep, how, span, padding)
 
     def pieces(
         self,
@@ -464,6 +465,7 @@ class HookedModel(Sites, Weights, ABC):
         past: Past,
         remaining: Remaining,
         keep: int,
+        how: Pass,
         span: range | None = None,
         padding: Padding | None = None,
     ) -> list[Piece]:
@@ -473,11 +475,11 @@ class HookedModel(Sites, Weights, ABC):
         sees goes in segments, so that no layer's intermediates grow with the length.
         """
         length, hooks = tokens.shape[1], self.hook_stage(padding)
-        if self._never_splits and span not in (None, range(length)):
+        if self._never_splits(how) and span not in (None, range(length)):
             raise InterpError("positions would split a pass, and here each must be whole")
-        span = (span or range(length)) if self.runs_whole else range(0)
+        span = (span or range(length)) if self.runs_whole(how) else range(0)
         require_room(self, hooks, len(tokens), span, keep, held=False)
-        cuts = {at for at in range(0, length, self.segment(len(tokens))) if at not in span}
+        cuts = {at for at in range(0, length, self.segment(len(tokens), how)) if at not in span}
         bounds = list(pairwise(sorted(cuts | {span.start, span.stop, length})))
         past.remember |= len(bounds) > 1
         pieces = []
@@ -485,7 +487,7 @@ class HookedModel(Sites, Weights, ABC):
             own = remaining[:, start:stop]
             stages = [self.edit_stage(self.interventions, own), hooks if start in span else {}]
             kept = max(0, stop - max(start, length - keep))
-            piece = self.piece(tokens[:, start:stop], past, stages, kept)
+            piece = self.piece(tokens[:, start:stop], past, stages, kept, how)
             if piece.tap.twins and not any(map(fusing.is_in_attention, stages[1])):
                 edited = fusing.queries_edited(self, self.interventions, own)
                 piece = replace(piece, tap=replace(piece.tap, last_queries=edited))
@@ -493,7 +495,12 @@ class HookedModel(Sites, Weights, ABC):
         return pieces
 
     def piece(
-        self, tokens: Tensor, past: Past, stages: Iterable[dict[str, Handler]], keep: int
+        self,
+        tokens: Tensor,
+        past: Past,
+        stages: Iterable[dict[str, Handler]],
+        keep: int,
+        how: Pass = PLAIN,
     ) -> Piece:
         """The next piece after ``past``. At each site, the stages' handlers apply in order."""
         start, end = past.position, past.position + tokens.shape[1]
@@ -501,8 +508,10 @@ class HookedModel(Sites, Weights, ABC):
             raise InterpError(f"{end} tokens are more than this model's {self.cfg.n_ctx}")
         past.position = end
         handlers = with_head_results(self, _chain(stages))
-        tap = Tap(handlers, block_elements=self.block_elements, twins=self.twins())
-        return Piece(tokens.to(self.device), replace(past, position=start), tap, keep)
+        tap = Tap(handlers, block_elements=how.block_elements, twins=self.twins())
+        cuts = tuple(self.cut_in(length, how) for length in past.prompts) if self.scheme else ()
+        own = replace(past, position=start, cuts=cuts)
+        return Piece(tokens.to(self.device), own, tap, keep, self.progress and how.progress)
 
     def edit_stage(
         self, interventions: Iterable[Intervention], remaining: Remaining
@@ -551,6 +560,7 @@ class HookedModel(Sites, Weights, ABC):
         padding: Padding | None,
         last: int | None,
         positions: slice | None,
+        how: Pass,
         given: int = 0,
     ) -> Float[Tensor, "batch pos vocab"]:
         """The last ``given`` tokens of each row follow its prompt."""
@@ -561,9 +571,10 @@ class HookedModel(Sites, Weights, ABC):
         span = _span(positions, length)
 
         def logits_from(first: int) -> Tensor:
-            with self._whole_unless_fit(ids, span):
-                past = Past(remember=False)
-                pieces = self.pieces_to_compute(ids, past, remaining, length - first, span, padding)
+            past, fit = Past(remember=False), self._whole_unless_fit(ids, span, how)
+            pieces = self.pieces_to_compute(
+                ids, past, remaining, length - first, fit, span, padding
+            )
             return self.logits_of(pieces)
 
         if padding is None:
@@ -578,19 +589,15 @@ class HookedModel(Sites, Weights, ABC):
         logits = logits_from(first)
         return logits.take_along_dim((places - first).to(logits.device)[..., None], dim=1)
 
-    @contextmanager
-    def _whole_unless_fit(self, ids: Tensor, span: range) -> Iterator[None]:
+    def _whole_unless_fit(self, ids: Tensor, span: range, how: Pass) -> Pass:
         """Before a pass is split, a user's code is tried on its tokens."""
-        before, length = self.whole_passes, ids.shape[1]
-        is_split = len(span) < length or length > self.segment(len(ids))
-        if is_split and self.splits_untried:
+        length = ids.shape[1]
+        is_split = len(span) < length or length > self.segment(len(ids), how)
+        if is_split and self.splits_untried and not how.whole:
             from interp.hooks.analyses.checks import may_split
 
-            self.whole_passes = before or not may_split(self, ids)
-        try:
-            yield
-        finally:
-            self.whole_passes = before
+            return replace(how, whole=not may_split(self, ids, how))
+        return how
 
     def _geometry_under(self, intervention: Intervention) -> tuple[Geometry, ...]:
         geometry = list(self.geometry)

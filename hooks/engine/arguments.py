@@ -1,0 +1,35 @@
+"""What a caller says about a pass, beside its tokens."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from interp.kernels.tap import LARGEST_BLOCK
+
+if TYPE_CHECKING:
+    from interp.hooks.engine.dense import DensePasses
+
+
+@dataclass(frozen=True)
+class Pass:
+    """How to run some prompts.
+
+    Attributes:
+        question: How many of their last tokens are the question. A scheme may cut before it.
+        blank: The question's last tokens that start the reply, such as a lone space before a digit.
+        dense: Under a scheme, the passes up to the cut that may be shared.
+        whole: The checks found that no pass may be split.
+        block_elements: As for a ``Tap``.
+        segment_tokens: The tokens that go through a fused layer at a time; 0 lets the model say.
+        progress: Whether a packed or streamed model may show a bar for its layers.
+    """
+
+    question: int | None = None
+    blank: int = 0
+    dense: "DensePasses | None" = None
+    whole: bool = False
+    block_elements: int = LARGEST_BLOCK
+    segment_tokens: int = 0
+    progress: bool = True
+
+
+PLAIN = Pass()

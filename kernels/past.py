@@ -49,9 +49,6 @@ class CachedSequence:
         return CachedSequence(tuple(pieces), first)
 
 
-Track = CachedSequence  # Its name in earlier releases.
-
-
 @dataclass
 class Past:
     """The KV cache of every layer after ``position`` tokens. No stored tensor is ever changed."""

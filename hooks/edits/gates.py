@@ -149,7 +149,7 @@ def _on_heads(change: Change, heads: Tensor) -> Edit:
     return lambda x, remaining: torch.where(heads.to(x.device)[:, None], change(x), x)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class CycleGates(_GateEdit):
     """Give slot i the gate parameters of slot i - ``shift``.
 
@@ -165,12 +165,6 @@ class CycleGates(_GateEdit):
 
     shift: int
     payload: bool = field(default=False, kw_only=True)
-    _added_fields = ("payload",)
-
-    def __repr__(self) -> str:
-        payload = f", payload={self.payload!r}" if self.payload else ""
-        fields = f"where={self.where!r}, branch={self.branch!r}, shift={self.shift!r}{payload}"
-        return f"{type(self).__qualname__}({fields})"
 
     def _changes(self, model: HookedModel, gate: Gate) -> dict[str, Change]:
         def cycle(by_slot: Tensor) -> Tensor:

@@ -35,7 +35,6 @@ class Intervention(ABC):
     """
 
     whole_passes: ClassVar[bool] = False
-    _added_fields: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def edits(self, model: "HookedModel") -> dict[str, Edit]:
@@ -60,9 +59,7 @@ class Intervention(ABC):
                 value = value.item()
             if digests.is_plain(value):
                 del values[name]
-                # A field that a later release added is left out while it is off.
-                if value or name not in self._added_fields:
-                    shown.append(f"{name}={value!r}")
+                shown.append(f"{name}={value!r}")
         call = f"{type(self).__name__}({', '.join(shown)})"
         return f"{call} with values {digests.digest_value(values)[:16]}" if values else call
 
@@ -187,7 +184,7 @@ class Write(Intervention):
         }
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Quantise(Intervention):
     """Round as DeepSeek's reference implementation does, and transformers does not.
 
@@ -202,12 +199,6 @@ class Quantise(Intervention):
     indexer: bool = True
     linears: bool = False
     outputs: bool = False
-    _added_fields = ("linears", "outputs")
-
-    def __repr__(self) -> str:
-        # Manifests record this, so it names a later field only where that is set.
-        added = "".join(f", {name}=True" for name in self._added_fields if getattr(self, name))
-        return f"Quantise(cache={self.cache}, indexer={self.indexer}{added})"
 
     def edits(self, model: "HookedModel") -> dict[str, Edit]:
         if not (quantisers := model.quantisers()):

@@ -116,10 +116,6 @@ class HookedModel(Sites, Weights, ABC):
 
         ``tap`` may add variants to the batch at a block's ``hook_resid_pre``.
         """
-        return self._compute(tokens, past, tap, keep)
-
-    def _compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
-        """The name of ``compute`` in earlier releases."""
         raise NotImplementedError(
             f"{type(self).__name__} must define compute(tokens, past, tap, keep)"
         )

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 Handler = Callable[[Tensor], Tensor]
+# Handlers by site. A pass applies several stages, in order.
+Stage = dict[str, Handler]
 # From a plain kernel to its fused twin, which has the same signature.
 Twins = Mapping[Callable, Callable]
 Output = TypeVar("Output")

@@ -131,7 +131,7 @@ class HookedDeepSeek(HookedModel):
     def fusable(self) -> Fusable:
         kernels = (*_FUSABLE, widen) if self.cfg.layerwise else _FUSABLE
         pairs = len(self.network.model.rotary_emb.main_inv_freq)
-        return kernels, sizes_of(self, entries=True, rotary_pairs=pairs)
+        return kernels, sizes_of(self.cfg, self.dtype, entries=True, rotary_pairs=pairs)
 
     def weight(self, scope: str, name: str) -> Tensor | None:
         if not scope:

@@ -86,7 +86,7 @@ class HookedQwen(HookedModel):
         return read_out(self.network.lm_head, final[:, -keep:])
 
     def fusable(self) -> Fusable:
-        return (attend, index_scores), sizes_of(self, entries=False)
+        return (attend, index_scores), sizes_of(self.cfg, self.dtype, entries=False)
 
     def weight(self, scope: str, name: str) -> Tensor | None:
         (text,), cfg = self._text, self.cfg

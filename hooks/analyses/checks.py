@@ -1,11 +1,9 @@
 """Trying out what every experiment assumes of a model and of an intervention."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -16,11 +14,22 @@ from interp.errors import InterpError
 from interp.hooks.adapters.borrowed import evaluating
 from interp.hooks.adapters.module import HookedModule
 from interp.hooks.analyses.needs import NEEDS, lacking
-from interp.hooks.edits.interventions import Intervention
+from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.writing import Edit
 from interp.hooks.engine.arguments import PLAIN, Pass
+from interp.hooks.engine.pieces import countdown, prefill
+from interp.hooks.engine.splitting import (
+    LONGEST,
+    TAIL,
+    difference,
+    in_pieces,
+    intervention_splits,
+    rounding,
+    trial_cuts,
+)
 from interp.hooks.engine.sweep import sweep
-from interp.hooks.model.hooked import SEGMENT, HookedModel
+from interp.hooks.model.core import SEGMENT
+from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.padding import PAD
 from interp.hooks.model.text import Tokens
 from interp.kernels.past import Past
@@ -29,9 +38,6 @@ from interp.results.summary import Summary, Table
 # What was found wrong, "" if nothing was, or None if the check does not apply.
 Fault = str | None
 
-_LONGEST = 256
-# Of each pass in pieces, so many last tokens follow the others, and the very last comes alone.
-_TAIL = 7
 # The causal check cuts at each phase and in so many other places, and holds so many logits.
 _CUTS, _MOST_LOGITS = 12, 1 << 24
 _TRAINED_OTHERWISE = (nn.modules.dropout._DropoutNd, nn.modules.batchnorm._BatchNorm)
@@ -103,7 +109,7 @@ def check_model(
             faults["affected by a write to each site"] = _idle_sites(model, short, progress)
     split = [x for x in model.interventions if not x.whole_passes]
     if split and not (faults[_EACH_TIME] or faults[_IN_PIECES]):
-        faults["the same in pieces under its interventions"] = _intervention_splits(model, prompt)
+        faults["the same in pieces under its interventions"] = intervention_splits(model, prompt)
     lacks = {name: lacking(model, name) for name in NEEDS}
     return ModelCheck(model.cfg.name, faults, lacks, prompt.shape[1])
 
@@ -124,18 +130,11 @@ def check_before_use(
                 raise InterpError(f"{model.cfg.name} is not {name}: {found}")
         fault = faults[_IN_PIECES] and f"{model.cfg.name} is not {_IN_PIECES}: {faults[_IN_PIECES]}"
     if not fault and any(each is not model for each in model.others_code):
-        fault = _intervention_splits(model, prompt, how)
+        fault = intervention_splits(model, prompt, how)
     model.fit_to_split = () if fault else model.others_code
     if fault:
         warnings.warn(f"{fault}. This run takes whole passes", stacklevel=2)
     return bool(fault)
-
-
-@torch.no_grad()
-def may_split(model: HookedModel, ids: Tensor, how: Pass) -> bool:
-    """Whether the start of these prompts has the same logits in pieces as it has whole."""
-    ids = ids[:, : min(_LONGEST, model.segment(len(ids), how))].clamp(min=0)
-    return not _intervention_splits(model, ids, how)
 
 
 def _faults(model: HookedModel, prompt: Tensor) -> dict[str, Fault]:
@@ -159,10 +158,10 @@ def _first_of(model: HookedModel, tokens: Tokens) -> Tensor:
 
 def _random_prompt(model: HookedModel) -> Tensor:
     """A wrapped module does not say how many positions it has."""
-    length = min(model.cfg.n_ctx, _LONGEST)
+    length = min(model.cfg.n_ctx, LONGEST)
     generator = torch.Generator().manual_seed(0)
     prompt = torch.randint(model.cfg.d_vocab, (1, length), generator=generator)
-    while isinstance(model, HookedModule) and length > 2 * _TAIL:
+    while isinstance(model, HookedModule) and length > 2 * TAIL:
         with suppress(AssertionError, IndexError, RuntimeError, ValueError):
             model(prompt[:, :length], last=1)
             break
@@ -173,7 +172,7 @@ def _random_prompt(model: HookedModel) -> Tensor:
 def _few_windows(model: HookedModel) -> int:
     """Tokens enough for several windows, and for the last to be open."""
     reach = max(max(3 * layer.window, 2 * (layer.local or 0)) for layer in model.geometry)
-    return min(_LONGEST, max(16, reach) + _TAIL)
+    return min(LONGEST, max(16, reach) + TAIL)
 
 
 def _batch_of(prompt: Tensor) -> Tensor:
@@ -185,22 +184,12 @@ def _changed(model: HookedModel, tokens: Tensor) -> Tensor:
 
 
 def _longest_stride(model: HookedModel) -> int:
-    return max(_TAIL + 1, *(layer.stride for layer in model.geometry))
-
-
-def _difference(found: Tensor, expected: Tensor) -> float:
-    """As a share of the logits' spread."""
-    error = (found - expected).float().norm() / (expected - expected.mean(-1, True)).float().norm()
-    return float(error.nan_to_num(1)) if not found.equal(expected) else 0
-
-
-def _rounding(model: HookedModel) -> float:
-    return max(2e-4, 8 * torch.finfo(model.dtype).eps)
+    return max(TAIL + 1, *(layer.stride for layer in model.geometry))
 
 
 def _unless_close(model: HookedModel, found: Tensor, expected: Tensor, cause: str) -> str:
-    error = _difference(found, expected)
-    return f"its logits move by {error:.2%} {cause}" if error > _rounding(model) else ""
+    error = difference(found, expected)
+    return f"its logits move by {error:.2%} {cause}" if error > rounding(model) else ""
 
 
 def _changed_logits(model: HookedModel, tokens: Tensor) -> Fault:
@@ -226,13 +215,13 @@ def _varies(model: HookedModel, prompt: Tensor) -> Fault:
         "from one pass to the next; switch off any dropout or noise in eval mode, and keep no "
         "state between passes"
     )
-    return _unless_close(model, model(prompt, last=_TAIL), model(prompt, last=_TAIL), cause)
+    return _unless_close(model, model(prompt, last=TAIL), model(prompt, last=TAIL), cause)
 
 
 def _looks_ahead(model: HookedModel, prompt: Tensor) -> Fault:
     """Tokens change from a cut on. A leak may show at one phase only, or in one stretch."""
     length = prompt.shape[1]
-    keep = min(length, max(_LONGEST, _MOST_LOGITS // model.cfg.d_vocab))
+    keep = min(length, max(LONGEST, _MOST_LOGITS // model.cfg.d_vocab))
     first, logits = length - keep, model(prompt, last=keep)
     spread = range(first, length, max(1, keep // _CUTS))
     cuts = {*range(length - _longest_stride(model), length), *spread}
@@ -248,33 +237,15 @@ def _looks_ahead(model: HookedModel, prompt: Tensor) -> Fault:
 
 def _mixes_rows(model: HookedModel, prompt: Tensor) -> Fault:
     tokens = _batch_of(prompt[:, :SEGMENT])
-    alone = torch.cat([model(row, last=_TAIL) for row in tokens])
-    return _unless_close(model, model(tokens, last=_TAIL), alone, "with the batch's other prompts")
-
-
-def _in_pieces(
-    model: HookedModel, tokens: Tensor, cuts: Iterable[int] = (), given: int = 0, how: Pass = PLAIN
-) -> Tensor:
-    """The last logits. With no cuts, the tokens go as in any pass."""
-    length = tokens.shape[1]
-    past = Past(length=length, prompts=(length - given,))
-    remaining, pieces = torch.arange(length).flip(0)[None] - given, []
-    for start, stop in pairwise(sorted({0, *(max(0, cut) for cut in cuts), length})):
-        keep = max(0, stop - max(start, length - _TAIL - 1))
-        pieces += model.pieces(tokens[:, start:stop], past, remaining[:, start:stop], keep, how)
-    return model.logits_of(pieces)
-
-
-def _cuts(length: int) -> list[int]:
-    """Two in the middle, since no window may close among the last tokens."""
-    return [length // 3, 2 * length // 3, length - _TAIL, length - 1]
+    alone = torch.cat([model(row, last=TAIL) for row in tokens])
+    return _unless_close(model, model(tokens, last=TAIL), alone, "with the batch's other prompts")
 
 
 def _after_a_fork(model: HookedModel, prompt: Tensor, tail: int) -> Tensor:
     """The final logits, from a past that other tokens have gone on from."""
     length = prompt.shape[1]
-    past, remaining = Past(length=length), torch.arange(tail, length).flip(0)[None]
-    list(model.compute_pieces(model.pieces(prompt[:, :-tail], past, remaining, 0, PLAIN)))
+    past = Past(length=length)
+    prefill(model, prompt[:, :-tail], past, countdown(length)[:, :-tail], PLAIN)
     model.advance(_changed(model, prompt[:, -tail:]), past.fork(), [], keep=1)
     return model.advance(prompt[:, -tail:], past.fork(), [], keep=1)
 
@@ -285,9 +256,9 @@ def _splits(model: HookedModel, prompt: Tensor) -> Fault:
     otherwise = "or set whole_passes = True in its class"
     advice = f"keep what later tokens need in past, {otherwise}"
     forked = f"after a fork of its past; change that only by past.extend, {otherwise}"
-    whole = _in_pieces(model, prompt)
+    whole = in_pieces(model, prompt)
     try:
-        pieces = _in_pieces(model, prompt, _cuts(length))
+        pieces = in_pieces(model, prompt, trial_cuts(length))
         fault = _unless_close(model, pieces, whole, f"in pieces; {advice}")
         for tail in (1, min(length - 1, _longest_stride(model))):
             fault = fault or _unless_close(
@@ -299,37 +270,15 @@ def _splits(model: HookedModel, prompt: Tensor) -> Fault:
     if fault or not sites:
         return fault
     variants = [[_Disturb(site, last=1)] for site in (sites[0], sites[-1])]
-    tokens, singly = _batch_of(prompt[:, :_LONGEST]), []
+    tokens, singly = _batch_of(prompt[:, :LONGEST]), []
     for variant in variants:
         with model.intervene(*variant):
-            singly.append(_in_pieces(model, tokens)[:, -1])
+            singly.append(in_pieces(model, tokens)[:, -1])
     try:
         swept = sweep(model, tokens, variants)
     except (RuntimeError, IndexError, InterpError) as error:
         return f"a sweep, which adds rows at hook_resid_pre, fails ({error!s:.80}); {advice}"
     return _unless_close(model, swept, torch.stack(singly), f"in a sweep; {advice}")
-
-
-def _intervention_splits(model: HookedModel, tokens: Tensor, how: Pass = PLAIN) -> Fault:
-    if model.runs_whole(how):
-        return None
-    # A scheme may act only on what follows the prompt.
-    given = min(_TAIL, model.cfg.n_ctx - tokens.shape[1]) if model.scheme else 0
-    tokens = torch.cat([tokens, tokens[:, :given]], dim=1)
-    run = partial(_in_pieces, model, tokens, given=min(given, tokens.shape[1] // 2), how=how)
-    try:
-        whole = run()
-    except (RuntimeError, IndexError, InterpError):  # It is made for a whole batch, or for none.
-        return None
-    with suppress(RuntimeError, IndexError):
-        if _difference(run(_cuts(tokens.shape[1])), whole) <= _rounding(model):
-            return ""
-    names = " or ".join(type(x).__name__ for x in model.others_code if x is not model)
-    is_random = _difference(run(), whole) > _rounding(model)
-    does = (
-        "differs from one pass to the next" if is_random else "looks at several positions at once"
-    )
-    return f"{names or 'an intervention'} {does}: set whole_passes = True in its class"
 
 
 @dataclass(frozen=True)

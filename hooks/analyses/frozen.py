@@ -8,17 +8,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Literal
 
-import torch
 from jaxtyping import Int
 from torch import Tensor
 
 from interp.hooks.engine.arguments import PLAIN, Pass
+from interp.hooks.engine.pieces import countdown, edit_stage, piece, pieces_of
 from interp.hooks.engine.variants import ELEMENTS, Variant, in_groups, stacked
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import OUTPUT_SITES, QUERY_SITES
 from interp.hooks.model.sizes import require_room
 from interp.kernels.past import Past, Piece, tile
-from interp.kernels.tap import Handler
+from interp.kernels.tap import Stage
 
 HeadInput = Literal["q", "k", "v", "gate"]
 
@@ -59,18 +59,18 @@ class Frozen:
         self.model, self.tokens, self._how, length = model, tokens, how, tokens.shape[1]
         # Someone's plain hook must see whole sequences.
         self.start = length - 1 if final_only and not model.runs_whole(how) else 0
-        self._remaining = torch.arange(length).flip(0)[None]
+        self._remaining = countdown(length)
         self._past = Past(length=length, prompts=(length,))
         self.prefill = self._past if self.start else None
-        before = model.pieces_to_compute(
-            tokens[:, : self.start], self._past, self._remaining[:, : self.start], 0, how
+        before = pieces_of(
+            model, tokens[:, : self.start], self._past, self._remaining[:, : self.start], 0, how
         )
         sites = self._sites(
             [*OUTPUT_SITES, *also, *(leaf for each in inputs for leaf in _HELD[each])]
         )
         require_room(model, sites, len(tokens), range(self.start, length), 1, held=True)
         self.clean: dict[str, Tensor] = {}
-        save: dict[str, Handler] = {site: partial(self.clean.setdefault, site) for site in sites}
+        save: Stage = {site: partial(self.clean.setdefault, site) for site in sites}
         (self.logits,) = model.compute_pieces([*before, self._piece([], [save])])
 
     def run(
@@ -109,19 +109,19 @@ class Frozen:
         def hold(site: str, x: Tensor) -> Tensor:
             return tile(self.clean[site], len(x))
 
-        saving: dict[str, Handler] = {x: partial(save, x) for x in record if x != "logits"}
-        holding: dict[str, Handler] = {site: partial(hold, site) for site in frozen}
+        saving: Stage = {x: partial(save, x) for x in record if x != "logits"}
+        holding: Stage = {site: partial(hold, site) for site in frozen}
         joins, edits = stacked(self.model, group, prompts, remaining, with_clean=False)
         with suppress(_Done):
-            piece = self._piece([joins], [saving, holding, edits])
-            seen["logits"] = self.model.logits_of([piece])[:, -1]
+            frozen_piece = self._piece([joins], [saving, holding, edits])
+            seen["logits"] = self.model.logits_of([frozen_piece])[:, -1]
         return seen
 
-    def _piece(self, first: list[dict[str, Handler]], last: list[dict[str, Handler]]) -> Piece:
+    def _piece(self, first: list[Stage], last: list[Stage]) -> Piece:
         model, span = self.model, slice(self.start, None)
-        in_force = model.edit_stage(model.interventions, self._remaining[:, span])
+        in_force = edit_stage(model, self._remaining[:, span])
         stages = [*first, in_force, model.hook_stage(), *last]
-        return model.piece(self.tokens[:, span], self._past.fork(), stages, 1, self._how)
+        return piece(model, self.tokens[:, span], self._past.fork(), stages, 1, self._how)
 
     def _sites(self, leaves: Sequence[str]) -> list[str]:
         """An indexer's own compressor is left alone: its selection is held, or has no effect."""

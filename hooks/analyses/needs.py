@@ -1,11 +1,7 @@
 """The sites that each experiment needs."""
 
-from typing import TYPE_CHECKING
-
 from interp.errors import InterpError
-
-if TYPE_CHECKING:
-    from interp.hooks.model.hooked import HookedModel
+from interp.hooks.model.core import Core
 
 # Of the sites that "|" joins, one will do.
 _Z, _GATE = "attn.hook_z", "hook_gate|hook_gate_logits|hook_gate_bias"
@@ -33,7 +29,7 @@ NEEDS = {
 _WITHOUT_ENTRIES = {_SHARES, _SOURCES, _PATHS}
 
 
-def lacking(model: "HookedModel", experiment: str) -> list[str]:
+def lacking(model: Core, experiment: str) -> list[str]:
     needed = NEEDS[experiment].split()
     if NEEDS[experiment] in _WITHOUT_ENTRIES and not any(x.compressed for x in model.geometry):
         needed = [x for x in needed if not x.startswith(("hook_entry", "hook_payload"))]
@@ -48,12 +44,12 @@ def lacking(model: "HookedModel", experiment: str) -> list[str]:
     ]
 
 
-def require_sites(model: "HookedModel", experiment: str) -> None:
+def require_sites(model: Core, experiment: str) -> None:
     if missing := lacking(model, experiment):
         raise lacks(model, experiment, ", ".join(missing))
 
 
-def lacks(model: "HookedModel", what: str, site: str) -> InterpError:
+def lacks(model: Core, what: str, site: str) -> InterpError:
     return InterpError(
         f"{what} needs {site}, and {model.cfg.name} has no such site: interp.check_model lists "
         "what it can do"

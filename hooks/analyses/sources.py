@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from interp.hooks.analyses.linear import Linearised
-from interp.hooks.edits.interventions import Intervention
+from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.writing import Edit, Remaining
 from interp.hooks.engine.arguments import PLAIN, Pass
 from interp.hooks.model.hooked import HookedModel

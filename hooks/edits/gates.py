@@ -12,7 +12,7 @@ from interp.common.advice import call_of, spelled
 from interp.common.heads import Branch, Head, parse_places
 from interp.errors import InterpError
 from interp.hooks.analyses.needs import require_sites
-from interp.hooks.edits.interventions import Intervention, require_whole
+from interp.hooks.edits.base import Intervention, require_whole
 from interp.hooks.edits.writing import Edit
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import layer_of

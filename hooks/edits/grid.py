@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from interp.common.heads import parse_places
 from interp.errors import InterpError
-from interp.hooks.edits.interventions import Intervention, require_whole
+from interp.hooks.edits.base import Intervention, require_whole
 from interp.hooks.edits.writing import Edit
 from interp.hooks.model.hooked import HookedModel
 from interp.kernels.geometry import Geometry

@@ -1,14 +1,11 @@
-"""Edits to a forward pass, as values: they print, pickle and leave the weights alone."""
+"""Interventions that write to a site: zeros, saved values, or its own values rounded."""
 
 import math
-import operator
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import Field, dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, get_args
+from typing import get_args
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -17,51 +14,11 @@ from interp.common.devices import require_type
 from interp.common.heads import Head, Reads, Unit
 from interp.errors import InterpError
 from interp.hooks.analyses.needs import lacks
+from interp.hooks.edits.base import Intervention, check_last, require_whole
 from interp.hooks.edits.writing import Edit, masked_write
-from interp.hooks.model import digests
+from interp.hooks.model.core import Core
 from interp.hooks.model.sites import layer_of, z_site
-from interp.kernels.geometry import Geometry
 from interp.kernels.quantise import qdq8
-
-if TYPE_CHECKING:
-    from interp.hooks.model.hooked import HookedModel
-
-
-class Intervention(ABC):
-    """An edit that depends only on the tensor at hand and on where in the prompt it stands.
-
-    It can therefore be applied to a prompt piece by piece, which a plain hook cannot. One that
-    looks at several positions at once sets ``whole_passes = True`` in its class.
-    """
-
-    whole_passes: ClassVar[bool] = False
-
-    @abstractmethod
-    def edits(self, model: "HookedModel") -> dict[str, Edit]:
-        """Site name to edit. An edit returns a new tensor. Raises if the model does not fit."""
-
-    def layer_geometries(self, model: "HookedModel") -> dict[int, Geometry]:
-        """Layer to the geometry that replaces its own. The window and the stride must stay."""
-        return {}
-
-    @property
-    def reach(self) -> int | None:
-        """How many final positions it changes; ``None`` if it may change any."""
-        return None
-
-    def describe(self) -> str:
-        """What a result records: the class's name, its plain fields, and a digest of its other
-        values. It says nothing of the class's code."""
-        values, shown = digests.attributes(self), []
-        declared: tuple[Field, ...] = fields(self) if is_dataclass(self) else ()
-        for name in (each.name for each in declared if each.repr):
-            if isinstance(value := values[name], np.generic):
-                value = value.item()
-            if digests.is_plain(value):
-                del values[name]
-                shown.append(f"{name}={value!r}")
-        call = f"{type(self).__name__}({', '.join(shown)})"
-        return f"{call} with values {digests.digest_value(values)[:16]}" if values else call
 
 
 @dataclass(frozen=True)
@@ -86,7 +43,7 @@ class _HeadEdit(Intervention):
     def _value(self) -> Tensor | None:
         return None
 
-    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+    def edits(self, model: Core) -> dict[str, Edit]:
         layout = model.heads if self.unit is None else replace(model.heads, unit=self.unit)
         mask = torch.zeros(layout.n_heads, 1, dtype=torch.bool)
         mask[layout.query_heads(Head(self.layer, self.head))] = True
@@ -151,7 +108,7 @@ class PatchSite(Intervention):
     def reach(self) -> int | None:
         return self.last
 
-    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+    def edits(self, model: Core) -> dict[str, Edit]:
         axes = model.axes(*model.sites(self.site))
         if axes[:2] != ("batch", "pos") or "entry" in axes:
             raise InterpError(
@@ -175,7 +132,7 @@ class Write(Intervention):
     def reach(self) -> int | None:
         return self.last
 
-    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+    def edits(self, model: Core) -> dict[str, Edit]:
         where = self.last, self.length, self.first_entry
         values = dict.fromkeys(self.masks) if self.values is None else self.values
         return {
@@ -200,17 +157,17 @@ class Quantise(Intervention):
     linears: bool = False
     outputs: bool = False
 
-    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+    def edits(self, model: Core) -> dict[str, Edit]:
         if not (quantisers := model.quantisers()):
             raise InterpError(f"{model.cfg.name} has no quantised cache: only DeepSeek models do")
         require_type(model.device, torch.float8_e4m3fn, "Quantise")
         edits = {
-            site: everywhere(quantiser)
+            site: _everywhere(quantiser)
             for site, quantiser in quantisers.items()
             if (self.indexer if ".indexer." in site else self.cache)
         }
         if self.outputs:
-            rounding = everywhere(partial(qdq8, block=math.gcd(32, model.cfg.d_head)))
+            rounding = _everywhere(partial(qdq8, block=math.gcd(32, model.cfg.d_head)))
             edits |= {z_site(layer): rounding for layer in range(model.cfg.n_layers)}
         return edits
 
@@ -229,27 +186,14 @@ class ThroughAnswer(Intervention):
     def reach(self) -> int | None:
         return None if self.patch.reach is None else self.patch.reach - self.given
 
-    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+    def edits(self, model: Core) -> dict[str, Edit]:
         def later(edit: Edit) -> Edit:
             return lambda tensor, remaining: edit(tensor, remaining + self.given)
 
         return {site: later(edit) for site, edit in self.patch.edits(model).items()}
 
 
-def require_intervention(given: object) -> None:
-    if isinstance(given, Intervention):
-        return
-    name = getattr(given, "__name__", None)
-    if isinstance(given, type) and issubclass(given, Intervention):
-        raise InterpError(f"{name} is a class, not an intervention: call it, as in {name}(...)")
-    raise InterpError(
-        f"{name or f'this {type(given).__name__}'} is not an intervention: give one such as "
-        "interp.ZeroHead(12, 3), or subclass interp.Intervention; for a plain function, use "
-        "model.hooks(...)"
-    )
-
-
-def require_output(model: "HookedModel", site: str, part: str) -> None:
+def require_output(model: Core, site: str, part: str) -> None:
     if site in model.site_axes:
         return
     layer = layer_of(site)
@@ -262,19 +206,6 @@ def require_output(model: "HookedModel", site: str, part: str) -> None:
     raise lacks(model, part, site)
 
 
-def everywhere(change: Callable[[Tensor], Tensor]) -> Edit:
+def _everywhere(change: Callable[[Tensor], Tensor]) -> Edit:
     """An edit that does not depend on position."""
     return lambda tensor, remaining: change(tensor)
-
-
-def require_whole(intervention: Intervention, name: str, advice: str = "") -> None:
-    try:
-        operator.index(value := getattr(intervention, name))
-    except TypeError:
-        kind = type(intervention).__name__
-        raise InterpError(f"{kind}: {name} is {value!r}, not a whole number{advice}") from None
-
-
-def check_last(last: int | None) -> None:
-    if last is not None and (not hasattr(last, "__index__") or last < 1):
-        raise InterpError(f"last={last}: give at least 1, or None for every position")

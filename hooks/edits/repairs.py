@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from interp.hooks.edits.interventions import Intervention
+from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.writing import Edit, Remaining, items_between
 from interp.hooks.model.hooked import HookedModel
 

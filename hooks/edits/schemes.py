@@ -6,7 +6,7 @@ Attention is dense up to a *cut*. After it, a query reads only the chunks that t
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from jaxtyping import Float, Int
@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from interp.errors import InterpError
-from interp.hooks.edits.interventions import Intervention, require_whole
+from interp.hooks.edits.base import Intervention, require_whole
 from interp.hooks.edits.writing import Edit
 from interp.hooks.model.sites import Axes, indexer_site
 from interp.kernels.attention import Source
@@ -23,9 +23,6 @@ from interp.kernels.geometry import Geometry
 from interp.kernels.indexer import times_chosen
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
-
-if TYPE_CHECKING:
-    from interp.hooks.model.hooked import HookedModel
 
 Cut = Literal["prompt", "document"] | int
 
@@ -74,10 +71,10 @@ class Scheme(Intervention):
     def require_choice(self, geometry: Geometry, cut: int) -> None:
         """Raise unless there is something to choose among the first ``cut`` tokens."""
 
-    def edits(self, model: "HookedModel") -> dict[str, Edit]:
+    def edits(self, model: Any) -> dict[str, Edit]:
         return {}
 
-    def layer_geometries(self, model: "HookedModel") -> dict[int, Geometry]:
+    def layer_geometries(self, model: Any) -> dict[int, Geometry]:
         name, kind = model.cfg.name, type(self).__name__
         if model.scheme is not None:
             raise InterpError(f"{kind}: {type(model.scheme).__name__} is on already; use only one")

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from interp.common.heads import parse_places
 from interp.errors import InterpError
-from interp.hooks.edits.interventions import Intervention, check_last, require_whole
+from interp.hooks.edits.base import Intervention, check_last, require_whole
 from interp.hooks.edits.writing import Edit, Remaining
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import indexer_site

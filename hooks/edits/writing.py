@@ -1,19 +1,16 @@
 """The one way in which saved values are written into a site."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import torch
 from jaxtyping import Int
 from torch import Tensor
 
 from interp.errors import InterpError
+from interp.hooks.model.points import Sites
 from interp.hooks.model.sites import layer_of
 from interp.kernels.past import tile
 from interp.kernels.transfer import to_device
-
-if TYPE_CHECKING:
-    from interp.hooks.model.hooked import HookedModel
 
 # For each token being computed, how many of its prompt's tokens come after it.
 Remaining = Int[Tensor, "#batch pos"]
@@ -22,7 +19,7 @@ Edit = Callable[[Tensor, Remaining], Tensor]
 
 def masked_write(
     owner: object,
-    model: "HookedModel",
+    model: Sites,
     site: str,
     value: Tensor | None,
     mask: Tensor | None = None,

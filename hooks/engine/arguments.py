@@ -1,12 +1,20 @@
 """What a caller says about a pass, beside its tokens."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from torch import Tensor
+
+from interp.kernels.past import Past
 from interp.kernels.tap import LARGEST_BLOCK
 
-if TYPE_CHECKING:
-    from interp.hooks.engine.dense import DensePasses
+
+class SharedPasses(Protocol):
+    """Such as ``DensePasses``, which runs passes itself."""
+
+    def skip(
+        self, tokens: Tensor, past: Past, remaining: Tensor, most: int, how: "Pass"
+    ) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,7 @@ class Pass:
 
     question: int | None = None
     blank: int = 0
-    dense: "DensePasses | None" = None
+    dense: SharedPasses | None = None
     whole: bool = False
     block_elements: int = LARGEST_BLOCK
     segment_tokens: int = 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from interp.hooks.edits.interventions import Intervention
+from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.selection import KeepAll, SetBudget, indexer_layers
 from interp.hooks.edits.writing import Edit, Remaining
 from interp.hooks.engine.arguments import Pass
@@ -35,7 +35,8 @@ def under_largest_budget(
 
     Any other edit of the choice would see the larger budget, so such a variant stays as it is.
     """
-    if model.scheme is None or _edits_choice(model, model.interventions):
+    assert model.scheme is not None
+    if _edits_choice(model, model.interventions):
         return variants
     budgets = {
         i: last.blocks if isinstance(last, SetBudget) else model.cfg.n_ctx

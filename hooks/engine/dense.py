@@ -3,17 +3,15 @@
 from collections import deque
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from interp.hooks.edits.grid import MoveGrid
 from interp.hooks.edits.writing import Remaining
 from interp.hooks.engine.arguments import Pass
+from interp.hooks.engine.pieces import prefill
+from interp.hooks.model.core import Core
 from interp.kernels.past import Past
-
-if TYPE_CHECKING:
-    from interp.hooks.model.hooked import HookedModel
 
 # A batch, and its donors.
 _KEPT = 2
@@ -22,7 +20,7 @@ _KEPT = 2
 class DensePasses:
     """The KV caches of the latest batches, under the interventions that are in force now."""
 
-    def __init__(self, model: "HookedModel") -> None:
+    def __init__(self, model: Core) -> None:
         self._model, self._under = model, model.interventions
         self._kept: deque[tuple[Hashable, Tensor, Past]] = deque(maxlen=_KEPT)
 
@@ -44,7 +42,7 @@ class DensePasses:
             if len(self._kept) == _KEPT:
                 self._kept.popleft()
             start, dense = tokens[:, :stop].clone(), replace(past, tracks={}, remember=True)
-            list(model.compute_pieces(model.pieces(start, dense, remaining[:, :stop], 0, how)))
+            prefill(model, start, dense, remaining[:, :stop], replace(how, dense=None))
             self._kept.append((key, start, dense))
         for name, track in dense.tracks.items():  # These may be only a batch's first prompts.
             past.tracks[name] = replace(track, pieces=(track.whole()[: len(tokens)],))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from jaxtyping import Int
@@ -10,12 +10,12 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.hooks.engine.arguments import PLAIN, Pass
+from interp.hooks.engine.forward import logits_in
 from interp.hooks.engine.passes import Passes, Work
+from interp.hooks.engine.pieces import pieces_of
+from interp.hooks.model.core import Core
 from interp.hooks.model.padding import PAD
 from interp.kernels.past import Past
-
-if TYPE_CHECKING:
-    from interp.hooks.model.hooked import HookedModel
 
 # From logits [batch, vocab] to tokens [batch].
 Choose = Callable[[Tensor], Tensor]
@@ -39,7 +39,7 @@ def chooser(do_sample: bool, **settings: Any) -> Choose:
 
 
 def continuing(
-    model: "HookedModel",
+    model: Core,
     ids: Int[Tensor, "batch pos"],
     count: int,
     choose: Choose,
@@ -58,7 +58,7 @@ def continuing(
         )
     for given in range(count):
         if padded or (model.splits_untried and not model.runs_whole(how)):
-            logits = model._logits_in(*model._prepare(ids, None), 1, None, how, given)
+            logits = logits_in(model, *model._prepare(ids, None), 1, None, how, given)
         else:
             if model.runs_whole(how):
                 past = Past(remember=False)
@@ -66,7 +66,7 @@ def continuing(
                 past = Past()
             remaining = final - torch.arange(past.position, ids.shape[1])[None]
             (logits,) = yield Work(
-                model.pieces_to_compute(ids[:, past.position :], past, remaining, 1, how)
+                pieces_of(model, ids[:, past.position :], past, remaining, 1, how)
             )
         ids = torch.cat([ids, choose(logits[:, 0]).cpu()[:, None]], dim=1)
         if stop and all(set(row) & set(stop) for row in ids[:, final + 1 :].tolist()):

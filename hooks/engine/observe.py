@@ -11,12 +11,13 @@ from torch import Tensor
 from interp.errors import InterpError
 from interp.hooks.engine.arguments import PLAIN, Pass
 from interp.hooks.engine.passes import Passes, Work, alone
+from interp.hooks.engine.pieces import countdown, edit_stage, piece, pieces_of
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.points import Hook, Names
 from interp.hooks.model.sites import layer_of
 from interp.hooks.model.sizes import require_room
 from interp.kernels.past import Past
-from interp.kernels.tap import Handler
+from interp.kernels.tap import Stage
 
 
 def observe(
@@ -36,29 +37,24 @@ def observing(
 ) -> Passes[dict[str, Tensor]]:
     """The last ``given`` tokens follow the prompt as if they were generated."""
     length, seen = tokens.shape[1], {}
-    span, remaining = range(length)[positions], torch.arange(length).flip(0)[None] - given
+    span, remaining = range(length)[positions], countdown(length, given)
     past = Past(length=length, prompts=(length - given,))
 
     def save(site: str, x: Tensor) -> Tensor:
         seen[site] = x.detach().clone()
         return x
 
-    saving: dict[str, Handler] = {site: partial(save, site) for site in sites}
-    require_room(
-        model, sites, len(tokens), range(length) if model.runs_whole(how) else span, 0, True
-    )
-    if not model.runs_whole(how):
-        pieces = model.pieces_to_compute(
-            tokens[:, : span.start], past, remaining[:, : span.start], keep=0, how=how
-        )
-        edits = model.edit_stage(model.interventions, remaining[:, positions])
-        pieces.append(
-            model.piece(tokens[:, positions], past.fork(), [edits, saving], keep=0, how=how)
-        )
+    saving: Stage = {site: partial(save, site) for site in sites}
+    whole = model.runs_whole(how)
+    require_room(model, sites, len(tokens), range(length) if whole else span, 0, held=True)
+    if not whole:
+        pieces = pieces_of(model, tokens[:, : span.start], past, remaining[:, : span.start], 0, how)
+        edits = edit_stage(model, remaining[:, positions])
+        pieces.append(piece(model, tokens[:, positions], past.fork(), [edits, saving], 0, how))
         yield Work(pieces)
         return seen
     # Someone else's hooks must see the whole sequence, so the slice is taken afterwards.
-    stages = [model.edit_stage(model.interventions, remaining), model.hook_stage(), saving]
+    stages = [edit_stage(model, remaining), model.hook_stage(), saving]
     model.advance(tokens, past.fork(), stages, keep=1, how=how)
     for site, x in seen.items():
         axes = model.axes(site)
@@ -90,9 +86,8 @@ def final_logits(
         )
     positions = None if model.runs_whole(how) else last(1)
     with torch.enable_grad(), _frozen(model):
-        return model.run_with_hooks(tokens, fwd_hooks=hooks, last=1, positions=positions, how=how)[
-            :, 0
-        ]
+        logits = model.run_with_hooks(tokens, fwd_hooks=hooks, last=1, positions=positions, how=how)
+        return logits[:, 0]
 
 
 @contextmanager

@@ -5,15 +5,14 @@ A job is a generator. It yields each pass that it needs, and is sent what was re
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from torch import Tensor
 
-from interp.hooks.edits.interventions import Intervention, Quantise
+from interp.hooks.edits.base import Intervention
+from interp.hooks.edits.interventions import Quantise
+from interp.hooks.model.core import Core
 from interp.kernels.past import Piece
-
-if TYPE_CHECKING:
-    from interp.hooks.model.hooked import HookedModel
 
 Outcome = TypeVar("Outcome")
 
@@ -31,7 +30,7 @@ class Work:
 Passes: TypeAlias = Generator[Work, list[Tensor], Outcome]
 
 
-def together(model: "HookedModel", jobs: Sequence[Passes[Outcome]]) -> list[Outcome]:
+def together(model: Core, jobs: Sequence[Passes[Outcome]]) -> list[Outcome]:
     """What the jobs return. The next passes of all of them go through the model as one."""
     outcomes: dict[int, Outcome] = {}
     waiting: dict[int, Work] = {}
@@ -60,11 +59,11 @@ def together(model: "HookedModel", jobs: Sequence[Passes[Outcome]]) -> list[Outc
     return [outcomes[number] for number in range(len(jobs))]
 
 
-def alone(model: "HookedModel", job: Passes[Outcome]) -> Outcome:
+def alone(model: Core, job: Passes[Outcome]) -> Outcome:
     return together(model, [job])[0]
 
 
-def _settings(model: "HookedModel", under: Sequence[Intervention]) -> list[object]:
+def _settings(model: Core, under: Sequence[Intervention]) -> list[object]:
     """What interventions decide for a whole pass. Their edits travel with the pieces."""
     with model.intervene(*under):
         # As text, since geometries that differ only in their top-k compare equal.

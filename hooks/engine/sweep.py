@@ -21,14 +21,14 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.hooks.edits.interventions import Intervention
+from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.schemes import Scheme
 from interp.hooks.edits.writing import Edit, Remaining
 from interp.hooks.engine.arguments import PLAIN, Pass
 from interp.hooks.engine.budgets import under_largest_budget
 from interp.hooks.engine.passes import Passes, Work, alone
+from interp.hooks.engine.pieces import countdown, edit_stage, piece, pieces_of, queries_edited
 from interp.hooks.engine.variants import ELEMENTS, Variant, first_layer, in_groups, stacked
-from interp.hooks.model.fusing import queries_edited
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import input_site
 from interp.kernels.past import Past, Piece
@@ -73,7 +73,7 @@ def sweeping(
     """
     prompts, length = tokens.shape
     results: dict[int, Tensor] = {}
-    remaining = torch.arange(length).flip(0)[None] - given
+    remaining = countdown(length, given)
     reaches = {i: _reach(model, variant, length - given, how) for i, variant in enumerate(variants)}
     forked = [i for i, reach in reaches.items() if reach is not None]
     reach = given + max((reaches[i] or 0 for i in forked), default=0)
@@ -87,10 +87,10 @@ def sweeping(
     if forked and reach > given and not model.runs_whole(how):
         past, pieces = prefill or Past(length=length), []
         if prefill is None:
-            pieces = model.pieces_to_compute(
-                tokens[:, :-reach], past, remaining[:, :-reach], keep=0, how=how
-            )
-        shared = under_largest_budget(model, {i: variants[i] for i in forked}, length - given, how)
+            pieces = pieces_of(model, tokens[:, :-reach], past, remaining[:, :-reach], 0, how)
+        shared: Mapping[int, Variant] = {i: variants[i] for i in forked}
+        if model.scheme is not None:
+            shared = under_largest_budget(model, shared, length - given, how)
         for under, edits in _by_geometry(model, shared):
             with model.intervene(*under):
                 order = sorted(edits, key=lambda i: first_layer(model, edits[i]))
@@ -139,12 +139,8 @@ def prefilled(
     """The KV cache of all but the final position, for several sweeps. Hooks rule that out."""
     if model.runs_whole(how):
         return None
-    past, remaining = Past(length=tokens.shape[1]), torch.arange(1, tokens.shape[1]).flip(0)[None]
-    list(
-        model.compute_pieces(
-            model.pieces_to_compute(tokens[:, :-1], past, remaining, keep=0, how=how)
-        )
-    )
+    past, remaining = Past(length=tokens.shape[1]), countdown(tokens.shape[1])[:, :-1]
+    list(model.compute_pieces(pieces_of(model, tokens[:, :-1], past, remaining, 0, how)))
     return past
 
 
@@ -210,10 +206,10 @@ def _whole_passes(
         if shared and input_site(layers[i]) in model.site_axes:
             stream.next_layer = layers[i]
         with model.intervene(stream, *variants[i]):
-            pieces = model.pieces_to_compute(
-                tokens, Past(remember=False, length=length), remaining, keep, how
+            pieces = pieces_of(
+                model, tokens, Past(remember=False, length=length), remaining, keep, how
             )
-        pieces = [replace(piece, tap=replace(piece.tap, first_layer=start)) for piece in pieces]
+        pieces = [replace(each, tap=replace(each.tap, first_layer=start)) for each in pieces]
         stream.layer = stream.next_layer
         yield i, Work(pieces, under=variants[i])
 
@@ -266,6 +262,6 @@ def _passes(
         pieces = []
         for group in sharing:
             joins, edits_of_rows = stacked(model, group, prompts, own)
-            stages = [joins, model.edit_stage(model.interventions, own), edits_of_rows]
-            pieces.append(model.piece(tokens[:, -reach:], past.fork(), stages, keep, how))
+            stages = [joins, edit_stage(model, own), edits_of_rows]
+            pieces.append(piece(model, tokens[:, -reach:], past.fork(), stages, keep, how))
         yield pieces

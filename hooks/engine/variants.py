@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from interp.hooks.edits.interventions import Intervention
+from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.schemes import Scheme
 from interp.hooks.edits.writing import Edit, Remaining
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import input_site, layer_of
 from interp.kernels.past import with_new_variants
-from interp.kernels.tap import Handler
+from interp.kernels.tap import Stage
 
 Variant = Sequence[Intervention]
 Item = TypeVar("Item")
@@ -41,7 +41,7 @@ def stacked(
     prompts: int,
     remaining: Remaining,
     with_clean: bool = True,
-) -> tuple[dict[str, Handler], dict[str, Handler]]:
+) -> tuple[Stage, Stage]:
     """The stage that adds each variant's rows to a pass, and the stage that edits them.
 
     ``with_clean``, the first rows stay clean, and each variant starts as a copy of them at its
@@ -50,7 +50,7 @@ def stacked(
     layers = [first_layer(model, variant) for variant in group]
     if not with_clean:
         layers = [min(layers)] * (len(group) - 1)
-    joins: dict[str, Handler] = {
+    joins: Stage = {
         input_site(layer): partial(_add_copies, prompts, layers.count(layer))
         for layer in set(layers)
     }

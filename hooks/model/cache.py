@@ -8,8 +8,8 @@ from transformer_lens.utilities import Slice
 
 from interp.errors import InterpError
 from interp.hooks.analyses.additivity import is_additive
+from interp.hooks.model.head_results import head_results
 from interp.hooks.model.sites import RESULT, layer_of, mlp_site, z_site
-from interp.hooks.model.weights import head_results
 from interp.kernels.norm import gain_of
 
 _INSTEAD = 'use interp.attribute_phases with method "direct", "lens" or "patch"'

@@ -1,23 +1,17 @@
 """Whether a model takes the fused kernels, and what that changes about its passes."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, get_args
+from collections.abc import Callable, Collection
+from typing import get_args
 
 import torch
 
 from interp.errors import InterpError
-from interp.hooks.edits.interventions import Intervention
-from interp.hooks.edits.writing import Remaining
 from interp.hooks.info import ModelInfo
 from interp.kernels import twins
-from interp.kernels.attention import ATTENTION_SITES
 from interp.kernels.tap import Twins
 from interp.kernels.trials import Sizes
 from interp.options.shared import Kernels
-
-if TYPE_CHECKING:
-    from interp.hooks.model.hooked import HookedModel
 
 # The plain kernels that a model's pass could fuse, and the sizes that it calls them with.
 Fusable = tuple[tuple[Callable, ...], Sizes]
@@ -34,15 +28,17 @@ def require_possible(choice: Kernels, devices: Collection[torch.device]) -> None
         raise _refusal(obstacle)
 
 
-def chosen_twins(model: "HookedModel", choice: Kernels) -> Twins:
-    """All of the model's twins, once each has passed its check; or none."""
-    require_possible(choice, devices := model.devices)
+def chosen_twins(
+    choice: Kernels, devices: Collection[torch.device], fusable: Fusable | None, name: str
+) -> Twins:
+    """All of a model's twins, once each has passed its check; or none."""
+    require_possible(choice, devices)
     on_gpus = all(device.type == _FASTER_ON for device in devices)
     if choice == "plain" or (choice == "auto" and not on_gpus):
         return {}
-    if (fusable := model.fusable()) is None:
+    if fusable is None:
         if choice == "fused":
-            raise _refusal(f"they are for DeepSeek and Qwen3.8-Flash-Next, not {model.cfg.name}")
+            raise _refusal(f"they are for DeepSeek and Qwen3.8-Flash-Next, not {name}")
         return {}
     kernels, sizes = fusable
     if obstacle := twins.obstacle(devices, sizes.dtype):
@@ -58,10 +54,9 @@ def chosen_twins(model: "HookedModel", choice: Kernels) -> Twins:
     return twins.twins_of(kernels)
 
 
-def sizes_of(model: "HookedModel", entries: bool, rotary_pairs: int = 1) -> Sizes:
-    cfg = model.cfg
+def sizes_of(cfg: ModelInfo, dtype: torch.dtype, entries: bool, rotary_pairs: int = 1) -> Sizes:
     attention = cfg.n_heads, cfg.n_kv_heads, cfg.d_head, cfg.index_heads, cfg.d_index
-    return Sizes(model.dtype, *attention, cfg.n_streams, cfg.d_model, entries, rotary_pairs)
+    return Sizes(dtype, *attention, cfg.n_streams, cfg.d_model, entries, rotary_pairs)
 
 
 def segment_tokens(cfg: ModelInfo, memory: int) -> int:
@@ -71,20 +66,6 @@ def segment_tokens(cfg: ModelInfo, memory: int) -> int:
     """
     fitting = int(_SHARE_FOR_SEGMENT * memory) // (4 * cfg.work_per_token)
     return 1 << max(0, fitting.bit_length() - 1)
-
-
-def queries_edited(
-    model: "HookedModel", interventions: Iterable[Intervention], remaining: Remaining
-) -> int:
-    """How many of these tokens, from the last back, the interventions edit inside attention."""
-    inside = (each for each in interventions if any(map(is_in_attention, each.edits(model))))
-    reaches = [each.reach or torch.inf for each in inside]
-    return int((remaining < max(reaches)).any(dim=0).sum()) if reaches else 0
-
-
-def is_in_attention(site: str) -> bool:
-    """Whether the fused kernel never makes it."""
-    return site.endswith(ATTENTION_SITES)
 
 
 def _refusal(reason: str) -> InterpError:

@@ -13,7 +13,8 @@ from interp.hooks.info import ModelInfo
 from interp.hooks.model.padding import Padding
 from interp.hooks.model.sites import RESULT, Axes, input_site, output_site, standard_axes
 from interp.hooks.model.watching import is_watched
-from interp.kernels.tap import Handler
+from interp.kernels.geometry import Geometry
+from interp.kernels.tap import Stage
 
 if TYPE_CHECKING:
     from transformer_lens.hook_points import HookPoint
@@ -71,6 +72,7 @@ class _Stop(Exception):
 
 class Sites(nn.Module):
     cfg: ModelInfo
+    geometry: tuple[Geometry, ...]
     blocks: nn.ModuleList
     site_axes: dict[str, Axes | None]
     use_attn_result = False
@@ -182,7 +184,7 @@ class Sites(nn.Module):
             site.remove_hooks(direction, including_permanent)
             site.clear_context()
 
-    def hook_stage(self, padding: Padding | None = None) -> dict[str, Handler]:
+    def hook_stage(self, padding: Padding | None = None) -> Stage:
         """A handler for each site that a hook watches."""
         inputs: dict[str, Tensor] = {}
 

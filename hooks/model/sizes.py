@@ -2,20 +2,17 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from interp.common.devices import free_memory
 from interp.errors import InterpError, format_bytes
+from interp.hooks.model.core import Core
 from interp.hooks.model.sites import layer_of
-
-if TYPE_CHECKING:
-    from interp.hooks.model.hooked import HookedModel
 
 # A watched site exists several times over: the original, the hook's copy, and their neighbours.
 _COPIES = 4
 
 
-def site_bytes(model: "HookedModel", site: str, batch: int, span: range) -> int:
+def site_bytes(model: Core, site: str, batch: int, span: range) -> int:
     """About how large a site is in FP32, for the tokens at the positions ``span``."""
     cfg, axes = model.cfg, model.axes(site)
     sizes = {
@@ -39,7 +36,7 @@ def site_bytes(model: "HookedModel", site: str, batch: int, span: range) -> int:
 
 
 def require_room(
-    model: "HookedModel", sites: Iterable[str], batch: int, span: range, keep: int, held: bool
+    model: Core, sites: Iterable[str], batch: int, span: range, keep: int, held: bool
 ) -> None:
     """Raise if the logits of ``keep`` tokens, or the sites, do not fit. ``held`` adds them up."""
     sizes = {site: site_bytes(model, site, batch, span) for site in sites}

@@ -6,20 +6,14 @@ identity, which works alike for packed, streamed, grouped and offloaded weights.
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from interp.errors import InterpError, format_bytes
-from interp.hooks.model.sites import RESULT, layer_of, z_site
 from interp.hooks.model.text import Tokenising
 from interp.kernels.tap import Handler
-
-if TYPE_CHECKING:
-    from interp.hooks.model.hooked import HookedModel
 
 _LARGEST_STACK = 4_000_000_000
 _ROWS_AT_A_TIME = 1024
@@ -106,50 +100,3 @@ def by_head(name: str, whole: Tensor, d_head: int) -> Tensor:
     if name == "W_O":
         return whole.unflatten(0, (-1, d_head))
     return whole.unflatten(1, (-1, d_head)).transpose(0, 1)
-
-
-def head_results(
-    model: "HookedModel", layer: int, z: Tensor, output: Tensor | None
-) -> Float[Tensor, "... head model"]:
-    """They must add up to the attention's ``output`` in the same pass, if that is at hand."""
-    model.require_head_results()
-    scope = f"blocks.{layer}.attn"
-    results = torch.einsum("...hd,hdm->...hm", z, model._required(scope, "W_O").to(z))
-    # A model of several streams is run by our own code, which may round the projection's inputs.
-    if output is not None and model.cfg.n_streams == 1:
-        total, bias = results.detach().float().sum(dim=-2), model.weight(scope, "b_O")
-        missing = output.detach().to(total) - total - (0 if bias is None else bias.to(total))
-        tolerance = max(1e-2, 4 * torch.finfo(output.dtype).eps)
-        if missing.norm() > tolerance * (output.detach().float().norm() + total.norm()):
-            raise InterpError(
-                f"in this pass, layer {layer}'s heads do not add up to its hook_attn_out, which a "
-                "hook or the model changes: take hook_z, and multiply it by model.W_O yourself"
-            )
-    return results
-
-
-def with_head_results(model: "HookedModel", handlers: dict[str, Handler]) -> dict[str, Handler]:
-    """No layer computes each head's result. For a handler of that site they are made beside it, and
-    what it changes is added to the layer's output."""
-    seen: dict[int, Tensor] = {}
-
-    def keep(layer: int, theirs: Handler, z: Tensor) -> Tensor:
-        seen[layer] = theirs(z)
-        return seen[layer]
-
-    def add_change(layer: int, edit: Handler, theirs: Handler, output: Tensor) -> Tensor:
-        results = head_results(model, layer, seen.pop(layer), output)
-        return theirs(output + (edit(results) - results).sum(dim=2).to(output))
-
-    for site in [site for site in handlers if site.endswith(RESULT)]:
-        layer = layer_of(site)
-        z, output = z_site(layer), f"blocks.{layer}.hook_attn_out"
-        handlers[z] = partial(keep, layer, handlers.get(z, _same))
-        handlers[output] = partial(
-            add_change, layer, handlers.pop(site), handlers.get(output, _same)
-        )
-    return handlers
-
-
-def _same(x: Tensor) -> Tensor:
-    return x

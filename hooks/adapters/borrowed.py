@@ -35,6 +35,17 @@ def evaluating(network: nn.Module) -> Iterator[None]:
             module.training = True
 
 
+@contextmanager
+def replaced(table: dict[str, Any], key: str, value: Any) -> Iterator[None]:
+    """For a block, a module's attribute or parameter is another."""
+    before = {key: table[key]} if key in table else {}
+    table[key] = value
+    try:
+        yield
+    finally:
+        table.update(before) if before else table.pop(key)
+
+
 def _is_adapted(head: nn.Module) -> bool:
     """Whether there is more to it than its own weight and bias."""
     return bool(head._modules)

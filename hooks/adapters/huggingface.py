@@ -75,8 +75,7 @@ class HookedCausalLM(HookedModel):
         self.declare(self._sites())
         self._layer_of = {attention_of(block): i for i, block in enumerate(blocks)}
         spans = vetting.configured_spans(config, len(blocks))
-        # A dry run of a model that is too large has no weights to run.
-        if hasattr(network, "hf_device_map") or network.device.type != "meta":
+        if self.has_weights:
             try:
                 spans = vetting.vetted_spans(network, list(blocks), cfg.n_ctx)
                 self.geometry = tuple(Geometry(local=span) for span in spans)
@@ -248,16 +247,12 @@ class HookedCausalLM(HookedModel):
         base = self.network.base_model
         with evaluating(self.network), base.register_forward_hook(lambda *x: final.append(x[2][0])):
             theirs = self.network(tokens, use_cache=False).logits.float()
-
-        def differs(ours: Tensor, tolerance: float) -> bool:
-            return not (ours.to(theirs) - theirs).norm() <= tolerance * theirs.norm()
-
-        # From the model's own final state, only the rounding of the logits is in the way.
-        if final and differs(self._logits(final[0]), max(1e-3, torch.finfo(self.dtype).eps)):
-            raise vetting.unsupported(self.network, "it does more to its logits than we know of")
-        past = Past(length=length)
-        pieces = [self.advance(part, past, [], part.shape[1]) for part in tokens.tensor_split(2, 1)]
-        if differs(torch.cat(pieces, dim=1), 1e-3 if self.dtype.itemsize > 2 else 0.15):
+        if final:  # From the model's own final state, only the logits' rounding is in the way.
+            error = (self._logits(final[0]).to(theirs) - theirs).norm()
+            if not error <= max(1e-3, torch.finfo(self.dtype).eps) * theirs.norm():
+                cause = "it does more to its logits than we know of"
+                raise vetting.unsupported(self.network, cause)
+        if not vetting.goes_on_alike(self, tokens, theirs):
             raise vetting.unsupported(self.network, "it cannot go on from our KV cache")
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from interp.common.limits import MAX_LENGTH
 from interp.errors import InterpError, nearest
+from interp.hooks.adapters.borrowed import replaced
 from interp.hooks.info import ModelInfo
 from interp.hooks.model.digests import digest_value
 from interp.hooks.model.hooked import HookedModel
@@ -248,16 +249,16 @@ def _logits(
 ) -> Tensor:
     with ExitStack() as stack:
         for module in (module for module in network.modules() if module.training):
-            stack.enter_context(_replaced(vars(module), "training", False))
+            stack.enter_context(replaced(vars(module), "training", False))
         for site, place in places.items():
             theirs, edit = getattr(place.owner, place.attribute), partial(visit, site)
             if place.side == "parameter":
                 stack.enter_context(
-                    _replaced(place.owner._parameters, place.attribute, edit(theirs.clone()))
+                    replaced(place.owner._parameters, place.attribute, edit(theirs.clone()))
                 )
             else:
                 stack.enter_context(
-                    _replaced(vars(place.owner), place.attribute, _visiting(theirs, place, edit))
+                    replaced(vars(place.owner), place.attribute, _visiting(theirs, place, edit))
                 )
         output = network(tokens)
     logits = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
@@ -288,13 +289,3 @@ def _visiting(function: Callable, place: _Place, edit: Callable[[Tensor], Tensor
         return first_edited(function(*arguments, **keywords))
 
     return visited
-
-
-@contextmanager
-def _replaced(table: dict[str, Any], key: str, value: Any) -> Iterator[None]:
-    before = {key: table[key]} if key in table else {}
-    table[key] = value
-    try:
-        yield
-    finally:
-        table.update(before) if before else table.pop(key)

@@ -1,7 +1,7 @@
 """Trying out, on two tokens, how a transformers model is wired."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from interp.hooks.adapters.borrowed import replaced
 from interp.hooks.adapters.projections import output_projection
 from interp.hooks.adapters.vetting import attention_of
 from interp.hooks.model.sites import input_site, mlp_site, output_site, z_site
@@ -41,9 +42,6 @@ def probe(run: Callable[[Tap], Tensor], sites: Iterable[str], blocks: Sequence[A
     """``run`` gives the logits of the same few tokens under a tap."""
     seen: dict[str, Tensor] = {}
 
-    def keep(site: str) -> Handler:
-        return lambda x: seen.setdefault(site, x)
-
     def close(ours: Tensor, site: str) -> bool:
         theirs = seen[site].float()
         tolerance = max(1e-3, 4 * torch.finfo(seen[site].dtype).eps)
@@ -52,9 +50,8 @@ def probe(run: Callable[[Tap], Tensor], sites: Iterable[str], blocks: Sequence[A
     def total(*sites: str) -> Tensor:
         return torch.stack([seen[site].float().cpu() for site in sites if site in seen]).sum(dim=0)
 
-    logits = run(
-        Tap({site: keep(site) for site in sites if "attn." not in site or site[-2:] == "_z"})
-    )
+    watched = [site for site in sites if "attn." not in site or site[-2:] == "_z"]
+    logits = run(Tap({site: partial(seen.setdefault, site) for site in watched}))
     layers, last = range(len(blocks)), len(blocks) - 1
     outputs = [f"blocks.{layer}.hook_attn_out" for layer in layers]
     projects = adds = skips = sums = sequential = grows = False
@@ -76,14 +73,10 @@ def probe(run: Callable[[Tap], Tensor], sites: Iterable[str], blocks: Sequence[A
         grown = run(Tap({input_site(last): lambda x: torch.cat([x, x])}))
         grows = grown.shape == (2, *logits.shape[1:])
     if sums and mlp_site(last) in seen:
-        moved: list[Tensor] = []
-
-        def watch(x: Tensor) -> Tensor:
-            moved.append(x)
-            return x
-
-        run(Tap({outputs[last]: lambda x: x + x.flip(-1) + 1, mlp_site(last): watch}))
-        sequential = not moved[0].equal(seen[mlp_site(last)])
+        moved: dict[str, Tensor] = {}
+        mlp = mlp_site(last)
+        run(Tap({outputs[last]: lambda x: x + x.flip(-1) + 1, mlp: partial(moved.setdefault, mlp)}))
+        sequential = not moved[mlp].equal(seen[mlp])
     return Wiring(skips, projects, adds, sums, sequential, grows)
 
 
@@ -113,14 +106,11 @@ def _traded(
 @contextmanager
 def skipped(blocks: Iterable[nn.Module]) -> Iterator[None]:
     """For a while, these blocks give back what they are given."""
-    own = {block: vars(block).get("forward") for block in blocks}
-    for block in own:
-        vars(block)["forward"] = lambda hidden_states, *_, **__: hidden_states
-    try:
+    with ExitStack() as stack:
+        for block in blocks:
+            stack.enter_context(replaced(vars(block), "forward", _unchanged))
         yield
-    finally:
-        for block, forward in own.items():
-            if forward is None:
-                del vars(block)["forward"]
-            else:
-                vars(block)["forward"] = forward
+
+
+def _unchanged(hidden_states: Tensor, *_: Any, **__: Any) -> Tensor:
+    return hidden_states

@@ -73,8 +73,7 @@ class HookedQwen(HookedModel):
         axes = {site: _own_axes(site) for site in [*sites, "ln_final.hook_normalized"]}
         super().__init__(network, cfg, geometry, axes, tokenizer)
         self._text = (text,)  # In a tuple, or it would be a second child.
-        # A dry run of a model that is too large has no weights to run.
-        if hasattr(network, "hf_device_map") or network.device.type != "meta":
+        if self.has_weights:
             self._check_parity()
 
     def compute(self, tokens: Tensor, past: Past, tap: Tap, keep: int) -> Tensor:
@@ -112,10 +111,7 @@ class HookedQwen(HookedModel):
         tokens = torch.arange(min(vetting.PROBE_TOKENS, budget), device=self.device)[None]
         with evaluating(self.network):
             theirs = self.network(tokens, use_cache=False).logits.float()
-        past = Past()
-        ours = [self.advance(part, past, [], part.shape[1]) for part in tokens.tensor_split(2, 1)]
-        tolerance = 1e-3 if self.dtype.itemsize > 2 else 0.15
-        if not (torch.cat(ours, dim=1).to(theirs) - theirs).norm() <= tolerance * theirs.norm():
+        if not vetting.goes_on_alike(self, tokens, theirs):
             raise vetting.unsupported(self.network, "its logits differ from those of our pass")
 
 

@@ -21,8 +21,9 @@ from interp.checkpoints.grids import refuse_unknown_grid
 from interp.errors import InterpError
 from interp.hooks.adapters.borrowed import evaluating
 from interp.hooks.adapters.table import unsupported
+from interp.hooks.model.hooked import HookedModel
 from interp.kernels.attention import Source, attend
-from interp.kernels.past import CachedSequence
+from interp.kernels.past import CachedSequence, Past
 from interp.kernels.tap import NO_TAP, Tap
 
 PROBE_TOKENS = 12
@@ -155,6 +156,14 @@ def vetted_spans(
     if final[:, 1:].isnan().any():
         raise unsupported(network, "its tokens also meet outside attention")
     return [span for _, span in seen]
+
+
+def goes_on_alike(model: HookedModel, tokens: Tensor, theirs: Tensor) -> bool:
+    """Whether our pass, in two pieces, gives the logits that the network's own gave."""
+    past = Past(length=tokens.shape[1])
+    pieces = [model.advance(part, past, [], part.shape[1]) for part in tokens.tensor_split(2, 1)]
+    tolerance = 1e-3 if model.dtype.itemsize > 2 else 0.15
+    return bool((torch.cat(pieces, dim=1).to(theirs) - theirs).norm() <= tolerance * theirs.norm())
 
 
 def _is_window(mask_function: Callable[..., Tensor], span: int | None, n_ctx: int) -> bool:

@@ -19,8 +19,7 @@ _STEPS = torch.tensor([-2.0, 2.0, 6.0])
 
 def is_additive(model: Core) -> bool:
     """It is tried once. A model without its weights is taken at its adapter's word."""
-    has_weights = hasattr(model.network, "hf_device_map") or not next(model.parameters()).is_meta
-    if model.cfg.additive and model.adds_up is None and has_weights:
+    if model.cfg.additive and model.adds_up is None and model.has_weights:
         model.adds_up = parts_add_up(model)
     return model.cfg.additive and model.adds_up is not False
 

@@ -53,6 +53,13 @@ class Intervention(ABC):
         return f"{call} with values {digests.digest_value(values)[:16]}" if values else call
 
 
+class GeometryEdit(Intervention):
+    """It edits no site."""
+
+    def edits(self, model: Any) -> dict[str, Edit]:
+        return {}
+
+
 def require_intervention(given: object) -> None:
     if isinstance(given, Intervention):
         return

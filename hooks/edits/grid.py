@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 
 from interp.common.heads import parse_places
 from interp.errors import InterpError
-from interp.hooks.edits.base import Intervention, require_whole
-from interp.hooks.edits.writing import Edit
+from interp.hooks.edits.base import GeometryEdit, require_whole
 from interp.hooks.model.hooked import HookedModel
 from interp.kernels.geometry import Geometry
 
 
 @dataclass(frozen=True)
-class ShiftWindows(Intervention):
+class ShiftWindows(GeometryEdit):
     """Close every window ``shift`` tokens later. The boundary moves too.
 
     Attributes:
@@ -27,9 +26,6 @@ class ShiftWindows(Intervention):
         require_whole(self, "shift")
         if any(place.head is not None for place in parse_places(self.where) or ()):
             raise InterpError("the heads of a layer share its windows: name a layer, such as L12")
-
-    def edits(self, model: HookedModel) -> dict[str, Edit]:
-        return {}
 
     def layer_geometries(self, model: HookedModel) -> dict[int, Geometry]:
         owners = grid_layers(model)
@@ -49,13 +45,10 @@ class ShiftWindows(Intervention):
 
 
 @dataclass(frozen=True)
-class MoveGrid(Intervention):
+class MoveGrid(GeometryEdit):
     """Close every chunk of a scheme ``offset`` tokens earlier, which changes every phase."""
 
     offset: int
-
-    def edits(self, model: HookedModel) -> dict[str, Edit]:
-        return {}
 
     def layer_geometries(self, model: HookedModel) -> dict[int, Geometry]:
         return {i: x.moved(int(self.offset)) for i, x in enumerate(model.geometry) if x.stride}

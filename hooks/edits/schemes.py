@@ -14,8 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from interp.errors import InterpError
-from interp.hooks.edits.base import Intervention, require_whole
-from interp.hooks.edits.writing import Edit
+from interp.hooks.edits.base import GeometryEdit, require_whole
 from interp.hooks.model.sites import Axes, indexer_site
 from interp.kernels.attention import Source
 from interp.kernels.chunks import ChunkMask, best_chunks
@@ -49,7 +48,7 @@ class Step:
         return self.past.positions(self.q.shape[1])
 
 
-class Scheme(Intervention):
+class Scheme(GeometryEdit):
     """It is applied before all other interventions, which may then edit its grid and its choice."""
 
     cut: Cut
@@ -70,9 +69,6 @@ class Scheme(Intervention):
 
     def require_choice(self, geometry: Geometry, cut: int) -> None:
         """Raise unless there is something to choose among the first ``cut`` tokens."""
-
-    def edits(self, model: Any) -> dict[str, Edit]:
-        return {}
 
     def layer_geometries(self, model: Any) -> dict[int, Geometry]:
         name, kind = model.cfg.name, type(self).__name__

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from interp.common.heads import parse_places
 from interp.errors import InterpError
-from interp.hooks.edits.base import Intervention, check_last, require_whole
+from interp.hooks.edits.base import GeometryEdit, Intervention, check_last, require_whole
 from interp.hooks.edits.writing import Edit, Remaining
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import indexer_site
@@ -44,7 +44,7 @@ def _keeping(model: HookedModel, where: str | Sequence[str], topk: int) -> dict[
 
 
 @dataclass(frozen=True)
-class KeepAll(Intervention):
+class KeepAll(GeometryEdit):
     """Switch selection off: each query reads every closed block.
 
     Attributes:
@@ -53,15 +53,12 @@ class KeepAll(Intervention):
 
     where: str | Sequence[str] = field(default="all", kw_only=True)
 
-    def edits(self, model: HookedModel) -> dict[str, Edit]:
-        return {}
-
     def layer_geometries(self, model: HookedModel) -> dict[int, Geometry]:
         return _keeping(model, self.where, 0)
 
 
 @dataclass(frozen=True)
-class SetBudget(Intervention):
+class SetBudget(GeometryEdit):
     """Let each query keep another number of blocks. The model's own is ``geometry[i].topk``.
 
     Attributes:
@@ -77,9 +74,6 @@ class SetBudget(Intervention):
         require_whole(self, "blocks")
         if self.blocks < 1:
             raise InterpError(f"SetBudget: blocks is {self.blocks}: give at least 1")
-
-    def edits(self, model: HookedModel) -> dict[str, Edit]:
-        return {}
 
     def layer_geometries(self, model: HookedModel) -> dict[int, Geometry]:
         return _keeping(model, self.where, min(int(self.blocks), model.cfg.n_ctx))

@@ -147,6 +147,12 @@ class Core(Sites, Weights, ABC):
         """Where its layers compute."""
         return {p.device for p in self.network.parameters() if not p.is_meta} or {self.device}
 
+    @property
+    def has_weights(self) -> bool:
+        """A dry run of a model that is too large has none to run."""
+        network = self.network
+        return hasattr(network, "hf_device_map") or not next(network.parameters()).is_meta
+
     def parameter_shapes(self) -> Mapping[str, torch.Size]:
         """Of all its weights, whether they are in memory or not."""
         return {name: weight.shape for name, weight in self.network.named_parameters()}
@@ -299,4 +305,4 @@ class Core(Sites, Weights, ABC):
         return not {*map(id, self.others_code)} <= {*map(id, self.fit_to_split)}
 
     def never_splits(self, how: Pass) -> bool:
-        return how.whole or any(each.whole_passes for each in (self, *self.interventions))
+        return how.whole or self.whole_passes or any(x.whole_passes for x in self.interventions)

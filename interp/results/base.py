@@ -4,6 +4,7 @@ import base64
 import io
 import math
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +48,9 @@ class Result(ABC):
 
     experiment: ClassVar[str]
     layout: ClassVar[Layout] = "prompts"
+    # Whether ``periods`` can give any, and whether its page shows a sample of its prompts.
+    states_periods: ClassVar[bool] = False
+    shows_prompts: ClassVar[bool] = False
     # The conditions whose period it states.
     _profiled: ClassVar[tuple[str, ...]] = ()
     # Those of the glossary that its summary uses.
@@ -71,6 +75,14 @@ class Result(ABC):
         """The summary that ``--json`` prints."""
         with as_flags():
             return dict(plain(self._json()))
+
+    def periods(self) -> dict[str, Profile]:
+        """The profile of each condition whose period it states."""
+        found = {}
+        for condition in self._profiled:
+            with suppress(InterpError):  # Rows that make no profile say so when they are shown.
+                found[condition] = self._clean if condition == CLEAN else self._profile(condition)
+        return found
 
     @abstractmethod
     def plot(self) -> "plots.Figure":

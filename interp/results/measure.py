@@ -27,6 +27,7 @@ class Measurement(Result):
     _terms = ("Gold", "Gap", "Period")
     _profiled = (CLEAN,)
     _view = "measure"
+    states_periods = shows_prompts = True
 
     @property
     def accuracy(self) -> Array:
@@ -156,6 +157,7 @@ class Measurement(Result):
 class Paired(Result):
     """A clean condition and others, on the same prompts."""
 
+    states_periods = True
     _profiled: ClassVar[tuple[str, ...]] = (CLEAN,)
 
     @cached_property

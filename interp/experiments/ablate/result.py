@@ -13,6 +13,7 @@ class Ablation(EditResult):
     _terms: ClassVar[tuple[str, ...]] = ("Clean", "Knockout", "KV head")
     _noun, _key, _verb = "knockout", "knockouts", "Knocking out"
     _view = "knockouts"
+    shows_prompts = True
 
     def _panel(self) -> dict[str, Any]:
         return knockouts_panel(self, {})

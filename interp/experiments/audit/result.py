@@ -39,6 +39,7 @@ class Audit(Measurement):
 
     experiment = "audit"
     _view = ""
+    shows_prompts = False
     limit: float | None = None
     inconclusive: str = "fail"
 

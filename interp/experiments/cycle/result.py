@@ -61,6 +61,7 @@ class Cycling(Paired):
     experiment = "cycle"
     _terms = ("Clean", "Shift")
     _view = "cycle"
+    shows_prompts = True
 
     @property
     def shifts(self) -> list[int]:

@@ -9,8 +9,6 @@ from transformers import AutoModelForCausalLM
 
 import interp
 from interp.checkpoints.locate import bundled_models, presets
-from interp.options.shared import RunOptions
-from interp.runner.local import LocalScorer
 from interp.training.recipe import read_recipe
 
 FRESH = {"seed": 2027, "progress": False}
@@ -122,7 +120,7 @@ def test_the_miniatures_have_their_strides_as_periods(name, period):
 def test_plain_transformers_loads_v4_mini_and_its_indexer_drops_entries_but_keeps_needles():
     model = interp.load("v4-mini", device="cpu")
     theirs = AutoModelForCausalLM.from_pretrained(bundled_models()["v4-mini"])
-    tokens = torch.from_numpy(LocalScorer(RunOptions.of(model, **FRESH)).task.prompts([0]).tokens)
+    tokens = interp.make_prompts(model, examples=1, seed=FRESH["seed"]).tokens
     assert type(theirs).__name__ == "DeepseekV4ForCausalLM"
     torch.testing.assert_close(
         model(tokens)[:, -1], theirs(tokens).logits[:, -1], atol=1e-4, rtol=0

@@ -4,10 +4,9 @@ import torch
 
 import interp
 from interp.experiments.attribute.donors.job import counterparts
-from interp.options.shared import RunOptions
-from interp.runner.local import LocalScorer
 from tests.helpers.models import hooked
 from tests.helpers.planted import SUITE, flat_circuit, lab_circuit, v4_circuit
+from tests.helpers.prompts import needles
 
 SMALL = {"examples": 2, "records": 5, "progress": False}
 CIRCUITS = {"lab": (lab_circuit, {"L1H0": 0, "L1H1": 2}), "v4": (v4_circuit, {"L0H0": 1})}
@@ -39,7 +38,7 @@ def peaks(by_name):
 def test_direct_contributions_sum_to_the_logit(name, metric):
     model = hooked(name).requires_grad_()
     result = interp.attribute_phases(model, metric=metric, **SMALL)
-    prompts = LocalScorer(RunOptions.of(model, **SMALL)).task.prompts(range(2))
+    prompts = needles(model, result.manifest.modulus, records=5).prompts(range(2))
     logits = model(prompts.tokens)[:, -1].detach().numpy()
     expected = logits[range(len(logits)), prompts.gold]
     if metric:
@@ -53,7 +52,7 @@ def test_a_direct_contribution_is_the_heads_output_through_the_unembedding():
     model = hooked("lab")
     result, prompts = (
         interp.attribute_phases(model, **SMALL),
-        LocalScorer(RunOptions.of(model, **SMALL)).task.prompts(range(2)),
+        needles(model, records=5).prompts(range(2)),
     )
     _, cache = model.run_with_cache(prompts.tokens)
     network, final = model.network, cache["resid_post", 1][:, -1]
@@ -162,7 +161,7 @@ def test_entries_from_a_strong_phase_mend_the_weak_ones(planted, padding):
 
 @pytest.mark.parametrize("padding", ["prefix", "in-sequence"])
 def test_positions_are_aligned_by_role(padding):
-    prompts = LocalScorer(RunOptions.of(hooked("lab"), **{"padding": padding})).task.prompts([0])
+    prompts = needles(hooked("lab"), padding=padding).prompts([0])
     donors = prompts[np.full(4, 2)]
     moved = np.take_along_axis(donors.tokens, counterparts(prompts, donors), axis=1)
     assert (moved == prompts.tokens)[~prompts.filler].all()
@@ -201,7 +200,7 @@ def test_patching_from_another_value_equals_plain_hooks(site, at, name, where, m
     monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 9)
     model = hooked("v4")
     result = interp.attribute_phases(model, "patch", sites=site, at=at, **SMALL)
-    prompts = LocalScorer(RunOptions.of(model, **SMALL)).task.prompts(range(2))
+    prompts = needles(model, records=5).prompts(range(2))
     donors = prompts.tokens.copy()
     for row, tokens, gold, rival in zip(
         donors, prompts.tokens, prompts.gold, prompts.rivals[:, -1], strict=True
@@ -222,7 +221,7 @@ def test_patching_from_another_value_equals_plain_hooks(site, at, name, where, m
 def test_a_gradient_estimate_is_the_slope_of_a_small_patch():
     model = hooked("lab").double()
     result = interp.attribute_phases(model, "gradient", metric="logprob", unit="query", **SMALL)
-    prompts = LocalScorer(RunOptions.of(model, **SMALL)).task.prompts(range(2))
+    prompts = needles(model, records=5).prompts(range(2))
     swapped = prompts.tokens.copy()
     for row, tokens, gold, rival in zip(
         swapped, prompts.tokens, prompts.gold, prompts.rivals[:, -1], strict=True

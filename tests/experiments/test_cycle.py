@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import interp
-from interp.options.shared import RunOptions
-from interp.runner.local import LocalScorer
 from tests.helpers.planted import SUITE, lab_circuit, v4_circuit
+from tests.helpers.prompts import needles
 
 QUIET = {"progress": False}
 EIGHT = SUITE | {"modulus": 8, "length": 60, "examples": 40}
@@ -141,7 +140,7 @@ def test_options_that_do_not_go_together(command, line, message):
 
 @pytest.mark.parametrize("suite", [{}, {"task": "128k", "length": 200}, {"padding": "in-sequence"}])
 def test_the_query_takes_every_phase_beside_every_phase_of_the_key(default, suite):
-    task = LocalScorer(RunOptions.of(default, vary_query=True, **suite)).task
+    task = needles(default, 8, vary_query=True, **suite)
     pairs = []
     for prompts in task.groups(range(8)):
         query = (prompts.tokens.shape[1] - 1) % 8

@@ -4,9 +4,8 @@ import torch
 from scipy.special import log_softmax
 
 import interp
-from interp.options.shared import RunOptions
-from interp.runner.local import LocalScorer
 from tests.helpers.models import hooked, lab_network
+from tests.helpers.prompts import needles
 
 SMALL = {"examples": 3, "records": 4, "progress": False}
 
@@ -18,7 +17,7 @@ def model():
 
 def test_rows_are_what_the_model_gives_each_prompt_alone(model):
     rows = interp.measure_phases(model, **SMALL).rows
-    prompts = LocalScorer(RunOptions.of(model, **SMALL)).task.prompts(range(3))
+    prompts = needles(model, records=4).prompts(range(3))
     assert len(rows) == 12
     for i, row in rows.iterrows():
         logits = model(prompts.tokens[i])[0, -1].numpy()
@@ -43,7 +42,7 @@ def test_ablation_equals_plain_hooks_prompt_by_prompt(model, mode, positions, wh
         calibration=5 if mode == "mean" else None,
         **SMALL,
     )
-    task = LocalScorer(RunOptions.of(model, **SMALL)).task
+    task = needles(model, records=4)
     prompts = task.prompts(range(3))
     _, separate = model.run_with_cache(task.prompts(range(5), "calibration").tokens)
 

@@ -6,7 +6,6 @@ import torch
 from torch.testing import assert_close
 
 import interp
-from interp.runner.interventions import as_intervention
 from tests.helpers.models import (
     hooked,
     original_logits,
@@ -30,7 +29,7 @@ WITH_BUDGET = {
 @pytest.mark.parametrize("blocks", [1, 5])
 def test_another_budget_equals_a_model_that_was_built_with_it(name, blocks):
     model = hooked(name)
-    with model.intervene(as_intervention(f"SetBudget({blocks})")):
+    with model.intervene(interp.SetBudget(blocks)):
         assert_close(model(TOKENS), original_logits(WITH_BUDGET[name](blocks), TOKENS), **CLOSE)
 
 
@@ -90,6 +89,5 @@ def test_forcing_the_needle_in_mends_a_planted_fault_and_another_block_does_not(
     ],
 )
 def test_a_wrong_intervention_names_its_cause(name, text, cause):
-    model = hooked(name)
-    with pytest.raises(interp.InterpError, match=cause), model.intervene(as_intervention(text)):
-        model(TOKENS)
+    with pytest.raises(interp.InterpError, match=cause):
+        interp.measure_phases(hooked(name), interventions=text, examples=1, progress=False)

@@ -1,15 +1,13 @@
 """The page follows one phase, and each panel can be read without knowing the code."""
 
-from contextlib import closing
-
 import numpy as np
 import pytest
 import torch
 
 import interp
 from interp.experiments.circuit.layout import lay_out
-from interp.options.shared import RunOptions
-from interp.runner.local import LocalScorer
+from interp.tasks.codes import CodeSuite
+from interp.tasks.options import SuiteOptions
 from tests.helpers.pages import FEW, attributes, knockout, numbers, row_of, texts
 from tests.helpers.servers import Engine, serving
 
@@ -199,8 +197,7 @@ def test_eviction_shows_the_chunks_that_are_kept_around_the_fact(visit):
         model, task="codes", interventions=scheme, examples=1, progress=False
     )
     page = visit(interp.build_report(result))
-    with closing(LocalScorer(RunOptions.of(model, task="codes", interventions=scheme))) as scorer:
-        (prompt,) = scorer.task.fixed_texts([0], "evaluation")
+    (prompt,) = CodeSuite(model.tokenizer, SuiteOptions(modulus=10)).fixed_texts([0], "evaluation")
     with model.intervene(scheme):
         _, cache = model.run_with_cache(
             torch.as_tensor(prompt.tokens), names_filter=lambda x: "hook_selection" in x

@@ -11,10 +11,6 @@ import numpy as np
 import pytest
 
 import interp
-from interp.options.shared import RunOptions
-from interp.runner.local import LocalScorer
-from interp.runner.sample import _texts
-from interp.tasks.tokenizer import WordTokenizer
 from tests.helpers import models, planted
 from tests.helpers.pages import (
     FEW,
@@ -39,7 +35,7 @@ def test_the_slider_moves_the_real_prompt_across_windows_that_hold_still(
 ):
     page, places = visit(whole), []
     page.select_option("#example", "1")
-    prompts, summary = LocalScorer(RunOptions.of(default)).task.prompts([1]), lab.measure.to_dict()
+    prompts, summary = interp.make_prompts(default, examples=2)[8:], lab.measure.to_dict()
     for phase in range(8):
         page.fill("#phase", str(phase))
         row = row_of(lab.measure, "clean", 1, phase)
@@ -279,8 +275,16 @@ def test_the_sample_is_small_for_a_long_prompt_and_names_every_answer(lab, defau
     assert saved.manifest == lab.ablate.manifest
     for token in {*saved.rows.predicted, *saved.rows.gold}:
         assert saved.manifest.sample.texts[token] == default.to_string([token])
-    words = [f"w{i}" for i in range(31)]  # A model may have more logits than words.
-    assert _texts(range(61), WordTokenizer(words)) == {i: f" w{i}" for i in range(31)}
+
+
+def test_a_model_may_have_more_logits_than_words():
+    model = interp.wrap(models.lab_network(), [".", *(f"w{i}" for i in range(1, 31))])
+    item = {"document": "w1 w2 w3 w4 . . . .", "question": "w3", "answer": "w4"}
+    with model.network.norm.register_forward_hook(lambda *_: 9 * model.W_U[:, 60].expand_as(_[2])):
+        result = interp.measure_phases(model, task=[item], keep_prompts=True, progress=False)
+    assert result.rows.predicted.min() > 30
+    texts = result.manifest.sample.texts
+    assert (texts[4], max(texts) <= 30) == (" w4", True)
 
 
 def test_the_command_names_what_it_skips_and_needs_no_torch(lab, tmp_path):

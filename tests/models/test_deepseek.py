@@ -15,8 +15,6 @@ from interp.kernels import attention, indexer
 from interp.kernels.hadamard import hadamard
 from interp.kernels.quantise import qdq4, qdq8
 from interp.models.deepseek.config import DeepSeekConfig
-from interp.options.shared import RunOptions
-from interp.runner.local import LocalScorer
 from tests.helpers import reference_v41
 from tests.helpers.models import hooked, random_tokens, randomised, v4_network, v41_network
 
@@ -110,8 +108,8 @@ def test_the_selection_is_recomputed_or_frozen(v4):
     recomputed, frozen = (r.to_xarray().logprob.sel(condition="L1").values.ravel() for r in results)
     assert abs(recomputed - frozen).max() > 1e-3
 
-    prompts = LocalScorer(RunOptions.of(v4)).task.prompts(range(2))
-    tokens, later = torch.from_numpy(prompts.tokens), v4.network.model.layers[3].self_attn
+    prompts = interp.make_prompts(v4, examples=2)
+    tokens, later = prompts.tokens, v4.network.model.layers[3].self_attn
     clean = []
     with later.compressor.indexer.register_forward_hook(lambda *args: clean.append(args[2])):
         v4.network(tokens)

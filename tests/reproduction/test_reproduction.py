@@ -16,7 +16,6 @@ from interp.reproduction.evidence import Evaluation
 from interp.reproduction.family import CONTROL, FAMILY, MEMBERS, REFERENCE, WIDE
 from interp.reproduction.table import markdown, tally
 from interp.reproduction.verdicts import STUDY, Claim, weigh
-from interp.runner.launch import Worker
 from interp.training.recipe import read_recipe
 
 ONCE = {"repeats": 1, "progress": False}
@@ -128,13 +127,13 @@ def test_the_cycling_claims_need_a_living_model_that_moves(cycling, way, recall,
 
 
 @pytest.mark.slow
-def test_a_rerun_scores_nothing_and_writes_the_same_table(reproduction, folder, monkeypatch):
-    def refuse(runs):
-        assert not runs, "some examples were run again"
-        return []
+def test_a_rerun_scores_nothing_and_writes_the_same_table(reproduction, folder):
+    def shards():
+        return {path: path.stat().st_mtime_ns for path in folder.rglob("rows/*.csv")}
 
-    monkeypatch.setattr(Worker, "compute", lambda self, key, manifest, runs: refuse(runs))
+    before = shards()
     assert interp.reproduce_paper(folder, **ONCE).claims == reproduction.claims
+    assert shards() == before != {}
     assert (folder / "claims.md").read_text(encoding="utf-8") == markdown(reproduction.claims)
 
 

@@ -6,7 +6,6 @@ from filelock import FileLock
 
 import interp
 from interp.results.summary import Summary
-from interp.runner.local import LocalScorer
 from tests.helpers.models import hooked, lab_network
 
 SMALL = {"examples": 70, "records": 4, "progress": False}
@@ -18,22 +17,33 @@ def model():
 
 
 @pytest.fixture
-def scored(monkeypatch):
+def scored(model, monkeypatch):
     """The examples that reach the model. Setting ``fail_at`` interrupts the run there."""
 
     class Seen(list):
         fail_at = None
 
-    seen, score = Seen(), LocalScorer.score
+    seen, prompts = Seen(), interp.make_prompts(model, examples=100, records=4)
+    # A pass may leave the final token for later.
+    known = zip(prompts.tokens[:, :-1].tolist(), prompts.example.tolist(), strict=True)
+    example_of = {tuple(tokens): example for tokens, example in known}
 
-    def spy(model, prompts, *rest):
-        if seen.fail_at in prompts.example.tolist():
+    def spy(tokens, *rest, compute=model.compute):
+        starts = tokens[:, : prompts.tokens.shape[1] - 1].tolist()
+        examples = {example_of.get(tuple(start)) for start in starts} - {None}
+        if seen.fail_at in examples:
             raise KeyboardInterrupt
-        seen.extend(sorted(set(prompts.example.tolist())))
-        return score(model, prompts, *rest)
+        seen.extend(sorted(examples))
+        return compute(tokens, *rest)
 
-    monkeypatch.setattr(LocalScorer, "score", spy)
+    monkeypatch.setattr(model, "compute", spy)
     return seen
+
+
+def assert_scored(scored, examples):
+    """Since the last call. Two saved ones may come first, to check that their rows still hold."""
+    assert list(examples) in (scored, scored[2:])
+    scored.clear()
 
 
 @pytest.fixture
@@ -59,17 +69,19 @@ def test_a_rerun_does_only_what_is_missing(model, tmp_path, scored):
         interp.measure_phases(model, out=tmp_path, **SMALL)
     with pytest.raises(interp.InterpError, match="lacks 38 of its 70 examples"):
         interp.load_result(tmp_path)
+    assert_scored(scored, range(32))
     scored.fail_at = None
     resumed = interp.measure_phases(model, out=tmp_path, **SMALL)
+    assert_scored(scored, range(32, 70))
     interp.measure_phases(model, out=tmp_path, metric="logprob", **SMALL)
-    assert scored == list(range(70))
+    assert_scored(scored, [])
     whole = interp.measure_phases(model, **SMALL)
     pd.testing.assert_frame_equal(resumed.rows, whole.rows, check_exact=True)
 
 
 def test_more_examples_extend_a_result(model, saved, scored):
     interp.measure_phases(model, out=saved, **SMALL | {"examples": 100})
-    assert scored == list(range(64, 100))
+    assert_scored(scored, range(64, 100))
     assert interp.load_result(saved).to_dict()["n"] == [100] * 4
 
 

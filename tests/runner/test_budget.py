@@ -12,7 +12,6 @@ from torch.profiler import profile
 from torch.utils.flop_counter import FlopCounterMode
 
 import interp
-from interp.runner.local import LocalScorer
 from interp.runner.ray_session import connected
 from tests.helpers.models import hf_network, hooked
 
@@ -76,15 +75,15 @@ def test_a_prompt_that_cannot_fit_is_refused_before_it_runs():
 
 @pytest.mark.parametrize("most", [5, 0])
 def test_batches_shrink_when_an_accelerator_runs_out(monkeypatch, most):
-    model, score = hooked("lab"), LocalScorer.score
+    model = hooked("lab")
     whole = interp.ablate_heads(model, **SMALL)
 
-    def cramped(scorer, prompts, *rest):
-        if len(prompts) > most:
+    def cramped(tokens, *rest, compute=model.compute):
+        if tokens.shape[1] > 1 and len(tokens) > most:
             raise torch.OutOfMemoryError
-        return score(scorer, prompts, *rest)
+        return compute(tokens, *rest)
 
-    monkeypatch.setattr(LocalScorer, "score", cramped)
+    monkeypatch.setattr(model, "compute", cramped)
     if most:
         rows = interp.ablate_heads(model, **SMALL).rows
         pd.testing.assert_frame_equal(rows, whole.rows, atol=1e-4, rtol=0)

@@ -12,8 +12,6 @@ from interp.kernels.past import Past
 from interp.kernels.tap import Tap
 from interp.models.lab.config import LabConfig
 from interp.models.lab.network import LabNetwork
-from interp.options.shared import RunOptions
-from interp.runner.local import LocalScorer
 from interp.stats.contrast import contrasts
 from interp.training.data import successor_batch
 from interp.training.recipe import read_recipe
@@ -105,7 +103,7 @@ def test_the_bundled_remedy_closes_the_gap_at_equal_cost(command):
 
 def test_averaging_is_the_mean_of_the_shifted_copies_probabilities(default):
     rows = interp.measure_phases(default, examples=1, average=3, **QUIET).rows
-    prompts = LocalScorer(RunOptions.of(default)).task.prompts([0])
+    prompts = interp.make_prompts(default, examples=1)
     for row, tokens in zip(rows.itertuples(), prompts.tokens.tolist(), strict=True):
         mean = sum(default([0] * k + tokens)[0, -1].softmax(0) for k in range(3)) / 3
         assert row.predicted == mean.argmax()

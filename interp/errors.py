@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from textwrap import shorten
 
 # Also of a mistyped URL, or of one that was taken for a path.
 _PASSWORD = re.compile(r"(?<![\w.+-])(?:[\w.+-]{2,}:/+\S*|[\w.+-]{2,}:[^\s/]+)@(?=[\w\[])")
@@ -20,6 +21,11 @@ class InterpError(ValueError):
 def nearest(name: str, known: Iterable[str]) -> str:
     """The known names most like ``name``, for an error message."""
     return ", ".join(get_close_matches(name, list(known), n=3, cutoff=0.0))
+
+
+def brief(error: object) -> str:
+    """A library's error as a part of one line, cut between words."""
+    return shorten(str(error), 200, placeholder=" ...")
 
 
 def printable(text: str) -> str:

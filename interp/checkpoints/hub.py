@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from textwrap import shorten
 
 import huggingface_hub
 from huggingface_hub import errors
 
 from interp.checkpoints.locate import choices, gguf_refusal, revision_of
-from interp.errors import InterpError
+from interp.errors import InterpError, brief
 
 
 @contextmanager
@@ -27,7 +26,7 @@ def asking(source: str) -> Iterator[None]:
             f"{source} has no revision {revision_of(source)!r}: give a branch, a tag or a commit"
         ) from error
     except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled) as error:
-        cause = shorten(str(error.__cause__ or error), 120)
+        cause = brief(error.__cause__ or error)
         raise InterpError(
             f"no folder {source!r}, and the Hugging Face hub did not supply it ({cause}), nor is "
             f"it in the hub's cache: {choices(source)}"
@@ -40,8 +39,9 @@ def asking(source: str) -> Iterator[None]:
             "for a private one, log in with `hf auth login`"
         ) from error
     except Exception as error:  # Its HTTP library's errors differ between releases.
-        cause = shorten(str(error), 160)
-        raise InterpError(f"the Hugging Face hub did not supply {source}: {cause}") from error
+        raise InterpError(
+            f"the Hugging Face hub did not supply {source}: {brief(error)}"
+        ) from error
 
 
 def cached_file(source: Path | str, name: str) -> Path | None:

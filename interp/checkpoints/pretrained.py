@@ -41,7 +41,7 @@ from interp.checkpoints.weights import CONFIG
 from interp.common.advice import spelled
 from interp.common.devices import free_disk, free_memory, gpus, require_type
 from interp.common.files import PathLike, read_json
-from interp.errors import InterpError, format_bytes
+from interp.errors import InterpError, brief, format_bytes
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -234,8 +234,7 @@ def _widen_on_load(source: Path | str, config: PreTrainedConfig, device: torch.d
         quantiser = AutoHfQuantizer.from_config(owner.quantization_config, pre_quantized=True)
         quantiser.validate_environment(device_map={"": device}, weights_only=True)
     except ImportError as error:
-        cause = " ".join(str(error).split())[:120]
-        raise unreadable(source, name, f"whose library is missing ({cause})") from error
+        raise unreadable(source, name, f"whose library is missing ({brief(error)})") from error
     except (AttributeError, ValueError, TypeError, RuntimeError) as error:
         raise unreadable(source, name) from error
     if " with " in name:
@@ -263,7 +262,6 @@ def reading(source: Path | str, what: str = "a causal language model") -> Iterat
             f"the weights of {source} are truncated or damaged ({error}): fetch them again"
         ) from error
     except Exception as error:  # Each architecture checks its configuration in its own way.
-        cause = " ".join(str(error).split())[:200]
-        raise InterpError(f"cannot load {source} as {what}: {cause}") from error
+        raise InterpError(f"cannot load {source} as {what}: {brief(error)}") from error
     finally:
         set_tqdm_hook(theirs)

@@ -13,7 +13,7 @@ from interp.checkpoints.locate import locate
 from interp.checkpoints.shards import header
 from interp.checkpoints.weights import CONFIG
 from interp.common.files import read_json
-from interp.errors import InterpError
+from interp.errors import InterpError, brief
 
 
 def base_of(source: Path | str) -> Path | str:
@@ -30,7 +30,7 @@ def base_of(source: Path | str) -> Path | str:
     try:
         _require_in_layers(PeftConfig.from_pretrained(str(path.parent)))
     except (KeyError, TypeError) as error:
-        raise InterpError(f"{path} is no adapter that PEFT knows ({error!r:.80})") from None
+        raise InterpError(f"{path} is no adapter that PEFT knows ({brief(repr(error))})") from None
     if fetched_file(source, CONFIG) is not None:
         return source
     if not isinstance(base := settings.get("base_model_name_or_path"), str) or not base:
@@ -47,9 +47,8 @@ def with_adapter(network: Any, source: Path | str) -> Any:
     try:
         tuned = PeftModel.from_pretrained(network, path.parent)
     except (ValueError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:200]
         raise InterpError(
-            f"the adapter in {source} does not fit its base model: {cause}"
+            f"the adapter in {source} does not fit its base model: {brief(error)}"
         ) from error
     needed = get_peft_model_state_dict(tuned, save_embedding_layers=False).keys()
     if missing := sorted(needed - saved):

@@ -9,7 +9,7 @@ import psutil
 import torch
 
 from interp.common.advice import spelled
-from interp.errors import InterpError
+from interp.errors import InterpError, brief
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -21,7 +21,7 @@ def resolve_device(device: str | torch.device | None) -> torch.device:
     try:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).splitlines()[0][:80]
+        cause = brief(str(error).splitlines()[0])
         raise InterpError(f"device {str(device)!r} is not usable ({cause}): try cpu") from None
     return torch.device(device)
 

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from interp.common.limits import MAX_CONFIG_BYTES
-from interp.errors import InterpError
+from interp.errors import InterpError, brief
 from interp.readers.text import decode_text
 
 # Settings whose value is one of a few words, in any case.
@@ -33,7 +33,7 @@ def read_settings(path: Path) -> dict[str, Any]:
             raise ValueError(f"it is over the limit of {MAX_CONFIG_BYTES:,} bytes")
         settings = _tidy(readers[path.suffix.lower()](decode_text(path.read_bytes(), path)[0]))
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-        raise InterpError(f"cannot read {path}: {' '.join(str(error).split())}") from None
+        raise InterpError(f"cannot read {path}: {brief(error)}") from None
     if not isinstance(settings, dict) or not settings:
         raise InterpError(f"{path} holds no named settings")
     return settings

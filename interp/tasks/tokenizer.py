@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Protocol
 
-from interp.errors import InterpError, nearest
+from interp.errors import InterpError, brief, nearest
 from interp.readers.items import Message
 from interp.tasks.chat import MARKERS, SYSTEM, v4_chat
 
@@ -127,7 +127,7 @@ class HubTokenizer:
             how["chat_template"] = _DATE_MACRO + self.original.get_chat_template()
             text = self.original.apply_chat_template(messages, tokenize=False, **how, **NO_THINKING)
         except Exception as error:  # A template raises whatever it likes.
-            raise InterpError(f"the chat template refuses these messages: {error!s:.200}") from None
+            raise InterpError(f"the chat template refuses these messages: {brief(error)}") from None
         return self.encode(text, special=False)
 
     @cached_property

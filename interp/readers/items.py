@@ -294,9 +294,9 @@ def read_items(
     path: Any, columns: Mapping[str, str] | None = None, encoding: str | None = None
 ) -> Items:
     """From a file, a list of mappings or a DataFrame."""
-    from interp.readers.layouts import items_of  # Only now, since it loads pandas.
+    from interp.readers.layouts import read_items  # Only now, since it loads pandas.
 
-    return items_of(path, columns or {}, encoding)
+    return read_items(path, columns, encoding)
 
 
 def one_document(path: PathLike, encoding: str | None, **fields: Any) -> Items:

@@ -49,20 +49,23 @@ _ABOUT = set(
 )
 
 
-def items_of(path: Any, given: Mapping[str, str], encoding: str | None) -> Items:
-    """Either every item has an answer, or none has."""
+def read_items(
+    path: Any, columns: Mapping[str, str] | None = None, encoding: str | None = None
+) -> Items:
+    """From a file, a list of mappings or a DataFrame. Every item has an answer, or none has."""
+    given = columns or {}
     table = read_table(path, _COLUMNS, given, encoding, as_shown=True, reshape=unnest)
     absent = {name.strip().lower() for name, heading in given.items() if not heading}
     _name_by_layout(table, absent)
     if "question" not in table and "messages" not in table:
         table.require("document")
     _require_nothing_lost(table, absent)
-    columns = {name: table[name].tolist() for name in table.names}
+    by_name = {name: table[name].tolist() for name in table.names}
     # Each with the number of the table's row that it comes from.
     rows: list[tuple[int, Row]] = []
     for row in range(len(table.rows)):
         with _faults(table, row):
-            cells = {name: x[row] for name, x in columns.items() if not is_blank(x[row])}
+            cells = {name: x[row] for name, x in by_name.items() if not is_blank(x[row])}
             rows += [(row, Row(each, table.typed)) for each in each_question(cells, table.typed)]
         if len(rows) > MAX_EXAMPLES:
             raise table.fault(row, f"more items than the limit of {MAX_EXAMPLES:,}")

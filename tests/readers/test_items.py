@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import interp
-from interp.readers.items import Item, read_items
+from interp.readers.items import Item
+from interp.readers.layouts import read_items
 
 
 @pytest.mark.parametrize(

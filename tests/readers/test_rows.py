@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import interp
-from interp.readers.items import read_items
+from interp.readers.layouts import read_items
 
 BASE = {"context": "The key is blue.", "question": "Colour?"}
 ASKED = "Colour?\nA) red\nB) blue\nC) green"

@@ -11,44 +11,29 @@ from benchmarks import (
     flash,
     flash_gpu,
     gpu,
-    jobs,
     kernels,
     long,
     overhead,
-    paths,
     periods,
-    prompts,
-    qwen,
-    ragged,
-    replication,
-    scaling,
+    ray_workers,
     sweep,
-    tables,
 )
 from benchmarks.timing import print_table
 from interp.runner.environment import library_versions
 
 TABLES = {
     "sweep": sweep.rows,
-    "paths": paths.rows,
     "overhead": overhead.rows,
     "long": long.rows,
-    "scaling": scaling.rows,
-    "ray": scaling.ray_rows,
-    "jobs": jobs.rows,
-    "tables": tables.rows,
+    "ray": ray_workers.rows,
     "estimates": estimates.rows,
     "periods": periods.rows,
-    "prompts": prompts.rows,
     "weights": flash.weights_rows,
     "streamed": flash.streamed_rows,
-    "ragged": ragged.rows,
     "eviction": eviction.rows,
     "eviction-memory": eviction.memory_rows,
-    "qwen": qwen.rows,
     "flash": flash.full_rows,
     "v41": flash.v41_rows,
-    "replication": replication.rows,
 }
 if torch.cuda.is_available():
     TABLES |= {

@@ -17,7 +17,6 @@ from benchmarks import standin
 from benchmarks.timing import alone, best_of, random_tokens, seconds, with_anonymous_peak
 from interp.ablate import main as ablate
 from interp.hooks.engine.sweep import sweep
-from interp.kernels.widen import widen
 from interp.models.deepseek.matrices import MatrixOnDisk
 
 PROMPTS, LENGTH = 4, 160
@@ -77,22 +76,12 @@ def look_up_seconds(count: int, fp4: bool) -> float:
 
 @torch.no_grad()
 def streamed_rows() -> Iterator[dict[str, object]]:
-    codes = torch.randint(256, (2048, 2048), dtype=torch.uint8)
-    scales = torch.full((2048, 128), 120, dtype=torch.uint8)
-    (ours,) = best_of(20, lambda: widen(codes, scales, torch.bfloat16))
-    bare = look_up_seconds(codes.numel(), fp4=True)
-    yield _beside("Widening one FP4 matrix of an expert", ours, "A bare table look-up", bare)
-
     model = interp.load(folder("slice"), device="cpu", weights="streamed")
     tokens = random_tokens(1, 2048, model.cfg.d_vocab)
     variants = [[interp.ZeroHead(*head, last=1)] for head in model.heads.all()]
-    times = best_of(2, lambda: sweep(model, tokens, variants), lambda: model(tokens, last=1))
-    yield _beside("Zeroing each of 256 heads at 2,048 tokens", times[0], "A clean pass", times[1])
-
-
-def _beside(work: str, ours: float, peer: str, theirs: float) -> dict[str, object]:
-    times = {"Time": f"{ours:.3g} s", "Beside": peer, "Its time": f"{theirs:.3g} s"}
-    return {"Work": work, **times, "Ratio": f"{ours / theirs:.2f}"}
+    swept, clean = best_of(2, lambda: sweep(model, tokens, variants), lambda: model(tokens, last=1))
+    times = {"Zeroing each of 256 heads": f"{swept:.1f} s", "A clean pass": f"{clean:.1f} s"}
+    yield times | {"Ratio": f"{swept / clean:.2f}"}
 
 
 def floor(matrices: list[MatrixOnDisk]) -> dict[str, float]:

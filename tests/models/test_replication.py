@@ -11,8 +11,8 @@ from torch.nn.functional import rms_norm, silu
 from torch.testing import assert_close
 
 import interp
-from benchmarks.replication import write_replication
 from tests.helpers.models import VOCAB, random_tokens
+from tests.helpers.replication import write_replication
 
 SMALL = {"vocab_size": VOCAB, "num_hidden_layers": 2, "hidden_size": 16, "intermediate_size": 24}
 SMALL |= {"num_attention_heads": 4, "head_dim": 8, "local_window": 5, "scale": 0.3}

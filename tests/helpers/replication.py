@@ -1,17 +1,13 @@
-"""A knockout map at the 0.6B replication's size, from a file in its layout with random weights."""
+"""A file in the layout of the 0.6B replication, with random weights."""
 
 import sys
 import types
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import Tensor
-
-from benchmarks.flash import timed_alone
-from benchmarks.timing import alone
 
 RELEASED = {
     "vocab_size": 151_936,
@@ -66,17 +62,3 @@ def _shapes(config: Any) -> dict[str, tuple[int, ...]]:
     ends = {"model.embed_tokens.weight": (config.vocab_size, d), "model.norm.weight": (d,)}
     layers = range(config.num_hidden_layers)
     return ends | {f"model.layers.{i}.{name}": x for i in layers for name, x in layer.items()}
-
-
-def rows() -> Iterator[dict[str, object]]:
-    path = Path("runs/replication.pt")
-    if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        alone(_write, path)
-    taken, peak, _ = timed_alone(path, "--all", "--task ids --examples 1")
-    size = f"{path.stat().st_size / 1e9:.1f} GB"
-    yield {"File": size, "Time": f"{taken:.0f} s", "Anonymous memory": f"{peak:.1f} GB"}
-
-
-def _write(path: Path) -> None:
-    write_replication(path)

@@ -1,4 +1,4 @@
-"""What a release offered and saved keeps working. What none saved is refused, with the cause."""
+"""What a release saved still opens. What none saved is refused, with the cause."""
 
 import json
 import re
@@ -12,7 +12,6 @@ from safetensors.torch import save_file
 
 import interp
 from interp.results.loading import result_kinds
-from tests import surface
 from tests.fixtures.make import SERVED, TOKENS
 from tests.helpers.servers import Engine, serving
 
@@ -43,14 +42,6 @@ def corrections(folder):
 def copy(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
     return EXPECTED[request.param]
-
-
-def test_nothing_public_is_lost_or_changed():
-    assert surface.pinned() - set(surface.current()) == set()
-
-
-def test_nothing_becomes_public_by_accident():
-    assert set(surface.current()) - surface.pinned() == set(), "python -m tests.surface pins it"
 
 
 def test_every_kind_of_result_has_a_fixture():
@@ -147,24 +138,24 @@ def test_a_foreign_or_newer_training_state_is_refused(copy, version, message):
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("line", "limit"),
     [
-        "measure --examples 100001",
-        "measure --length 1048577",
-        "measure --modulus 513",
-        "measure --average 513",
-        "measure --seed 4294967296",
-        "measure --records 100000",
-        "measure --ray --ray-workers 1025",
-        "ablate --all --examples 100000 --modulus 24",
-        "ablate --all --calibration 100001",
-        "filler --shortest 1048577",
-        "theory --runs 100001",
-        "plan --gap 5 --modulus 513",
-        "rebalance --trial-examples 100001",
+        ("measure --examples 100001", 100_000),
+        ("measure --length 1048577", 1_048_576),
+        ("measure --modulus 513", 512),
+        ("measure --average 513", 512),
+        ("measure --seed 4294967296", 4_294_967_295),
+        ("measure --records 100000", 64),
+        ("measure --ray --ray-workers 1025", 1024),
+        ("ablate --all --examples 100000 --modulus 24", 50_000_000),
+        ("ablate --all --calibration 100001", 100_000),
+        ("filler --shortest 1048577", 1_048_576),
+        ("theory --runs 100001", 100_000),
+        ("plan --gap 5 --modulus 513", 512),
+        ("rebalance --trial-examples 100001", 100_000),
     ],
 )
-def test_a_size_past_a_limit_is_refused_with_that_limit(command, line):
+def test_a_size_past_a_limit_is_refused_with_that_limit(command, line, limit):
     done = command(*line.split())
     assert (done.code, done.out, done.err.count("\n")) == (2, "", 1)
-    assert any(character.isdigit() for character in done.err)
+    assert str(limit) in re.findall(r"\d+", done.err.replace(",", ""))

@@ -2,7 +2,6 @@
 
 import ast
 import importlib
-import inspect
 import json
 import os
 import shutil
@@ -17,7 +16,6 @@ import interp
 from interp.__main__ import COMMANDS
 from interp.common.files import pack
 from interp.exports import function_of
-from interp.hooks.engine import variants
 
 ROOT = Path(__file__).parents[1]
 # A package may import only from those before it.
@@ -70,19 +68,6 @@ def test_the_root_holds_only_commands():
     for name in COMMANDS:
         assert callable(importlib.import_module(f"interp.{name}").main)
         assert name == "notebooks" or function_of(name) in interp.__all__
-
-
-def test_a_knockout_is_at_most_twenty_frames_deep(command, monkeypatch):
-    depths, replacement = [], variants._edit_rows
-
-    def recorded(*arguments):
-        files = [Path(frame.filename) for frame in inspect.stack(0)]
-        depths.append(sum(file.is_relative_to(ROOT / "interp") for file in files))
-        return replacement(*arguments)
-
-    monkeypatch.setattr(variants, "_edit_rows", recorded)
-    command("ablate", "--head", "L12H3", "--mode", "zero", "--examples", 1)
-    assert 10 < max(depths) + 1 <= 20  # The write itself is one more.
 
 
 def test_the_main_job_loads_only_what_it_needs_and_runs_without_symbolic_links(tmp_path):

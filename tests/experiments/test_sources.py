@@ -1,6 +1,7 @@
 """Source tokens, the two lenses, and the trace of one prompt."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -63,9 +64,9 @@ def test_a_planted_answer_comes_from_the_values_token(model, phase, head):
 
 def test_at_phase_0_the_defaults_answer_comes_through_l12h3s_entry(default):
     result = interp.attribute_phases(default, "tokens", examples=4, **QUIET)
-    assert (
-        "the value's token through L12H3's entry" in str(result).split("\n   0 ")[1].split("\n")[0]
-    )
+    largest = result.to_dict()["largest"][0]
+    assert (largest["head"], largest["source"]) == ("L12H3", "entry_value")
+    assert re.search(r"^ +0 .*L12H3", str(result), re.MULTILINE)
 
 
 def test_what_an_edit_adds_to_an_entry_belongs_to_no_token():

@@ -164,8 +164,9 @@ def test_the_weights_give_the_sites(name):
     if (site := "blocks.1.ln1.hook_normalized") in cache:
         h = cache[site]
     else:
-        block = getattr(model, "base", model)._blocks[1]
-        h = (getattr(block, "input_layernorm", None) or block.ln_1)(cache["resid_pre", 1])
+        norms = (".1.input_layernorm", ".1.ln_1")
+        (norm,) = (x for path, x in model.network.named_modules() if path.endswith(norms))
+        h = norm(cache["resid_pre", 1])
     for letter in "qkv":
         if f"blocks.1.attn.hook_{letter}" not in cache or (name[0], letter) == ("v", "v"):
             continue

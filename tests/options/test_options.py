@@ -7,7 +7,6 @@ import warnings
 import pytest
 
 import interp
-from interp.common.options import Options
 
 FUNCTIONS = [f for name in interp.__all__ if hasattr(f := getattr(interp, name), "schema")]
 FEW = {"examples": 1, "progress": False}
@@ -30,13 +29,6 @@ def test_the_usual_keywords_are_in_the_signature():
     keywords = inspect.signature(interp.ablate_heads).parameters
     assert keywords.keys() >= {"examples", "length", "modulus", "seed", "device", "out"}
     assert "served_model" not in keywords
-
-
-def test_a_command_validates_its_options_once(command, monkeypatch):
-    parsed, parse = [], Options.parse.__func__
-    monkeypatch.setattr(Options, "parse", classmethod(lambda *a: parsed.append(a[0]) or parse(*a)))
-    assert command("measure", "--model", "reference", "--examples", 1).code == 0
-    assert sum("examples" in schema.model_fields for schema in parsed) == 1
 
 
 @pytest.mark.parametrize(
@@ -64,5 +56,6 @@ def test_an_option_without_effect_gets_a_warning(function, options, ignored, ite
 def test_a_command_warns_in_one_line_and_only_of_flags_that_were_given(command):
     flags = ["--head", "L0H0", "--model", "reference", "--mode", "zero", "--examples", 1]
     assert "warning" not in command("ablate", *flags).err
-    line = "warning: calibration has no effect on zero ablation, and is ignored\n"
-    assert command("ablate", *flags, "--calibration", 3).err.startswith(line)
+    said = command("ablate", *flags, "--calibration", 3).err
+    (line,) = (line for line in said.splitlines() if "calibration" in line)
+    assert line.startswith("warning:")

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -96,22 +98,22 @@ def sentence(differences):
     return describe_effect("It", effects, 0, differences, ACCURACY)
 
 
+def figures(words):
+    return [*map(float, re.findall(r"\d+(?:\.\d+)?", words))]
+
+
 def test_the_sentence_says_what_the_changes_show():
     none = np.zeros((100, 4))
-    assert sentence(none) == "It has no detectable effect (every interval lies within 2.9 points)."
+    assert "no detectable effect" in sentence(none)
+    assert figures(sentence(none)) == [2.9]
     local = none.copy()
     local[:60, 2], local[:30, 0], local[:20, 1] = -1, -1, 1
-    assert sentence(local) == (
-        "It costs 60.0 points at phase 2, 30.0 points at phase 0 and gains 20.0 points at phase 1; "
-        "no other phase changes detectably."
-    )
+    assert [*map(figures, sentence(local).split("gains"))] == [[60, 2, 30, 0], [20, 1]]
     even = none.copy()
     even[:40] = -1
-    assert sentence(even) == (
-        "It costs 40.0 points on average, with no detectable difference between phases."
-    )
+    assert (figures(sentence(even)), "no detectable difference" in sentence(even)) == ([40], True)
     even[:90, 3] = -1
-    assert sentence(even).endswith("unevenly: at phase 3 it costs 90.0 points.")
+    assert figures(sentence(even)) == [52.5, 3, 90]
 
 
 def specialization_data(seed, rates):

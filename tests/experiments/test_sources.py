@@ -11,7 +11,6 @@ from torch.testing import assert_close
 import interp
 from interp.hooks.analyses.linear import linearised
 from interp.hooks.analyses.sources import token_sources
-from interp.hooks.model import model as hooked_model
 from tests.helpers.models import hooked, random_tokens
 from tests.helpers.planted import SUITE, lab_circuit, v4_circuit
 
@@ -28,7 +27,7 @@ def sources_of(model):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_tokens_shares_sum_to_the_heads_and_its_attention_to_one(name, monkeypatch):
-    monkeypatch.setattr(hooked_model, "SEGMENT", 7)
+    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 7)
     model = hooked(name)
     with model.intervene(*([interp.ShiftWindows(1)] if name == "v4" else [])):
         for layer in sources_of(model).values():

@@ -10,7 +10,6 @@ from torch.testing import assert_close
 import interp
 from interp.hooks.edits.writing import masked_write
 from interp.hooks.engine.sweep import sweep
-from interp.hooks.model import model as hooked_model
 from interp.kernels.geometry import Geometry
 from tests.helpers.models import (
     hooked,
@@ -62,7 +61,7 @@ def test_a_shift_is_causal_at_every_length_and_in_any_pieces(name, edit, shift, 
         assert_close(
             under(model, edit(shift), tokens=TOKENS[:, :length]), whole[:, :length], **CLOSE
         )
-    monkeypatch.setattr(hooked_model, "SEGMENT", 5)
+    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 5)
     assert_close(under(model, edit(shift)), whole, **CLOSE)
 
 
@@ -148,7 +147,7 @@ def test_the_plain_cycle_is_recorded_as_it_always_was():
 
 @pytest.mark.parametrize("name", [*COMPRESSED, "llama", "gpt2", "gpt_neox", "gemma2"])
 def test_whole_passes_that_share_their_lower_layers_equal_plain_ones(name, monkeypatch):
-    monkeypatch.setattr(hooked_model, "SEGMENT", 10)
+    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 10)
     model = hooked(name)
     variants = [[interp.ZeroHead(layer, 0)] for layer in range(model.cfg.n_layers)][::-1]
     variants += [[], [interp.PatchSite("blocks.1.hook_resid_pre", model_ones(model))]]

@@ -13,7 +13,6 @@ from benchmarks.timing import alone as in_a_process
 from interp import ChunkKV, ForceBlocks, InterpError, KeepAll, Quest, SetBudget, ShiftWindows
 from interp.hooks.engine.passes import alone
 from interp.hooks.engine.sweep import sweeping
-from interp.hooks.model import model as hooked_model
 from tests.helpers.models import hf_network, hooked, random_tokens
 from tests.helpers.reference_schemes import documented, kvpress_logits, quest_logits, reading
 
@@ -116,7 +115,7 @@ def test_a_prompt_goes_on_alike_alone_in_a_batch_under_a_hook_and_in_segments(
         with model.hooks([(lambda site: "indexer" in site, lambda x, hook: x)]):
             assert model.generate(padded, 6)[:, -6:].equal(singly)
         whole = forced(model, TOKENS, 4)
-        monkeypatch.setattr(hooked_model, "SEGMENT", 5)
+        monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 5)
         assert_close(forced(model, TOKENS, 4), whole, **CLOSE)
         assert model.generate(padded, 6)[:, -6:].equal(singly)
 

@@ -1,6 +1,7 @@
 """Source tokens, the two lenses, and the trace of one prompt."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ from torch.testing import assert_close
 import interp
 from interp.hooks.analyses.linear import linearised
 from interp.hooks.analyses.sources import token_sources
-from interp.hooks.model import model as hooked_model
 from tests.helpers.models import hooked, random_tokens
 from tests.helpers.planted import SUITE, lab_circuit, v4_circuit
 
@@ -27,7 +27,7 @@ def sources_of(model):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_tokens_shares_sum_to_the_heads_and_its_attention_to_one(name, monkeypatch):
-    monkeypatch.setattr(hooked_model, "SEGMENT", 7)
+    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 7)
     model = hooked(name)
     with model.intervene(*([interp.ShiftWindows(1)] if name == "v4" else [])):
         for layer in sources_of(model).values():
@@ -63,9 +63,9 @@ def test_a_planted_answer_comes_from_the_values_token(model, phase, head):
 
 def test_at_phase_0_the_defaults_answer_comes_through_l12h3s_entry(default):
     result = interp.attribute_phases(default, "tokens", examples=4, **QUIET)
-    assert (
-        "the value's token through L12H3's entry" in str(result).split("\n   0 ")[1].split("\n")[0]
-    )
+    largest = result.to_dict()["largest"][0]
+    assert (largest["head"], largest["source"]) == ("L12H3", "entry_value")
+    assert re.search(r"^ +0 .*L12H3", str(result), re.MULTILINE)
 
 
 def test_what_an_edit_adds_to_an_entry_belongs_to_no_token():

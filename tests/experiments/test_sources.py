@@ -27,7 +27,7 @@ def sources_of(model):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_tokens_shares_sum_to_the_heads_and_its_attention_to_one(name, monkeypatch):
-    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 7)
+    monkeypatch.setattr("interp.hooks.model.core.SEGMENT", 7)
     model = hooked(name)
     with model.intervene(*([interp.ShiftWindows(1)] if name == "v4" else [])):
         for layer in sources_of(model).values():

@@ -183,7 +183,7 @@ def test_segments_and_named_positions_equal_one_pass(model, monkeypatch):
     sites = ["blocks.1.attn.hook_z", "blocks.1.attn.hook_pattern"]
     with model.intervene(interp.ZeroHead(0, 1, last=7)):
         whole, everything = model.run_with_cache(TOKENS, names_filter=sites)
-        monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 5)
+        monkeypatch.setattr("interp.hooks.model.core.SEGMENT", 5)
         assert_close(model(TOKENS), whole, **CLOSE)
         assert_close(
             model.run_with_cache(TOKENS, names_filter=sites)[1][sites[0]], everything[sites[0]]

@@ -60,7 +60,7 @@ def network_of(name):
 
 @pytest.fixture(autouse=True)
 def _short_segments(monkeypatch):
-    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 10)
+    monkeypatch.setattr("interp.hooks.model.core.SEGMENT", 10)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -180,13 +180,13 @@ def test_an_edit_across_positions_is_never_split_outside_an_experiment(monkeypat
     with model.intervene(RunningValues()):
         whole, generated = model(TOKENS), model.generate(TOKENS[:, :3], 20)
         assert generated[:, 3:].equal(model(generated)[:, 2:-1].argmax(dim=-1))
-        monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 16)
+        monkeypatch.setattr("interp.hooks.model.core.SEGMENT", 16)
         assert_close(model(TOKENS), whole, **CLOSE)
         with pytest.raises(interp.InterpError, match="must be whole"):
             model(TOKENS, positions=slice(-4, None))
     with model.intervene(Halve()):
         assert_close(model(TOKENS, positions=slice(-4, None)), model(TOKENS), **CLOSE)
-    assert not model.runs_whole
+    assert not model.runs_whole()
 
 
 class SmallValues(interp.ChunkKV):

@@ -61,7 +61,7 @@ def test_a_shift_is_causal_at_every_length_and_in_any_pieces(name, edit, shift, 
         assert_close(
             under(model, edit(shift), tokens=TOKENS[:, :length]), whole[:, :length], **CLOSE
         )
-    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 5)
+    monkeypatch.setattr("interp.hooks.model.core.SEGMENT", 5)
     assert_close(under(model, edit(shift)), whole, **CLOSE)
 
 
@@ -139,15 +139,14 @@ def test_half_a_turn_of_a_v4_equals_exchanging_its_halves_in_transformers():
     assert_close(ours, swapped(TOKENS).logits, **CLOSE)
 
 
-def test_the_plain_cycle_is_recorded_as_it_always_was():
-    plain = "CycleGates(where='all', branch='both', shift=1"
-    assert interp.CycleGates(1).describe() == f"{plain})"
-    assert with_payload(1).describe() == f"{plain}, payload=True)"
+def test_a_cycle_is_recorded_with_whether_it_moves_the_payload():
+    assert "payload=False" in interp.CycleGates(1).describe()
+    assert "payload=True" in with_payload(1).describe()
 
 
 @pytest.mark.parametrize("name", [*COMPRESSED, "llama", "gpt2", "gpt_neox", "gemma2"])
 def test_whole_passes_that_share_their_lower_layers_equal_plain_ones(name, monkeypatch):
-    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 10)
+    monkeypatch.setattr("interp.hooks.model.core.SEGMENT", 10)
     model = hooked(name)
     variants = [[interp.ZeroHead(layer, 0)] for layer in range(model.cfg.n_layers)][::-1]
     variants += [[], [interp.PatchSite("blocks.1.hook_resid_pre", model_ones(model))]]

@@ -165,7 +165,7 @@ class Spare(interp.HookedModel):
         cfg = ModelInfo("spare", 1, 1, 1, 8, 8, d_vocab=8, n_ctx=64, unit="query")
         super().__init__(torch.nn.Embedding(8, 8), cfg, [Geometry()], sites, tokenizer=None)
 
-    def _compute(self, tokens, past, tap, keep):
+    def compute(self, tokens, past, tap, keep):
         return tap("blocks.0.hook_spare", self.network(tokens))[:, -keep:]
 
 

@@ -203,7 +203,7 @@ def test_an_intervention_that_needs_whole_passes_gets_them():
         asked = interp.ablate_heads(model, "L1H0", interventions=AskingPoolQueries(), **FEW)
     for result in (caught, asked):
         assert rows(result, "clean") == pytest.approx(expected, abs=1e-5)
-    assert not model.runs_whole
+    assert not model.runs_whole()
 
 
 class MaxPool(nn.Module):

@@ -11,6 +11,9 @@ from torch.testing import assert_close
 import interp
 from benchmarks.timing import alone as in_a_process
 from interp import ChunkKV, ForceBlocks, InterpError, KeepAll, Quest, SetBudget, ShiftWindows
+from interp.hooks.edits.grid import MoveGrid
+from interp.hooks.engine.arguments import PLAIN, Pass
+from interp.hooks.engine.dense import DensePasses
 from interp.hooks.engine.passes import alone
 from interp.hooks.engine.sweep import sweeping
 from tests.helpers.models import hf_network, hooked, random_tokens
@@ -45,9 +48,9 @@ def peer():
     return dict(zip(PEER_CASES, in_a_process(kvpress_logits, PEER_CASES), strict=True))
 
 
-def forced(model, tokens, given, *variants):
+def forced(model, tokens, given, *variants, how=PLAIN):
     """The logits of each variant, where the last ``given`` tokens follow the prompt."""
-    return alone(model, sweeping(model, tokens, given, variants or [()]))
+    return alone(model, sweeping(model, tokens, given, variants or [()], how=how))
 
 
 @pytest.mark.parametrize("case", PEER_CASES, ids=str)
@@ -61,8 +64,8 @@ def test_chunkkv_gives_the_logits_of_kvpress(case, peer):
     with model.intervene(scheme):
         assert_close(forced(model, tokens, length - cut)[0, 0, 1:], theirs, **CLOSE)
     with model.intervene(replace(scheme, cut="document")):
-        model.question_tokens = length - cut - 1
-        assert_close(forced(model, tokens, 1)[0, 0], theirs[-2:], **CLOSE)
+        how = Pass(question=length - cut - 1)
+        assert_close(forced(model, tokens, 1, how=how)[0, 0], theirs[-2:], **CLOSE)
 
 
 @given(
@@ -115,7 +118,7 @@ def test_a_prompt_goes_on_alike_alone_in_a_batch_under_a_hook_and_in_segments(
         with model.hooks([(lambda site: "indexer" in site, lambda x, hook: x)]):
             assert model.generate(padded, 6)[:, -6:].equal(singly)
         whole = forced(model, TOKENS, 4)
-        monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 5)
+        monkeypatch.setattr("interp.hooks.model.core.SEGMENT", 5)
         assert_close(forced(model, TOKENS, 4), whole, **CLOSE)
         assert model.generate(padded, 6)[:, -6:].equal(singly)
 
@@ -267,3 +270,40 @@ def test_a_scheme_that_does_not_fit_is_refused(name, interventions, words):
     with pytest.raises(InterpError, match=words), model.intervene(*interventions):
         model(TOKENS)
     assert (model.site_axes, model.interventions) == (sites, ())
+
+
+def test_moved_grids_share_one_dense_pass_and_another_edit_does_not(model, monkeypatch):
+    scheme, zero = ChunkKV(4, 6, keep=4, cut="document"), interp.ZeroHead(0, 1)
+    edits = [(MoveGrid(offset), ShiftWindows(-offset)) for offset in range(4)] + [(zero, zero)]
+    expected, starts, compute = [], [], model.compute
+
+    def counted(tokens, past, tap, keep):
+        starts.append(past.position)
+        return compute(tokens, past, tap, keep)
+
+    for _, edit in edits:
+        with model.intervene(replace(scheme, cut=-5), edit):
+            expected.append(model(TOKENS, last=1))
+    assert not expected[0].allclose(expected[1], atol=1e-2)
+    with model.intervene(scheme):
+        how = Pass(question=5, dense=DensePasses(model))
+    monkeypatch.setattr(model, "compute", counted)
+    for (edit, _), logits in zip(edits, expected, strict=True):
+        with model.intervene(scheme, edit):
+            assert_close(model(TOKENS, last=1, how=how), logits, **CLOSE)
+    assert starts.count(0) == 2
+
+
+def test_a_whole_pass_is_not_cut_into_segments(model, monkeypatch):
+    lengths = []
+
+    class Measure(interp.Intervention):
+        def edits(self, model):
+            return {"hook_embed": lambda x, remaining: lengths.append(x.shape[1]) or x}
+
+    monkeypatch.setattr("interp.hooks.model.core.SEGMENT", 5)
+    with model.intervene(Measure()):
+        whole = model(TOKENS, how=Pass(whole=True))
+        assert lengths == [47]
+        assert_close(model(TOKENS), whole, **CLOSE)
+    assert lengths[-10:] == [5] * 9 + [2]

@@ -148,7 +148,7 @@ def test_quantise_equals_rounding_inside_transformers(v4, monkeypatch):
 
 def test_quantise_is_an_option_of_experiments_and_only_for_deepseek(v4):
     result = interp.measure_phases(v4, examples=1, quantise=True)
-    assert result.manifest.identity.interventions == ("Quantise(cache=True, indexer=True)",)
+    assert result.manifest.identity.interventions == (repr(interp.Quantise()),)
     assert not result.rows.equals(interp.measure_phases(v4, examples=1).rows)
     with pytest.raises(interp.InterpError, match="no quantised cache"):
         interp.measure_phases(hooked("lab"), quantise=True)

@@ -2,12 +2,14 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 import interp
+from interp.hooks.engine.arguments import Pass
 from interp.hooks.engine.sweep import sweep
 from interp.kernels.attention import attend
 from interp.kernels.trials import trials
@@ -60,13 +62,13 @@ def test_weights_in_host_memory_give_transformers_logits(checkpoint, on_host, ah
 def test_the_host_waits_once_in_a_layer(name, request):
     if name == "on host":
         model = request.getfixturevalue("on_host")
-        model.segment_tokens = 64
     else:
         model = interp.wrap(on_device(NETWORKS[name]()))
     variants = [[interp.ZeroHead(*head, last=1)] for head in model.heads.all()]
-    work = (lambda: sweep(model, TOKENS, variants)) if name == "on host" else lambda: model(TOKENS)
+    swept = partial(sweep, model, TOKENS, variants, how=Pass(segment_tokens=64))
+    work = swept if name == "on host" else partial(model, TOKENS)
     # Tokens are copied before the first layer.
-    inside = [place for place in waits(work) if "model.py" not in place and "step.py" not in place]
+    inside = [place for place in waits(work) if "pieces.py" not in place and "step.py" not in place]
     assert len(inside) == model.cfg.n_layers, inside
 
 

@@ -34,7 +34,7 @@ def test_it_equals_transformers_past_its_budget(model, length, monkeypatch):
     tokens = random_tokens(2, length)
     expected = original_logits(model.network, tokens)
     assert_close(model(tokens), expected, **CLOSE)
-    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 7)
+    monkeypatch.setattr("interp.hooks.model.core.SEGMENT", 7)
     assert_close(model(tokens), expected, **CLOSE)
     with model.intervene(interp.KeepAll()):
         assert (model(tokens) - expected).abs().max() > 0.01

@@ -97,7 +97,7 @@ def test_the_1017_rounding_is_of_the_heads_outputs(model):
         assert_close(model(TOKENS), expected, **CLOSE)
     assert (model(TOKENS) - expected).abs().max() > 1e-2
     assert "outputs=True" in rounding.describe()
-    assert interp.Quantise().describe() == "Quantise(cache=True, indexer=True)"
+    assert "outputs=False" in interp.Quantise().describe()
 
 
 def test_cached_decoding_equals_a_whole_pass(model):

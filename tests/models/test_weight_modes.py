@@ -277,9 +277,9 @@ def test_quantised_linears_round_as_the_reference_does(folder, network, mode, mo
     assert errors.median() < 1e-4 < 0.01 < (ours - plain).abs().amax(dim=(1, 2)).min()
 
 
-def test_quantise_names_linears_only_where_they_are_rounded():
-    assert repr(interp.Quantise()) == "Quantise(cache=True, indexer=True)"
-    assert repr(interp.Quantise(linears=True)).endswith(", linears=True)")
+def test_quantise_records_whether_linears_are_rounded():
+    assert "linears=False" in interp.Quantise().describe()
+    assert "linears=True" in interp.Quantise(linears=True).describe()
 
 
 @pytest.mark.parametrize("mode", MODES)

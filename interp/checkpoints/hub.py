@@ -69,6 +69,15 @@ def fetched_file(source: Path | str, name: str) -> Path | None:
     return None
 
 
+def snapshot(source: Path | str) -> Path:
+    """The folder in which the model's files are or will be. It has the index of any shards."""
+    if (config := fetched_file(source, "config.json")) is None:
+        refuse_gguf(source)
+        raise InterpError(f"{source} is not a checkpoint: it has no config.json")
+    fetched_file(source, "model.safetensors.index.json")
+    return config.parent
+
+
 def refuse_gguf(source: Path | str) -> None:
     """Raise if a folder or a repository has its weights only as GGUF files."""
     names: list[str] = []

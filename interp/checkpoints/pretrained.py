@@ -31,9 +31,9 @@ from interp.checkpoints.contents import (
     require_used,
     unreadable,
 )
-from interp.checkpoints.download import download, is_large_download, snapshot
+from interp.checkpoints.download import download, is_large_download
 from interp.checkpoints.grids import refuse_unknown_grid
-from interp.checkpoints.hub import cached_file
+from interp.checkpoints.hub import cached_file, snapshot
 from interp.checkpoints.locate import has_tokenizer, revision_of
 from interp.checkpoints.placement import SHARE_FOR_WORK, SPREADING
 from interp.checkpoints.shards import has_weights, index_tensors

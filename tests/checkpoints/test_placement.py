@@ -1,6 +1,6 @@
 """Where a large checkpoint goes, and the blocks that an accelerator would take."""
 
-from types import SimpleNamespace
+import json
 
 import pytest
 import torch
@@ -19,6 +19,7 @@ from interp.models.deepseek import footprint
 from interp.models.deepseek.layout import released_layout
 from interp.runner import budget
 from tests.helpers import official
+from tests.helpers.hub import serving_hub
 from tests.helpers.models import NETWORKS, hooked, random_tokens
 
 CPU, GB = torch.device("cpu"), 10**9
@@ -95,18 +96,22 @@ def test_the_budget_is_that_of_the_tightest_gpu(monkeypatch):
 
 
 def test_a_download_states_its_size_and_needs_room(tmp_path, monkeypatch, capsys):
-    folder, fetched = tmp_path / "hub" / "snapshots" / "revision", []
-    folder.mkdir(parents=True)
-    (folder / "model.safetensors.index.json").write_text('{"weight_map": {"x": "a", "y": "b"}}')
-    monkeypatch.setattr(download, "snapshot", lambda source: folder)
-    monkeypatch.setattr(download, "get_hf_file_metadata", lambda _: SimpleNamespace(size=80 * GB))
-    monkeypatch.setattr(download, "hf_hub_download", lambda _, name, revision: fetched.append(name))
-    monkeypatch.setattr(download, "free_disk", lambda folder: 100 * GB)
-    with pytest.raises(interp.InterpError, match=r"download of 160\.0 GB.* has 100\.0 GB free"):
-        download.download("some/model")
-    (folder / "a").touch()
-    download.download("some/model")
-    assert (fetched, "Downloading 80.0 GB" in capsys.readouterr().err) == (["b"], True)
+    (folder := tmp_path / "model").mkdir()
+    (folder / "config.json").write_text("{}")
+    shards = {"x": "a.safetensors", "y": "b.safetensors"}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    for number, name in enumerate([*shards.values(), "other.safetensors"]):
+        (folder / name).write_bytes(bytes([number]) * 800_000)
+    monkeypatch.setattr(download, "free_disk", lambda folder: 1_000_000)
+    with serving_hub(monkeypatch, tmp_path / "cache", {"main": folder}) as fetched:
+        with pytest.raises(interp.InterpError, match=r"1\.6 MB.* 1\.0 MB"):
+            download.download("some/model")
+        download.download_file("some/model", "a.safetensors")
+        assert "0.8 MB" in capsys.readouterr().err
+        here = download.download("some/model")
+    assert "0.8 MB" in capsys.readouterr().err
+    assert {path.name for path in here.glob("*.safetensors")} == {*shards.values()}
+    assert fetched["a.safetensors"] == fetched["b.safetensors"] == 800_000
 
 
 def test_at_flashs_sizes_an_accelerator_takes_few_indexer_blocks(monkeypatch):

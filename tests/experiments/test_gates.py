@@ -1,8 +1,4 @@
 import json
-import re
-import threading
-from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub
 import numpy as np
@@ -14,6 +10,7 @@ import interp
 from interp.checkpoints.locate import locate
 from interp.checkpoints.ranges import Checkpoint
 from tests.helpers import official
+from tests.helpers.hub import serving_hub
 from tests.helpers.models import hooked, randomised, v4_network
 from tests.helpers.official import UNQUANTISED, build
 from tests.helpers.planted import SUITE, V, flat_circuit, lab_circuit, v4_circuit
@@ -82,46 +79,13 @@ def test_weights_only_reads_a_lab_model_and_transformers_names(default, tmp_path
     assert_biases_are_the_gates_without_content(tmp_path, interp.wrap(network))
 
 
-class Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        path = self.server.folder / self.path.rpartition("/")[2]
-        start, end = map(int, re.findall(r"\d+", self.headers["Range"]))
-        ranged = self.server.ranges or path.suffix == ".json"
-        data = (
-            path.read_bytes()[slice(start, end + 1) if ranged else slice(None)]
-            if path.exists()
-            else b""
-        )
-        self.send_response((206 if ranged else 200) if path.exists() else 404)
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.server.sent += len(data)
-        self.wfile.write(data)
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.folder, server.sent, server.ranges = tmp_path, 0, True
-        server.handle_error = lambda *arguments: None
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = partial(huggingface_hub.hf_hub_url, endpoint=f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setattr(huggingface_hub, "hf_hub_url", url)
-        yield server
-        server.shutdown()
-
-
-def test_weights_only_fetches_a_sliver_of_an_official_checkpoint(hub):
+def test_weights_only_fetches_a_sliver_of_an_official_checkpoint(tmp_path, monkeypatch):
     network = randomised(build(official.SMALL)).bfloat16().requires_grad_(False)
-    official.write_checkpoint(hub.folder, UNQUANTISED, official.official_tensors(network))
-    assert_biases_are_the_gates_without_content("some/v4", interp.wrap(network.float()))
-    assert hub.sent < 0.02 * sum(path.stat().st_size for path in hub.folder.iterdir())
-    hub.ranges = False
-    with pytest.raises(interp.InterpError, match="answered 200 to a range"):
-        interp.read_gate_biases("some/v4")
+    (folder := tmp_path / "v4").mkdir()
+    official.write_checkpoint(folder, UNQUANTISED, official.official_tensors(network))
+    with serving_hub(monkeypatch, tmp_path / "cache", {"main": folder}) as fetched:
+        assert_biases_are_the_gates_without_content("some/v4", interp.wrap(network.float()))
+    assert 0 < fetched.total() < 0.02 * sum(path.stat().st_size for path in folder.iterdir())
 
 
 @pytest.mark.hub

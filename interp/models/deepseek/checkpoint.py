@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from interp.checkpoints.contents import quantisation_name, unreadable
-from interp.checkpoints.download import download, missing_files, snapshot
+from interp.checkpoints.download import download, missing_bytes
+from interp.checkpoints.hub import snapshot
 from interp.checkpoints.placement import SPREADING
 from interp.checkpoints.pretrained import (
     load_pretrained,
@@ -74,7 +75,7 @@ def load_deepseek(
     quantised = bool(quantisation(network.config))
     with reading(source):
         folder = snapshot(source)
-        is_here = has_weights(folder) and not missing_files(source, folder)
+        is_here = has_weights(folder) and not missing_bytes(source, folder)
     tensors = by_released_name(index_tensors(folder)) if is_here else {}
     footprint = Footprint(network, tensors or released_layout(network), device, device_map)
     mode = footprint.fastest() if weights == "auto" else weights

@@ -1,6 +1,5 @@
 """A digest of every byte of a checkpoint's files. Each is read once, and its digest remembered."""
 
-import errno
 import hashlib
 import os
 import re
@@ -13,8 +12,6 @@ from interp.common.files import replacing
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 
-_CHUNK = 1 << 24
-_ZEROS = "zeros"
 # A smaller file is hashed in a moment, and its time stamps may not tell two quick writes apart.
 _REMEMBERED_FROM = 1 << 26
 
@@ -37,34 +34,18 @@ def _digest(path: Path) -> str:
         return _digest(path.parent / blob)
     path = path.resolve()
     if (stat := path.stat()).st_size < _REMEMBERED_FROM:
-        return _read(path, stat.st_size)
-    state = repr((str(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+        return _read(path)
+    state = f"{path} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     note = cache / "phase-interp" / "digests" / hashlib.sha256(state.encode()).hexdigest()
     if note.is_file():
         return note.read_text()
-    digest = _read(path, stat.st_size)
+    digest = _read(path)
     with suppress(InterpError), replacing(note) as scratch:
         scratch.write_text(digest)
     return digest
 
 
-def _read(path: Path, size: int) -> str:
-    """A chunk of zeros counts alike whether it is stored or a hole, which need not be read."""
-    chunks = []
-    with path.open("rb", buffering=0) as file:
-        for start in range(0, size, _CHUNK):
-            data = b""
-            if _next_data(file.fileno(), start, size) < start + _CHUNK:
-                file.seek(start)
-                data = file.read(_CHUNK)
-            is_zero = not any(data[:64]) and data.count(0) == len(data)
-            chunks.append(_ZEROS if is_zero else hashlib.sha256(data).hexdigest())
-    return hashlib.sha256(f"{size} {' '.join(chunks)}".encode()).hexdigest()
-
-
-def _next_data(file: int, start: int, size: int) -> int:
-    try:
-        return os.lseek(file, start, os.SEEK_DATA)
-    except (AttributeError, OSError) as error:
-        return size + _CHUNK if getattr(error, "errno", None) == errno.ENXIO else start
+def _read(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,16 +1,17 @@
 """HTTP with timeouts and retries. The key goes into one header and nowhere else."""
 
 import os
-import random
 import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import httpx
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_random_exponential
 
 from interp.common.advice import spelled
 from interp.errors import InterpError
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 _OPENAI, _OPENAI_KEY = "https://api.openai.com/", "OPENAI_API_KEY"
 _TRANSIENT = {408, 429, 500, 502, 503, 504, 529}
-_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.25, 20, 120
+_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.4, 30, 120
 _CONNECT_SECONDS = 4
 # Waiting out more of these would only hide that the server is down.
 _MOST_RETRIES = {"is not reachable": 3, "accepts no connection": 1, "gave no reply in time": 2}
@@ -39,6 +40,15 @@ class Rejected(InterpError):
     def __init__(self, message: str, status: int, detail: str) -> None:
         super().__init__(message)
         self.status, self.detail = status, detail.lower()
+
+
+@dataclass
+class _Failure(Exception):
+    """Of one try; the next may succeed. ``wait`` is the pause that the server asks for."""
+
+    cause: str
+    detail: str = ""
+    wait: float | None = None
 
 
 class Transport:
@@ -73,60 +83,68 @@ class Transport:
         request.
         DeepSeek has some features only under ``beta``, in place of ``/v1``.
         """
-        failures: Counter[str] = Counter()
         base = self.url.removesuffix("/v1").removesuffix("/beta") + "/beta" if beta else self.url
-        while True:
-            wait, detail = None, ""
-            try:
-                response = self._client.request("POST" if body else "GET", base + route, json=body)
-                if response.is_success:
-                    if not (error := (reply := response.json()).get("error")) or reply.get(
-                        "choices"
-                    ):
-                        self._has_answered |= bool(body)
-                        return read(reply)
-                    # OpenRouter has sent its 200 by the time that its provider fails.
-                    code = str(error.get("code") if isinstance(error, dict) else "")
-                    response.status_code = int(code) if code.isdecimal() else 502
-                self._raise_if_lasting(route, response, probing)
-                cause, detail = f"answered {response.status_code}", self._shown(_detail(response))
-                wait = _retry_after(response)
-            except InterpError:
-                raise
-            except httpx.ConnectError as error:
-                cause, detail = "is not reachable", self._shown(str(error))
-            except httpx.ConnectTimeout:
-                cause = "accepts no connection"
-            except httpx.TimeoutException:
-                cause, detail = (
-                    "gave no reply in time",
-                    f"the timeout is {self.options.timeout:g} s",
-                )
-            except httpx.HTTPError:
-                cause = _DROPPED
-            except Aborted as abort:
-                cause, detail = "aborted its reply", self._shown(str(abort))
-            except _MALFORMED:
-                cause = "sent a reply that is not an OpenAI-style completion"
-            failures[cause] += 1
-            if (
-                probing
-                and body
-                and failures[_DROPPED] >= min(_DROPS_TO_REFUSE, self.options.retries + 1)
-            ):
+        failures: Counter[str] = Counter()
+
+        def gives_up(state: RetryCallState) -> bool:
+            failure, most = _failure_in(state), self.options.retries
+            failures[failure.cause] += 1
+            if probing and body and failures[_DROPPED] >= min(_DROPS_TO_REFUSE, most + 1):
                 raise Rejected(f"{self.url}{route} {_DROPPED}: check the server's log", 0, "")
-            if (
-                failures.total() > self.options.retries
-                or failures[cause] > _MOST_RETRIES.get(cause, self.options.retries)
-                or (wait or 0) > _LONGEST_RETRY_AFTER
-                or self.stopped.wait(_pause(failures.total()) if wait is None else wait)
-            ):
-                detail += f"; it asks for a pause of {wait:.0f} s" if wait else ""
-                raise InterpError(
-                    f"{self.url}{route} {cause}{detail and f' ({detail})'}, after "
-                    f"{failures.total()} tries: check the server; with {spelled('out')}, a rerun "
-                    "sends only what is missing"
-                )
+            return (
+                failures.total() > most
+                or failures[failure.cause] > _MOST_RETRIES.get(failure.cause, most)
+                or (failure.wait or 0) > _LONGEST_RETRY_AFTER
+            )
+
+        retrying = Retrying(
+            retry=retry_if_exception_type(_Failure),
+            stop=gives_up,
+            wait=_pause,
+            sleep=self._sleep,
+            reraise=True,
+        )
+        try:
+            return retrying(self._try, base, route, body, read, probing)
+        except _Failure as failure:
+            detail = failure.detail and f" ({failure.detail})"
+            raise InterpError(
+                f"{self.url}{route} {failure.cause}{detail}, after {failures.total()} tries: check "
+                f"the server; with {spelled('out')}, a rerun sends only what is missing"
+            ) from None
+
+    def _try(self, base: str, route: str, body: Any, read: Callable[[Any], T], probing: bool) -> T:
+        try:
+            response = self._client.request("POST" if body else "GET", base + route, json=body)
+            if response.is_success:
+                reply = response.json()
+                if not (error := reply.get("error")) or reply.get("choices"):
+                    self._has_answered |= bool(body)
+                    return read(reply)
+                # OpenRouter has sent its 200 by the time that its provider fails.
+                code = str(error.get("code") if isinstance(error, dict) else "")
+                response.status_code = int(code) if code.isdecimal() else 502
+        except httpx.ConnectError as error:
+            raise _Failure("is not reachable", self._shown(str(error))) from None
+        except httpx.ConnectTimeout:
+            raise _Failure("accepts no connection") from None
+        except httpx.TimeoutException:
+            detail = f"the timeout is {self.options.timeout:g} s"
+            raise _Failure("gave no reply in time", detail) from None
+        except httpx.HTTPError:
+            raise _Failure(_DROPPED) from None
+        except Aborted as abort:
+            raise _Failure("aborted its reply", self._shown(str(abort))) from None
+        except _MALFORMED:
+            raise _Failure("sent a reply that is not an OpenAI-style completion") from None
+        self._raise_if_lasting(route, response, probing)
+        wait, detail = _retry_after(response), self._shown(_detail(response))
+        detail += f"; it asks for a pause of {wait:.0f} s" if wait else ""
+        raise _Failure(f"answered {response.status_code}", detail, wait)
+
+    def _sleep(self, seconds: float) -> None:
+        if self.stopped.wait(seconds):
+            raise InterpError(f"the requests to {self.url} were stopped")
 
     def _shown(self, detail: str) -> str:
         return " ".join(self.secrets.scrub(detail).split())[:300]
@@ -206,8 +224,14 @@ def _read_key(name: str, options: ServerOptions) -> str:
     return key
 
 
-def _pause(failures: int) -> float:
-    return float(min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** (failures - 1)) * random.uniform(0.5, 1))
+def _failure_in(state: RetryCallState) -> _Failure:
+    assert state.outcome is not None
+    return cast(_Failure, state.outcome.exception())
+
+
+def _pause(state: RetryCallState) -> float:
+    wait = _failure_in(state).wait
+    return wait_random_exponential(_FIRST_PAUSE, _LONGEST_PAUSE)(state) if wait is None else wait
 
 
 def _retry_after(response: httpx.Response) -> float | None:

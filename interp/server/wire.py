@@ -76,7 +76,7 @@ class Form(Schema):
     miscounts: bool = False
 
     def described(self) -> dict[str, Any]:
-        """A field that format 1 did not have is left out unless it is used."""
+        """As ``replies.jsonl`` has it: the rarer fields only where they are used."""
         first = {"model", "engine", "carrier", "top", "limit", "overhead"}
         return self.model_dump(include=first) | self.model_dump(exclude_defaults=True)
 
@@ -109,10 +109,7 @@ class Form(Schema):
         elif self.neutral:
             cause = "it refuses or ignores a neutral one, so turn it off in the server's settings"
         else:
-            cause = (
-                "no neutral one was sent. If replies.jsonl is from an earlier release, measure "
-                "again in a folder without it"
-            )
+            cause = "no neutral one was sent. If replies.jsonl was there, measure again without it"
         return f"This describes the server with its own repetition penalty, if it has one: {cause}"
 
     @property

@@ -104,12 +104,9 @@ def _windows(
 
 def _text_of(path: Path) -> str:
     try:
-        text, _ = decode_text(path.read_bytes(), path)
+        return decode_text(path.read_bytes(), path)[0]
     except OSError as error:
         raise InterpError(f"cannot read {path}: {error.strerror}") from error
-    if "\0" in text:
-        raise InterpError(f"{path} is not a text file")
-    return text
 
 
 def _is_text(path: Path) -> bool:

@@ -96,7 +96,7 @@ def test_a_folder_of_ordinary_files_reads_like_clean_ones(recipe, encoding, tmp_
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [(b"cat", "too few for a context of 24"), (b"\x89PNG\0\0", "not a text file")],
+    [(b"cat", "too few for a context of 24"), (b"\x89PNG\0\0", "not text")],
 )
 def test_unusable_text_is_refused(recipe, data, message, tmp_path):
     (tmp_path / "text.txt").write_bytes(data)
@@ -172,7 +172,7 @@ def test_a_folder_is_read_as_for_measuring(recipe, tmp_path):
         (path := tmp_path / "texts" / name).parent.mkdir(exist_ok=True)
         path.write_text(TEXT)
     (tmp_path / "texts" / "f.txt").write_bytes(b"\x89PNG\0\0")
-    with pytest.warns(UserWarning, match=r"f\.txt is not a text file"):
+    with pytest.warns(UserWarning, match=r"f\.txt is not text"):
         three = Corpus(read_recipe(recipe, text=[tmp_path / "texts"]), False)
     one = Corpus(read_recipe(recipe), False)
     assert len(three.tokens) == 3 * len(one.tokens)

@@ -88,8 +88,8 @@ class Sample(Schema):
 
     prompts: tuple[Excerpt, ...]
     texts: dict[int, str] = {}
-    # How many first examples it has, before the misses. An earlier release does not say.
-    first: int | None = None
+    # How many first examples it has, before the misses.
+    first: int
 
 
 class Manifest(Schema):
@@ -116,6 +116,8 @@ class Manifest(Schema):
     shows_prompts: bool = False
     # The user's words that its result needs. A command that quotes some is saved with them.
     labels: dict[str, JsonValue] = {}
+    # Where its rows follow a rule that has since been corrected.
+    caveats: tuple[str, ...] = ()
     version: int = Field(default=FORMAT_VERSION, exclude=True)
     # The identity of a run of fewer items, whose rows are also this one's.
     extends: Identity | None = Field(default=None, exclude=True)
@@ -134,16 +136,11 @@ class Manifest(Schema):
     def notes(self) -> list[str]:
         """What a reader should know about the prompts."""
         task = self.identity.task
-        notes = list(task.get("notes", ()))
+        notes = [*task.get("notes", ()), *self.caveats]
         if task.get("name") == "128k" and "wording" not in task:
             notes.append(
                 "This is the bare layout, not the paper's prompt: no instruction, the middle "
                 "record, and its key for a question"
-            )
-        if self.task_kind == "text" and "sources" not in task:
-            notes.append(
-                "These copies were chosen by an old rule, under which many have a second source "
-                "at another phase. That raises the weak phases: measure again, in a new folder"
             )
         if failure := self.about.get("failed_check"):
             notes.append(f"The further prompts that check this result failed, with {failure}")

@@ -9,16 +9,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from interp.common.files import differences, replacing, sole_writer
-from interp.common.progress import announce
+from interp.common.files import replacing, sole_writer
 from interp.errors import InterpError
-from interp.results.manifest import CONTROLS, FILE, FORMAT_VERSION, Manifest
-from interp.results.migrate import CHECKSUMS_FROM, set_aside
+from interp.results import migrate
+from interp.results.manifest import FILE, FORMAT_VERSION, Manifest
 
 KEY = ["condition", "example", "phase"]
 # What a run may put in its folder before its manifest.
 REPLIES, MODELS = "replies.jsonl", "models"
-_BESIDE = (REPLIES, MODELS, *(f"format-{version}" for version in range(1, FORMAT_VERSION)))
+_BESIDE = (REPLIES, MODELS, *migrate.ASIDE.values())
 # Saved as JSON strings, so that no spreadsheet takes a model's words for a formula.
 _QUOTED = ("reply", "text", "backend")
 _DAMAGED = "is damaged or was edited: delete it and run the same command again"
@@ -29,17 +28,13 @@ class Shards:
     """The rows of a run so far. In a ``folder``, shards are saved as they come and never redone."""
 
     def __init__(self, folder: Path | None, manifest: Manifest) -> None:
-        self.folder, self.manifest, self.missing = (
-            folder,
-            manifest,
-            missing_shards(folder, manifest),
-        )
+        self.folder, self.manifest = folder, manifest
+        self.missing = missing_shards(folder, manifest)
         saved = set(manifest.shards) - set(self.missing)
         self.done: dict[range, pd.DataFrame] = {}
         if folder is not None:
-            checked = manifest.version >= CHECKSUMS_FROM
             for shard in sorted(saved, key=lambda shard: shard.start):
-                self._keep(shard, _read_shard(folder, shard, manifest, checked))
+                self._keep(shard, _read_shard(folder, shard, manifest))
 
     def runs(self, most: int) -> list[range]:
         """The examples that are missing, in runs of up to ``most`` consecutive shards."""
@@ -89,7 +84,7 @@ def writing(
         if folder is not None:
             stack.enter_context(sole_writer(folder, FILE, "result", beside=_BESIDE))
             if (saved := same_run(folder, manifest)) and saved.version < FORMAT_VERSION:
-                _start_anew(folder, saved)
+                migrate.set_aside(folder, saved.version)
         shards = Shards(folder, manifest.model_copy(update={"version": FORMAT_VERSION}))
         if shards.done and (column := disagreement(shards)):
             raise InterpError(
@@ -107,7 +102,7 @@ def same_run(folder: Path, manifest: Manifest) -> Manifest | None:
         return None
     saved = Manifest.read(folder)
     if saved.version < FORMAT_VERSION:
-        found = differences(_outline(saved), _outline(manifest))
+        found = migrate.outline_differences(saved.model_dump(), manifest.model_dump())
     elif manifest.extends is not None and not saved.identity.differences(manifest.extends):
         found = []
     else:
@@ -115,20 +110,6 @@ def same_run(folder: Path, manifest: Manifest) -> Manifest | None:
     if found:
         raise InterpError(f"{folder} holds another run ({found[0]}): choose another folder")
     return saved
-
-
-def _outline(manifest: Manifest) -> dict[str, object]:
-    """What every format says alike."""
-    identity = manifest.identity
-    task = {name: identity.task.get(name) for name in ("name", "modulus", "records", "seed")}
-    return {"experiment": identity.experiment, "model": manifest.model_name, "task": task}
-
-
-def _start_anew(folder: Path, saved: Manifest) -> None:
-    """An earlier release may have asked or judged otherwise. A server's replies stay in use."""
-    names = ["rows", "checksums", "figure.png", "trace.html", *CONTROLS, *saved.parts, FILE]
-    kept = set_aside(folder, saved.version, names)
-    announce(f"{folder} had a result of an earlier release. It is now in {kept}.")
 
 
 def missing_shards(folder: Path | None, manifest: Manifest) -> list[range]:
@@ -168,7 +149,7 @@ def _write_checksum(path: Path, data: bytes) -> None:
         scratch.write_text(digest)
 
 
-def _read_shard(folder: Path, shard: range, manifest: Manifest, checked: bool) -> pd.DataFrame:
+def _read_shard(folder: Path, shard: range, manifest: Manifest) -> pd.DataFrame:
     path = _path(folder, shard)
     try:
         data = path.read_bytes()
@@ -177,11 +158,9 @@ def _read_shard(folder: Path, shard: range, manifest: Manifest, checked: bool) -
         numbers = rows.drop(columns=list(_WORDS), errors="ignore")
         numeric = numbers.dtypes.map(pd.api.types.is_numeric_dtype).all()
         whole = data.endswith(b"\n") and numeric and _complete(rows, shard, manifest)
-        if checked:
+        if not migrate.whole_without_checksum(rows, manifest.version):
             place, digest = _checksum(path, data)
             whole = whole and place.read_text() == digest
-        elif "predicted" in rows and "ending" not in rows:  # A local model leaves no cell empty.
-            whole = whole and rows.notna().all(axis=None)
     except (OSError, ValueError, KeyError, TypeError):
         whole = False
     if not whole:

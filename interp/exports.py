@@ -19,7 +19,7 @@ EXPORTS = {
     "experiments.specialize.job": ["find_specialists"],
     "experiments.theory.job": ["train_idealised"],
     "experiments.trace.job": ["trace_prompt"],
-    "explorer.page": ["build_report"],
+    "experiments.report": ["build_report"],
     "hooks.analyses.checks": ["check_model"],
     "hooks.edits.chunkkv": ["ChunkKV"],
     "hooks.analyses.entry_lens": ["entry_lens"],
@@ -32,14 +32,14 @@ EXPORTS = {
     "loading": ["load", "wrap"],
     "reproduction.job": ["reproduce_paper"],
     "results.gallery": ["plot_profiles"],
-    "results.loading": ["load_result"],
+    "experiments.saved": ["load_result"],
     "results.published": ["published_results"],
     "runner.launch": ["dry_run"],
     "training.job": ["train_model"],
 }
 
 _OTHER_COMMANDS = {
-    "report": "explorer.page",
+    "report": "experiments.report",
     "reproduce": "reproduction.job",
     "train": "training.job",
 }

@@ -5,8 +5,7 @@ from typing import Any
 
 from interp.cli.command import Argv, Command
 from interp.common.writing import replaceable
-from interp.explorer.options import ReportOptions
-from interp.explorer.paths import source
+from interp.explorer.options import ReportOptions, source
 
 
 def main(argv: Argv = None) -> int:

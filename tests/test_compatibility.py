@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import save_file
 
 import interp
-from interp.results.loading import result_kinds
+from interp.experiments.saved import result_kinds
 from tests.fixtures.make import SERVED, TOKENS
 from tests.helpers.servers import Engine, serving
 

@@ -2,7 +2,6 @@
 
 import html
 import json
-import os
 import re
 from collections.abc import Iterable
 from importlib.resources import files
@@ -10,12 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from interp.common.files import PathLike
-from interp.common.options import takes
 from interp.common.terms import TERMS
 from interp.common.writing import write_sealed
 from interp.explorer.data import models
-from interp.explorer.finding import Found
-from interp.explorer.options import ReportOptions
+from interp.results.base import Result
 
 # They share one scope, and each uses only those before it.
 _SCRIPTS = """draw charts profile tokens prompt map gates attribution circuit trace view panels
@@ -30,8 +27,8 @@ class Report:
         path: Where it was last saved, if anywhere.
     """
 
-    def __init__(self, found: Found) -> None:
-        self._models, self._skipped = models(found.results), found.skipped
+    def __init__(self, results: Iterable[Result], skipped: Iterable[dict[str, str]] = ()) -> None:
+        self._models, self._skipped = models(results), list(skipped)
         self.html = _assemble(self._models)
         self.path: Path | None = None
 
@@ -72,18 +69,6 @@ class Report:
             f'style="width: 100%; height: {height}px; border: 0" '
             f'srcdoc="{html.escape(self.html)}"></iframe>'
         )
-
-
-@takes(ReportOptions)
-def build_report(options: ReportOptions) -> Report:
-    """One page for profiles, knockouts, gates, shifts, attributions, circuits and traces."""
-    results, out = options.results, options.out
-    one = isinstance(results, str | os.PathLike) or not isinstance(results, Iterable)
-    sources: Any = [results] if one else results
-    report = Report(Found(sources))
-    if out is not None:
-        report.save(out)
-    return report
 
 
 def _assemble(data: list[dict[str, Any]]) -> str:

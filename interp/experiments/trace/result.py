@@ -14,7 +14,7 @@ from interp.common.units import ACCURACY
 from interp.common.writing import free_name
 from interp.errors import InterpError
 from interp.experiments.trace.panel import trace_panel
-from interp.explorer.page import build_report
+from interp.explorer.page import Report
 from interp.results.base import CLEAN, Result
 from interp.results.summary import Summary, Table
 from interp.stats.resampling import Array
@@ -108,12 +108,12 @@ class Trace(Result):
         if path.is_dir() or path.suffix.lower() != ".html":
             super().save_figure(path)
         else:
-            build_report(self, path)
+            Report([self]).save(path)
         if path.is_dir() and self.manifest.shows_prompts:
-            build_report(self, free_name(path / PAGE))
+            Report([self]).save(free_name(path / PAGE))
 
     def _repr_html_(self) -> str:
-        return str(build_report(self)._repr_html_()) + self._with_terms().as_html()
+        return str(Report([self])._repr_html_()) + self._with_terms().as_html()
 
     @cached_property
     def _ends(self) -> pd.DataFrame:

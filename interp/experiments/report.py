@@ -1,17 +1,33 @@
-"""Finding the results that the page can show, and naming those that it cannot."""
+"""``interp.report``: finding the results that the page can show, and naming the others."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from interp.common.advice import spelled
 from interp.common.files import PathLike
+from interp.common.options import takes
 from interp.errors import InterpError
-from interp.explorer.paths import source
+from interp.experiments.saved import load_result, result_kinds
+from interp.explorer.options import ReportOptions, source
+from interp.explorer.page import Report
 from interp.results.agreement import disagreement
 from interp.results.base import Result
-from interp.results.loading import load_result, result_kinds
 from interp.results.manifest import CONTROLS, FILE, Manifest
+
+
+@takes(ReportOptions)
+def build_report(options: ReportOptions) -> Report:
+    """One page for profiles, knockouts, gates, shifts, attributions, circuits and traces."""
+    results, out = options.results, options.out
+    one = isinstance(results, str | os.PathLike) or not isinstance(results, Iterable)
+    sources: Any = [results] if one else results
+    found = Found(sources)
+    report = Report(found.results, found.skipped)
+    if out is not None:
+        report.save(out)
+    return report
 
 
 class Found:

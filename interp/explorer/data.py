@@ -70,6 +70,6 @@ def _run(result: Result, label: str) -> dict[str, Any]:
         "kind": result._view,
         "label": label,
         "setting": setting(result),
-        "verdicts": result._summary().as_sentences(),
+        "verdicts": result._findings() + result._notes(),
         **result._panel(),
     }

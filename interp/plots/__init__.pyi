@@ -1,8 +1,8 @@
-from .folding import folded as folded
+from .data import Curve as Curve
+from .data import folded as folded
 from .maps import agreement_figure as agreement_figure
 from .maps import head_map_figure as head_map_figure
 from .maps import query_figure as query_figure
-from .profiles import Curve as Curve
 from .profiles import change_figure as change_figure
 from .profiles import panels_figure as panels_figure
 from .profiles import profile_figure as profile_figure

@@ -8,29 +8,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from interp.common.units import Units
-from interp.plots.folding import folded
-from interp.plots.profiles import Curve, draw_levels
+from interp.plots.data import Curve, Frame, PhaseMap
+from interp.plots.profiles import under_profiles
 from interp.plots.style import COLOURS, DIVERGING, SEQUENTIAL, literal, new_figure, phase_axis
 from interp.stats.resampling import Array
 
 
-def head_map_figure(
-    curves: Sequence[Curve],
-    rows: Mapping[str, Array],
-    units: Units,
-    boundaries: Sequence[int],
-    title: str,
-    label: str,
-    significant: np.ndarray | None = None,
-    levels: bool = False,
-) -> Figure:
-    """Profiles, over a map with a row for each name, of changes or else of ``levels``."""
+def head_map_figure(curves: Sequence[Curve], cells: PhaseMap, frame: Frame) -> Figure:
+    """Profiles, over a map."""
+    rows, significant = cells.drawn()
     height, above = _height(rows), 1.5 if len(curves) == 1 else 2.5
-    figure = new_figure(7, height + above + 1.1, title)
-    top, axes = figure.subplots(2, sharex=True, height_ratios=(above, height))
-    draw_levels(top, curves, units, boundaries)
-    top.set_xlabel("")
-    _draw_map(figure, axes, rows, units, label, levels)
+    figure, axes = under_profiles(curves, frame, height + above + 1.1, (above, height))
+    _draw_map(figure, axes, cells, frame.units)
     if significant is not None and significant.any():
         row, phase = np.nonzero(significant)
         dots = axes.scatter(phase, row, s=14, color="black", edgecolors="white", linewidths=0.6)
@@ -39,14 +28,9 @@ def head_map_figure(
     return figure
 
 
-def query_figure(
-    curve: Curve, accuracy: Array, units: Units, boundaries: Sequence[int], title: str
-) -> Figure:
+def query_figure(curve: Curve, accuracy: Array, frame: Frame) -> Figure:
     """The profile, over accuracy by the query's phase and the key's."""
-    figure = new_figure(7, 6.2, title)
-    top, axes = figure.subplots(2, sharex=True, height_ratios=(2, 3))
-    draw_levels(top, [curve], units, boundaries)
-    top.set_xlabel("")
+    figure, axes = under_profiles([curve], frame, 6.2, (2, 3))
     image = axes.imshow(100 * accuracy, SEQUENTIAL, vmin=0, vmax=100, aspect="auto")
     phase_axis(axes, len(accuracy))
     axes.set(xlabel=f"the key's {axes.get_xlabel()}", ylabel="the query's phase")
@@ -56,13 +40,14 @@ def query_figure(
 
 
 def agreement_figure(
-    estimated: Mapping[str, Array], true: Mapping[str, Array], units: Units, title: str
+    estimated: Mapping[str, Array], true: Mapping[str, Array], frame: Frame
 ) -> Figure:
     """The map of estimates, and each of its cells against the true value."""
-    shown, _ = folded(estimated, "largest")
-    figure = new_figure(10, max(4, _height(shown) + 1), title)
+    units = frame.units
+    cells = PhaseMap(estimated, f"estimated change ({units.difference})", "largest")
+    figure = new_figure(10, max(4, _height(cells.drawn()[0]) + 1), frame.title)
     left, right = figure.subplots(1, 2)
-    _draw_map(figure, left, shown, units, f"estimated change ({units.difference})")
+    _draw_map(figure, left, cells, units)
     right.axline((0, 0), slope=1, color="0.6", linewidth=1)
     right.scatter(list(true.values()), list(estimated.values()), s=12, color=COLOURS[0], alpha=0.7)
     right.set(xlabel=f"true change in {units.label}", ylabel="estimate, for each head and phase")
@@ -78,20 +63,14 @@ def _height(rows: Mapping[str, Array]) -> float:
     return max(1.6, (0.22 if len(rows) < 30 else 0.15) * len(rows))
 
 
-def _draw_map(
-    figure: Figure,
-    axes: Axes,
-    rows: Mapping[str, Array],
-    units: Units,
-    label: str,
-    levels: bool = False,
-) -> None:
+def _draw_map(figure: Figure, axes: Axes, cells: PhaseMap, units: Units) -> None:
+    rows, _ = cells.drawn()
     table = np.stack(list(rows.values())) * units.scale
     limit = max(np.abs(table).max(), 10 if units.proportion else 0.01)
     scale: dict[str, Any] = {"cmap": DIVERGING, "vmin": -limit, "vmax": limit}
-    if levels:
+    if cells.levels:
         scale = {"cmap": SEQUENTIAL} | ({"vmin": 0, "vmax": 100} if units.proportion else {})
     image = axes.imshow(table, aspect="auto", interpolation="nearest", **scale)
     phase_axis(axes, table.shape[1])
     label_rows(axes, list(rows))
-    figure.colorbar(image, ax=axes, aspect=30).set_label(label, fontsize=9)
+    figure.colorbar(image, ax=axes, aspect=30).set_label(cells.label, fontsize=9)

@@ -1,13 +1,14 @@
 """Scores and changes by phase, with their intervals."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from interp.common.units import Units
+from interp.plots.data import Curve, Frame
 from interp.plots.style import COLOURS, MARKERS, legend_above, literal, new_figure, phase_axis
 from interp.stats.resampling import Array
 
@@ -15,57 +16,46 @@ from interp.stats.resampling import Array
 _CROWDED = 12
 
 
-class Curve(NamedTuple):
-    label: str
-    value: Array
-    ci: Array
-
-
-def profile_figure(
-    curves: Sequence[Curve], units: Units, boundaries: Sequence[int], title: str
-) -> Figure:
-    figure = new_figure(7, 3.6, title)
+def profile_figure(curves: Sequence[Curve], frame: Frame) -> Figure:
+    figure = new_figure(7, 3.6, frame.title)
     axes = figure.subplots()
     if len(curves) == 1:
-        mean = curves[0].value.mean() * units.scale
+        mean = curves[0].value.mean() * frame.units.scale
         axes.axhline(mean, color="0.4", linestyle="--", linewidth=1, label="mean")
-    draw_levels(axes, curves, units, boundaries)
+    draw_levels(axes, curves, frame)
     return figure
 
 
-def change_figure(
-    levels: Sequence[Curve],
-    changes: Sequence[Curve],
-    units: Units,
-    boundaries: Sequence[int],
-    title: str,
-) -> Figure:
-    """The clean and edited profiles above, and their paired differences below."""
-    figure = new_figure(7, 5, title)
-    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
-    draw_levels(top, levels, units, boundaries)
+def under_profiles(
+    curves: Sequence[Curve], frame: Frame, height: float, ratios: tuple[float, float] = (3, 2)
+) -> tuple[Figure, Axes]:
+    """A figure with profiles at its top, and empty axes over the same phases below."""
+    figure = new_figure(7, height, frame.title)
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=ratios)
+    draw_levels(top, curves, frame)
     top.set_xlabel("")
-    phase_axis(bottom, len(levels[0].value), boundaries)
-    bottom.axhline(0, color="0.4", linewidth=1)
-    _draw(bottom, changes, units, first_style=1)
-    bottom.set_ylabel(f"change ({units.difference})")
+    return figure, bottom
+
+
+def change_figure(levels: Sequence[Curve], changes: Sequence[Curve], frame: Frame) -> Figure:
+    """The clean and edited profiles above, and their paired differences below."""
+    figure, axes = under_profiles(levels, frame, 5)
+    phase_axis(axes, len(levels[0].value), frame.boundaries)
+    axes.axhline(0, color="0.4", linewidth=1)
+    _draw(axes, changes, frame.units, first_style=1)
+    axes.set_ylabel(f"change ({frame.units.difference})")
     return figure
 
 
-def panels_figure(
-    panels: Mapping[str, Sequence[Curve]],
-    units: Units,
-    boundaries: Mapping[str, Sequence[int]],
-    title: str,
-) -> Figure:
+def panels_figure(panels: Sequence[tuple[Sequence[Curve], Frame]], title: str) -> Figure:
     """Small profiles on shared axes, under one legend."""
     columns = min(3 if len(panels) < 10 else 4, len(panels))
     rows = -(-len(panels) // columns)
     figure = new_figure(max(6, 3.4 * columns), 2.4 * rows + 1, title)
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
-    for axes, (name, curves) in zip(grid, panels.items(), strict=False):
-        draw_levels(axes, curves, units, boundaries.get(name, ()), legend=False)
-        axes.set_title(literal(name), fontsize=10)
+    for axes, (curves, frame) in zip(grid, panels, strict=False):
+        draw_levels(axes, curves, frame, legend=False)
+        axes.set_title(literal(frame.title), fontsize=10)
         if len(curves[0].value) > _CROWDED:
             axes.set_xticks(range(0, len(curves[0].value), len(curves[0].value) // 6))
         if not axes.get_subplotspec().is_first_col():
@@ -91,17 +81,11 @@ def shade_straddling(axes: Axes, shares: Array) -> None:
         )
 
 
-def draw_levels(
-    axes: Axes,
-    curves: Sequence[Curve],
-    units: Units,
-    boundaries: Sequence[int],
-    legend: bool = True,
-) -> None:
-    phase_axis(axes, len(curves[0].value), boundaries)
-    _draw(axes, curves, units)
-    axes.set_ylabel(units.label)
-    if units.proportion:
+def draw_levels(axes: Axes, curves: Sequence[Curve], frame: Frame, legend: bool = True) -> None:
+    phase_axis(axes, len(curves[0].value), frame.boundaries)
+    _draw(axes, curves, frame.units)
+    axes.set_ylabel(frame.units.label)
+    if frame.units.proportion:
         axes.set_ylim(-4, 104)
     if legend:
         legend_above(axes)

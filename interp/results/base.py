@@ -4,8 +4,7 @@ import base64
 import io
 import math
 from abc import ABC, abstractmethod
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -19,15 +18,14 @@ from interp.common.files import PathLike
 from interp.common.units import UNITS, Units
 from interp.common.writing import figure_file, free_name
 from interp.errors import InterpError
+from interp.plots.data import Curve, Frame
 from interp.results.agreement import disagreement
 from interp.results.manifest import Layout, Manifest
-from interp.results.replies import extra_tokens, unjudged_notes
+from interp.results.replies import extra_tokens
 from interp.results.store import KEY, Shards, writing
-from interp.results.straddling import Straddles
-from interp.results.summary import Summary
-from interp.stats.period import shared_period
-from interp.stats.profile import Profile, paired_profile
-from interp.stats.resampling import ALPHA, Array
+from interp.results.summary import Summary, Table, cells
+from interp.stats.profile import Profile
+from interp.stats.resampling import Array
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,6 +33,7 @@ if TYPE_CHECKING:
 CLEAN = "clean"
 FIGURE = "figure.png"
 _AXIS = "the key's position"
+_HEADS = {"kv": "; a head is a KV head with its query heads", "query": "; a head is a query head"}
 
 
 class Result(ABC):
@@ -48,7 +47,7 @@ class Result(ABC):
 
     experiment: ClassVar[str]
     layout: ClassVar[Layout] = "prompts"
-    # Whether ``periods`` can give any, and whether its page shows a sample of its prompts.
+    # Whether a run checks its ``periods``, and whether its page shows a sample of its prompts.
     states_periods: ClassVar[bool] = False
     shows_prompts: ClassVar[bool] = False
     # The conditions whose period it states.
@@ -78,11 +77,7 @@ class Result(ABC):
 
     def periods(self) -> dict[str, Profile]:
         """The profile of each condition whose period it states."""
-        found = {}
-        for condition in self._profiled:
-            with suppress(InterpError):  # Rows that make no profile say so when they are shown.
-                found[condition] = self._clean if condition == CLEAN else self._profile(condition)
-        return found
+        return {}
 
     @abstractmethod
     def plot(self) -> "plots.Figure":
@@ -93,11 +88,19 @@ class Result(ABC):
         """What ``to_dict`` gives. It may hold arrays."""
 
     @abstractmethod
-    def _summary(self) -> Summary: ...
+    def _tables(self) -> list[Table]: ...
 
-    def _with_terms(self) -> Summary:
-        marked = ["Boundary"] if self.manifest.boundaries and self.layout != "channels" else []
-        return replace(self._summary(), terms=[*marked, *self._terms])
+    def _method(self) -> str:
+        """What was done, for the heading and the figure's title."""
+        return ""
+
+    def _findings(self) -> list[str]:
+        """What came out, in sentences that stand without the tables, as they do on the page."""
+        return []
+
+    def _notes(self) -> list[str]:
+        """What limits the findings."""
+        return []
 
     def _panel(self) -> dict[str, Any]:
         """What its view draws."""
@@ -138,7 +141,7 @@ class Result(ABC):
         plots.write_figure(self.plot(), file)
 
     def __str__(self) -> str:
-        return self._with_terms().as_text()
+        return self._summary().as_text()
 
     __repr__ = __str__
 
@@ -146,9 +149,25 @@ class Result(ABC):
         png = io.BytesIO()
         self.plot().savefig(png, format="png", dpi=100)
         source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-        return (
-            f'{self._with_terms().as_html()}\n<img alt="{self.experiment} by phase" src="{source}">'
-        )
+        return f'{self._summary().as_html()}\n<img alt="{self.experiment} by phase" src="{source}">'
+
+    def _summary(self) -> Summary:
+        marked = ["Boundary"] if self.manifest.boundaries and self.layout != "channels" else []
+        terms = [*marked, *self._terms]
+        return Summary(self._heading(), self._tables(), self._findings(), self._notes(), terms)
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return self.manifest.identity.settings
+
+    @property
+    def _about(self) -> dict[str, Any]:
+        return self.manifest.about
+
+    @property
+    def _others(self) -> tuple[str, ...]:
+        """The conditions after the clean one."""
+        return self.manifest.identity.conditions[1:]
 
     @property
     def _units(self) -> Units:
@@ -166,51 +185,26 @@ class Result(ABC):
         values = self._by_key.loc[condition, column].to_numpy(np.float64)
         return values.reshape(-1, self.manifest.modulus)
 
-    @cached_property
-    def _clean(self) -> Profile:
-        table = self._table(CLEAN)
-        if (
-            not self._units.proportion
-            and np.isnan(table[~np.isnan(self._table(CLEAN, "correct"))]).any()
-        ):
-            raise InterpError(
-                f"the server left some answers out of its list of likely tokens, so their "
-                f"{self._units.name} is unknown: use metric accuracy"
-            )
-        if len(empty := np.flatnonzero(np.isnan(table).all(axis=0))):
-            notes = " ".join(unjudged_notes(self.rows))
-            raise InterpError(f"no reply at phase {empty[0]} could be judged: {notes}")
-        return self._profile(CLEAN, table)
+    def _mean(self, condition: str, column: str | None = None) -> Array:
+        return self._table(condition, column).mean(axis=0)
 
-    def _profile(self, condition: str, table: Array | None = None) -> Profile:
-        manifest, proportion = self.manifest, self._units.proportion
-        table = self._table(condition) if table is None else table
-        if manifest.moves_grid:
-            return replace(paired_profile(table, proportion), period=None, moved_grid=True)
-        profile = paired_profile(table, proportion, self._table(condition, "position"))
-        if manifest.task_kind == "items":
-            differs = profile.period is not None or profile.p_value <= ALPHA
-            return replace(profile, period_check="trend" if differs else None)
-        if profile.period is None or manifest.task_kind == "text":
-            return profile
-        if not manifest.fixes_query:
-            return replace(profile, period_check="confirmed")
-        if condition not in manifest.periods:
-            return replace(profile, period_check="unconfirmed")
-        left = shared_period(profile.period, manifest.periods[condition])
-        return replace(profile, period=left, period_check="confirmed" if left else "refuted")
+    def _curve(self, condition: str) -> Curve:
+        return Curve.mean(condition, self._table(condition), self._units.proportion)
 
-    def _straddles(self, condition: str) -> Straddles | None:
-        if "boundary" not in self.rows:
-            return None
-        columns = (self._table(condition, name) for name in (None, "boundary", "first_wrong"))
-        table, boundary, first_wrong = columns
-        return Straddles(table, boundary, first_wrong, self._units)
+    def _frame(self, words: str | None = None) -> Frame:
+        """Its title has the model, and ``words`` or else the method."""
+        parts = self.manifest.title, self._method() if words is None else words
+        return Frame(self._units, self.manifest.boundaries, ": ".join(filter(None, parts)))
 
-    def _shaded(self, figure: "plots.Figure", panel: int = 0) -> "plots.Figure":
-        if straddles := self._straddles(CLEAN):
-            plots.shade_straddling(figure.axes[panel], straddles.share)
-        return figure
+    def _by_phase(
+        self, columns: Mapping[str, Any], caption: str = "", legend: Sequence[str] = ()
+    ) -> Table:
+        """A row for each phase. A column of floats is written in the metric's units."""
+        written = {
+            name: cells(x, self._units) if getattr(x, "dtype", None) == np.float64 else x
+            for name, x in columns.items()
+        }
+        return Table({"phase": self._phase_labels(), **written}, caption, legend)
 
     def _setting(self) -> list[str]:
         manifest, task = self.manifest, self.manifest.identity.task
@@ -234,11 +228,11 @@ class Result(ABC):
             )
         if active := manifest.identity.interventions:
             lines.append(f"Under {', '.join(map(str, active))}")
-        if copies := manifest.identity.settings.get("average"):
+        if copies := self._settings.get("average"):
             lines.append(f"Probabilities are averaged over {copies} shifted copies of each prompt")
         return lines
 
-    def _heading(self, *more: str) -> list[str]:
+    def _heading(self) -> list[str]:
         manifest, task = self.manifest, self.manifest.identity.task
         phase = f"Phase is {task.get('axis', _AXIS)} mod {manifest.modulus}"
         if start := task.get("start_tokens"):
@@ -250,16 +244,25 @@ class Result(ABC):
             lines.append("The text stays, and the grid moves")
         if hidden := extra_tokens(self.rows):
             lines.append(f"Phases are relative: {hidden}")
-        return [*lines, *more]
-
-    def _unit(self) -> str:
-        if self.manifest.identity.settings["unit"] == "kv":
-            return "a head is a KV head with its query heads"
-        return "a head is a query head"
+        if method := self._method():
+            unit = _HEADS.get(self._settings.get("unit", ""), "")
+            lines.append(f"{method[0].upper()}{method[1:]}{unit}")
+        return lines
 
     def _phase_labels(self) -> list[str]:
         boundaries = self.manifest.boundaries
         return [f"{p}{'*' if p in boundaries else ' '}" for p in range(self.manifest.modulus)]
+
+
+def shown_examples(rows: pd.DataFrame, first: int) -> list[int]:
+    """Those whose prompts a result carries: the ``first`` few, and for each phase at which none of
+    them misses, the next that does."""
+    shown, clean = set(range(first)), rows[rows.condition == CLEAN]
+    if "correct" in clean:
+        for _, missed in clean[clean.correct == 0].groupby("phase").example:
+            if shown.isdisjoint(missed):
+                shown.add(int(missed.min()))
+    return sorted(shown)
 
 
 def plain(value: Any) -> Any:

@@ -1,25 +1,27 @@
-"""What each knockout or patch changes at each phase."""
+"""The second shape of result: what each of some edits changes at each phase."""
 
-from abc import abstractmethod
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from interp import plots
+from interp.common.units import Units
+from interp.plots.data import Curve, PhaseMap
 from interp.results.base import CLEAN
-from interp.results.findings import describe_effect
 from interp.results.measure import Paired
-from interp.results.panels import phase_map
-from interp.results.summary import Summary, Table, cut_short
-from interp.stats.effects import Effects, paired_effects
-from interp.stats.profile import mean_intervals
-from interp.stats.resampling import Array
+from interp.results.panels import map_panel
+from interp.results.summary import Table, cells, cut_short
+from interp.stats.effects import Effects
+from interp.stats.resampling import ALPHA, Array, p_value, shuffled_means
 
 # More edits than this are ranked and mapped, not shown one by one.
 _SHOWN_SINGLY = 3
 _RANKED = 12
+_NAMED_PHASES = 4
+# With fewer examples, a sign test cannot reach 5%.
+_FEWEST_TO_TEST = 6
+_VISIBLE = 0.005
 
 
 class EditResult(Paired):
@@ -27,17 +29,14 @@ class EditResult(Paired):
 
     _view = "attribution"
     # What one edit is called, what --json calls them all, and how a sentence on one starts.
-    _noun: ClassVar[str]
-    _key: ClassVar[str]
-    _verb: ClassVar[str]
-
-    @abstractmethod
-    def _method(self) -> str: ...
+    _noun: ClassVar[str] = "edit"
+    _key: ClassVar[str] = "edits"
+    _verb: ClassVar[str] = "The edit"
 
     @property
     def heads(self) -> tuple[str, ...]:
         """The edits, in the order in which they were asked for."""
-        return self.manifest.identity.conditions[1:]
+        return self._others
 
     @property
     def change(self) -> dict[str, Array]:
@@ -51,58 +50,42 @@ class EditResult(Paired):
         return [self.heads[i] for i in order]
 
     def _json(self) -> dict[str, Any]:
-        effects, clean = self._effects, self.clean.accuracy
-        edits = {}
-        for i, name in enumerate(self.heads):
-            accuracy = self._table(name, "correct").mean(axis=0)
-            edits[name] = {
-                "accuracy": accuracy,
-                "relative_change": accuracy / np.where(clean > 0, clean, np.nan) - 1,
-                "value": self._table(name).mean(axis=0),
-                "change": effects.change[i],
-                "change_ci": effects.change_ci[i],
-                "p_adjusted": effects.p_value[i],
-                "mean_change": effects.mean_change[i],
-                "detected": effects.detected[i],
-                **(straddles.to_dict() if (straddles := self._straddles(name)) else {}),
-            }
-        summary = {
-            **self.manifest.identity.settings,
-            "metric": self.manifest.metric,
-            "clean": self.clean.to_dict(),
-            self._key: edits,
+        return super()._json() | {
+            self._key: {name: self._edit_json(i, name) for i, name in enumerate(self.heads)},
             "ranking": self.ranking(),
-            "tests": effects.tests,
+            "tests": self._effects.tests,
             "null": "an example is as likely to gain as to lose",
             "finding": self._finding(self.ranking()[0]),
         }
-        return summary
+
+    def _edit_json(self, i: int, name: str) -> dict[str, Any]:
+        effects, clean, accuracy = self._effects, self.clean.accuracy, self._mean(name, "correct")
+        return {
+            "accuracy": accuracy,
+            "relative_change": accuracy / np.where(clean > 0, clean, np.nan) - 1,
+            "value": self._mean(name),
+            "change": effects.change[i],
+            "change_ci": effects.change_ci[i],
+            "p_adjusted": effects.p_value[i],
+            "mean_change": effects.mean_change[i],
+            "detected": effects.detected[i],
+            **(straddles.to_dict() if (straddles := self._straddles(name)) else {}),
+        }
 
     def plot(self) -> "plots.Figure":
-        units, effects, manifest = self._units, self._effects, self.manifest
-        title = f"{manifest.title}: {self._method()}"
-        clean = plots.Curve(CLEAN, self._clean.value, self._clean.ci)
+        levels = [self._curve(CLEAN)]
         if len(self.heads) > _SHOWN_SINGLY:
-            rows, significant = plots.folded(self.change, "largest", effects.significant)
-            return plots.head_map_figure(
-                [clean], rows, units, manifest.boundaries, title, self._change_label, significant
-            )
-        levels, changes = [clean], []
-        for i, name in enumerate(self.heads):
-            table = self._table(name)
-            spans = mean_intervals(table, units.proportion)
-            levels.append(plots.Curve(self._edited(name), table.mean(axis=0), spans))
-            changes.append(plots.Curve(name, effects.change[i], effects.change_ci[i]))
-        return self._shaded(plots.change_figure(levels, changes, units, manifest.boundaries, title))
+            return plots.head_map_figure(levels, self._map(), self._frame())
+        levels += [self._curve(name)._replace(label=self._edited(name)) for name in self.heads]
+        changes = [*map(Curve, self.heads, self._effects.change, self._effects.change_ci)]
+        return self._shaded(plots.change_figure(levels, changes, self._frame()))
 
-    @cached_property
-    def _effects(self) -> Effects:
-        differences = [self._table(name) - self._table(CLEAN) for name in self.heads]
-        return paired_effects(np.stack(differences, axis=1), self._units.proportion)
+    def _map(self) -> PhaseMap:
+        label = f"change in {self._units.name} ({self._units.difference})"
+        return PhaseMap(self.change, label, "largest", self._effects.significant)
 
     def _panel(self) -> dict[str, Any]:
-        significant = self._effects.significant
-        return phase_map(self, self.change, self._change_label, significant, rest="largest")
+        return map_panel(self._map(), self)
 
     def _subject(self) -> str:
         first, more = self.heads[0], len(self.heads) - 1
@@ -110,18 +93,19 @@ class EditResult(Paired):
             return ""
         return " ".join(self.heads) if more < _SHOWN_SINGLY else f"{first} and {more} more"
 
-    def _summary(self) -> Summary:
+    def _tables(self) -> list[Table]:
         if len(self.heads) > _SHOWN_SINGLY:
-            tables = [Table(self._ranked(), legend=cut_short(_RANKED, len(self.heads)))]
-            findings = [self._tally(), self._finding(self.ranking()[0])]
-        else:
-            tables = [*map(self._side_by_side, self.heads), self._straddling_table()]
-            findings = [*map(self._finding, self.heads)]
-        findings += self._straddling()
-        return Summary(self._introduction(), tables, findings, self.clean.warnings())
+            return [Table(self._ranked(), legend=cut_short(_RANKED, len(self.heads)))]
+        return [*map(self._side_by_side, self.heads), self._straddling_table()]
 
-    def _straddling(self) -> list[str]:
-        return clean.lines() if (clean := self._straddles(CLEAN)) else []
+    def _findings(self) -> list[str]:
+        if len(self.heads) <= _SHOWN_SINGLY:
+            return [*map(self._finding, self.heads), *self._straddling()]
+        tally = (
+            f"{self._effects.detected.sum()} of {len(self.heads)} {self._key} have a detectable "
+            f"effect (sign tests, with Holm's correction over {self._effects.tests})."
+        )
+        return [tally, self._finding(self.ranking()[0]), *self._straddling()]
 
     def _straddling_table(self) -> Table:
         """What straddling costs the clean run, and under each edit."""
@@ -129,16 +113,8 @@ class EditResult(Paired):
         found = {label: self._straddles(name) for name, label in names.items()}
         return Table([{"": label, **x.cells()} for label, x in found.items() if x and x.cells()])
 
-    @property
-    def _change_label(self) -> str:
-        return f"change in {self._units.name} ({self._units.difference})"
-
-    def _introduction(self) -> list[str]:
-        method = self._method()
-        return self._heading(f"{method[0].upper()}{method[1:]}; {self._unit()}")
-
     def _edited(self, name: str) -> str:
-        return f"without {name}"
+        return name
 
     def _action(self, name: str) -> str:
         return f"{self._verb} {name}"
@@ -146,13 +122,12 @@ class EditResult(Paired):
     def _side_by_side(self, name: str) -> Table:
         units, effects, i = self._units, self._effects, self.heads.index(name)
         columns = {
-            "phase": self._phase_labels(),
-            f"clean {units.level}": [units.number(x) for x in self._table(CLEAN).mean(axis=0)],
-            self._edited(name): [units.number(x) for x in self._table(name).mean(axis=0)],
-            "change": [units.number(x, signed=True) for x in effects.change[i]],
-            "95% interval": [units.span(x, signed=True) for x in effects.change_ci[i]],
+            f"clean {units.level}": self._mean(CLEAN),
+            self._edited(name): self._mean(name),
+            "change": cells(effects.change[i], units, signed=True),
+            "95% interval": cells(effects.change_ci[i], units, signed=True),
         }
-        return Table(columns)
+        return self._by_phase(columns)
 
     def _ranked(self) -> pd.DataFrame:
         units, effects = self._units, self._effects
@@ -173,15 +148,51 @@ class EditResult(Paired):
             )
         return pd.DataFrame(rows)
 
-    def _tally(self) -> str:
-        effects, count = self._effects, len(self.heads)
-        return (
-            f"{effects.detected.sum()} of {count} {self._key} have a detectable effect "
-            f"(sign tests, with Holm's correction over {effects.tests})."
-        )
-
     def _finding(self, name: str) -> str:
-        differences = self._table(name) - self._table(CLEAN)
-        return describe_effect(
-            self._action(name), self._effects, self.heads.index(name), differences, self._units
+        i = self.heads.index(name)
+        changes = self._changes[:, i]
+        return describe_effect(self._action(name), self._effects, i, changes, self._units)
+
+
+def describe_effect(
+    subject: str, effects: Effects, index: int, differences: Array, units: Units
+) -> str:
+    """Describe row ``index`` of ``effects``, whose ``differences`` are [example, phase].
+
+    An effect that is significant at one phase and not at another need not differ between them,
+    so phases are named only if a test of that difference passes too.
+    """
+    change = effects.change[index]
+
+    def size(value: float) -> str:
+        return f"{units.number(abs(value))} {units.difference}"
+
+    def verb(value: float) -> str:
+        return "costs" if value < 0 else "gains"
+
+    moved = np.flatnonzero(np.abs(change) >= _VISIBLE)
+    if not effects.detected[index] and len(differences) < _FEWEST_TO_TEST and len(moved):
+        peak = int(np.abs(change).argmax())
+        return (
+            f"{subject} changes the score at {len(moved)} phase(s); at phase {peak} it "
+            f"{verb(change[peak])} {size(change[peak])}. That holds for these {len(differences)} "
+            "example(s), which are too few to test."
         )
+    if not effects.detected[index]:
+        bound = np.abs(effects.change_ci[index]).max()
+        return f"{subject} has no detectable effect (every interval lies within {size(bound)})."
+    mean = effects.mean_change[index]
+    average = f"{subject} {verb(mean)} {size(mean)} on average"
+    if p_value(float(change.var()), shuffled_means(differences).var(axis=1)) > ALPHA:
+        return f"{average}, with no detectable difference between phases."
+    phases = sorted(np.flatnonzero(effects.significant[index]), key=lambda p: change[p])
+    if not 0 < len(phases) <= min(_NAMED_PHASES, len(change) - 1):
+        peak = int(np.abs(change).argmax())
+        return f"{average}, unevenly: at phase {peak} it {verb(change[peak])} {size(change[peak])}."
+    parts, said = [], ""
+    for phase in phases:
+        word = verb(change[phase])
+        parts.append(f"{'' if word == said else f'{word} '}{size(change[phase])} at phase {phase}")
+        said = word
+    listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    return f"{subject} {listed}; no other phase changes detectably."

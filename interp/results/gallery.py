@@ -5,8 +5,8 @@ from itertools import zip_longest
 
 from interp import plots
 from interp.errors import InterpError
-from interp.results.measure import Measurement
-from interp.results.profiles import period_words
+from interp.plots.data import Curve
+from interp.results.measure import Measurement, period_words
 
 
 def plot_profiles(
@@ -19,14 +19,12 @@ def plot_profiles(
         raise InterpError("give one or more results of measure_phases, or another result's .clean")
     if len({result.manifest.metric for result in results}) > 1:
         raise InterpError("these results have different metrics, so they cannot share an axis")
-    panels, boundaries = {}, {}
-    for given, result in zip_longest(names, results):
-        name = given or f"{result.manifest.title}: {period_words(result._clean).lower()}"
-        while name in panels:
-            name += " "
-        panels[name] = [plots.Curve("measured", result._clean.value, result._clean.ci)]
-        boundaries[name] = result.manifest.boundaries
-    figure = plots.panels_figure(panels, results[0]._units, boundaries, title)
+    panels = []
+    for name, result in zip_longest(names, results):
+        frame = result._frame(period_words(result._clean).lower())
+        curve = Curve.of("measured", result._clean)
+        panels.append(([curve], frame._replace(title=name or frame.title)))
+    figure = plots.panels_figure(panels, title)
     for panel, result in enumerate(results):
         result._shaded(figure, panel)
     return figure

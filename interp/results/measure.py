@@ -1,6 +1,8 @@
-"""The result of ``interp.measure``: a model's profile."""
+"""The first shape of result: a score by phase, alone or beside others on the same prompts."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, cast
 
@@ -8,26 +10,119 @@ import numpy as np
 
 from interp import plots
 from interp.common.advice import spelled
-from interp.common.units import ACCURACY
+from interp.common.units import ACCURACY, Units
+from interp.errors import InterpError
+from interp.plots.data import Curve
 from interp.results.base import CLEAN, Result
 from interp.results.manifest import FLOOR
-from interp.results.panels import scores
-from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
+from interp.results.panels import scores_panel
 from interp.results.query import QueryMap
 from interp.results.replies import backend_notes, backends, extra_tokens, unjudged, unjudged_notes
-from interp.results.summary import Summary, Table
-from interp.stats.profile import wilson
-from interp.stats.resampling import Array, bootstrap_means, interval
+from interp.results.straddling import Straddles
+from interp.results.summary import Table, cells
+from interp.stats.contrast import SUMMARIES, contrasts
+from interp.stats.effects import Effects, paired_effects
+from interp.stats.period import FEWEST_EXAMPLES, shared_period
+from interp.stats.profile import Profile, paired_profile, wilson
+from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
+from interp.tasks.options import FEWEST_RECORDS
+
+_FEW_EXAMPLES = 30
+_NEAR_LIMIT = 0.05
+# By the check, and by whether a period is left after it.
+_CHECKS: dict[tuple[str | None, bool], str] = {
+    ("refuted", False): "A period showed, and went once the query's phase was varied.",
+    ("trend", True): "This allows for a smooth trend in position, and cannot rule out a ripple.",
+    ("trend", False): "Position alone may matter: add examples, or double the modulus.",
+    ("phases", True): "Phases alone cannot tell that from a trend in position: raw positions can.",
+    ("unconfirmed", True): "Position alone could explain it: run the command again to check.",
+}
 
 
-class Measurement(Result):
+class Profiled(Result):
+    """A score at each phase, whose gap and period are stated."""
+
+    states_periods = True
+    _profiled: ClassVar[tuple[str, ...]] = (CLEAN,)
+
+    def periods(self) -> dict[str, Profile]:
+        found = {}
+        for condition in self._profiled:
+            with suppress(InterpError):  # Rows that make no profile say so when they are shown.
+                found[condition] = self._clean if condition == CLEAN else self._profile(condition)
+        return found
+
+    @cached_property
+    def _clean(self) -> Profile:
+        table = self._table(CLEAN)
+        if (
+            not self._units.proportion
+            and np.isnan(table[~np.isnan(self._table(CLEAN, "correct"))]).any()
+        ):
+            raise InterpError(
+                f"the server left some answers out of its list of likely tokens, so their "
+                f"{self._units.name} is unknown: use metric accuracy"
+            )
+        if len(empty := np.flatnonzero(np.isnan(table).all(axis=0))):
+            notes = " ".join(unjudged_notes(self.rows))
+            raise InterpError(f"no reply at phase {empty[0]} could be judged: {notes}")
+        return self._profile(CLEAN, table)
+
+    def _profile(self, condition: str, table: Array | None = None) -> Profile:
+        manifest, proportion = self.manifest, self._units.proportion
+        table = self._table(condition) if table is None else table
+        if manifest.moves_grid:
+            return replace(paired_profile(table, proportion), period=None, moved_grid=True)
+        profile = paired_profile(table, proportion, self._table(condition, "position"))
+        if manifest.task_kind == "items":
+            differs = profile.period is not None or profile.p_value <= ALPHA
+            return replace(profile, period_check="trend" if differs else None)
+        if profile.period is None or manifest.task_kind == "text":
+            return profile
+        if not manifest.fixes_query:
+            return replace(profile, period_check="confirmed")
+        if condition not in manifest.periods:
+            return replace(profile, period_check="unconfirmed")
+        left = shared_period(profile.period, manifest.periods[condition])
+        return replace(profile, period=left, period_check="confirmed" if left else "refuted")
+
+    def _curve(self, condition: str) -> Curve:
+        return Curve.of(CLEAN, self._clean) if condition == CLEAN else super()._curve(condition)
+
+    def _straddles(self, condition: str) -> Straddles | None:
+        if "boundary" not in self.rows:
+            return None
+        columns = (self._table(condition, name) for name in (None, "boundary", "first_wrong"))
+        table, boundary, first_wrong = columns
+        return Straddles(table, boundary, first_wrong, self._units)
+
+    def _straddling(self) -> list[str]:
+        return straddles.lines() if (straddles := self._straddles(CLEAN)) else []
+
+    def _shaded(self, figure: "plots.Figure", panel: int = 0) -> "plots.Figure":
+        if straddles := self._straddles(CLEAN):
+            plots.shade_straddling(figure.axes[panel], straddles.share)
+        return figure
+
+    def _scores_panel(self, more: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        lines = profile_lines(self._clean, self._units) + self._straddling() + self._cautions()
+        return scores_panel(self, more) | {"profile": lines}
+
+    def _cautions(self) -> list[str]:
+        found = cautions(self._clean, self.manifest.identity.task.get("records", 0))
+        return found + unjudged_notes(self.rows) + backend_notes(self.rows)
+
+    def _notes(self) -> list[str]:
+        return self._cautions()
+
+
+class Measurement(Profiled):
     """Accuracy at each phase, the gap between phases, and the period."""
 
     experiment = "measure"
+    shows_prompts = True
     _terms = ("Gold", "Gap", "Period")
-    _profiled = (CLEAN,)
     _view = "measure"
-    states_periods = shows_prompts = True
 
     @property
     def accuracy(self) -> Array:
@@ -55,93 +150,77 @@ class Measurement(Result):
         return cast(Measurement | None, self.parts.get(FLOOR))
 
     def _json(self) -> dict[str, Any]:
-        profile, manifest = self._clean, self.manifest
-        correct = self._table(CLEAN, "correct")
-        summary = {
+        profile, manifest, floor = self._clean, self.manifest, self.floor
+        return {
             "model": manifest.model_name,
             "task": manifest.identity.task,
             "notes": manifest.notes,
             "boundaries": manifest.boundaries,
             "phases": "relative" if extra_tokens(self.rows) else "absolute",
             "accuracy": self.accuracy,
-            "ci": wilson(np.nansum(correct, axis=0), np.isfinite(correct).sum(axis=0)),
+            "ci": self._accuracy_ci,
             **self._probabilities(),
             "metric": manifest.metric,
             "value": profile.value,
             "value_ci": profile.ci,
             **profile_summary(profile),
             **(straddles.to_dict() if (straddles := self._straddles(CLEAN)) else {}),
-            **self._floor_summary(),
+            **({"floor": floor.accuracy, "floor_ci": floor._accuracy_ci} if floor else {}),
             "query": self._query and self._query.to_dict(),
             "unjudged": unjudged(self.rows),
             **({"backends": backends(self.rows)} if "backend" in self.rows else {}),
             "warnings": self.warnings(),
         }
-        return summary
 
     def warnings(self) -> list[str]:
         """Why these rows may be unable to show a difference."""
-        records = self.manifest.identity.task.get("records", 0)
-        found = cautions(self._clean, self._units.proportion, records)
-        return found + unjudged_notes(self.rows) + backend_notes(self.rows)
+        return self._cautions()
 
     def plot(self) -> "plots.Figure":
-        curves = [plots.Curve(CLEAN, self._clean.value, self._clean.ci)]
-        if self.floor is not None:
-            curves.append(plots.Curve(FLOOR, self.floor._clean.value, self.floor._clean.ci))
-        title = f"{self.manifest.title}: {period_words(self._clean).lower()}"
-        if extra_tokens(self.rows):
-            title += " (relative phases)"
+        relative = " (relative phases)" if extra_tokens(self.rows) else ""
+        frame = self._frame(period_words(self._clean).lower() + relative)
         if self._query is not None:
-            return plots.query_figure(
-                curves[0], self._query.accuracy, self._units, self.manifest.boundaries, title
-            )
-        figure = plots.profile_figure(curves, self._units, self.manifest.boundaries, title)
-        return self._shaded(figure)
+            return plots.query_figure(self._curve(CLEAN), self._query.accuracy, frame)
+        floor = [Curve.of(FLOOR, self.floor._clean)] if self.floor else []
+        return self._shaded(plots.profile_figure([self._curve(CLEAN), *floor], frame))
 
     def _panel(self) -> dict[str, Any]:
-        return scores(self, self)
+        return self._scores_panel({})
 
-    def _summary(self) -> Summary:
-        units, profile, summary = self._units, self._clean, self.to_dict()
-        table: dict[str, Iterable] = {"phase": self._phase_labels()}
-        if (profile.n < self.manifest.examples).any():
-            table["n"] = profile.n
-        table[f"{units.name if units.proportion else 'accuracy'} %"] = map(
-            ACCURACY.number, summary["accuracy"]
+    def _tables(self) -> list[Table]:
+        units, profile, gold, legend = self._units, self._clean, self._probabilities(), []
+        table: dict[str, Any] = {"n": profile.n} if min(profile.n) < self.manifest.examples else {}
+        table[f"{units.name if units.proportion else 'accuracy'} %"] = cells(
+            self.accuracy, ACCURACY
         )
-        table["95% interval"] = map(ACCURACY.span, summary["ci"])
-        if None not in summary.get("gold_probability", [None]):
-            table["P(gold) %"] = map(ACCURACY.number, summary["gold_probability"])
-            table["interval"] = map(ACCURACY.span, summary["gold_probability_ci"])
+        table["95% interval"] = cells(self._accuracy_ci, ACCURACY)
+        if gold and np.isfinite(gold["gold_probability"]).all():
+            table["P(gold) %"] = cells(gold["gold_probability"], ACCURACY)
+            table["interval"] = cells(gold["gold_probability_ci"], ACCURACY)
         if not units.proportion:
-            table[units.name] = map(units.number, profile.value)
-            table[" interval"] = map(units.span, profile.ci)
-        findings, legend = profile_lines(profile, units), []
-        if profile.period == self.manifest.modulus and len(self.manifest.boundaries) < 2:
-            findings[2] += f" To see it repeat, use {spelled('modulus', 3 * profile.period)}."
+            table |= {units.name: profile.value, " interval": profile.ci}
         if self.floor is not None:
-            table["floor %"] = map(ACCURACY.number, summary["floor"])
+            table["floor %"] = cells(self.floor.accuracy, ACCURACY)
             legend.append("The floor is the accuracy with each copy's source overwritten.")
         if straddles := self._straddles(CLEAN):
-            table["straddles %"] = (f"{100 * share:.0f}" for share in straddles.share)
-            findings += straddles.lines()
-        tables = [Table(table, legend=legend)]
-        if self._query is not None:
-            tables.append(self._query.table())
-            findings.append(self._query.finding())
-        return Summary(self._heading(), tables, findings, self.warnings())
+            table["straddles %"] = [f"{100 * share:.0f}" for share in straddles.share]
+        return [self._by_phase(table, "", legend), *([self._query.table()] if self._query else [])]
+
+    def _findings(self) -> list[str]:
+        findings, modulus = profile_lines(self._clean, self._units), self.manifest.modulus
+        if self.period == modulus and len(self.manifest.boundaries) < 2:
+            findings[2] += f" To see it repeat, use {spelled('modulus', 3 * modulus)}."
+        return findings + self._straddling() + ([self._query.finding()] if self._query else [])
 
     @cached_property
     def _query(self) -> QueryMap | None:
         varied = self.manifest.identity.task.get("vary_query")
         return QueryMap(self._table(CLEAN, "correct")) if varied else None
 
-    def _floor_summary(self) -> dict[str, Any]:
-        if self.floor is None:
-            return {}
-        summary = self.floor.to_dict()
-        return {"floor": summary["accuracy"], "floor_ci": summary["ci"]}
+    @property
+    def _accuracy_ci(self) -> Array:
+        correct = self._table(CLEAN, "correct")
+        return wilson(np.nansum(correct, axis=0), np.isfinite(correct).sum(axis=0))
 
     def _probabilities(self) -> dict[str, Array]:
         """NaN at a phase where a server left the gold token out of its list even once."""
@@ -154,11 +233,8 @@ class Measurement(Result):
         }
 
 
-class Paired(Result):
+class Paired(Profiled):
     """A clean condition and others, on the same prompts."""
-
-    states_periods = True
-    _profiled: ClassVar[tuple[str, ...]] = (CLEAN,)
 
     @cached_property
     def clean(self) -> Measurement:
@@ -170,3 +246,102 @@ class Paired(Result):
             update={"identity": identity, "parts": (), "command": None}
         )
         return Measurement(manifest, self.rows[self.rows.condition == CLEAN].reset_index(drop=True))
+
+    def _json(self) -> dict[str, Any]:
+        return {**self._settings, "metric": self.manifest.metric, "clean": self.clean.to_dict()}
+
+    @cached_property
+    def _changes(self) -> Array:
+        """[example, condition, phase]: each of the others, less the clean one."""
+        return np.stack([self._table(name) - self._table(CLEAN) for name in self._others], axis=1)
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return paired_effects(self._changes, self._units.proportion)
+
+    def _levels(self, condition: str) -> dict[str, Array]:
+        """A condition's accuracy and metric, for the JSON."""
+        _, value, ci = self._curve(condition)
+        return {"accuracy": self._mean(condition, "correct"), "value": value, "value_ci": ci}
+
+
+def profile_summary(profile: Profile) -> dict[str, Any]:
+    names = ("n", "mean", "gap", "gap_ci", "null_gap", "gap_bound", "p_value", "period")
+    return {
+        "modulus": len(profile.n),
+        "worst_phase": profile.worst,
+        "worst": profile.value[profile.worst],
+        **{name: getattr(profile, name) for name in (*names, "longer_periods", "period_check")},
+    }
+
+
+def listed_profile(profile: Profile) -> dict[str, Any]:
+    """One of several models' profiles, for the JSON."""
+    name = "accuracy" if profile.proportion else "value"
+    return {name: profile.value, "ci": profile.ci, **profile_summary(profile)}
+
+
+def against_first(tables: Array, units: Units) -> list[dict[str, Any]]:
+    """Of tables [example, model, phase]: each one's mean, worst and gap, less the first one's."""
+    return [
+        {
+            "change": dict(zip(SUMMARIES, x, strict=True)),
+            "change_ci": dict(zip(SUMMARIES, ci, strict=True)),
+        }
+        for x, ci in zip(*contrasts(tables, units.proportion), strict=True)
+    ]
+
+
+def contrast_cells(contrast: Mapping[str, Any], units: Units) -> dict[str, str]:
+    return {x: units.change(contrast["change"][x], contrast["change_ci"][x]) for x in SUMMARIES}
+
+
+def period_words(profile: Profile) -> str:
+    if profile.moved_grid:
+        return "Moved grid"
+    if profile.period is None:
+        return "No period detected"
+    return f"Period {profile.period}{', unconfirmed' * (profile.period_check == 'unconfirmed')}"
+
+
+def profile_lines(profile: Profile, units: Units) -> list[str]:
+    period = f"{period_words(profile)}."
+    if profile.moved_grid:
+        period = "A moved grid repeats by construction, so no period is given."
+    elif profile.period is None:
+        bound = f"{units.number(profile.gap_bound)} {units.difference}"
+        period += f" A gap of up to {bound} cannot be ruled out."
+        if profile.n.min() < FEWEST_EXAMPLES:
+            period += f" A period takes at least {FEWEST_EXAMPLES} examples."
+        elif profile.p_value <= ALPHA and profile.period_check is None:
+            period += " The phases may differ, or position alone may matter: add examples."
+    elif longer := profile.longer_periods:
+        period += f" That is a lower bound: {', '.join(map(str, longer))} cannot be ruled out."
+    caveat = _CHECKS.get((profile.period_check, profile.period is not None))
+    return [
+        f"Mean {units.amount(profile.mean)}; worst phase {profile.worst} "
+        f"at {units.amount(profile.value[profile.worst])}.",
+        f"Gap {units.number(profile.gap)} {units.difference} {units.span(profile.gap_ci)}; "
+        f"chance alone gives up to {units.number(profile.null_gap)} (p = {profile.p_value:.2g}).",
+        period,
+        *([caveat] if caveat else []),
+    ]
+
+
+def cautions(profile: Profile, records: int = 0) -> list[str]:
+    """Why a profile may be unable to show a difference. For a suite of ``records``, what helps."""
+    found = []
+    if (fewest := profile.n.min()) < _FEW_EXAMPLES:
+        advice = f"raise {spelled('examples')}" if records else "add examples"
+        found.append(
+            f"With {fewest} example(s) per phase, only a very large difference can show: {advice}."
+        )
+    other = spelled("metric", "logprob")
+    if profile.proportion and profile.value.max() < _NEAR_LIMIT:
+        fewer = f"fewer {spelled('records')}, or " if records > FEWEST_RECORDS else ""
+        advice = f": try {fewer}{other}" if records else ""
+        found.append(f"Accuracy is too near 0% to show much{advice}.")
+    if profile.proportion and profile.value.min() > 1 - _NEAR_LIMIT:
+        advice = f": try more {spelled('records')}, or {other}" if records else ""
+        found.append(f"Accuracy is too near 100% to show a gap{advice}.")
+    return found

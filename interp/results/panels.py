@@ -1,52 +1,32 @@
 """What the page draws of several kinds of result. Scores are in the metric's units."""
 
 from collections.abc import Mapping
-from itertools import count
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from interp.common.units import Units
-from interp.plots.folding import folded
-from interp.results.base import CLEAN, Result
+from interp.plots.data import PhaseMap
+from interp.results.base import CLEAN, Result, shown_examples
 from interp.results.manifest import Manifest
-from interp.results.profiles import profile_lines
-from interp.results.shown import shown_examples
-from interp.stats.profile import mean_intervals
-from interp.stats.resampling import Array
-
-if TYPE_CHECKING:
-    from interp.results.measure import Measurement
 
 
-def phase_map(
-    result: Result,
-    rows: Mapping[str, Array],
-    scale: str,
-    significant: np.ndarray | None = None,
-    signed: bool = True,
-    rest: Literal["largest", "sum"] | None = None,
-) -> dict[str, Any]:
-    """For the view ``attribution``: a value for each row and phase.
-
-    With ``rest``, the rows that matter little are folded into one.
-    """
-    table = pd.DataFrame(rows) * result._units.scale
+def map_panel(cells: PhaseMap, result: Result) -> dict[str, Any]:
+    """For the view ``attribution``."""
+    units, (rows, significant) = result._units, cells.drawn()
     largest = [
         [(name, values[name]) for name in values.dropna().abs().nlargest(3).index]
-        for _, values in table.iterrows()
+        for _, values in (pd.DataFrame(cells.rows) * units.scale).iterrows()
     ]
-    if rest:
-        rows, significant = folded(rows, rest, significant)
     marks = np.zeros((len(rows), 0), bool) if significant is None else significant
     return {
-        **axes_of(result.manifest, result._units),
-        "scale": scale,
-        "signed": signed,
+        **axes_of(result.manifest, units),
+        "scale": cells.label,
+        "signed": not (cells.levels and units.proportion),
         "largest": largest,
         "rows": [
-            {"name": name, "values": values * result._units.scale, "significant": marked}
+            {"name": name, "values": values * units.scale, "significant": marked}
             for (name, values), marked in zip(rows.items(), marks, strict=True)
         ],
     }
@@ -57,48 +37,33 @@ def axes_of(manifest: Manifest, units: Units) -> dict[str, Any]:
     return {"modulus": manifest.modulus, "boundaries": manifest.boundaries, "units": described}
 
 
-def scores(
-    result: Result, clean: "Measurement", more: Mapping[str, Mapping[str, Any]] = {}
-) -> dict[str, Any]:
+def scores_panel(result: Result, more: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """Each condition's profile, with ``more`` about it, and its answers to a few prompts."""
     manifest, units, sample = result.manifest, result._units, result.manifest.sample
-    held = {each.example for each in sample.prompts} if sample else {0}
-    first = (sample and sample.first) or next(x for x in count() if x not in held)
-    shown = shown_examples(result.rows, min(manifest.examples, first))
-    tables = dict(iter(result.rows.sort_values(["example", "phase"]).groupby("condition")))
+    shown = shown_examples(result.rows, min(manifest.examples, sample.first if sample else 1))
 
-    def by_phase(rows: pd.DataFrame, column: str) -> np.ndarray:
-        return rows[column].to_numpy().reshape(-1, manifest.modulus)
+    def answers(condition: str, column: str) -> np.ndarray | None:
+        if column in ("gold", "predicted") and not manifest.shows_prompts:
+            return None
+        return result._by_key.loc[condition, column].to_numpy().reshape(-1, manifest.modulus)[shown]
 
-    def tokens(rows: pd.DataFrame, column: str) -> np.ndarray | None:
-        return by_phase(rows, column)[shown] if manifest.shows_prompts else None
-
-    conditions = []
-    for name in manifest.identity.conditions:
-        rows = tables[name]
-        table = by_phase(rows, units.column).astype(np.float64)
-        ci = clean._clean.ci if name == CLEAN else mean_intervals(table, units.proportion)
-        conditions.append(
-            {
-                "name": name,
-                "value": np.nanmean(table, axis=0) * units.scale,
-                "ci": ci * units.scale,
-                "predicted": tokens(rows, "predicted"),
-                **{x: by_phase(rows, x)[shown] for x in ("correct", "logprob")},
-                **more.get(name, {}),
-            }
-        )
-    straddling = straddles.lines() if (straddles := result._straddles(CLEAN)) else []
+    conditions = [
+        {
+            "name": name,
+            **{key: x * units.scale for key, x in result._curve(name).to_dict().items()},
+            **{column: answers(name, column) for column in ("predicted", "correct", "logprob")},
+            **more.get(name, {}),
+        }
+        for name in manifest.identity.conditions
+    ]
     return {
         **axes_of(manifest, units),
         "examples": shown,
         "measured": manifest.examples,
         "lengths": [_length(manifest, example) for example in shown],
-        "profile": profile_lines(clean._clean, units) + straddling + clean.warnings(),
         "windows": windows_of(manifest),
         "subject": "code" if manifest.identity.task["name"] == "codes" else "key",
-        "position": by_phase(tables[CLEAN], "position")[shown],
-        "gold": tokens(tables[CLEAN], "gold"),
+        **{column: answers(CLEAN, column) for column in ("position", "gold")},
         "sample": sample.model_dump(mode="json") if sample and manifest.shows_prompts else None,
         "conditions": conditions,
     }

@@ -8,6 +8,7 @@ import pandas as pd
 from interp import plots
 from interp.checkpoints.locate import ARTIFACTS
 from interp.common.units import ACCURACY
+from interp.plots.data import Curve, Frame
 from interp.stats.profile import wilson
 
 CREDIT = "Published by Zhu et al., arXiv:2609.36322v1, Table 7 (CC BY 4.0); not measured here"
@@ -30,15 +31,12 @@ class Published:
         return table.assign(gap=np.ptp(table.to_numpy(), axis=1)).round(2)
 
     def plot(self) -> "plots.Figure":
-        panels = {
-            str(model): [
-                plots.Curve(
-                    "published", (x.correct / x.total).to_numpy(), wilson(x.correct, x.total)
-                )
-            ]
-            for model, x in self.counts.groupby("model", sort=False)
-        }
-        return plots.panels_figure(panels, ACCURACY, {}, CREDIT)
+        panels = []
+        for model, x in self.counts.groupby("model", sort=False):
+            shares = (x.correct / x.total).to_numpy()
+            curve = Curve("published", shares, wilson(x.correct, x.total))
+            panels.append(([curve], Frame(ACCURACY, title=str(model))))
+        return plots.panels_figure(panels, CREDIT)
 
     def __repr__(self) -> str:
         return f"{CREDIT}\n{self.table()}"

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from interp.common.advice import either
 from interp.common.terms import TERMS
+from interp.common.units import Units
 from interp.errors import printable
+from interp.stats.resampling import Array
 
 
 class Table:
@@ -58,16 +61,15 @@ class Summary:
             for block in self._blocks()
         )
 
-    def as_sentences(self) -> list[str]:
-        """For the page, which draws its own tables."""
-        return [*self.findings, *self.notes]
-
     def _blocks(self) -> Iterator[Sequence[str] | pd.DataFrame]:
         blocks: list[Sequence[str] | pd.DataFrame] = [self.heading]
         for table in self.tables:
             if not table.cells.empty:
                 blocks += [[table.caption] if table.caption else [], table.cells, table.legend]
-        blocks += [self.as_sentences(), [f"{term}: {TERMS[term]}." for term in self.terms]]
+        blocks += [
+            [*self.findings, *self.notes],
+            [f"{term}: {TERMS[term]}." for term in self.terms],
+        ]
         return (block for block in blocks if len(block))
 
 
@@ -75,3 +77,10 @@ def cut_short(shown: int, count: int) -> list[str]:
     """The legend of a table that has only its first rows."""
     whole = either("--json", "to_dict()")
     return [f"{shown} of {count} are shown; {whole} has all."] if shown < count else []
+
+
+def cells(values: Array, units: Units, signed: bool = False) -> list[str]:
+    """A column of numbers, or of intervals if they come in pairs."""
+    if values.ndim == 2:
+        return [units.span(ends, signed) for ends in values]
+    return ["-" if np.isnan(x) else units.number(x, signed) for x in values]

@@ -267,11 +267,9 @@ def test_a_users_hook_sees_whole_prompts_and_the_result_is_the_same(method):
 @pytest.mark.slow
 def test_a_planted_fault_is_blamed_on_its_stage(model, phase, stage):
     result = interp.attribute_phases(model(), "stages", **SUITE)
-    blame, repairs = result.blame, result.repairs
+    repairs = result.repairs
     assert repairs["blamed"][phase] == stage
     assert repairs[stage]["mended"][phase] > 0.9 > 0.1 > repairs[stage]["control"][phase]
-    assert blame.pop(stage)[phase] > 0.9
-    assert all(share[phase] == 0 for share in blame.values())
 
 
 class FlatScores(interp.Intervention):
@@ -316,11 +314,7 @@ def test_a_needle_that_is_read_and_then_lost_is_blamed_on_no_stage(planted):
         summary = interp.attribute_phases(model, "stages", **SUITE).to_dict()
     assert set(summary["repairs"]["blamed"]) == {None}
     for phase in phases.values():
-        assert (
-            summary["blame"]["downstream"][phase]
-            == summary["best_head"]["kept"]["value"][phase]
-            == 1
-        )
+        assert (summary["accuracy"][phase], summary["best_head"]["kept"]["value"][phase]) == (0, 1)
 
 
 @pytest.mark.parametrize(

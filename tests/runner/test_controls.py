@@ -120,17 +120,18 @@ def test_a_server_gives_the_same_floor(dialect):
     assert served.floor.rows.correct.tolist() == local.floor.rows.correct.tolist()
 
 
-def test_copies_of_the_old_rule_open_and_say_so_and_are_not_resumed(tmp_path):
+def test_copies_of_the_old_rule_say_so_and_are_measured_anew(tmp_path):
     how = {"examples": 2, "out": tmp_path, **QUIET}
     assert "old rule" not in str(interp.measure_phases("code-mini", **how))
     shutil.rmtree(tmp_path / "floor")
     manifest = json.loads((tmp_path / "manifest.json").read_text())
     del manifest["identity"]["task"]["sources"]
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"parts": []}))
+    saved = manifest | {"parts": [], "format_version": 2}
+    (tmp_path / "manifest.json").write_text(json.dumps(saved))
     old = interp.load_result(tmp_path)
     assert (old.floor, "old rule" in str(old)) == (None, True)
-    with pytest.raises(interp.InterpError, match="another run"):
-        interp.measure_phases("code-mini", **how)
+    assert "old rule" not in str(interp.measure_phases("code-mini", **how))
+    assert "old rule" in str(interp.load_result(tmp_path / "format-2"))
 
 
 @pytest.mark.parametrize("error", [RuntimeError, interp.InterpError])

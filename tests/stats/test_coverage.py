@@ -6,7 +6,7 @@ import pytest
 import interp
 from benchmarks import periods
 from interp.common.units import ACCURACY
-from interp.results.profiles import profile_lines
+from interp.results.measure import profile_lines
 from interp.stats.contrast import contrasts
 from interp.stats.effects import paired_effects
 from interp.stats.fit import fit_shift, r2_interval

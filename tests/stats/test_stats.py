@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from interp.common.units import ACCURACY
-from interp.results.findings import describe_effect
+from interp.results.edits import describe_effect
 from interp.stats.contrast import contrasts
 from interp.stats.effects import holm, paired_effects
 from interp.stats.profile import paired_profile, wilson

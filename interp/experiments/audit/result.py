@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from interp.common.limits import MAX_MODULUS
 from interp.common.units import ACCURACY, Units
 from interp.results.base import CLEAN, plain
 from interp.results.measure import Measurement
-from interp.results.summary import Summary, Table, cut_short
+from interp.results.summary import Table, cut_short
 from interp.stats.profile import Profile, paired_profile
 from interp.stats.resampling import Array
 from interp.stats.threshold import examples_to_decide, gap_at_worst
@@ -93,7 +93,7 @@ class Audit(Measurement):
     @cached_property
     def _distinct(self) -> Array:
         """[item, phase], without the items that repeat an earlier prompt."""
-        table, copies = self._table(CLEAN), cast(list, self.manifest.about.get("copies", []))
+        table, copies = self._table(CLEAN), self._about.get("copies", [])
         return table[~np.isin(range(len(table)), copies)]
 
     @cached_property
@@ -155,16 +155,21 @@ class Audit(Measurement):
     def _probabilities(self) -> dict[str, Array]:
         return {}
 
-    def _summary(self) -> Summary:
-        profile, flips = super()._summary(), self.flips
-        count = f"{len(flips)} of {self.manifest.examples} item(s)"
+    def _findings(self) -> list[str]:
+        count = f"{len(self.flips)} of {self.manifest.examples} item(s)"
+        found = f"No answers were given. The reply changes with the phase for {count}"
         if self.manifest.identity.task["answers"]:
             never = int((self.rows.groupby("example").correct.max() == 0).sum())
             found = f"The answer flips for {count}" + f", and {never} are never right" * bool(never)
+        findings = [*super()._findings(), f"{found}."]
+        if self._untouched and self.limit is None:
+            findings.append(f"No gap could show: {self._untouched}.")
+        return findings
+
+    def _tables(self) -> list[Table]:
+        flips, names = self.flips, ("item", "differs at", "usual reply", "another")
+        if self.manifest.identity.task["answers"]:
             names = ("item", "wrong at", "right reply", "wrong reply")
-        else:
-            found = f"No answers were given. The reply changes with the phase for {count}"
-            names = ("item", "differs at", "usual reply", "another")
         rows = [
             (
                 _short(flip["id"]),
@@ -174,11 +179,10 @@ class Audit(Measurement):
             for flip in flips[:_LISTED]
         ]
         table = Table(pd.DataFrame(rows, columns=names), legend=cut_short(_LISTED, len(flips)))
-        findings = [*profile.findings, f"{found}."]
-        if self._untouched and self.limit is None:
-            findings.append(f"No gap could show: {self._untouched}.")
-        notes = [*profile.notes, *([] if self.limit is None else [self._check()])]
-        return Summary(profile.heading, [*profile.tables, table], findings, notes)
+        return [*super()._tables(), table]
+
+    def _notes(self) -> list[str]:
+        return super()._notes() + ([] if self.limit is None else [self._check()])
 
     def _check(self) -> str:
         if self._unfit:

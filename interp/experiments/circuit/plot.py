@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.path import Path
 
-from interp.common.units import ACCURACY
 from interp.experiments.circuit.layout import Layout
-from interp.plots.profiles import Curve, draw_levels
+from interp.plots.data import Curve, Frame
+from interp.plots.profiles import draw_levels
 from interp.plots.style import COLOURS, new_figure
 
 _INPUTS = dict(zip(("v", "q", "k", "gate", "mlp", "logits"), (*COLOURS[:5], "0.35"), strict=True))
@@ -21,16 +21,12 @@ _HALF = 0.14
 
 
 def circuit_figure(
-    layout: Layout | None,
-    edges: Sequence[Mapping[str, Any]],
-    curves: Sequence[Curve],
-    boundaries: Sequence[int],
-    title: str,
+    layout: Layout | None, edges: Sequence[Mapping[str, Any]], curves: Sequence[Curve], frame: Frame
 ) -> Figure:
     rows = layout.parts["logits"][1] if layout else 0
-    figure = new_figure(10 if layout else 7, max(4, 0.9 * rows + 1.5), title)
+    figure = new_figure(10 if layout else 7, max(4, 0.9 * rows + 1.5), frame.title)
     *graph, profile = figure.subplots(1, 2 if layout else 1, squeeze=False)[0]
-    draw_levels(profile, curves, ACCURACY, boundaries)
+    draw_levels(profile, curves, frame)
     if layout is not None:
         _draw_graph(graph[0], layout, edges)
     return figure

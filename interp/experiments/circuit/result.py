@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,17 @@ from interp.common.units import ACCURACY
 from interp.experiments.attribute.path.names import parse_part, parse_receivers
 from interp.experiments.attribute.path.result import ARROW, share_of
 from interp.experiments.circuit.layout import Layout, lay_out
+from interp.plots.data import Curve
 from interp.results.base import CLEAN, plain
 from interp.results.measure import Paired
 from interp.results.panels import axes_of
-from interp.results.summary import Summary, Table
+from interp.results.summary import Table, cells
 from interp.stats.effects import paired_effects
-from interp.stats.profile import mean_intervals, paired_profile
-from interp.stats.resampling import ALPHA, Array
+from interp.stats.profile import paired_profile
+from interp.stats.resampling import ALPHA
 
 ONLY, WITHOUT = "only", "without"
+_KEYS = {CLEAN: "accuracy", ONLY: "accuracy_with_only", WITHOUT: "accuracy_without"}
 LEAST_ACCURACY = 0.2
 _SMALLEST_SHARE = 0.05
 # Of the clean accuracy: what parts that suffice keep, and what their removal leaves at most.
@@ -46,69 +48,57 @@ class Circuit(Paired):
         return self._edges if self._is_own else []
 
     def _json(self) -> dict[str, Any]:
-        settings, phase = self.manifest.identity.settings, self._phase
-        summary = {**settings, "nodes": self.nodes, "edges": self.edges, "finding": self._finding()}
-        summary["shared"] = (
-            None
-            if self._is_own or not self._parts
-            else {"nodes": self._parts, "edges": self._edges}
-        )
-        for name, key in (
-            (CLEAN, "accuracy"),
-            (ONLY, "accuracy_with_only"),
-            (WITHOUT, "accuracy_without"),
-        ):
-            curve = self._curve(name)
-            summary |= {
-                key: curve.value[phase],
-                f"{key}_ci": curve.ci[phase],
-                f"{key}_by_phase": curve.value,
-            }
-        return summary | {"confirmed": self._confirmed, "clean": self.clean.to_dict()}
+        shared = self._parts and not self._is_own
+        summary = super()._json() | {
+            "nodes": self.nodes,
+            "edges": self.edges,
+            "shared": {"nodes": self._parts, "edges": self._edges} if shared else None,
+            "confirmed": self._confirmed,
+            "finding": self._finding(),
+        }
+        for name, key in _KEYS.items():
+            _, value, ci = self._accuracy(name)
+            summary |= {key: value[self._phase], f"{key}_ci": ci[self._phase]}
+            summary[f"{key}_by_phase"] = value
+        return summary
 
     def plot(self) -> "plots.Figure":
         from interp.experiments.circuit.plot import circuit_figure
 
-        curves = [plots.Curve(name, *self._curve(name)) for name in (CLEAN, ONLY, WITHOUT)]
-        title = f"{self.manifest.title}: the circuit of phase {self._phase}"
-        if not self._is_own:
-            title = f"{self.manifest.title}: phase {self._phase} has no circuit of its own"
+        words = "the circuit of phase {}" if self._is_own else "phase {} has no circuit of its own"
+        frame = self._frame(words.format(self._phase))._replace(units=ACCURACY)
         return circuit_figure(
-            self._layout,
-            self._edges,
-            curves if self._parts else curves[:1],
-            self.manifest.boundaries,
-            title,
+            self._layout, self._edges, [*map(self._accuracy, self._labels)], frame
         )
 
     @property
     def _phase(self) -> int:
-        return int(self.manifest.identity.settings["phase"])
+        return int(self._settings["phase"])
 
     @property
     def _parts(self) -> list[str]:
-        return sorted(
-            self.manifest.identity.settings["nodes"],
-            key=lambda x: (depth(parse_part(x)), len(x), x),
-        )
+        return sorted(self._settings["nodes"], key=lambda x: (depth(parse_part(x)), len(x), x))
 
     @property
     def _linked(self) -> list[str]:
         return [name for name in self._parts if name in self.manifest.identity.conditions]
 
-    def _curve(self, name: str) -> "_Accuracy":
-        table = self._table(name, "correct")
-        return _Accuracy(table.mean(axis=0), mean_intervals(table, proportion=True))
+    def _accuracy(self, name: str) -> Curve:
+        return Curve.mean(name, self._table(name, "correct"), proportion=True)
+
+    @property
+    def _at_phase(self) -> list[float]:
+        return [self._mean(name, "correct")[self._phase] for name in _KEYS]
 
     @cached_property
     def _is_own(self) -> bool:
         """Whether phases differ at all: as they are, with only the parts, or without them."""
-        profiles = [paired_profile(self._table(x, "correct"), True) for x in (CLEAN, ONLY, WITHOUT)]
+        profiles = [paired_profile(self._table(x, "correct"), True) for x in _KEYS]
         return min(profile.p_value for profile in profiles) <= ALPHA / len(profiles)
 
     @property
     def _confirmed(self) -> bool:
-        clean, only, without = (self._curve(x).value[self._phase] for x in (CLEAN, ONLY, WITHOUT))
+        clean, only, without = self._at_phase
         carries = only >= _SUFFICIENT * clean and without <= _BROKEN * clean
         return bool(self.nodes and clean >= LEAST_ACCURACY and carries)
 
@@ -122,10 +112,8 @@ class Circuit(Paired):
             for x in names
         }
         effects = paired_effects(np.stack([*changes.values()], axis=1)[..., None], proportion=False)
-        found, edges = (
-            {name for name, detected in zip(names, effects.detected, strict=True) if detected},
-            [],
-        )
+        found = {name for name, detected in zip(names, effects.detected, strict=True) if detected}
+        edges = []
         for name in (name for name in names if ARROW in name and name in found):
             sender, _, end = name.partition(ARROW)
             share, ci = share_of(changes[name], changes[sender])
@@ -138,9 +126,7 @@ class Circuit(Paired):
         return list(plain(edges))
 
     def _finding(self) -> str:
-        clean, only, without = (
-            ACCURACY.amount(self._curve(x).value[self._phase]) for x in (CLEAN, ONLY, WITHOUT)
-        )
+        clean, only, without = map(ACCURACY.amount, self._at_phase)
         if not self._parts:
             stages = call_of("attribute", method="stages")
             return (
@@ -175,7 +161,7 @@ class Circuit(Paired):
             "edges": self._edges,
             "conditions": [
                 {"name": label, "kind": looks[name]}
-                | {field: 100 * x for field, x in self._curve(name)._asdict().items()}
+                | {field: 100 * x for field, x in self._accuracy(name).to_dict().items()}
                 for name, label in self._labels.items()
             ],
         }
@@ -191,14 +177,12 @@ class Circuit(Paired):
             {ONLY: "only these", WITHOUT: "without them"} if self._parts else {}
         )
 
-    def _summary(self) -> Summary:
-        settings = self.manifest.identity.settings
-        where = "the final position" if settings["positions"] == "final" else "every position"
-        start, stop = settings["chosen_on"]
-        method = (
-            f"Mean ablation and path patching at {where}, chosen on {stop - start} other examples; "
-            f"{self._unit()}"
-        )
+    def _method(self) -> str:
+        where = "the final position" if self._settings["positions"] == "final" else "every position"
+        others = len(range(*self._settings["chosen_on"]))
+        return f"mean ablation and path patching at {where}, chosen on {others} other examples"
+
+    def _tables(self) -> list[Table]:
         paths = [
             {name: edge[name] for name in ("from", "to", "input")}
             | {
@@ -212,12 +196,17 @@ class Circuit(Paired):
             "A share is of the change in the logit difference when the sender takes its output "
             "from a prompt with another value."
         )
-        scores = {"phase": self._phase_labels()}
-        for name, label in self._labels.items():
-            scores[label + " %" * (name == CLEAN)] = [
-                *map(ACCURACY.number, self._curve(name).value)
-            ]
-        notes = self.clean.warnings()
+        scores = {
+            label + " %" * (name == CLEAN): cells(self._mean(name, "correct"), ACCURACY)
+            for name, label in self._labels.items()
+        }
+        return [Table(paths, legend=[legend]), self._by_phase(scores)]
+
+    def _findings(self) -> list[str]:
+        return [self._finding()]
+
+    def _notes(self) -> list[str]:
+        notes = super()._notes()
         ends = {edge[end] for edge in self._edges for end in ("from", "to")}
         if alone := [name for name in self._linked if name not in ends]:
             which = f"to or from {', '.join(alone)}" if ends else "between these parts"
@@ -229,10 +218,4 @@ class Circuit(Paired):
             notes.append(
                 f"Paths were patched only among the {len(self._linked)} most needed parts."
             )
-        tables = [Table(paths, legend=[legend]), Table(scores)]
-        return Summary(self._heading(method), tables, [self._finding()], notes)
-
-
-class _Accuracy(NamedTuple):
-    value: Array
-    ci: Array
+        return notes

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from interp.common.units import Units
-from interp.plots.profiles import Curve
+from interp.plots.data import Curve
 from interp.plots.style import COLOURS, legend_above, new_figure, phase_axis
 
 

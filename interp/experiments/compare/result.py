@@ -7,70 +7,69 @@ import numpy as np
 
 from interp import plots
 from interp.errors import InterpError
-from interp.results.base import Result
-from interp.results.profiles import profile_summary
-from interp.results.summary import Summary, Table
-from interp.stats.contrast import SUMMARIES, contrasts
+from interp.plots.data import Curve, Frame
+from interp.results.measure import Profiled, against_first, contrast_cells, listed_profile
+from interp.results.summary import Table
+from interp.stats.contrast import SUMMARIES
 from interp.stats.profile import Profile
 from interp.stats.resampling import Array
 from interp.stats.seeds import over_seeds
 
 
-class SideBySide(Result):
+class SideBySide(Profiled):
     """Profiles on the same examples, and how each differs from the first."""
 
     experiment = "compare"
     _terms = ("Gap", "Period")
+    # Each model's period was checked as it was measured.
+    states_periods, _profiled = False, ()
 
     @cached_property
     def profiles(self) -> dict[str, Profile]:
         """By name, each with ``value``, ``ci``, ``mean``, ``gap``, ``p_value`` and ``period``."""
-        tables = self._tables.swapaxes(0, 1)
+        tables = self._scores.swapaxes(0, 1)
         return {name: self._profile(str(i), tables[i]) for i, name in enumerate(self._names)}
 
     @cached_property
     def design(self) -> dict[str, Any] | None:
         """With ``as_seeds``: the seeds' average ``mean``, ``worst``, ``gap`` and ``null_gap``. The
         first three have an interval over seeds, such as ``gap_ci``."""
-        if not self.manifest.identity.settings.get("as_seeds"):
+        if not self._settings.get("as_seeds"):
             return None
         chance = [profile.null_gap for profile in self.profiles.values()]
         design: dict[str, Any] = {"seeds": len(chance)}
-        means, spans = over_seeds(self._tables, self._units.proportion)
+        means, spans = over_seeds(self._scores, self._units.proportion)
         for name, mean, span in zip(SUMMARIES, means, spans, strict=True):
             design |= {name: float(mean), f"{name}_ci": span}
         return design | {"null_gap": float(np.mean(chance))}
 
     def _json(self) -> dict[str, Any]:
-        change, change_ci = contrasts(self._tables, self._units.proportion)
+        sizes = self._settings["cache"]
         models = {
-            name: {
-                "accuracy" if self._units.proportion else "value": profile.value,
-                "ci": profile.ci,
-                **profile_summary(profile),
-                "cache_per_token": self.manifest.identity.settings["cache"][i],
-                "change": dict(zip(SUMMARIES, change[i], strict=True)),
-                "change_ci": dict(zip(SUMMARIES, change_ci[i], strict=True)),
-            }
+            name: {**listed_profile(profile), "cache_per_token": sizes[i], **self._contrasts[i]}
             for i, (name, profile) in enumerate(self.profiles.items())
         }
         summary = {"baseline": self._names[0], "metric": self.manifest.metric, "models": models}
         return summary | {"design": self.design, "notes": self.manifest.notes}
 
     def plot(self) -> "plots.Figure":
-        curves = [plots.Curve(name, each.value, each.ci) for name, each in self.profiles.items()]
+        curves = [Curve.of(name, each) for name, each in self.profiles.items()]
         title = f"The same {self.manifest.examples} examples at each phase"
         if (design := self.design) is not None:
             from interp.experiments.compare.plot import seeds_figure
 
             return seeds_figure(curves, design, self._units, f"{len(curves)} seeds of one design")
         if len(curves) <= len(plots.COLOURS):
-            return plots.profile_figure(curves, self._units, (), title)
-        panels = {curve.label: [curve._replace(label="measured")] for curve in curves}
-        return plots.panels_figure(panels, self._units, {}, title)
+            return plots.profile_figure(curves, Frame(self._units, (), title))
+        panels = [([x._replace(label="measured")], Frame(self._units, (), x.label)) for x in curves]
+        return plots.panels_figure(panels, title)
 
-    def _summary(self) -> Summary:
-        units, models = self._units, self.to_dict()["models"]
+    def _heading(self) -> list[str]:
+        label = self._units.label.capitalize()
+        return [*self._setting(), f"{label}; cache is numbers kept per token"]
+
+    def _tables(self) -> list[Table]:
+        units, models = self._units, self._json()["models"]
         levels = [
             {
                 "model": name,
@@ -82,32 +81,39 @@ class SideBySide(Result):
             }
             for name, each in models.items()
         ]
-        changes = [
-            {"model": name}
-            | {key: units.change(each["change"][key], each["change_ci"][key]) for key in SUMMARIES}
-            for name, each in list(models.items())[1:]
-        ]
-        heading = [*self._setting(), f"{units.label.capitalize()}; cache is numbers kept per token"]
-        if (design := self.design) is not None:
-            mean, worst, gap = (
-                f"{units.number(design[x])} {units.span(design[f'{x}_ci'])}" for x in SUMMARIES
-            )
-            findings = [
-                f"Over {design['seeds']} seeds, the gap is {gap} {units.difference}. Chance alone "
-                f"gives up to {units.number(design['null_gap'])}.",
-                f"The mean is {mean}, and the worst phase {worst}.",
-            ]
-            note = "The 95% intervals allow for noise, which gives even a flat seed a gap."
-            return Summary(heading, [Table(levels)], findings, [note])
+        if self.design is not None:
+            return [Table(levels)]
+        changes = [{"model": name, **contrast_cells(x, units)} for name, x in models.items()]
         caption = f"Less {self._names[0]}, in {units.difference}, with paired 95% intervals:"
-        return Summary(heading, [Table(levels), Table(changes, caption)])
+        return [Table(levels), Table(changes[1:], caption)]
+
+    def _findings(self) -> list[str]:
+        units, design = self._units, self.design
+        if design is None:
+            return []
+        mean, worst, gap = (
+            f"{units.number(design[x])} {units.span(design[f'{x}_ci'])}" for x in SUMMARIES
+        )
+        return [
+            f"Over {design['seeds']} seeds, the gap is {gap} {units.difference}. Chance alone "
+            f"gives up to {units.number(design['null_gap'])}.",
+            f"The mean is {mean}, and the worst phase {worst}.",
+        ]
+
+    def _notes(self) -> list[str]:
+        note = "The 95% intervals allow for noise, which gives even a flat seed a gap."
+        return [note] if self.design else []
+
+    @cached_property
+    def _contrasts(self) -> list[dict[str, Any]]:
+        return against_first(self._scores, self._units)
 
     @property
     def _names(self) -> list[str]:
-        return list(self.manifest.identity.settings["names"])
+        return list(self._settings["names"])
 
     @cached_property
-    def _tables(self) -> Array:
+    def _scores(self) -> Array:
         """[example, model, phase]. A prompt that one model has no score for counts for none."""
         tables = np.stack([*map(self._table, self.manifest.identity.conditions)], axis=1)
         unknown = np.isnan(tables).any(axis=1, keepdims=True)

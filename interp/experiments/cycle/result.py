@@ -9,14 +9,14 @@ import numpy as np
 from interp import plots
 from interp.common.advice import spelled
 from interp.common.units import ACCURACY, Units
+from interp.plots.data import Curve, Frame
 from interp.results.base import CLEAN
 from interp.results.manifest import Manifest
 from interp.results.measure import Paired
-from interp.results.panels import scores, windows_of
-from interp.results.summary import Summary, Table
-from interp.stats.effects import Effects, paired_effects
+from interp.results.panels import windows_of
+from interp.results.summary import Table
+from interp.stats.effects import Effects
 from interp.stats.fit import LARGEST_ERROR, ShiftFit, fit_shift, r2_interval, shift_r2
-from interp.stats.profile import mean_intervals
 from interp.stats.resampling import Array
 
 _FOLLOWS = {True: "follows", False: "does not follow", None: "no verdict"}
@@ -28,11 +28,11 @@ def shift_name(shift: int) -> str:
 
 
 def shift_method(settings: Mapping[str, Any]) -> str:
-    verb = "Rolling gate weights" if settings["roll_weights"] else "Cycling gates"
+    verb = "rolling gate weights" if settings["roll_weights"] else "cycling gates"
     if settings.get("payload"):
-        verb = "Cycling gates and payloads"
+        verb = "cycling gates and payloads"
     if settings.get("windows"):
-        verb = "Moving the windows"
+        verb = "moving the windows"
     where = "every layer" if settings["where"] == ["all"] else ", ".join(settings["where"])
     only = "" if settings["branch"] == "both" else f" ({settings['branch']} only)"
     return f"{verb} in {where}{only}"
@@ -65,7 +65,7 @@ class Cycling(Paired):
 
     @property
     def shifts(self) -> list[int]:
-        return [int(name.split()[1]) for name in self.manifest.identity.conditions[1:]]
+        return [int(name.split()[1]) for name in self._others]
 
     @property
     def r2(self) -> dict[int, float | None]:
@@ -83,47 +83,30 @@ class Cycling(Paired):
         return r2_interval(self._table(CLEAN), self._table(shift_name(shift)), shift, ~left_out)
 
     def _json(self) -> dict[str, Any]:
-        summary = {
-            "payload": False,
-            "windows": False,
-            **self.manifest.identity.settings,
-            "metric": self.manifest.metric,
-            "clean": self.clean.to_dict(),
-            "shifts": {
-                str(s): {"finding": self._finding(s), **x} for s, x in self._by_shift.items()
-            },
-        }
-        return summary
+        shifts = {str(s): {"finding": self._finding(s), **x} for s, x in self._by_shift.items()}
+        return {"payload": False, "windows": False, **super()._json(), "shifts": shifts}
 
     def plot(self) -> "plots.Figure":
-        clean, panels, boundaries = self._clean, {}, {}
+        panels = []
         for shift, summary in self._by_shift.items():
-            title, expected = shift_name(shift), plots.Curve(CLEAN, clean.value, clean.ci)
+            title, expected = shift_name(shift), self._curve(CLEAN)
             if self._moves_all:
                 title += f": {_FOLLOWS[summary['follows']]}, error {self._error(summary)}"
-                expected = plots.Curve(
-                    "predicted", summary["predicted"], np.roll(clean.ci, shift, 0)
-                )
-            panels[title] = [
-                expected,
-                plots.Curve("observed", summary["value"], summary["value_ci"]),
-            ]
-            boundaries[title] = summary["boundaries"]
-        title = f"{self.manifest.title}: {self._method[0].lower()}{self._method[1:]}"
-        return plots.panels_figure(panels, self._units, boundaries, title)
+                expected = Curve("predicted", summary["predicted"], np.roll(expected.ci, shift, 0))
+            observed = Curve("observed", summary["value"], summary["value_ci"])
+            panels.append(([expected, observed], Frame(self._units, summary["boundaries"], title)))
+        return plots.panels_figure(panels, self._frame().title)
 
-    @property
     def _method(self) -> str:
-        return shift_method(self.manifest.identity.settings)
+        return shift_method(self._settings)
 
     @property
     def _moves_grid(self) -> bool:
-        return bool(self.manifest.identity.settings.get("windows"))
+        return bool(self._settings.get("windows"))
 
     @property
     def _moves_all(self) -> bool:
-        every = self.manifest.identity.settings["where"] == ["all"]
-        return bool(self.manifest.about.get("moves_all", every))
+        return bool(self._about["moves_all"])
 
     @property
     def _boundary(self) -> np.ndarray:
@@ -152,24 +135,18 @@ class Cycling(Paired):
 
     @cached_property
     def _by_shift(self) -> dict[int, dict[str, Any]]:
-        changes = [self._table(shift_name(shift)) - self._table(CLEAN) for shift in self.shifts]
-        effects = paired_effects(np.stack(changes, axis=1), self._units.proportion)
-        return {
-            s: self._figures(s, left_and_reached(effects, i)) for i, s in enumerate(self.shifts)
-        }
+        return {shift: self._figures(i, shift) for i, shift in enumerate(self.shifts)}
 
-    def _figures(self, shift: int, phases: dict[str, list[int]]) -> dict[str, Any]:
-        table, before = self._table(shift_name(shift)), self._clean.value
-        after, accuracy = table.mean(axis=0), self._table(shift_name(shift), "correct").mean(axis=0)
+    def _figures(self, i: int, shift: int) -> dict[str, Any]:
+        levels = self._levels(shift_name(shift))
+        before, after, accuracy = self._clean.value, levels["value"], levels["accuracy"]
         boundary, on_accuracy = self._boundary_under(shift), self._on_accuracy[shift]
         used = ~self._left_out(shift)
         return {
             "follows": on_accuracy.follows if self._moves_all else None,
             **self._fit(shift, self._units)._asdict(),
-            **phases,
-            "accuracy": accuracy,
-            "value": after,
-            "value_ci": mean_intervals(table, self._units.proportion),
+            **left_and_reached(self._effects, i),
+            **levels,
             "predicted": np.roll(before, shift),
             "mean": after.mean(),
             "r2": shift_r2(before, after, shift, used),
@@ -206,7 +183,7 @@ class Cycling(Paired):
             }
             for shift, fit in self._by_shift.items()
         }
-        return scores(self, self.clean, shifts)
+        return self._scores_panel(shifts)
 
     def _fit_panel(self, shift: int) -> dict[str, Any] | None:
         """On accuracy, in points, as the verdict is."""
@@ -220,26 +197,26 @@ class Cycling(Paired):
             "left_out": np.flatnonzero(self._left_out(shift)),
         }
 
-    def _summary(self) -> Summary:
+    def _tables(self) -> list[Table]:
         units, summaries = self._units, self._by_shift
-        profiles = {"phase": self._phase_labels(), "clean": [*map(units.number, self._clean.value)]}
+        profiles: dict[str, Any] = {CLEAN: self._clean.value}
         for shift, summary in summaries.items():
             profiles[shift_name(shift)] = [
                 units.number(x) + (f" ({units.number(p)})" if self._moves_all else "")
                 for x, p in zip(summary["value"], summary["predicted"], strict=True)
             ]
         caption = units.label[0].upper() + units.label[1:]
-        notes = payload_advice(self.manifest) + self.clean.warnings()
-        if self._moves_all:
-            fits = Table(
-                [self._fit_row(*pair) for pair in summaries.items()], legend=self._legend()
-            )
-            tables = [fits, Table(profiles, f"{caption}, observed (predicted):")]
-        else:
-            tables = [Table(profiles, f"{caption}:")]
-            notes.insert(0, "Only some heads moved, so the whole profile is not predicted to.")
-        findings = [f"Shift {shift:+d}: {self._finding(shift)}" for shift in self.shifts]
-        return Summary(self._heading(self._method), tables, findings, notes)
+        if not self._moves_all:
+            return [self._by_phase(profiles, f"{caption}:")]
+        fits = Table([self._fit_row(*pair) for pair in summaries.items()], legend=self._legend())
+        return [fits, self._by_phase(profiles, f"{caption}, observed (predicted):")]
+
+    def _findings(self) -> list[str]:
+        return [f"Shift {shift:+d}: {self._finding(shift)}" for shift in self.shifts]
+
+    def _notes(self) -> list[str]:
+        some = ["Only some heads moved, so the whole profile is not predicted to."]
+        return ([] if self._moves_all else some) + payload_advice(self.manifest) + super()._notes()
 
     def _fit_row(self, shift: int, summary: Mapping[str, Any]) -> dict[str, str]:
         units, error, slope = self._units, self._error(summary), _ratio(summary["slope"])

@@ -8,7 +8,7 @@ import numpy as np
 from interp import plots
 from interp.results.base import Result
 from interp.results.replies import backend_notes, extra_tokens
-from interp.results.summary import Summary, Table
+from interp.results.summary import Table
 from interp.stats.period import repeating_period, testable_periods
 from interp.stats.resampling import Array
 
@@ -48,7 +48,7 @@ class FillerSweep(Result):
             "p_b": np.exp(self._by_length("logprob_b")),
             "top_token": self._by_length("reply"),
         }
-        summary = {
+        return {
             "model": self.manifest.model_name,
             "candidates": self._candidates,
             "notes": self.manifest.notes,
@@ -61,19 +61,26 @@ class FillerSweep(Result):
             "testable_periods": testable_periods(len(self.lengths)),
             "unknown": self._unknown,
         }
-        return summary
 
     def plot(self) -> "plots.Figure":
         from interp.experiments.filler.plot import filler_figure
 
-        title = f"{self.manifest.title}: {self._period_words().lower()}"
+        title = self._frame(self._period_words().lower()).title
         return filler_figure(self.lengths, self.difference, self._formula(), title)
 
-    def _summary(self) -> Summary:
+    def _heading(self) -> list[str]:
+        asked = f"{self.manifest.model_name} on {self.manifest.task_name}"
+        shown = f"{self._formula()}, by the family of the filler and its length"
+        return [asked, *self.manifest.notes, shown]
+
+    def _tables(self) -> list[Table]:
         table = {
             family: [f"{x:+.3f}" if np.isfinite(x) else "unknown" for x in values]
             for family, values in self.difference.items()
         }
+        return [Table({"tokens": self.lengths, **table})]
+
+    def _findings(self) -> list[str]:
         lead = np.array(list(self.difference.values()))
         a = self._candidates[0]
         lines = [f"{a!r} leads in {(lead > 0).sum()} of {np.isfinite(lead).sum()} prompts."]
@@ -89,11 +96,7 @@ class FillerSweep(Result):
             lines.append(f"In {self._unknown} more, the server did not give both probabilities.")
         if hidden := extra_tokens(self.rows):
             lines.append(f"Phases are relative: {hidden}.")
-        lines += backend_notes(self.rows)
-        asked = f"{self.manifest.model_name} on {self.manifest.task_name}"
-        shown = f"{self._formula()}, by the family of the filler and its length"
-        heading = [asked, *self.manifest.notes, shown]
-        return Summary(heading, [Table({"tokens": self.lengths, **table})], lines)
+        return lines + backend_notes(self.rows)
 
     @property
     def _unknown(self) -> int:

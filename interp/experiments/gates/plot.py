@@ -7,17 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from interp.plots.folding import rows_that_matter
+from interp.plots.data import rows_that_matter
 from interp.plots.maps import label_rows
 from interp.plots.style import SEQUENTIAL, new_figure
 from interp.stats.resampling import Array
 
 
 def gates_figure(panels: Mapping[str, Mapping[str, Array]], title: str) -> Figure:
-    """A panel for each kind of gate, with a band for each head's weights [channel, slot].
-
-    A band's channels are sorted by their favourite slot, so groups of them show as steps.
-    """
+    """A panel for each kind of gate, with a band for each head's weights [channel, slot]."""
     panels = _folded(panels)
     per_channel = any(len(x) > 1 for heads in panels.values() for x in heads.values())
     most = max(map(len, panels.values()))
@@ -27,10 +24,9 @@ def gates_figure(panels: Mapping[str, Mapping[str, Array]], title: str) -> Figur
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (name, heads) in zip(row, panels.items(), strict=True):
         for at, weights in enumerate(heads.values()):
-            ordered = weights[np.lexsort([-weights.max(axis=1), weights.argmax(axis=1)])]
             extent = (-0.5, weights.shape[1] - 0.5, at + 0.5, at - 0.5)
             look: Any = {"aspect": "auto", "interpolation": "nearest"}
-            image = axes.imshow(ordered, SEQUENTIAL, vmin=0, vmax=top, extent=extent, **look)
+            image = axes.imshow(weights, SEQUENTIAL, vmin=0, vmax=top, extent=extent, **look)
             if at and per_channel:
                 axes.axhline(at - 0.5, color="black", linewidth=0.8)
         axes.set(ylim=(len(heads) - 0.5, -0.5), xlabel="slot in the window")

@@ -12,9 +12,8 @@ from interp import plots
 from interp.common.heads import Head
 from interp.common.schema import Schema
 from interp.experiments.ablate.result import Ablation
-from interp.experiments.gates.panel import gates_panel
 from interp.results.base import Result
-from interp.results.summary import Summary, Table, cut_short
+from interp.results.summary import Table, cut_short
 from interp.stats.fit import correlation
 from interp.stats.gates import GateSummary, coverage, key_to_value_offset
 from interp.stats.resampling import Array
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 
 KNOCKOUTS = "knockouts"
 WEIGHTS_ONLY = "weights only"
-_SHOWN = 32
+_SHOWN = _MOST_CHANNELS = 32
 _NO_CONTENT = (
     "These are the gate biases alone. They ignore content: on real tokens the gates may prefer "
     "other slots, and a gate that follows its content looks uniform here."
@@ -104,16 +103,15 @@ class Gates(Result):
             }
             for spec in self._specs
         }
-        summary = {
+        return {
             "model": self.manifest.model_name,
             "notes": self.manifest.notes,
             "weights_only": self._weights_only,
             "gates": gates,
             "key_to_value_offset": self._offsets,
             "prediction": self._prediction,
-            "warnings": [_NO_CONTENT] if self._weights_only else [],
+            "warnings": self._notes(),
         }
-        return summary
 
     def to_xarray(self) -> "xr.Dataset":
         """The mean ``weight`` over gate, channel and slot; NaN where a gate has fewer."""
@@ -135,20 +133,17 @@ class Gates(Result):
         panels: dict[str, dict[str, Array]] = {}
         for spec in self._specs:
             panel = panels.setdefault(f"{spec.branch}, window {spec.window}", {})
-            panel[spec.head_name] = self.gates[spec.name].weights
+            panel[spec.head_name] = by_favourite_slot(self.gates[spec.name].weights)
         what = "gate biases alone (content ignored)" if self._weights_only else "mean gates"
-        return gates_figure(panels, f"{self.manifest.title}: {what}")
+        return gates_figure(panels, self._frame(what).title)
 
     @cached_property
     def _specs(self) -> list[GateSpec]:
-        return [GateSpec.parse(spec, "gates") for spec in self.manifest.identity.settings["gates"]]
+        return [GateSpec.parse(spec, "gates") for spec in self._settings["gates"]]
 
     @property
     def _weights_only(self) -> bool:
-        return (
-            self.manifest.identity.task["name"] == WEIGHTS_ONLY
-            or "biases_only" in self.manifest.about
-        )
+        return self.manifest.identity.task["name"] == WEIGHTS_ONLY or "biases_only" in self._about
 
     @cached_property
     def _offsets(self) -> dict[str, int | None]:
@@ -162,12 +157,12 @@ class Gates(Result):
         knockouts = self.parts.get(KNOCKOUTS)
         if not isinstance(knockouts, Ablation):
             return None
-        modulus, summary = self.manifest.modulus, knockouts.to_dict()["knockouts"]
+        detected = dict(zip(knockouts.heads, knockouts._effects.detected, strict=True))
         predicted, lost, peaks, chance = [], [], {}, []
         for spec in self._specs:
             name, change = spec.head_name, knockouts.change[spec.head_name]
-            usable = spec.branch in ("keys", "tied") and modulus % spec.stride == 0
-            if usable and summary[name]["detected"]:
+            usable = spec.branch in ("keys", "tied") and self.manifest.modulus % spec.stride == 0
+            if usable and detected[name]:
                 covered = self.coverage[name]
                 loss = -change.reshape(-1, spec.stride).mean(axis=0)
                 peaks[name] = {"gate": covered.argmax(), "knockout": loss.argmax()}
@@ -184,21 +179,30 @@ class Gates(Result):
         }
 
     def _panel(self) -> dict[str, Any]:
-        return gates_panel(self)
+        return {"gates": [_drawn(spec, self.gates[spec.name]) for spec in self._specs]}
 
-    def _summary(self) -> Summary:
+    def _heading(self) -> list[str]:
+        return [self.manifest.model_name] if self._weights_only else self._setting()
+
+    def _notes(self) -> list[str]:
+        return [_NO_CONTENT] if self._weights_only else []
+
+    def _tables(self) -> list[Table]:
         peaks = (self._prediction or {}).get("peak_phases", {})
-
         shown = [spec for spec in self._specs if self.gates[spec.name].kind != "uniform"]
         shown = sorted(
             shown or self._specs, key=lambda s: (s.head_name not in peaks, s.layer, s.head)
         )
         shown = shown[:_SHOWN]
         table = pd.DataFrame([self._row(spec, peaks) for spec in shown]).fillna("")
+        legend = cut_short(len(shown), len(self.gates))
+        return [Table(table.loc[:, (table != "").any()], "", legend)]
+
+    def _findings(self) -> list[str]:
         kinds = Counter(gate.kind for gate in self.gates.values())
         counts = ", ".join(f"{n} {kind}" for kind, n in kinds.items())
         lines = [f"{len(self.gates)} gates: {counts}."]
-        if (prediction := self._prediction) is not None and peaks:
+        if (prediction := self._prediction) and (peaks := prediction["peak_phases"]):
             r = "undefined" if (x := prediction["correlation"]) is None else f"{x:.2f}"
             lines.append(
                 f"The gates predict the phase most hurt for {prediction['hits']} of the "
@@ -208,12 +212,7 @@ class Gates(Result):
             )
         elif prediction is not None:
             lines.append("No knockout has a detectable effect, so there is no map to predict.")
-        tables = [
-            Table(table.loc[:, (table != "").any()], "", cut_short(len(shown), len(self.gates)))
-        ]
-        if self._weights_only:
-            return Summary([self.manifest.model_name], tables, lines, [_NO_CONTENT])
-        return Summary(self._setting(), tables, lines)
+        return lines
 
     def _row(self, spec: GateSpec, peaks: dict[str, Any]) -> dict[str, object]:
         gate, offset = self.gates[spec.name], self._offsets.get(spec.head_name)
@@ -229,3 +228,21 @@ class Gates(Result):
             "after key": f"{offset:+d}" if spec.branch == "values" and offset is not None else "",
             "hurt at": peaks.get(spec.head_name, {}).get("knockout", ""),
         }
+
+
+def by_favourite_slot(weights: Array) -> Array:
+    """The channels of [channel, slot] in an order in which groups of them show as steps."""
+    return weights[np.lexsort([-weights.max(axis=1), weights.argmax(axis=1)])]
+
+
+def _drawn(spec: GateSpec, gate: GateSummary) -> dict[str, Any]:
+    ordered, channels = by_favourite_slot(gate.weights), len(gate.weights)
+    # Channels are picked, not averaged, so that each row drawn is one that was measured.
+    picked = np.linspace(0, channels - 1, min(channels, _MOST_CHANNELS)).round().astype(int)
+    return spec.model_dump() | {
+        "name": spec.name,
+        "kind": gate.kind,
+        "channels": channels,
+        "mean": gate.mean.round(4),
+        "rows": ordered[picked].round(3) if channels > 1 else None,
+    }

@@ -9,9 +9,10 @@ import pandas as pd
 
 from interp import plots
 from interp.common.units import ACCURACY, Units
+from interp.plots.data import Curve, Frame
 from interp.results.base import Result
-from interp.results.profiles import cautions, period_words, profile_lines, profile_summary
-from interp.results.summary import Summary, Table
+from interp.results.measure import cautions, listed_profile, period_words, profile_lines
+from interp.results.summary import Table, cells
 from interp.stats.profile import Profile, counted_profile
 
 if TYPE_CHECKING:
@@ -43,19 +44,14 @@ class Scores(Result):
             if str(number) in periods:
                 profile = replace(profile, period=periods[str(number)], period_check="trend")
             elif profile.period is not None:
-                are_phases = self.manifest.about.get("phases")
+                are_phases = self._about.get("phases")
                 profile = replace(profile, period_check="phases" if are_phases else "unconfirmed")
             found[name] = profile
         return found
 
     def _json(self) -> dict[str, Any]:
         models = {
-            name: {
-                "accuracy" if profile.proportion else "value": profile.value,
-                "ci": profile.ci,
-                **profile_summary(profile),
-                "warnings": cautions(profile, profile.proportion),
-            }
+            name: listed_profile(profile) | {"warnings": cautions(profile)}
             for name, profile in self.profiles.items()
         }
         return {"models": models, "notes": self.manifest.notes}
@@ -67,13 +63,11 @@ class Scores(Result):
         return rows.groupby(["model", "phase"])[[x for x in _SUMS if x in rows]].sum().to_xarray()
 
     def plot(self) -> "plots.Figure":
-        panels = {
-            f"{name}\n{period_words(profile).lower()}": [
-                plots.Curve(self._units.name, profile.value, profile.ci)
-            ]
-            for name, profile in self.profiles.items()
-        }
-        return plots.panels_figure(panels, self._units, {}, self.manifest.model_name)
+        units, panels = self._units, []
+        for name, profile in self.profiles.items():
+            title = f"{name}\n{period_words(profile).lower()}"
+            panels.append(([Curve.of(units.name, profile)], Frame(units, (), title)))
+        return plots.panels_figure(panels, self.manifest.model_name)
 
     @cached_property
     def _units(self) -> Units:
@@ -82,18 +76,19 @@ class Scores(Result):
         gap = max(profile.null_gap for profile in self.profiles.values()) or 1
         return Units("score", "score", "units", "units", finer=max(0, int(-np.log10(gap))))
 
-    def _summary(self) -> Summary:
-        tables = []
+    def _heading(self) -> list[str]:
+        return self.manifest.notes
+
+    def _tables(self) -> list[Table]:
+        units, tables = self._units, []
         for name, profile in self.profiles.items():
             table = {
                 "phase": range(len(profile.n)),
                 "n": profile.n,
-                "accuracy %" if profile.proportion else "score": [
-                    *map(self._units.number, profile.value)
-                ],
-                "95% interval": [*map(self._units.span, profile.ci)],
+                "accuracy %" if profile.proportion else "score": cells(profile.value, units),
+                "95% interval": cells(profile.ci, units),
             }
-            lines = profile_lines(profile, self._units) + cautions(profile, profile.proportion)
+            lines = profile_lines(profile, units) + cautions(profile)
             heading = f"{name}: phase is the position mod {len(profile.n)}"
             tables.append(Table(table, heading, lines))
-        return Summary(self.manifest.notes, tables)
+        return tables

@@ -1,23 +1,22 @@
 """Where each head's knockout breaks answers, and its index beside chance."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from interp.plots.data import Frame
 from interp.plots.maps import label_rows
 from interp.plots.style import COLOURS, SEQUENTIAL, new_figure, phase_axis
 from interp.stats.specialize import Verdict
 
 
-def specialists_figure(
-    heads: Mapping[str, Verdict], boundaries: Sequence[int], title: str
-) -> Figure:
+def specialists_figure(heads: Mapping[str, Verdict], frame: Frame) -> Figure:
     verdicts, rows = list(heads.values()), np.arange(len(heads))
-    figure = new_figure(8.5, float(np.clip(0.25 * len(heads), 1.5, 9)) + 1.9, title)
+    figure = new_figure(8.5, float(np.clip(0.25 * len(heads), 1.5, 9)) + 1.9, frame.title)
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
     rates = 100 * np.stack([verdict.rate for verdict in verdicts])
-    phase_axis(left, rates.shape[1], boundaries)
+    phase_axis(left, rates.shape[1], frame.boundaries)
     image = left.imshow(rates, SEQUENTIAL, vmin=0, vmax=100, aspect="auto", zorder=1)
     label_rows(left, list(heads))
     left.set_ylabel("knockout")

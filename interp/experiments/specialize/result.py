@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from interp import plots
-from interp.experiments.ablate.panel import knockouts_panel
 from interp.experiments.ablate.result import Ablation
 from interp.results.base import CLEAN
-from interp.results.summary import Summary, Table
+from interp.results.summary import Table
 from interp.stats.specialize import Verdict, judge_heads
 
 _SHOWN = 16
@@ -33,10 +32,8 @@ class Specialization(Ablation):
     def plot(self) -> "plots.Figure":
         from interp.experiments.specialize.plot import specialists_figure
 
-        title = f"{self.manifest.title}: phase specialization"
-        return specialists_figure(
-            self._shown or dict([*self._verdicts.items()][:_SHOWN]), self.manifest.boundaries, title
-        )
+        shown = self._shown or dict([*self._verdicts.items()][:_SHOWN])
+        return specialists_figure(shown, self._frame("phase specialization"))
 
     @cached_property
     def _verdicts(self) -> dict[str, Verdict]:
@@ -51,10 +48,10 @@ class Specialization(Ablation):
         found.sort(key=lambda pair: (not pair[1].confirmed, -np.nansum(pair[1].rate)))
         return dict(found[:_SHOWN])
 
-    def _panel(self) -> dict[str, Any]:
-        return knockouts_panel(self, self.specialists)
+    def _own_phases(self, name: str) -> tuple[int, ...] | None:
+        return self.specialists.get(name)
 
-    def _summary(self) -> Summary:
+    def _tables(self) -> list[Table]:
         rows = [
             {
                 "head": name,
@@ -67,6 +64,9 @@ class Specialization(Ablation):
             }
             for name, v in self._shown.items()
         ]
+        return [Table(rows)]
+
+    def _findings(self) -> list[str]:
         picked = sum(bool(v.phases) for v in self._verdicts.values())
         lines = [
             f"Of {len(self.heads)} heads, {picked} were picked on the even examples, and "
@@ -74,4 +74,4 @@ class Specialization(Ablation):
         ]
         if left_out := np.flatnonzero(np.isnan(self._verdicts[self.heads[0]].rate)).tolist():
             lines.append(f"Phases {left_out} have too few right answers to count.")
-        return Summary(self._introduction(), [Table(rows)], lines)
+        return lines

@@ -10,7 +10,7 @@ from interp import plots
 from interp.common.advice import spelled
 from interp.common.units import ACCURACY
 from interp.results.base import Result
-from interp.results.summary import Summary, Table
+from interp.results.summary import Table, cells
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array
 
@@ -60,7 +60,7 @@ class Descent(Result):
             "distinct": loss[np.equal(covered, heads)],
             "shared": loss[np.less(covered, heads)],
         }
-        summary = {
+        return {
             "setting": self.manifest.identity.model,
             "runs": runs,
             "one_hot": settled.mean(),
@@ -72,26 +72,33 @@ class Descent(Result):
             "uncovered_ci": wilson(np.array([wasted]), np.array([runs]))[0],
             "uncovered_independent": 1 - math.perm(slots - 1, heads) / (slots - 1) ** heads,
         }
-        return summary
 
     def plot(self) -> "plots.Figure":
         from interp.experiments.theory.plot import theory_figure
 
-        summary = self.to_dict()
-        names = ("phases_covered", "phases_covered_ci", "phases_covered_independent")
-        return theory_figure(
-            self.steps, self.trajectories[0], *(np.array(summary[n]) for n in names)
-        )
+        return theory_figure(self.steps, self.trajectories[0], *self._coverage())
 
-    def _summary(self) -> Summary:
-        summary, percent = self.to_dict(), ACCURACY.number
-        setting = summary["setting"]
+    def _coverage(self) -> list[Array]:
+        summary = self._json()
+        return [summary[f"phases_covered{end}"] for end in ("", "_ci", "_independent")]
+
+    def _heading(self) -> list[str]:
+        sizes = "{heads} heads, {chunks} chunks of {slots} tokens, {runs} runs of {steps} steps"
+        setting = self.manifest.identity.model | {"runs": self.manifest.examples}
+        return [f"Idealised model: {sizes.format(**setting)}"]
+
+    def _tables(self) -> list[Table]:
+        covered, ci, independent = self._coverage()
         table = {
-            "phases covered": range(setting["heads"] + 1),
-            "runs %": [*map(percent, summary["phases_covered"])],
-            "95% interval": [*map(ACCURACY.span, summary["phases_covered_ci"])],
-            "independent heads %": [*map(percent, summary["phases_covered_independent"])],
+            "phases covered": range(len(covered)),
+            "runs %": cells(covered, ACCURACY),
+            "95% interval": cells(ci, ACCURACY),
+            "independent heads %": cells(independent, ACCURACY),
         }
+        return [Table(table)]
+
+    def _findings(self) -> list[str]:
+        summary, percent = self._json(), ACCURACY.number
         lines = [
             f"{percent(summary['one_hot'])}% of heads end one-hot (at least {_ONE_HOT:.0%}), with "
             "the value one slot after the key.",
@@ -104,8 +111,4 @@ class Descent(Result):
                 f"Heads that have not settled cover nothing here: raise {spelled('steps')} or "
                 f"{spelled('rate')}."
             )
-        heading = (
-            f"Idealised model: {setting['heads']} heads, {setting['chunks']} chunks of "
-            f"{setting['slots']} tokens, {summary['runs']} runs of {setting['steps']} steps"
-        )
-        return Summary([heading], [Table(table)], lines)
+        return lines

@@ -1,13 +1,13 @@
 """What the page draws of a trace: for each shift and head, a row of numbers under the tokens."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from interp.common.heads import parse_heads
-
-if TYPE_CHECKING:
-    from interp.experiments.trace.result import Trace
+from interp.results.manifest import Manifest
 
 # Heads × shifts × tokens. More would make the page slow to open.
 _MOST_CELLS = 60_000
@@ -19,10 +19,15 @@ _ROWS = {
 }
 
 
-def trace_panel(result: "Trace") -> dict[str, Any]:
-    summary, manifest, measure = result.to_dict(), result.manifest, result._measure
+def trace_panel(
+    summary: dict[str, Any],
+    manifest: Manifest,
+    reads: pd.DataFrame,
+    measure: str,
+    sources: Callable[[str, int], pd.DataFrame],
+) -> dict[str, Any]:
     phases = sorted(range(manifest.modulus), key=lambda p: len(summary["phases"][p]["tokens"]))
-    reads = result._reads.assign(size=result._reads[measure].abs())
+    reads = reads.assign(size=reads[measure].abs())
     sizes = reads.groupby("condition")["size"].max().sort_values(ascending=False, kind="stable")
     fitting = max(1, _MOST_CELLS // sum(len(phase["tokens"]) for phase in summary["phases"]))
     largest = set(sizes.index[:fitting])
@@ -42,18 +47,17 @@ def trace_panel(result: "Trace") -> dict[str, Any]:
             | ({} if has_key else {"position": None})
             for phase in phases
         ],
-        "heads": [_head(result, name, sizes[name], phases) for name in names],
+        "heads": [
+            _head(manifest, name, sizes[name])
+            | {"shifts": [_seen(sources(name, p)) for p in phases]}
+            for name in names
+        ],
     }
 
 
-def _head(result: "Trace", name: str, size: float, phases: list[int]) -> dict[str, Any]:
-    layer = result.manifest.geometry[parse_heads(name)[0].layer]
-    return {
-        "name": name,
-        "size": size,
-        "pooling": layer.model_dump() if layer.stride else None,
-        "shifts": [_seen(result.sources(name, phase)) for phase in phases],
-    }
+def _head(manifest: Manifest, name: str, size: float) -> dict[str, Any]:
+    layer = manifest.geometry[parse_heads(name)[0].layer]
+    return {"name": name, "size": size, "pooling": layer.model_dump() if layer.stride else None}
 
 
 def _gate_name(column: str) -> str:

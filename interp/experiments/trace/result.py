@@ -16,7 +16,7 @@ from interp.errors import InterpError
 from interp.experiments.trace.panel import trace_panel
 from interp.explorer.page import Report
 from interp.results.base import CLEAN, Result
-from interp.results.summary import Summary, Table
+from interp.results.summary import Table
 from interp.stats.resampling import Array
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Trace(Result):
 
     def sources(self, head: str, phase: int) -> pd.DataFrame:
         """A row for each token, by position. ``docs/cause.md`` explains the columns."""
-        name, known = "+".join(map(str, parse_heads(head))), self.manifest.identity.conditions[1:]
+        name, known = "+".join(map(str, parse_heads(head))), self._others
         if name not in known or phase not in range(self.manifest.modulus):
             raise InterpError(
                 f"this trace has phases 0-{self.manifest.modulus - 1}, and heads {known[0]} to "
@@ -74,31 +74,24 @@ class Trace(Result):
                     "sources": self._largest(phase),
                 }
             )
-        summary = {
-            "answer": self.manifest.labels["answer"],
+        return {
+            "answer": self._answer,
             "notes": self.manifest.notes + self._notes(),
             "phases": phases,
+            "heads": self._others,
         }
-        return summary | {"heads": self.manifest.identity.conditions[1:]}
 
     def plot(self) -> "plots.Figure":
         """Prompts line up at their ends."""
         from interp.experiments.trace.plot import trace_figure
 
-        texts = min(
-            (self._rows_of(CLEAN, p).text[:-1].tolist() for p in range(self.manifest.modulus)),
-            key=len,
-        )
+        phases = range(self.manifest.modulus)
+        texts = min((self._rows_of(CLEAN, p).text[:-1].tolist() for p in phases), key=len)
         by_token = self._reads.groupby(["phase", "position"])[self._measure].sum()
-        table = np.array(
-            [by_token.loc[p].to_numpy()[-len(texts) :] for p in range(self.manifest.modulus)]
-        )
-        label = (
-            "share of the logit, over all heads"
-            if self._measure == "share"
-            else "attention, over all heads"
-        )
-        title = f"{self.manifest.title}: where {self.manifest.labels['answer']!r} comes from"
+        table = np.array([by_token.loc[p].to_numpy()[-len(texts) :] for p in phases])
+        what = "share of the logit" if self._measure == "share" else "attention"
+        label = f"{what}, over all heads"
+        title = self._frame(f"where {self._answer!r} comes from").title
         return trace_figure(texts, table, self.probability, self._phase_labels(), label, title)
 
     def save_figure(self, folder: PathLike) -> None:
@@ -113,7 +106,11 @@ class Trace(Result):
             Report([self]).save(free_name(path / PAGE))
 
     def _repr_html_(self) -> str:
-        return str(Report([self])._repr_html_()) + self._with_terms().as_html()
+        return Report([self])._repr_html_() + self._summary().as_html()
+
+    @property
+    def _answer(self) -> Any:
+        return self.manifest.labels["answer"]
 
     @cached_property
     def _ends(self) -> pd.DataFrame:
@@ -143,11 +140,8 @@ class Trace(Result):
 
     def _largest(self, phase: int) -> list[dict[str, Any]]:
         texts, found = self._rows_of(CLEAN, phase).text, []
-        for read in (
-            self._reads[self._reads.phase == phase]
-            .nlargest(_LISTED, self._measure)
-            .to_dict("records")
-        ):
+        reads = self._reads[self._reads.phase == phase].nlargest(_LISTED, self._measure)
+        for read in reads.to_dict("records"):
             source = {"head": read["condition"], "text": texts[read["position"]]}
             found.append(
                 source | {name: read[name] for name in ("position", "route", "share", "attention")}
@@ -156,8 +150,8 @@ class Trace(Result):
 
     def _notes(self) -> list[str]:
         notes, kept = [], len(self.manifest.identity.conditions) - 1
-        if kept != self.manifest.about["heads"]:
-            notes.append(f"The trace holds {kept} of the {self.manifest.about['heads']} heads.")
+        if kept != self._about["heads"]:
+            notes.append(f"The trace holds {kept} of the {self._about['heads']} heads.")
         if self._measure != "share":
             notes.append(
                 "This model's logits are no sum of its heads' outputs, so sources go by attention."
@@ -165,12 +159,15 @@ class Trace(Result):
         return notes
 
     def _subject(self) -> str:
-        return f"the answer {self.manifest.labels['answer']!r}"
+        return f"the answer {self._answer!r}"
 
     def _panel(self) -> dict[str, Any]:
-        return trace_panel(self)
+        return trace_panel(self.to_dict(), self.manifest, self._reads, self._measure, self.sources)
 
-    def _summary(self) -> Summary:
+    def _method(self) -> str:
+        return "dots in front shift the prompt"
+
+    def _tables(self) -> list[Table]:
         summary, rows = self.to_dict(), []
         for label, phase in zip(self._phase_labels(), summary["phases"], strict=True):
             source = phase["sources"][0]
@@ -188,16 +185,17 @@ class Trace(Result):
                     else f"{source['share']:+.2f} of {phase['logit']:.2f}",
                 }
             )
-        wrong = [str(i) for i, phase in enumerate(summary["phases"]) if not phase["correct"]]
-        found = f"The model gives {summary['answer']!r} at every phase."
-        if wrong:
-            found = f"The model misses {summary['answer']!r} at phase(s) {', '.join(wrong)}."
-        if (typed := self.manifest.about.get("as_typed")) is not None:
-            found += f" Phase {typed} is the prompt as it was typed."
         shares = "Shares are direct, in logits. " if self._measure == "share" else ""
         legend = (
             f"{shares}In Python, .sources(head, phase) has each token's gates, selection and "
             "attention."
         )
-        heading = self._heading(f"Dots in front shift the prompt; {self._unit()}")
-        return Summary(heading, [Table(rows, legend=[legend])], [found], self._notes())
+        return [Table(rows, legend=[legend])]
+
+    def _findings(self) -> list[str]:
+        found = f"The model gives {self._answer!r} at every phase."
+        if wrong := ", ".join(map(str, np.flatnonzero(self._ends.correct == 0))):
+            found = f"The model misses {self._answer!r} at phase(s) {wrong}."
+        if (typed := self._about.get("as_typed")) is not None:
+            found += f" Phase {typed} is the prompt as it was typed."
+        return [found]

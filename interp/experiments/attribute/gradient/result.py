@@ -7,8 +7,7 @@ import numpy as np
 
 from interp import plots
 from interp.experiments.attribute.patch.result import Patching
-from interp.results.base import CLEAN
-from interp.results.summary import Summary, Table
+from interp.results.summary import Table
 from interp.stats.fit import correlation
 from interp.stats.resampling import Array, bootstrap_means, interval
 
@@ -25,12 +24,11 @@ class Estimates(Patching):
     @cached_property
     def agreement(self) -> dict[str, float | None]:
         """Pearson's r over the head × phase map and over single prompts, and the map's slope."""
-        true = np.stack([self._table(name) - self._table(CLEAN) for name in self.heads], axis=1)
-        guess, actual = self._estimated.mean(axis=0), true.mean(axis=0)
+        guess, actual = self._estimated.mean(axis=0), self._changes.mean(axis=0)
         size = float((actual**2).sum())
         return {
             "map": correlation(guess, actual),
-            "prompts": correlation(self._estimated, true),
+            "prompts": correlation(self._estimated, self._changes),
             "slope": float((guess * actual).sum()) / size if size else None,
         }
 
@@ -41,21 +39,23 @@ class Estimates(Patching):
         return summary | {"agreement": self.agreement}
 
     def plot(self) -> "plots.Figure":
-        title = f"{self.manifest.title}: gradient estimates of {self._method()}"
-        return plots.agreement_figure(self.estimate, self.change, self._units, title)
+        frame = self._frame(f"gradient estimates of {self._method()}")
+        return plots.agreement_figure(self.estimate, self.change, frame)
 
     @cached_property
     def _estimated(self) -> Array:
         """[example, head, phase]"""
         return np.stack([self._table(name, "estimate") for name in self.heads], axis=1)
 
-    def _summary(self) -> Summary:
+    def _tables(self) -> list[Table]:
         ranked, estimate = self._ranked(), self.estimate
-        cells = zip(ranked[self._noun], ranked["at phase"], strict=True)
-        ranked.insert(1, "estimate", [self._units.number(estimate[h][p], True) for h, p in cells])
+        peaks = zip(ranked[self._noun], ranked["at phase"], strict=True)
+        ranked.insert(1, "estimate", [self._units.number(estimate[h][p], True) for h, p in peaks])
+        return [Table(ranked)]
+
+    def _findings(self) -> list[str]:
         r = {name: "undefined" if x is None else f"{x:.2f}" for name, x in self.agreement.items()}
-        verdict = (
+        return [
             f"Estimates against true patching: r = {r['map']} over the head by phase map and "
             f"{r['prompts']} over single prompts; they are {r['slope']} times the true changes."
-        )
-        return Summary(self._introduction(), [Table(ranked)], [verdict])
+        ]

@@ -20,8 +20,7 @@ class Patching(EditResult):
     _noun, _key, _verb = "patch", "patches", "Patching"
 
     def _method(self) -> str:
-        settings = self.manifest.identity.settings
-        return f"patching {', '.join(settings['sites'])} {source_words(settings)}"
+        return f"patching {', '.join(self._settings['sites'])} {source_words(self._settings)}"
 
     def _edited(self, name: str) -> str:
         return f"{name} patched"

@@ -7,7 +7,7 @@ import numpy as np
 
 from interp.experiments.attribute.patch.result import Patching, source_words
 from interp.results.base import CLEAN
-from interp.results.summary import Summary, Table, cut_short
+from interp.results.summary import Table, cut_short
 from interp.stats.resampling import Array, bootstrap_means, interval
 
 ARROW = " -> "
@@ -34,11 +34,9 @@ class PathPatching(Patching):
         """For each path by phase; NaN where its sender has no detectable effect to share."""
         return {name: share for name, (share, _) in self._shares.items()}
 
-    def _json(self) -> dict[str, Any]:
-        summary = super()._json()
-        for name, (share, ci) in self._shares.items():
-            summary[self._key][name] |= {"share": share, "share_ci": ci}
-        return summary
+    def _edit_json(self, i: int, name: str) -> dict[str, Any]:
+        share = zip(("share", "share_ci"), self._shares.get(name, ()), strict=False)
+        return super()._edit_json(i, name) | dict(share)
 
     @cached_property
     def _shares(self) -> dict[str, tuple[Array, Array]]:
@@ -54,9 +52,9 @@ class PathPatching(Patching):
         return shares
 
     def _method(self) -> str:
-        return f"patching paths {source_words(self.manifest.identity.settings)}"
+        return f"patching paths {source_words(self._settings)}"
 
-    def _summary(self) -> Summary:
+    def _tables(self) -> list[Table]:
         units, change, rows = self._units, self.change, []
         size = {name: np.abs(change[name]) * np.isfinite(x) for name, x in self.shares.items()}
         for name in sorted(size, key=lambda name: -size[name].max())[:_LISTED]:
@@ -79,7 +77,8 @@ class PathPatching(Patching):
             "interact, so shares need not add up to 1.",
             *cut_short(len(rows), len(size)),
         ]
-        found = [] if rows else ["No sender has a detectable effect."]
-        return Summary(
-            self._introduction(), [Table(rows, "", legend)], found, self.clean.warnings()
-        )
+        return [Table(rows, "", legend)]
+
+    def _findings(self) -> list[str]:
+        found = any(np.isfinite(share).any() for share in self.shares.values())
+        return [] if found else ["No sender has a detectable effect."]

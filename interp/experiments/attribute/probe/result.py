@@ -7,11 +7,12 @@ import numpy as np
 
 from interp import plots
 from interp.common.units import ACCURACY
-from interp.results.base import CLEAN, Result
-from interp.results.panels import phase_map
-from interp.results.summary import Summary, Table, cut_short
+from interp.plots.data import Curve, PhaseMap
+from interp.results.base import CLEAN
+from interp.results.panels import map_panel
+from interp.results.shares import Shares
+from interp.results.summary import Table, cells, cut_short
 from interp.stats.fit import correlation
-from interp.stats.profile import mean_intervals
 from interp.stats.resampling import Array, bootstrap_sums, interval
 
 BRANCHES = ("key", "value")
@@ -19,19 +20,17 @@ BRANCHES = ("key", "value")
 CLASSES = 256
 _COLUMNS = (*BRANCHES, *(f"shuffled_{branch}" for branch in BRANCHES), "chance")
 _SHOWN, _WIDEST = 8, 16
-_SCALE = "tokens read back (%)"
 
 
 def slot_name(head: str, slot: int) -> str:
     return f"{head} slot {slot}"
 
 
-class Probes(Result):
+class Probes(Shares):
     """How often a linear probe reads each slot's token back from an entry, on held-out prompts."""
 
     experiment = "attribute probe"
     _terms = ("Entry", "Slot", "Probe")
-    _view = "attribution"
 
     @cached_property
     def probes(self) -> dict[str, dict[str, Array]]:
@@ -50,14 +49,9 @@ class Probes(Result):
                 f"{x}_ci": interval(_share(draws[:, i], draws[:, 2]))
                 for i, x in enumerate(BRANCHES)
             }
-            about = {
-                "n": counts[:, -1].sum(axis=0).astype(int),
-                "phases": self._about["phases"][head],
-            }
-            probes[head] = {**self.probes[head], **spans, **about}
-        return {
-            "modulus": self.manifest.modulus,
-            "notes": self.manifest.notes,
+            n, phases = counts[:, -1].sum(axis=0).astype(int), self._about["phases"][head]
+            probes[head] = {**self.probes[head], **spans, "n": n, "phases": phases}
+        return super()._json() | {
             "accuracy": self._recall,
             "chance": self._overall("chance"),
             "shuffled": self._shuffled,
@@ -67,46 +61,46 @@ class Probes(Result):
         }
 
     def plot(self) -> "plots.Figure":
-        recall = plots.Curve("recall", self._recall, mean_intervals(self._table(CLEAN), True))
-        curves = [recall]
-        for name, label in (("key", "best key probe"), ("value", "best value probe, next token")):
-            curves.append(plots.Curve(label, self._best[name], np.tile(self._best[name], (2, 1)).T))
-        title = (
-            f"{self.manifest.title}: what the entries store (chance "
-            f"{ACCURACY.amount(self._overall('chance'))})"
+        words = f"what the entries store (chance {ACCURACY.amount(self._overall('chance'))})"
+        return plots.head_map_figure(self._curves(), self._map(), self._frame(words))
+
+    def _method(self) -> str:
+        return (
+            f"linear probes among up to {CLASSES} common tokens, fitted on other prompts; a head "
+            "is a KV head"
         )
-        return plots.head_map_figure(
-            curves, self._rows(), ACCURACY, self.manifest.boundaries, title, _SCALE, levels=True
-        )
+
+    def _curves(self) -> list[Curve]:
+        labels = {"key": "best key probe", "value": "best value probe, next token"}
+        best = (Curve(labels[x], self._best[x], np.tile(self._best[x], (2, 1)).T) for x in labels)
+        return [self._curve(CLEAN)._replace(label="recall"), *best]
 
     def _panel(self) -> dict[str, Any]:
-        return phase_map(self, {"recall": self._recall, **self._rows()}, _SCALE, signed=False)
+        probes = self._map()
+        return map_panel(probes._replace(rows={"recall": self._recall, **probes.rows}), self)
 
-    def _summary(self) -> Summary:
-        best, percent = self._best, _percent
+    def _tables(self) -> list[Table]:
         by_phase = {
-            "phase": self._phase_labels(),
-            "recall": map(percent, self._recall),
-            "from a key": map(percent, best["key"]),
-            "next from a value": map(percent, best["value"]),
-            "both in one entry": map(percent, best["pair"]),
+            "recall": self._recall,
+            "from a key": self._best["key"],
+            "next from a value": self._best["value"],
+            "both in one entry": self._best["pair"],
         }
         narrow = [head for head in self._ranked if len(self._about["phases"][head]) <= _WIDEST]
         by_slot = [
             {"head": head, "entry's": branch}
-            | {f"slot {slot}": percent(x) for slot, x in enumerate(self.probes[head][branch])}
+            | {f"slot {i}": x for i, x in enumerate(cells(self.probes[head][branch], ACCURACY))}
             for head in narrow[:_SHOWN]
             for branch in BRANCHES
         ]
         blank = {column: "" for row in sorted(by_slot, key=len, reverse=True) for column in row}
-        tables = [
-            Table(by_phase, "Recall, and the best probe for a token at that phase, in %:"),
-            Table(
-                [blank | row for row in by_slot],
-                "The heads that store most, in %:",
-                cut_short(len(by_slot) // 2, len(self.probes)),
-            ),
+        legend = cut_short(len(by_slot) // 2, len(self.probes))
+        return [
+            self._by_phase(by_phase, "Recall, and the best probe for a token at that phase, in %:"),
+            Table([blank | row for row in by_slot], "The heads that store most, in %:", legend),
         ]
+
+    def _findings(self) -> list[str]:
         findings = [
             f"Guessing the commonest token scores {ACCURACY.amount(self._overall('chance'))}, and "
             f"probes fitted to shuffled tokens {ACCURACY.amount(self._shuffled)}."
@@ -116,22 +110,16 @@ class Probes(Result):
                 f"Over the phases, recall has a correlation of {self._correlation:.2f} with how "
                 "well one entry stores both a token and the next."
             )
-        note = (
-            "A probe shows what can be read linearly. The model may not use it, or may read more."
-        )
-        method = (
-            f"Linear probes among up to {CLASSES} common tokens, fitted on other prompts; a head "
-            "is a KV head"
-        )
-        return Summary(self._heading(method), tables, findings, [note])
+        return findings
 
-    @property
-    def _about(self) -> dict[str, Any]:
-        return self.manifest.about
+    def _notes(self) -> list[str]:
+        return [
+            "A probe shows what can be read linearly. The model may not use it, or may read more."
+        ]
 
     @property
     def _recall(self) -> Array:
-        return self._table(CLEAN).mean(axis=0)
+        return self._mean(CLEAN)
 
     @cached_property
     def _counts(self) -> dict[str, Array]:
@@ -156,21 +144,22 @@ class Probes(Result):
 
         return sorted(self.probes, key=most, reverse=True)
 
-    def _by_phase(self, head: str, by_slot: Array) -> Array:
+    def _best_slot(self, head: str, by_slot: Array) -> Array:
         """The best of each phase's slots. NaN if the phases do not tell the head's slots apart."""
         stride, modulus = self._about["strides"][head], self.manifest.modulus
         best = np.full(stride, np.nan)
         np.fmax.at(best, self._about["phases"][head], by_slot)
         return np.resize(best, modulus) if modulus % stride == 0 else np.full(modulus, np.nan)
 
-    def _rows(self) -> dict[str, Array]:
+    def _map(self) -> PhaseMap:
         shown = [x for x in self._ranked if self.manifest.modulus % self._about["strides"][x] == 0]
-        return {
-            f"{head} {branch}": np.nan_to_num(self._by_phase(head, self.probes[head][branch]))
+        rows = {
+            f"{head} {branch}": np.nan_to_num(self._best_slot(head, self.probes[head][branch]))
             for head in self.probes
             if head in (shown or self._ranked)[:_SHOWN]
             for branch in BRANCHES
         }
+        return PhaseMap(rows, "tokens read back (%)", levels=True)
 
     @cached_property
     def _best(self) -> dict[str, Array]:
@@ -179,9 +168,9 @@ class Probes(Result):
         found: dict[str, list[Array]] = {"key": [], "value": [], "pair": []}
         for head, probe in self.probes.items():
             pair = np.minimum(probe["key"], np.append(probe["value"][1:], 0))
-            found["key"].append(self._by_phase(head, probe["key"]))
-            found["value"].append(np.roll(self._by_phase(head, probe["value"]), -1))
-            found["pair"].append(self._by_phase(head, pair))
+            found["key"].append(self._best_slot(head, probe["key"]))
+            found["value"].append(np.roll(self._best_slot(head, probe["value"]), -1))
+            found["pair"].append(self._best_slot(head, pair))
         return {name: np.fmax.reduce(each) for name, each in found.items()}
 
     @property
@@ -194,7 +183,3 @@ class Probes(Result):
 
 def _share(hits: Any, count: Any) -> Array:
     return np.asarray(hits / np.where(count > 0, count, np.nan))
-
-
-def _percent(share: float) -> str:
-    return "-" if np.isnan(share) else ACCURACY.number(share)

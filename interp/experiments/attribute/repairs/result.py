@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from interp.common.units import ACCURACY
-from interp.results.summary import Table
 from interp.stats.effects import paired_effects
 from interp.stats.profile import wilson
 from interp.stats.resampling import Array
@@ -74,19 +73,15 @@ class Repairs:
             )
         return sentences
 
-    def table(self, phases: list[str]) -> Table:
-        if not self.misses.any():
-            return Table({})
-        table: dict[str, Any] = {"phase": phases, "misses": self.misses}
+    def columns(self) -> dict[str, Any]:
+        table: dict[str, Any] = {"misses": self.misses}
         for repair in self.tried:
             pairs = zip(*(self.share(repair, aim) for aim in AIMS), strict=True)
             table[repair] = [
                 "-" if np.isnan(x) else f"{ACCURACY.number(x)} ({ACCURACY.number(control)})"
                 for x, control in pairs
             ]
-        table["blamed on"] = [repair or "-" for repair in self.blamed]
-        title = "The % of misses that each repair mends (and when aimed at another record):"
-        return Table(table, title)
+        return table | {"blamed on": [repair or "-" for repair in self.blamed]}
 
     def _count(self, repair: str, aim: str) -> Array:
         return np.asarray(self._tables[f"{aim}_{repair}"].sum(axis=0))

@@ -5,24 +5,16 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from interp.common.units import Units
-from interp.plots.profiles import Curve, draw_levels
-from interp.plots.style import legend_above, new_figure, phase_axis
+from interp.plots.data import Curve, Frame
+from interp.plots.profiles import under_profiles
+from interp.plots.style import legend_above, phase_axis
 from interp.stats.resampling import Array
 
 
 def selection_figure(
-    levels: Sequence[Curve],
-    ranks: Mapping[str, Array],
-    budget: int,
-    units: Units,
-    boundaries: Sequence[int],
-    title: str,
+    levels: Sequence[Curve], ranks: Mapping[str, Array], budget: int, frame: Frame
 ) -> Figure:
-    figure = new_figure(7, 5.6, title)
-    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
-    draw_levels(top, levels, units, boundaries)
-    top.set_xlabel("")
+    figure, bottom = under_profiles(levels, frame, 5.6)
     looks: Any = (
         {"color": "0.6", "marker": "o", "ms": 8},
         {"color": "black", "marker": "x", "ls": ":"},
@@ -36,5 +28,5 @@ def selection_figure(
     bottom.set_ylim(top=0.8, bottom=1.3 * max(2, *bottom.get_ylim()))
     bottom.set_ylabel("median rank of its block")
     legend_above(bottom)
-    phase_axis(bottom, len(levels[0].value), boundaries)
+    phase_axis(bottom, len(levels[0].value), frame.boundaries)
     return figure

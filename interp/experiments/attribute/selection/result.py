@@ -10,8 +10,7 @@ from interp.common.advice import spelled
 from interp.common.units import ACCURACY
 from interp.results.base import CLEAN
 from interp.results.edits import EditResult
-from interp.results.summary import Summary, Table
-from interp.stats.profile import mean_intervals
+from interp.results.summary import Table, cells
 
 FORCED = ("needle in", "other in", "needle out")
 KEEP_ALL = "keep all"
@@ -61,27 +60,12 @@ class SelectionEffects(EditResult):
     def plot(self) -> "plots.Figure":
         from interp.experiments.attribute.selection.plot import selection_figure
 
-        units, manifest = self._units, self.manifest
-        tables = {name: self._table(name) for name in (CLEAN, *self.heads)}
-        levels = [
-            plots.Curve(name, table.mean(axis=0), mean_intervals(table, units.proportion))
-            for name, table in tables.items()
-        ]
+        levels = [*map(self._curve, (CLEAN, *self.heads))]
         ranks = {name: table["rank"].to_numpy() for name, table in self._best_layers().items()}
-        title = f"{manifest.title}: {self._method()}"
-        budget = self._about["budget"]
-        figure = selection_figure(levels, ranks, budget, units, manifest.boundaries, title)
-        return self._shaded(figure)
-
-    @property
-    def _about(self) -> dict[str, Any]:
-        return self.manifest.about
+        return self._shaded(selection_figure(levels, ranks, self._about["budget"], self._frame()))
 
     def _method(self) -> str:
         return "overruling the indexer"
-
-    def _edited(self, name: str) -> str:
-        return name
 
     def _action(self, name: str) -> str:
         if name == "other in" and "scheme" in self._about:
@@ -96,31 +80,31 @@ class SelectionEffects(EditResult):
             best[f"{token} in L{layer}"] = ranks.loc[token].loc[layer]
         return best
 
-    def _summary(self) -> Summary:
-        about, units, phases = self._about, self._units, {"phase": self._phase_labels()}
-        ranks, scores = dict(phases), dict(phases)
+    def _heading(self) -> list[str]:
+        budget, blocks = self._about["budget"], self._about["blocks"]
+        return [*super()._heading(), f"A query keeps {budget or 'all'} of up to {blocks} blocks"]
+
+    def _tables(self) -> list[Table]:
+        units, queries, ranks = self._units, self._settings["last"], {}
         for name, table in self._best_layers().items():
             ranks[f"rank of the {name}"] = ["-" if np.isnan(x) else f"{x:g}" for x in table["rank"]]
-            kept = ["-" if np.isnan(x) else ACCURACY.number(x) for x in table.kept]
-            ranks[f"{name.split()[0]} kept %"] = kept
-        for name in (CLEAN, *self.heads):
-            scores[name] = [units.number(x) for x in self._table(name).mean(axis=0)]
-        notes = self.clean.warnings()
-        if not 0 < about["budget"] < about["blocks"] and "scheme" not in about:
-            notes.insert(
-                0, f"Every block fits the budget, so none is dropped: raise {spelled('length')}."
-            )
-        queries = self.manifest.identity.settings["last"]
+            ranks[f"{name.split()[0]} kept %"] = cells(table.kept.to_numpy(), ACCURACY)
+        scores = {name: self._mean(name) for name in (CLEAN, *self.heads)}
         forced = f"the last {queries} queries" if queries else "every query after the cut"
-        whose = "needle's first and last blocks" if "scheme" in about else "needle's blocks"
-        keeps = f"A query keeps {about['budget'] or 'all'} of up to {about['blocks']} blocks"
-        ranked = (
-            f"The last query's median rank of the {whose}, in the layer that ranks them highest"
-        )
-        tables = [
-            Table(ranks, f"{ranked}:"),
-            Table(scores, f"The {units.name} ({units.level}), with blocks forced for {forced}:"),
+        whose = "needle's first and last blocks" if "scheme" in self._about else "needle's blocks"
+        ranked = f"The last query's median rank of the {whose}, in the layer that ranks them"
+        scored = f"The {units.name} ({units.level}), with blocks forced for {forced}:"
+        return [
+            self._by_phase(ranks, f"{ranked} highest:"),
+            self._by_phase(scores, scored),
             self._straddling_table(),
         ]
-        findings = [*self._straddling(), *map(self._finding, self.heads)]
-        return Summary(self._heading(keeps), tables, findings, notes)
+
+    def _findings(self) -> list[str]:
+        return [*self._straddling(), *map(self._finding, self.heads)]
+
+    def _notes(self) -> list[str]:
+        if 0 < self._about["budget"] < self._about["blocks"] or "scheme" in self._about:
+            return super()._notes()
+        fits = f"Every block fits the budget, so none is dropped: raise {spelled('length')}."
+        return [fits, *super()._notes()]

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from interp.common.units import ACCURACY
 from interp.experiments.attribute.repairs.result import Repairs
-from interp.plots.profiles import Curve, draw_levels
-from interp.plots.style import legend_above, new_figure, phase_axis
+from interp.plots.data import Curve, Frame
+from interp.plots.profiles import profile_figure, under_profiles
+from interp.plots.style import legend_above, phase_axis
 
 _LOOKS: list[dict[str, Any]] = [
     {"color": grey, "hatch": hatch, "edgecolor": "black", "linewidth": 0.5}
@@ -18,16 +18,13 @@ _LOOKS: list[dict[str, Any]] = [
 ]
 
 
-def stages_figure(
-    curves: Sequence[Curve], repairs: Repairs | None, boundaries: Sequence[int], title: str
-) -> Figure:
-    figure = new_figure(7, 6 if repairs else 3.6, title)
-    top, *below = figure.subplots(2 if repairs else 1, sharex=True, squeeze=False)[:, 0]
-    draw_levels(top, curves, ACCURACY, boundaries)
-    top.set_ylabel("in the furthest head (%)")
-    if repairs is not None:
-        top.set_xlabel("")
-        _draw_repairs(below[0], repairs)
+def stages_figure(curves: Sequence[Curve], repairs: Repairs | None, frame: Frame) -> Figure:
+    if repairs is None:
+        figure = profile_figure(curves, frame)
+    else:
+        figure, axes = under_profiles(curves, frame, 6, (1, 1))
+        _draw_repairs(axes, repairs)
+    figure.axes[0].set_ylabel("in the furthest head (%)")
     return figure
 
 

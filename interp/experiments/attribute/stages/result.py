@@ -6,20 +6,14 @@ from typing import Any
 import numpy as np
 
 from interp import plots
-from interp.common.units import ACCURACY
 from interp.experiments.attribute.repairs.result import AIMS, REPAIRS, Repairs
-from interp.results.base import CLEAN, Result, plain
-from interp.results.panels import phase_map
-from interp.results.summary import Summary, Table
-from interp.stats.profile import wilson
-from interp.stats.resampling import Array, bootstrap_means, interval
+from interp.plots.data import Curve, PhaseMap
+from interp.results.base import CLEAN, plain
+from interp.results.migrate import blame_by_thresholds
+from interp.results.shares import Shares
+from interp.results.summary import Table
+from interp.stats.resampling import Array
 
-STAGES = ("writing", "selecting", "reading", "downstream")
-_NO_REPAIRS = "This result has no repairs, so it blames no stage: run it again into a new folder."
-_OLD_RULE = (
-    "These repairs follow an old rule, which blames later faults on writing too: run it again into "
-    "a new folder."
-)
 MEASURES = {
     "key": "key written",
     "value": "value written",
@@ -31,17 +25,11 @@ _RELIABLE = 0.25
 _BAR_WITHOUT_HITS = 0.25
 
 
-class Stages(Result):
+class Stages(Shares):
     """Each miss is blamed on the stage whose repair mends it."""
 
     experiment = "attribute stages"
     _terms = ("Gate", "Entry")
-    _view = "attribution"
-
-    @property
-    def blame(self) -> dict[str, Array]:
-        """For each stage, the share of prompts that miss and whose needle got no further."""
-        return {stage: self._lost(i).mean(axis=0) for i, stage in enumerate(STAGES)}
 
     @property
     def repairs(self) -> dict[str, Any] | None:
@@ -49,43 +37,36 @@ class Stages(Result):
         return None if self._repairs is None else dict(plain(self._repairs.to_dict()))
 
     def _json(self) -> dict[str, Any]:
-        n = np.full(self.manifest.modulus, self.manifest.examples)
-        summary = {
-            "modulus": self.manifest.modulus,
-            "notes": self.manifest.notes,
+        return super()._json() | {
             "accuracy": self._hits.mean(axis=0),
             "repairs": self.repairs,
             "bars": dict(zip(("written", "read"), self._bars, strict=True)),
-            "blame": self.blame,
-            "blame_ci": {s: wilson(self._lost(i).sum(axis=0), n) for i, s in enumerate(STAGES)},
-            "best_head": {
-                name: {"value": table.mean(axis=0), "ci": interval(bootstrap_means(table))}
-                for name, table in self._best.items()
-            },
-            "heads": {
-                head: {name: self._table(head, name).mean(axis=0) for name in MEASURES}
-                for head in self.manifest.identity.conditions[1:]
-            },
+            "best_head": {name: Curve.mean(name, x).to_dict() for name, x in self._best.items()},
+            "heads": {head: {x: self._mean(head, x) for x in MEASURES} for head in self._others},
+            **blame_by_thresholds(self._about, self._hits, self._passed),
         }
-        return summary
 
     def plot(self) -> "plots.Figure":
         from interp.experiments.attribute.stages.plot import stages_figure
 
-        best = self.to_dict()["best_head"]
-        curves = [
-            plots.Curve(MEASURES[name], *map(np.array, x.values())) for name, x in best.items()
-        ]
-        title = f"{self.manifest.title}: where the misses happen"
-        return stages_figure(curves, self._repairs, self.manifest.boundaries, title)
+        return stages_figure(self._curves(), self._repairs, self._frame("where the misses happen"))
+
+    def _method(self) -> str:
+        return (
+            "in the head that got furthest: gate weight on the key and on its value, entry kept, "
+            "attention to it; all in %"
+        )
+
+    def _curves(self) -> list[Curve]:
+        return [Curve.mean(MEASURES[name], table) for name, table in self._best.items()]
 
     @cached_property
     def _repairs(self) -> Repairs | None:
-        if not self.manifest.identity.settings.get("repairs"):
+        if not self._settings.get("repairs"):
             return None
         names = [f"{aim}_{repair}" for aim in AIMS for repair in REPAIRS]
         tables = {name: self._table(CLEAN, name) for name in names}
-        return Repairs(~self._hits, tables, bool(self.manifest.about.get("selects")))
+        return Repairs(~self._hits, tables, bool(self._about.get("selects")))
 
     @cached_property
     def _hits(self) -> np.ndarray:
@@ -94,8 +75,7 @@ class Stages(Result):
     @cached_property
     def _by_head(self) -> dict[str, Array]:
         """[head, example, phase] of each measure, and of the lesser of key and value."""
-        heads = self.manifest.identity.conditions[1:]
-        tables = {name: np.stack([self._table(head, name) for head in heads]) for name in MEASURES}
+        tables = {x: np.stack([self._table(head, x) for head in self._others]) for x in MEASURES}
         return tables | {"written": np.minimum(tables["key"], tables["value"])}
 
     @cached_property
@@ -123,26 +103,21 @@ class Stages(Result):
         best = (self._passed + closeness).argmax(axis=0)[None]
         return {name: np.take_along_axis(tables[name], best, 0)[0] for name in MEASURES}
 
-    def _lost(self, stage: int) -> np.ndarray:
-        return ~self._hits & (self._passed.max(axis=0) == stage)
-
-    def _panel(self) -> dict[str, Any]:
+    def _map(self) -> PhaseMap:
         if (repairs := self._repairs) is None:
-            rows = {MEASURES[name]: table.mean(axis=0) for name, table in self._best.items()}
-            return phase_map(self, rows, "in the head that got furthest (%)", signed=False)
+            rows = {curve.label: curve.value for curve in self._curves()}
+            return PhaseMap(rows, "in the head that got furthest (%)", levels=True)
         rows = {name: repairs.share(name) for name in repairs.tried}
         rows |= {f"{name}, control": repairs.share(name, "control") for name in repairs.tried}
-        return phase_map(self, rows, "misses that a repair mends (%)", signed=False)
+        return PhaseMap(rows, "misses that a repair mends (%)", levels=True)
 
-    def _summary(self) -> Summary:
-        phases, columns = self._phase_labels(), {"accuracy": self._hits, **self._best}
-        cells = {name: map(ACCURACY.number, x.mean(axis=0)) for name, x in columns.items()}
-        table = Table({"phase": phases, **cells})
-        heading = self._heading(
-            "In the head that got furthest: gate weight on the key and on its value, entry kept, "
-            "attention to it; all in %"
-        )
-        if (repairs := self._repairs) is None:
-            return Summary(heading, [table], notes=[_NO_REPAIRS])
-        notes = [_OLD_RULE] if self.manifest.identity.settings["repairs"] is True else []
-        return Summary(heading, [table, repairs.table(phases)], repairs.findings(), notes)
+    def _tables(self) -> list[Table]:
+        columns = {"accuracy": self._hits, **self._best}
+        tables = [self._by_phase({name: x.mean(axis=0) for name, x in columns.items()})]
+        if self._repairs and self._repairs.misses.any():
+            caption = "The % of misses that each repair mends (and when aimed at another record):"
+            tables.append(self._by_phase(self._repairs.columns(), caption))
+        return tables
+
+    def _findings(self) -> list[str]:
+        return self._repairs.findings() if self._repairs else []

@@ -4,7 +4,7 @@ from typing import Any
 
 from interp.experiments.cycle.result import left_and_reached, payload_advice, shift_method
 from interp.results.edits import EditResult
-from interp.results.summary import Summary, Table
+from interp.results.summary import Table
 
 
 class HeadCycling(EditResult):
@@ -25,46 +25,44 @@ class HeadCycling(EditResult):
         return owners
 
     def _json(self) -> dict[str, Any]:
-        summary = super()._json()
-        for i, name in enumerate(self.heads):
-            summary[self._key][name] |= self._phases(i)
-        return summary | {"owners": list(self.owners.values())}
+        return super()._json() | {"owners": list(self.owners.values())}
+
+    def _edit_json(self, i: int, name: str) -> dict[str, Any]:
+        return super()._edit_json(i, name) | self._phases(i)
 
     def _phases(self, edit: int) -> dict[str, list[int]]:
         return left_and_reached(self._effects, edit)
 
     def _method(self) -> str:
-        method = shift_method(self.manifest.identity.settings)
-        return f"{method[0].lower()}{method[1:]}, one head at a time"
+        return f"{shift_method(self._settings)}, one KV head at a time"
 
-    def _unit(self) -> str:
-        return "a head is a KV head"
-
-    def _edited(self, name: str) -> str:
-        return name
-
-    def _summary(self) -> Summary:
+    def _tables(self) -> list[Table]:
         units, change, rows = self._units, self.change, []
         for name in self.ranking():
             phases = self._phases(self.heads.index(name))
-            cells = {
+            moved = {
                 key: ", ".join(f"{p} ({units.number(change[name][p], True)})" for p in listed)
                 for key, listed in phases.items()
             }
             if any(phases.values()):
-                rows.append({self._noun: name, **cells})
+                rows.append({self._noun: name, **moved})
         owners = {
-            "phase": self._phase_labels(),
-            f"clean {units.level}": [*map(units.number, self._clean.value)],
+            f"clean {units.level}": self._clean.value,
             "owned by": [", ".join(heads) or "-" for heads in self.owners.values()],
         }
-        tally = (
-            f"{len(rows)} of {len(self.heads)} moves change a phase detectably (sign tests, with "
-            f"Holm's correction over {self._effects.tests}); changes are in {units.difference}."
-        )
+        return [self._by_phase(owners), Table(rows)]
+
+    def _findings(self) -> list[str]:
+        effects = self._effects
+        return [
+            f"{effects.significant.any(axis=1).sum()} of {len(self.heads)} moves change a phase "
+            f"detectably (sign tests, with Holm's correction over {effects.tests}); changes are in "
+            f"{self._units.difference}."
+        ]
+
+    def _notes(self) -> list[str]:
         limit = (
             "A phase that several heads can serve alone has no owner, and one at the ceiling "
             "cannot be seen to be reached."
         )
-        notes = [limit, *payload_advice(self.manifest), *self.clean.warnings()]
-        return Summary(self._introduction(), [Table(owners), Table(rows)], [tally], notes)
+        return [limit, *payload_advice(self.manifest), *super()._notes()]

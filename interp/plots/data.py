@@ -1,15 +1,61 @@
-"""Choosing the rows of a map that matter. This imports no matplotlib."""
+"""What a figure, or a panel of the page, draws. This imports no matplotlib."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from interp.common.units import Units
+from interp.stats.profile import Profile, mean_intervals
 from interp.stats.resampling import Array
 
 _ALL_UP_TO, _MOST = 12, 24
 # Of the largest row.
 _MATTERS = 0.1
+
+
+class Frame(NamedTuple):
+    """What stands around scores by phase."""
+
+    units: Units
+    boundaries: Sequence[int] = ()
+    title: str = ""
+
+
+class Curve(NamedTuple):
+    label: str
+    value: Array
+    ci: Array
+
+    @classmethod
+    def of(cls, label: str, profile: Profile) -> "Curve":
+        return cls(label, profile.value, profile.ci)
+
+    @classmethod
+    def mean(cls, label: str, table: Array, proportion: bool = False) -> "Curve":
+        """Of a table [example, phase]."""
+        return cls(label, table.mean(axis=0), mean_intervals(table, proportion))
+
+    def to_dict(self) -> dict[str, Array]:
+        return {"value": self.value, "ci": self.ci}
+
+
+class PhaseMap(NamedTuple):
+    """A value for each row and phase: changes, or else ``levels``.
+
+    With ``rest``, the rows that matter little are drawn as one.
+    """
+
+    rows: Mapping[str, Array]
+    label: str
+    rest: Literal["largest", "sum"] | None = None
+    significant: np.ndarray | None = None
+    levels: bool = False
+
+    def drawn(self) -> tuple[Mapping[str, Array], np.ndarray | None]:
+        if self.rest is None:
+            return self.rows, self.significant
+        return folded(self.rows, self.rest, self.significant)
 
 
 def rows_that_matter(sizes: Sequence[float], marked: Sequence[bool] | None = None) -> list[int]:

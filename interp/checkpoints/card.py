@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from interp.common.files import read_versioned, write_json
+from interp.common.files import read_versioned, write_versioned
 from interp.common.schema import Schema
 from interp.tasks.tokenizer import WordTokenizer
 
@@ -38,8 +38,7 @@ class Card(Schema):
         return None if self.words is None else WordTokenizer(self.words)
 
     def write(self, folder: Path) -> None:
-        header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-        write_json(folder / FILE, header | self.model_dump(mode="json"))
+        write_versioned(folder / FILE, FORMAT, FORMAT_VERSION, self.model_dump(mode="json"))
 
     @classmethod
     def read(cls, folder: Path) -> "Card | None":

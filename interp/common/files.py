@@ -68,6 +68,10 @@ def read_json(path: Path) -> dict[str, Any]:
     return data
 
 
+def write_versioned(path: Path, name: str, version: int, data: dict[str, Any]) -> None:
+    write_json(path, {"format": name, "format_version": version} | data)
+
+
 def read_versioned(path: Path, name: str, newest: int) -> dict[str, Any]:
     """The contents of a JSON file of one of our formats, less its ``format`` and version."""
     data = read_json(path)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from interp import plots
-from interp.common.files import PathLike, read_versioned, write_json
+from interp.common.files import PathLike, read_versioned, write_versioned
 from interp.common.writing import free_name, write_sealed
 from interp.reproduction.claims import judge
 from interp.reproduction.evidence import Evidence
@@ -64,8 +64,7 @@ class Reproduction:
         path = Path(folder).expanduser()
         if (path / FILE).exists():
             read_versioned(path / FILE, FORMAT, FORMAT_VERSION)  # Or it is not ours to replace.
-        header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-        write_json(path / FILE, header | self.to_dict())
+        write_versioned(path / FILE, FORMAT, FORMAT_VERSION, self.to_dict())
         write_sealed(free_name(path / "claims.md"), markdown(self.claims).encode())
         plots.write_figure(self.plot(), free_name(path / "family.png"), dpi=90)
         return path

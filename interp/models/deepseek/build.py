@@ -9,7 +9,7 @@ from transformers import DeepseekV4Config, DeepseekV4ForCausalLM
 from transformers.models.deepseek_v4.modeling_deepseek_v4 import DeepseekV4RMSNorm
 
 from interp.checkpoints.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
-from interp.common.files import read_versioned, write_json
+from interp.common.files import read_versioned, write_json, write_versioned
 from interp.models.deepseek.config import (
     OVERLAPPING_RATE,
     V41_FORMAT,
@@ -107,8 +107,9 @@ def build_network(spec: DeepSeekConfig) -> DeepSeekNetwork:
 def save_network(network: DeepSeekNetwork, folder: Path) -> None:
     """A V4 is saved so that plain transformers loads it."""
     if isinstance(network, V41Network):
-        header = {"format": V41_FORMAT, "format_version": V41_FORMAT_VERSION}
-        write_json(folder / CONFIG, header | network.spec.model_dump(mode="json"))
+        write_versioned(
+            folder / CONFIG, V41_FORMAT, V41_FORMAT_VERSION, network.spec.model_dump(mode="json")
+        )
     else:
         architecture = {"architectures": [type(network).__name__], "dtype": "float32"}
         write_json(folder / CONFIG, network.config.to_diff_dict() | architecture)

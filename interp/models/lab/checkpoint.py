@@ -16,7 +16,7 @@ from interp.checkpoints.weights import (
     read_tensors,
     write_tensors,
 )
-from interp.common.files import read_json, read_versioned, write_json
+from interp.common.files import read_json, read_versioned, write_versioned
 from interp.models.lab.config import FORMAT, FORMAT_VERSION, LabConfig
 from interp.models.lab.initialise import seeded
 from interp.models.lab.kvc import TENSOR_NAMES, kvc_config
@@ -24,8 +24,7 @@ from interp.models.lab.network import LabNetwork
 
 
 def save_network(network: LabNetwork, folder: Path) -> None:
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-    write_json(folder / CONFIG, header | network.config.model_dump(mode="json"))
+    write_versioned(folder / CONFIG, FORMAT, FORMAT_VERSION, network.config.model_dump(mode="json"))
     write_tensors(folder / WEIGHTS, network.state_dict())
 
 

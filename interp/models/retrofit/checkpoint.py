@@ -9,7 +9,7 @@ from interp.checkpoints.contents import has_adapter
 from interp.checkpoints.locate import locate
 from interp.checkpoints.pretrained import load_pretrained, load_tokenizer
 from interp.checkpoints.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
-from interp.common.files import read_versioned, write_json
+from interp.common.files import read_versioned, write_versioned
 from interp.errors import InterpError
 from interp.models.retrofit.config import FORMAT, FORMAT_VERSION, RetrofitConfig
 from interp.models.retrofit.network import Retrofit
@@ -27,8 +27,7 @@ def new_retrofit(
 
 
 def save_retrofit(network: Retrofit, folder: Path) -> None:
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-    write_json(folder / CONFIG, header | network.config.model_dump(mode="json"))
+    write_versioned(folder / CONFIG, FORMAT, FORMAT_VERSION, network.config.model_dump(mode="json"))
     write_tensors(folder / WEIGHTS, network.added.state_dict())
 
 

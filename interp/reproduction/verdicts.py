@@ -1,7 +1,7 @@
 """A claim's verdict, from its outcomes over evaluation seeds and over training seeds."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 from interp.checkpoints.locate import ARTIFACTS
 from interp.common.files import read_json
@@ -16,8 +16,8 @@ STUDY = ARTIFACTS / "results" / "seeds.json"
 USUAL, LONGER = 1, 3
 
 
-class Claim(Outcome):
-    """A row of the table. As a tuple it is ``claim``, ``paper``, ``ours`` and ``holds``.
+class Claim(NamedTuple):
+    """A row of the table.
 
     Attributes:
         holds: False if it is not reproduced, or only seen once.
@@ -27,20 +27,15 @@ class Claim(Outcome):
         longer: The same, at three times the training.
     """
 
+    claim: str
+    paper: str
+    ours: str
+    holds: bool
     verdict: str
     caveats: list[str]
     evaluations: list[bool]
     seeds: list[bool]
     longer: list[bool]
-
-    @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> Self:
-        claim = cls(*(fields[name] for name in cls._fields))
-        vars(claim).update({k: v for k, v in fields.items() if k not in cls._fields})
-        return claim
-
-    def _asdict(self) -> dict[str, Any]:
-        return super()._asdict() | vars(self)
 
 
 def study_runs() -> list[dict[str, Any]]:
@@ -69,6 +64,4 @@ def weigh(outcomes: Sequence[Outcome], runs: Sequence[Mapping[str, Any]]) -> Cla
     elif len(seeds) < FEWEST_SEEDS:
         verdict = SEEN_ONCE
     holds = verdict in (HOLDS, WITH_CAVEAT)
-    counts = {"evaluations": evaluations, "seeds": seeds, "longer": longer}
-    found = {"holds": holds, "verdict": verdict, "caveats": caveats}
-    return Claim.of(outcomes[0]._asdict() | found | counts)
+    return Claim(*outcomes[0][:3], holds, verdict, caveats, evaluations, seeds, longer)

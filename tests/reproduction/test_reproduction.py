@@ -35,7 +35,7 @@ def reproduction(folder):
 @pytest.fixture(scope="module")
 def committed():
     saved = json.loads((ARTIFACTS / "results" / "claims.json").read_text())
-    return [Claim.of(claim) for claim in saved["claims"]]
+    return [Claim(**claim) for claim in saved["claims"]]
 
 
 def test_the_family_differs_only_in_compression_or_seed():
@@ -91,7 +91,7 @@ def test_a_verdict_weighs_every_seed(evaluations, seeds, longer, verdict, caveat
     study = [{"training": times, "claims": {"A": met == "1"}} for times, met in trained]
     claim = weigh(outcomes, [*study, {"training": 1, "claims": {"B": False}}])
     assert (claim.verdict, "; ".join(claim.caveats)) == (verdict, caveat)
-    assert tuple(claim) == ("A", "theirs", "ours", verdict.startswith("holds"))
+    assert claim[:4] == ("A", "theirs", "ours", verdict.startswith("holds"))
 
 
 @pytest.mark.parametrize(("name", "recalls"), [("reference", True), ("mean-pooling", False)])

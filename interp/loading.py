@@ -12,7 +12,7 @@ from torch import nn
 from interp.checkpoints.card import Card
 from interp.checkpoints.contents import has_adapter, require_exact_cache, require_exact_cache_in
 from interp.checkpoints.hub import fetched_file, refuse_gguf
-from interp.checkpoints.locate import DEFAULT, has_tokenizer, is_replication, locate
+from interp.checkpoints.locate import ARTIFACTS, DEFAULT, has_tokenizer, is_replication, locate
 from interp.checkpoints.tuned import base_of, language_model, with_adapter
 from interp.checkpoints.weights import CONFIG
 from interp.common.devices import require_type, resolve_device
@@ -105,7 +105,9 @@ def open_model(
     if card is not None and card.training is None:
         raise InterpError(f"{name} is still in training: run the same interp.train command again")
 
-    adapter = not is_replication(source) and not (local and local.is_file()) and has_adapter(source)
+    is_file = is_replication(source) or (local is not None and local.is_file())
+    is_bundled = local is not None and local.is_relative_to(ARTIFACTS)
+    adapter = not (is_file or is_bundled) and has_adapter(source)
     base = base_of(source) if adapter else source
     network, tokenizer = _load_own_format(base, where, dtype, pooling)
     if pooling is not None and not isinstance(network, LabNetwork):
@@ -141,7 +143,7 @@ def open_model(
     if card is not None:
         hooked = _hook(network, card.tokenizer or tokenizer, name, card.suite)
     else:
-        untrained = local is not None and local.is_file() and local.suffix == ".json"
+        untrained = is_file and not is_replication(source)
         hooked = _hook(network, tokenizer, f"{name} (random weights)" if untrained else name, {})
     if (storage := getattr(network, "storage", None)) is not None:
         hooked.checkpoint_digests[hooked.weights_digest()] = cache(storage.digest)
@@ -236,8 +238,8 @@ def _load_own_format(
         with seeded(0):
             untrained = random_network(kvc_config(config, source), Initialisation())
         return untrained.to(device, dtype), None
-    refuse_gguf(source)
     if not (source / CONFIG).is_file():
+        refuse_gguf(source)
         raise InterpError(f"{source} is not a checkpoint folder: it has no {CONFIG}")
     config = read_json(source / CONFIG)
     network: nn.Module
@@ -254,6 +256,7 @@ def _load_own_format(
     elif is_kvc(config):
         network = checkpoint.load_kvc(source)
     else:
+        refuse_gguf(source)
         return None, None
     network.to(device, dtype)
     if not has_tokenizer(source):

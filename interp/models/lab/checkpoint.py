@@ -44,11 +44,12 @@ def _without_weights(config: LabConfig) -> LabNetwork:
 
 def load_network(folder: Path, pooling: type | None = None) -> LabNetwork:
     path = folder / CONFIG
-    config = LabConfig.parse(read_versioned(path, FORMAT, FORMAT_VERSION), path).with_pooling(
-        pooling
-    )
-    with seeded(0):  # A user's module may hold tensors that are not saved.
-        network = LabNetwork(config) if config.own_pooling else _without_weights(config)
+    saved = LabConfig.parse(read_versioned(path, FORMAT, FORMAT_VERSION), path)
+    if (config := saved.with_pooling(pooling)).own_pooling:
+        with seeded(0):  # A user's module may hold tensors that are not saved.
+            network = LabNetwork(config)
+    else:
+        network = _without_weights(config)
     assign_weights(network, read_tensors(folder / WEIGHTS), folder / WEIGHTS)
     return network
 

@@ -58,7 +58,7 @@ def read_outcomes(
     rows = pd.DataFrame(
         {
             "model": pd.Categorical.from_codes(models, pd.Index(names)),
-            "example": _labels(table, "example")[0] if "example" in table else -1,
+            "example": _distinct(table, "example")[0] if "example" in table else -1,
             "position": _positions(table, modulus),
             "correct": _scores(table)
             if is_score
@@ -100,11 +100,12 @@ def _drop_other_records(table: Table, outcome: str) -> None:
 
 def _models(table: Table) -> tuple[np.ndarray, list[str]]:
     """Filters judge the same replies in different ways, so each has a profile of its own."""
-    models, names = np.zeros(len(table.rows), np.int32), [ALL]
+    models = np.zeros(len(table.rows), np.int32)
+    names: Any = [ALL]
     if "model" in table:
-        models, names = _labels(table, "model")
+        models, names = _distinct(table, "model")
     if "filter" in table and table["filter"].astype(str).nunique() > 1:
-        filters, ways = _labels(table, "filter")
+        filters, ways = _distinct(table, "filter")
         models, pairs = pd.factorize(models.astype(np.int64) * len(ways) + filters)
         names = [
             f"{names[model]}, {ways[way]}" if "model" in table else ways[way]
@@ -139,7 +140,7 @@ def _check_repeats(table: Table, rows: pd.DataFrame) -> None:
     """Runs of one prompt stay with their example. A stray repeat is a mistake."""
     keys = rows[["model", "example", "position"]]
     if "run" in table:
-        keys = keys.assign(run=_labels(table, "run")[0])
+        keys = keys.assign(run=_distinct(table, "run")[0])
     order = np.lexsort([np.asarray(getattr(x.array, "codes", x)) for _, x in keys.items()])
     same = np.ones(len(order) - 1, bool)
     for _, cells in keys.items():
@@ -176,12 +177,7 @@ def _distinct(table: Table, column: str) -> tuple[np.ndarray, pd.Series]:
     if (missing := is_empty(cells)).any():
         raise table.fault(int(missing.argmax()), f"{column} is missing")
     codes, distinct = pd.factorize((cells.map(str) if cells.dtype == object else cells).str.strip())
-    return codes, pd.Series(distinct)
-
-
-def _labels(table: Table, column: str) -> tuple[np.ndarray, Any]:
-    codes, distinct = _distinct(table, column)
-    return codes.astype(np.int32), distinct
+    return codes.astype(np.int32), pd.Series(distinct)
 
 
 def _parsed(table: Table, column: str, parse: Callable[[str], int]) -> np.ndarray:

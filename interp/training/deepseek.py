@@ -43,14 +43,10 @@ class DeepSeekTrainee:
             )
         indexed = [layer for layer, spec in enumerate(specs) if spec.indexer is not None]
         seen: dict[str, Tensor] = {}
-
-        def keep(site: str, tensor: Tensor) -> Tensor:
-            return seen.setdefault(site, tensor)
-
         sites = [
             f"blocks.{layer}.attn.{name}" for layer in indexed for name in (*_TARGET_SITES, _SCORES)
         ]
-        handlers: dict[str, Handler] = {site: partial(keep, site) for site in sites}
+        handlers: dict[str, Handler] = {site: partial(seen.setdefault, site) for site in sites}
         final = run(self.network, specs, tokens, Past(remember=False), Tap(handlers))
         last = slice(-queries, None)
         losses = [

@@ -51,25 +51,16 @@ class RetrofitTrainee:
         seen: dict[tuple[int, str], Tensor] = {}
         positions = torch.arange(tokens.shape[1])
 
-        def keep(layer: int, name: str, tensor: Tensor) -> Tensor:
-            return seen.setdefault((layer, name), tensor)
-
         def everything(layer: int, h: Tensor, k: Tensor, v: Tensor, *_: object) -> list[Source]:
             seen.update({(layer, "h"): h, (layer, "k"): k, (layer, "v"): v})
-            return [
-                Source(
-                    CachedSequence((k,)),
-                    CachedSequence((v,)),
-                    Geometry().first_raw(positions),
-                    positions + 1,
-                )
-            ]
+            first = Geometry().first_raw(positions)
+            return [Source(CachedSequence((k,)), CachedSequence((v,)), first, positions + 1)]
 
         layers = range(len(self.layers))
         watch: dict[str, Handler] = {
-            f"blocks.{layer}.attn.hook_{site}": partial(keep, layer, site.removeprefix("rot_"))
+            f"blocks.{layer}.attn.hook_{site}": partial(seen.setdefault, (layer, name))
             for layer in layers
-            for site in ("q", "rot_q", "z")
+            for site, name in (("q", "q"), ("rot_q", "q"), ("z", "z"))
         }
         with torch.no_grad():
             memories = [partial(everything, layer) for layer in layers]

@@ -16,7 +16,7 @@ from interp.checkpoints.weights import (
     read_tensors,
     write_tensors,
 )
-from interp.common.files import read_json, read_versioned, write_json
+from interp.common.files import read_json, read_versioned, write_versioned
 from interp.models.lab.config import FORMAT, FORMAT_VERSION, LabConfig
 from interp.models.lab.initialise import seeded
 from interp.models.lab.kvc import TENSOR_NAMES, kvc_config
@@ -24,8 +24,7 @@ from interp.models.lab.network import LabNetwork
 
 
 def save_network(network: LabNetwork, folder: Path) -> None:
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION}
-    write_json(folder / CONFIG, header | network.config.model_dump(mode="json"))
+    write_versioned(folder / CONFIG, FORMAT, FORMAT_VERSION, network.config.model_dump(mode="json"))
     write_tensors(folder / WEIGHTS, network.state_dict())
 
 
@@ -45,11 +44,12 @@ def _without_weights(config: LabConfig) -> LabNetwork:
 
 def load_network(folder: Path, pooling: type | None = None) -> LabNetwork:
     path = folder / CONFIG
-    config = LabConfig.parse(read_versioned(path, FORMAT, FORMAT_VERSION), path).with_pooling(
-        pooling
-    )
-    with seeded(0):  # A user's module may hold tensors that are not saved.
-        network = LabNetwork(config) if config.own_pooling else _without_weights(config)
+    saved = LabConfig.parse(read_versioned(path, FORMAT, FORMAT_VERSION), path)
+    if (config := saved.with_pooling(pooling)).own_pooling:
+        with seeded(0):  # A user's module may hold tensors that are not saved.
+            network = LabNetwork(config)
+    else:
+        network = _without_weights(config)
     assign_weights(network, read_tensors(folder / WEIGHTS), folder / WEIGHTS)
     return network
 

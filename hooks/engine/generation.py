@@ -45,30 +45,38 @@ def continuing(
     choose: Choose,
     stop: Collection[int],
     how: Pass = PLAIN,
+    draft: int = 0,
+    until: Callable[[Tensor], bool] = lambda chosen: False,
 ) -> Passes[Int[Tensor, "batch pos"]]:
+    """The prompts and ``count`` more tokens, or fewer once ``until`` accepts those so far.
+
+    The last ``draft`` of ``ids`` are fed in as the first of those. The model's own choices take
+    their place, so a row holds only up to where it leaves its draft.
+    """
     if count < 1:
         raise InterpError(f"max_new_tokens={count}: give at least 1")
     padded = model._prepare(ids, None)[1] is not None
     if padded:
         ids = ids.take_along_dim((ids != PAD).byte().argsort(dim=1, stable=True), dim=1)
-    final, past = ids.shape[1] - 1, Past()
+    final, past, chosen = ids.shape[1] - 1 - draft, Past(), ids[:, :0]
     if padded and any(each.reach for each in model.interventions):
         raise InterpError(
             "under an edit of the last positions, generate from prompts of one length"
         )
-    for given in range(count):
+    for given in range(draft, count):
+        keep = given + 1 - chosen.shape[1]
         if padded or (model.splits_untried and not model.runs_whole(how)):
-            logits = logits_in(model, *model._prepare(ids, None), 1, None, how, given)
+            logits = logits_in(model, *model._prepare(ids, None), keep, None, how, given)
         else:
             if model.runs_whole(how):
                 past = Past(remember=False)
             elif model.position_scheme(past.position) != model.position_scheme(ids.shape[1]):
                 past = Past()
             remaining = final - torch.arange(past.position, ids.shape[1])[None]
-            (logits,) = yield Work(
-                pieces_of(model, ids[:, past.position :], past, remaining, 1, how)
-            )
-        ids = torch.cat([ids, choose(logits[:, 0]).cpu()[:, None]], dim=1)
-        if stop and all(set(row) & set(stop) for row in ids[:, final + 1 :].tolist()):
+            pieces = pieces_of(model, ids[:, past.position :], past, remaining, keep, how)
+            logits = torch.cat((yield Work(pieces)), dim=1)
+        picked = choose(logits.flatten(0, 1)).cpu().view(len(ids), keep)
+        chosen, ids = torch.cat([chosen, picked], dim=1), torch.cat([ids, picked[:, -1:]], dim=1)
+        if until(chosen) or (stop and all(set(row) & set(stop) for row in chosen.tolist())):
             break
-    return ids
+    return torch.cat([ids[:, : final + 1], chosen], dim=1)

@@ -85,7 +85,6 @@ class Options(Schema):
         named |= named.pop(cls.rest, {})
         required = [name for name, field in cls.model_fields.items() if field.is_required()]
         options = cls.parse({k: v for k, v in named.items() if v is not None or k in required}, "")
-        options.check()
         for name, why in options.without_effect().items():
             if options.has(name):
                 warnings.warn(f"{name} has no effect {why}, and is ignored", stacklevel=3)
@@ -113,9 +112,6 @@ class Options(Schema):
         """What a command must be told, and its function need not."""
         return []
 
-    def check(self) -> None:
-        """Read any files, and refuse what does not go with them."""
-
     def without_effect(self) -> dict[str, str]:
         """The options that the other options leave no part to play, and where."""
         return {}
@@ -126,6 +122,11 @@ class Options(Schema):
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in self if name in self.model_fields_set}
+
+    def part(self, kind: type[Given]) -> Given:
+        """The options of one of its bases, as a value of their own."""
+        values = {name: getattr(self, name) for name in kind.model_fields}
+        return kind.model_construct(self.model_fields_set & values.keys(), **values)
 
     def refuse(self, names: Iterable[str], why: str) -> None:
         for name in filter(self.has, names):

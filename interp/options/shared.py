@@ -1,29 +1,20 @@
-"""The options that experiments share."""
+"""Groups of options that several commands have."""
 
 import json
-import os
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import JsonValue, field_validator, model_validator
 
-from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.common.heads import Unit
 from interp.common.limits import (
-    MAX_EXAMPLES,
-    MAX_LENGTH,
     MAX_REPLY_TOKENS,
     MAX_WORKERS,
 )
 from interp.common.options import UNSET, OneOrMany, Options, option
-from interp.errors import InterpError
 from interp.options.calls import read_call
-from interp.options.tasks import ItemsSpec, NeedlesSpec, Subject, TaskSpec, TextSpec
-from interp.readers.items import Shift
-from interp.tasks.options import SuiteOptions, TaskName
 
 Api = Literal["completions", "chat"]
 NamedMetric = Literal["accuracy", "logprob", "logit-diff", "kl"]
@@ -94,14 +85,6 @@ class DeviceOptions(Options):
     device: str | None = option(
         None, "cpu, cuda, cuda:1, mps, or auto for all", default_text="cuda if there is one"
     )
-
-
-class JobOptions(OutputOptions, ClusterOptions):
-    """What the runner needs."""
-
-    title = "running"
-
-    dry_run: bool = option(False, "estimate the work, and do none")
 
 
 class FileOptions(Options):
@@ -215,137 +198,3 @@ class ModelOptions(Options):
         for text in (each for each in given if isinstance(each, str)):
             read_call(text)
         return given
-
-
-class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOptions, ServerOptions):
-    """For an experiment that gives a model a task."""
-
-    title = "task"
-    positional: ClassVar[tuple[str, ...]] = ("model",)
-    rest = "options"
-    # Whether it compares edits with a clean run.
-    edits: ClassVar[bool] = False
-
-    task: Any = option(
-        None,
-        "a needle suite as text, as raw ids or as the paper's 128k; codes of several tokens; or a "
-        "file of your own items, in Python also a list or a DataFrame",
-        {"metavar": "{text,ids,128k,codes,FILE}"},
-        default_text="text if there is a tokenizer",
-        accepts="PathLike | Sequence[Mapping[str, Any]] | DataFrame",
-    )
-    examples: int | None = option(
-        None,
-        "examples per phase",
-        default_text="100; 32 above 10M parameters",
-        ge=1,
-        le=MAX_EXAMPLES,
-    )
-    metric: Metric = option(
-        "accuracy",
-        "what is compared: accuracy, logprob, logit-diff, or an edit's kl from the clean run; in "
-        "Python also a function from final logits [prompt, vocab], and perhaps the prompts, to "
-        "[prompt]",
-        UNSET | {"choices": get_args(NamedMetric)},
-        accepts="str | Callable[..., Any]",
-    )
-    metric_function: Callable[..., Any] | None = None
-    wording: Any = option(
-        None,
-        "a file with your own instruction, question or prose for 128k",
-        {"metavar": "FILE"},
-        accepts="PathLike | Mapping[str, str]",
-    )
-    chat: bool = option(False, "put a file's plain prompts into the chat template")
-    text: Any = option(
-        None,
-        "make the task the copies in this ordinary text: a file, or a folder of .txt, .md "
-        "and .py files; there may be several",
-        {"action": "append", "metavar": "PATH"},
-        accepts="PathLike | Sequence[PathLike]",
-    )
-    distance: int | None = option(
-        None,
-        "in text, take only copies from more than this many tokens back",
-        default_text="24, or the model's local window; 128 for a server",
-        ge=1,
-        le=MAX_LENGTH,
-    )
-    move: Literal["grid", "text"] | None = option(
-        None,
-        "get the phases by moving a scheme's grid under a fixed text, or by moving the text",
-        default_text="grid under a scheme, where the experiment allows it",
-    )
-    keep_prompts: bool = option(False, "save excerpts of your own text or items, for the explorer")
-    split: Literal["evaluation", "calibration"] = "evaluation"
-    shift: Shift = "fact"
-
-    @model_validator(mode="before")
-    @classmethod
-    def _own_metric(cls, given: dict[str, Any]) -> dict[str, Any]:
-        if callable(metric := given.get("metric")):
-            return given | {"metric": "custom", "metric_function": metric}
-        return given
-
-    @model_validator(mode="after")
-    def _metric_fits(self) -> Self:
-        if self.metric == "custom" and self.metric_function is None:
-            raise InterpError("for a metric of your own, give the function itself")
-        if self.metric == "kl" and not self.edits:
-            raise InterpError(
-                "kl compares an edit with the clean run: use it in ablate or attribute"
-            )
-        return self
-
-    @cached_property
-    def task_spec(self) -> TaskSpec:
-        """Its files are read once, and travel with these options."""
-        return self._read_task()
-
-    def _read_task(self) -> TaskSpec:
-        if self.text is not None:
-            return TextSpec.read(self)
-        if self.task is None or (isinstance(self.task, str) and self.task in get_args(TaskName)):
-            return NeedlesSpec.read(self)
-        return ItemsSpec.read(self)
-
-    def check(self) -> None:
-        if self.named_suite != "128k":
-            self.refuse(["wording"], f"goes with {spelled('task', '128k')}")
-        if self.named_suite != "codes":
-            self.refuse(["value_tokens"], f"goes with {spelled('task', 'codes')}")
-        self.task_spec.check(self)
-
-    def items_modulus(self, model: Subject) -> int:
-        """The number of phases for a file's items, if none was given."""
-        return int(model.card.get("modulus") or self.modulus)
-
-    @property
-    def named_suite(self) -> str | None:
-        return self.task if isinstance(self.task, str) else None
-
-    @property
-    def judged(self) -> Judged:
-        return "answer" if self.metric in ("accuracy", "logprob") else "first token"
-
-    @property
-    def can_move_grid(self) -> bool:
-        return False
-
-    @property
-    def is_named(self) -> bool:
-        """Whether the model is still to be loaded."""
-        return isinstance(self.model, str | os.PathLike | None)
-
-    def without_effect(self) -> dict[str, str]:
-        return self.task_spec.without_effect(self)
-
-    def placement(self) -> dict[str, Any]:
-        return self.model_dump(include=set(PLACEMENT), exclude_none=True)
-
-    def with_loaded(self, model: object, **changes: object) -> Self:
-        return self.model_copy(update=dict.fromkeys(PLACEMENT) | {"model": model} | changes)
-
-    def suite(self) -> dict[str, Any]:
-        """The suite's options that were given."""
-        return {k: v for k, v in self.given().items() if k in SuiteOptions.model_fields}

@@ -1,32 +1,28 @@
-"""What a run's options say to ask: needles, a user's items, or the copies in a text."""
+"""What a run is to ask: needles, a user's items, or the copies in a text."""
 
-import os
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, get_args
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from interp.common.advice import spelled
+from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
 from interp.readers.documents import Documents, read_documents
-from interp.readers.items import Items, read_items
+from interp.readers.items import Items, Shift
 from interp.tasks import long
 from interp.tasks.codes import CodeSuite
 from interp.tasks.copies import LEAST_DISTANCE, CopyTask
-from interp.tasks.options import SuiteOptions, TaskName
+from interp.tasks.options import SuiteOptions
 from interp.tasks.own import OwnTask
-from interp.tasks.prompts import Task
+from interp.tasks.prompts import Split, Task
 from interp.tasks.suites import build_suite
 from interp.tasks.templated import with_turns
 from interp.tasks.tokenizer import Tokenizer
 from interp.tasks.wording import Wording
 
-if TYPE_CHECKING:
-    from interp.options.shared import RunOptions
-
-_ONLY_NEEDLES = ("task", "records", "demos", "padding", "vary_query", "link", "end")
+ONLY_NEEDLES = ("task", "records", "demos", "padding", "vary_query", "link", "end")
+_USUAL_MODULUS = 8
 # Text is more varied than a suite, and its prompts are short.
 _COPIES_PER_EXAMPLE = 5
 
@@ -39,7 +35,6 @@ class Subject:
         card: The suite that the model was trained for, and any held-out ``text``.
         examples: How many to ask by default.
         chunk: That of the scheme in force, and ``stride`` the smallest that is known; else 0.
-        saved_modulus: That of the run that is being resumed.
     """
 
     name: str
@@ -50,8 +45,6 @@ class Subject:
     local_window: int
     chunk: int = 0
     stride: int = 0
-    moves_grid: bool = False
-    saved_modulus: int | None = None
 
     def reader_of(self, text: str, advice: str = "") -> Tokenizer:
         if self.tokenizer is None:
@@ -59,102 +52,113 @@ class Subject:
         return self.tokenizer
 
 
-class TaskSpec(ABC):
-    @abstractmethod
-    def check(self, options: "RunOptions") -> None:
-        """Refuse the options of other tasks."""
+@dataclass(frozen=True, kw_only=True)
+class _Spec:
+    """Each kind's ``build`` gives the task, and how many of its examples to ask.
 
-    @abstractmethod
-    def without_effect(self, options: "RunOptions") -> dict[str, str]: ...
+    Attributes:
+        suite: Those of ``SuiteOptions`` that were given.
+        move: How the phases are to come about, if that was said.
+        fixed_grid: Why the grid cannot be moved, whatever the model; empty if it can.
+    """
 
-    @abstractmethod
-    def build(self, options: "RunOptions", model: Subject) -> tuple[Task, int]:
-        """The task, and how many of its examples to ask."""
+    suite: Mapping[str, Any] = field(default_factory=dict)
+    examples: int | None = None
+    split: Split = "evaluation"
+    move: Literal["grid", "text"] | None = None
+    fixed_grid: str = ""
 
-    def as_options(self) -> dict[str, Any]:
-        """What has been read, for further runs."""
-        return {}
+    @property
+    def seed(self) -> int:
+        return int(self.suite.get("seed", 0))
+
+    def moves_grid(self, model: Subject) -> bool:
+        against = self.fixed_grid
+        if model.chunk < 2:
+            scheme = spelled("interventions", "ChunkKV")
+            against = f"needs a local model under a scheme with chunks, such as {scheme}"
+        elif not against and self.suite.get("modulus", 0) % model.chunk:
+            against = f"needs a modulus that is a multiple of the chunk, {model.chunk}"
+        if against and self.move == "grid":
+            raise InterpError(f"{spelled('move', 'grid')} {against}: use {spelled('move', 'text')}")
+        return not against and self.move != "text"
 
 
-@dataclass(frozen=True)
-class NeedlesSpec(TaskSpec):
+@dataclass(frozen=True, kw_only=True)
+class TextSpec(_Spec):
+    """With no ``documents``, the model's own held-out text."""
+
+    documents: Documents | None = None
+    distance: int | None = None
+    encoding: str | None = None
+
+    def build(self, model: Subject) -> tuple[Task, int]:
+        documents = self.documents or read_documents(model.card["text"], self.encoding)
+        sizes = {"modulus": _USUAL_MODULUS, **model.card, **self.suite}
+        task = CopyTask(
+            documents,
+            model.reader_of(documents.name),
+            sizes["modulus"],
+            self.distance or max(LEAST_DISTANCE, model.local_window),
+            (sizes if "text" in model.card else self.suite).get("length"),
+            self.seed,
+            self.split,
+        )
+        if task.size < (self.examples or 0):
+            warnings.warn(f"the text has only {task.size} copies to evaluate", stacklevel=2)
+        return task, min(task.size, self.examples or _COPIES_PER_EXAMPLE * model.examples)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeedlesSpec(TextSpec):
     """Unless needles are asked for, a model that was trained on text gets its held-out text."""
 
-    wording: Wording | None
+    wording: Wording | None = None
 
-    @classmethod
-    def read(cls, options: "RunOptions") -> Self:
-        return cls(None if options.wording is None else Wording.read(options.wording))
-
-    def check(self, options: "RunOptions") -> None:
-        options.refuse(["chat"], "goes with a task that is a file")
-        if options.task == "codes":
-            why = f"does not go with {spelled('task', 'codes')}"
-            options.refuse(["padding", "demos", "link", "end"], why)
-
-    def without_effect(self, options: "RunOptions") -> dict[str, str]:
-        marks = dict.fromkeys(["link", "end"] if options.task == "ids" else [], "on raw ids")
-        return marks | dict.fromkeys(["shift", "columns", "encoding"], "on a needle suite")
-
-    def build(self, options: "RunOptions", model: Subject) -> tuple[Task, int]:
-        card, given = dict(model.card), options.suite()
-        if (held_out := card.pop("text", None)) and not any(map(options.has, _ONLY_NEEDLES)):
-            return TextSpec(read_documents(held_out, options.encoding)).build(options, model)
-        options.refuse(["distance"], f"goes with {spelled('text')}")
+    def build(self, model: Subject) -> tuple[Task, int]:
+        card, name = dict(model.card), self.suite.get("task")
+        is_asked = any(self.suite.get(option, False) is not False for option in ONLY_NEEDLES)
+        if card.pop("text", None) and not is_asked:
+            return super().build(model)
+        if self.distance is not None:
+            raise InterpError(f"{spelled('distance')} goes with {spelled('text')}")
         task: Task
-        if options.task == "codes":
+        if name == "codes":
             tokenizer = model.reader_of("task codes", ": use task ids")
-            suite = SuiteOptions.parse({"modulus": card.get("modulus", 8), **given}, "")
+            sizes = {"modulus": card.get("modulus", _USUAL_MODULUS), **self.suite}
             # As it does under a moving grid, the cut should fall on every phase.
-            task = CodeSuite(tokenizer, suite, vary_end=model.chunk > 1 and not model.moves_grid)
+            vary_end = model.chunk > 1 and not self.moves_grid(model)
+            task = CodeSuite(tokenizer, SuiteOptions.parse(sizes, ""), vary_end)
         else:
-            task = build_suite(model.tokenizer, model.vocabulary, card, self.wording, **given)
-        examples = long.EXAMPLES if options.task == "128k" else model.examples
-        if options.vary_query:  # A quarter as many in each cell of the map.
+            task = build_suite(model.tokenizer, model.vocabulary, card, self.wording, **self.suite)
+        examples = long.EXAMPLES if name == "128k" else model.examples
+        if self.suite.get("vary_query"):  # A quarter as many in each cell of the map.
             examples = task.modulus * examples // 4
-        return task, options.examples or examples
+        return task, self.examples or examples
 
 
-@dataclass(frozen=True)
-class ItemsSpec(TaskSpec):
+@dataclass(frozen=True, kw_only=True)
+class ItemsSpec(_Spec):
+    """Unless a modulus is given, the text moves through this many ``strides``."""
+
     source: Items
+    shift: Shift = "fact"
+    chat: bool = False
+    strides: int = 1
 
-    @classmethod
-    def read(cls, options: "RunOptions") -> Self:
-        task = options.task
-        if isinstance(task, Items):
-            return cls(task)
-        is_table = isinstance(task, list | tuple) or hasattr(task, "columns")
-        if not is_table and not Path(str(task)).expanduser().exists():
-            names = ", ".join(get_args(TaskName))
-            raise InterpError(f"task {str(task)[:200]!r} is neither a file nor one of {names}")
-        return cls(read_items(task, options.columns, options.encoding))
-
-    def check(self, options: "RunOptions") -> None:
-        options.refuse(["text"], "does not go with a file of items")
-        options.refuse(["distance"], f"goes with {spelled('text')}")
-        sizes = ["length", "records", "padding", "vary_query"]
-        options.refuse(sizes, "is for needle suites, not a file")
-
-    def without_effect(self, options: "RunOptions") -> dict[str, str]:
-        items = self.source.items
-        idle = dict.fromkeys(["demos", "link", "end"], "on a task that is a file")
-        if all(item.filler for item in items):
-            idle["shift"] = "on items that name their filler"
-        if (options.examples or 0) > len(items):
-            idle["examples"] = f"past the file's {len(items)} item(s)"
-        return idle
-
-    def build(self, options: "RunOptions", model: Subject) -> tuple[Task, int]:
+    def build(self, model: Subject) -> tuple[Task, int]:
         source, words = self.source, model.reader_of(self.source.name)
+        modulus, unmoved = model.card.get("modulus") or _USUAL_MODULUS, self.moves_grid(model)
+        if not unmoved and 0 < self.strides * model.stride <= MAX_MODULUS:
+            modulus = self.strides * model.stride
         task = OwnTask(
-            tuple(with_turns(x, words, options.chat) for x in source.items[: options.examples]),
+            tuple(with_turns(x, words, self.chat) for x in source.items[: self.examples]),
             words,
-            options.modulus if options.has("modulus") else options.items_modulus(model),
-            options.shift,
-            options.chat,
-            options.seed,
-            unmoved=model.moves_grid,
+            self.suite.get("modulus", modulus),
+            self.shift,
+            self.chat,
+            self.seed,
+            unmoved=unmoved,
             whole_turn=model.chunk > 0,
             title=source.name,
             notes=source.notes,
@@ -162,44 +166,5 @@ class ItemsSpec(TaskSpec):
         task.require_one_fact()
         return task, task.size
 
-    def as_options(self) -> dict[str, Any]:
-        return {"task": self.source}
 
-
-@dataclass(frozen=True)
-class TextSpec(TaskSpec):
-    documents: Documents
-
-    @classmethod
-    def read(cls, options: "RunOptions") -> Self:
-        if isinstance(text := options.text, Documents):
-            return cls(text)
-        sources = text if isinstance(text, list | tuple) else [text]
-        if not sources or not all(isinstance(each, str | os.PathLike) for each in sources):
-            raise InterpError("text takes the paths of files or folders")
-        return cls(read_documents(sources, options.encoding))
-
-    def check(self, options: "RunOptions") -> None:
-        why = f"does not go with {spelled('text')}, which is a task of its own"
-        options.refuse([*_ONLY_NEEDLES, "chat"], why)
-
-    def without_effect(self, options: "RunOptions") -> dict[str, str]:
-        return dict.fromkeys(["shift", "columns"], "on ordinary text")
-
-    def build(self, options: "RunOptions", model: Subject) -> tuple[Task, int]:
-        sizes = {"modulus": options.modulus, **model.card, **options.suite()}
-        task = CopyTask(
-            self.documents,
-            model.reader_of(self.documents.name),
-            sizes["modulus"],
-            options.distance or max(LEAST_DISTANCE, model.local_window),
-            sizes.get("length") if "text" in model.card else options.length,
-            options.seed,
-            options.split,
-        )
-        if task.size < (options.examples or 0):
-            warnings.warn(f"the text has only {task.size} copies to evaluate", stacklevel=2)
-        return task, min(task.size, options.examples or _COPIES_PER_EXAMPLE * model.examples)
-
-    def as_options(self) -> dict[str, Any]:
-        return {"text": self.documents}
+TaskSpec = NeedlesSpec | ItemsSpec | TextSpec

@@ -1,0 +1,83 @@
+"""A run's options, parsed. Code below a command takes only the value that it needs."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from interp.options.shared import ClusterOptions, Judged, Metric, ServerOptions
+from interp.options.tasks import TaskSpec
+
+
+@dataclass(frozen=True)
+class LocalModel:
+    """A name, a folder or a hooked model. ``placement`` has the options of ``interp.load``."""
+
+    source: Any = None
+    placement: Mapping[str, Any] = field(default_factory=dict)
+    interventions: tuple[Any, ...] = ()
+    quantise: bool = False
+    memory: float | None = None
+
+    @property
+    def is_named(self) -> bool:
+        """Whether it is still to be loaded."""
+        return isinstance(self.source, str | os.PathLike | None)
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    url: str
+    options: ServerOptions
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How prompts are scored.
+
+    Attributes:
+        function: A user's own metric.
+        shares_grid: Whether all conditions have one grid, so that a row can say how it meets that.
+    """
+
+    metric: Metric = "accuracy"
+    function: Callable[..., Any] | None = None
+    judged: Judged = "answer"
+    shares_grid: bool = False
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where a run goes, and what it shows. A dry run only estimates its work."""
+
+    folder: Path | None = None
+    progress: bool = True
+    keep_prompts: bool = False
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an evaluator is opened from."""
+
+    model: LocalModel | ServedModel
+    task: TaskSpec
+    scoring: Scoring = Scoring()
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that the runner is told, beside the jobs.
+
+    Attributes:
+        setup: ``None`` if the jobs need no model.
+        command: The command line that repeats it.
+        quotes_user: Whether that holds a user's text, and not only its file's name.
+    """
+
+    setup: Setup | None
+    output: Output
+    cluster: ClusterOptions
+    command: str | None = None
+    quotes_user: bool = False

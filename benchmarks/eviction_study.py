@@ -24,8 +24,8 @@ from interp.experiments.measure.options import MeasureOptions
 from interp.results.base import CLEAN, plain
 from interp.results.measure import Measurement
 from interp.runner.job import Job
-from interp.runner.launch import Experiment
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
+from interp.runner.loop import run
 from interp.tasks.lexicon import Reader
 from interp.tasks.prose import sentences
 from interp.tasks.words import ANIMALS, NAMES
@@ -56,8 +56,8 @@ CELLS = [
         for cut, budgets in (("prompt", (4, 6, 8, 12)), ("document", (6, 12, 18)))
         for fact in ("code", "phrase")
     ),
-    # The question's last two tokens come after the cut, or no one-token answer would be affected.
-    Cell("135M", 256, "digit", -2, (4, 6, 8)),
+    # The cut comes before the question's last word.
+    Cell("135M", 256, "digit", -1, (4, 6, 8)),
     Cell("135M", 1024, "code", "prompt", (15, 26, 39)),
     Cell("135M", 1024, "phrase", "prompt", (15, 26)),
     Cell("135M", 1024, "code", "document", (26, 39)),
@@ -102,11 +102,11 @@ def task_of(cell: Cell) -> dict[str, Any]:
     return {"task": "codes", "seed": SEED, **sizes}
 
 
-def at_budgets(budgets: tuple[int, ...], dense: bool, _: object, scorer: LocalScorer) -> Job:
+def at_budgets(budgets: tuple[int, ...], dense: bool, evaluator: LocalEvaluator) -> Job:
     """The scheme's own budget is the first."""
     variants = {CLEAN: [], **{str(keep): [interp.SetBudget(keep)] for keep in budgets[1:]}}
     variants |= {DENSE: [interp.KeepAll()]} if dense else {}
-    return Job(Measurement, list(variants), partial(scorer.rows, variants))
+    return evaluator.job(Measurement, list(variants), partial(evaluator.rows, variants))
 
 
 def recall(cell: Cell, folder: Path) -> Iterator[dict[str, Any]]:
@@ -116,7 +116,7 @@ def recall(cell: Cell, folder: Path) -> Iterator[dict[str, Any]]:
         out = folder / f"{cell.size}-{cell.length}-{cell.fact}-{cell.cut}-{ahead}"
         options = MeasureOptions.of(smol(cell.size), interventions=scheme, out=out, **task_of(cell))
         job = partial(at_budgets, cell.budgets, not ahead)
-        results[ahead] = Experiment[Measurement](options, job).run()
+        results[ahead] = run(options.parsed(), job)
     without, remedied = results.values()
     for keep, name in zip(cell.budgets, [CLEAN, *map(str, cell.budgets[1:])], strict=True):
         row = {**vars(cell), "keep": keep, DENSE: without._table(DENSE).mean()}

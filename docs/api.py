@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import interp
+from interp.experiments.saved import result_kinds
 from interp.results.base import Result
-from interp.results.loading import result_kinds
 
 PAGE = Path(__file__).with_suffix(".md")
 GROUPS = {

@@ -4,11 +4,10 @@ import inspect
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, get_args
 
 import interp
 from interp.exports import EXPORTS
-from interp.runner.launch import Experiment
 
 STUB = Path(__file__).parents[1] / "interp" / "__init__.pyi"
 _OPENING = """# Written by `python docs/stub.py`, from exports.py and the options.
@@ -43,8 +42,6 @@ def stub() -> str:
 
 def _returned(function: Any) -> tuple[type, ...]:
     kind = function.__annotations__["return"]
-    if get_origin(kind) is Experiment:
-        (kind,) = get_args(kind)
     return get_args(kind) or (kind,)
 
 

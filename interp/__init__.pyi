@@ -16,6 +16,7 @@ from interp.experiments.cycle.result import Cycling
 from interp.experiments.filler.result import FillerSweep
 from interp.experiments.gates.result import Gates
 from interp.experiments.rebalance.result import Rebalancing
+from interp.experiments.saved import load_result as load_result
 from interp.experiments.score.result import Scores
 from interp.experiments.specialize.result import Specialization
 from interp.experiments.theory.result import Descent
@@ -45,10 +46,9 @@ from interp.loading import wrap as wrap
 from interp.reproduction.table import Reproduction
 from interp.results.base import Result
 from interp.results.gallery import plot_profiles as plot_profiles
-from interp.results.loading import load_result as load_result
 from interp.results.measure import Measurement
 from interp.results.published import published_results as published_results
-from interp.runner.launch import dry_run as dry_run
+from interp.runner.loop import dry_run as dry_run
 from interp.runner.prompt_set import PromptSet
 
 def ablate_heads(
@@ -158,7 +158,7 @@ def audit_documents(
     match: Literal["prefix", "exact", "substring", "regex"] | None = None,
     max_tokens: int | None = None,
     fail_above: float | None = None,
-    inconclusive: Literal["pass", "fail"] | None = None,
+    inconclusive: Literal["pass", "fail"] | None = "fail",
     examples: int | None = None,
     chat: bool | None = False,
     move: Literal["grid", "text"] | None = None,
@@ -180,7 +180,7 @@ def audit_documents(
     served_model: str | None = None,
     tokenizer: PathLike | None = None,
     api: Literal["completions", "chat"] | None = None,
-    key_env: str | None = "OPENAI_API_KEY",
+    key_env: str | None = None,
     concurrency: int | None = 4,
     timeout: float | None = 300,
     retries: int | None = 8,
@@ -264,7 +264,7 @@ def compare_models(
     served_model: str | None = None,
     tokenizer: PathLike | None = None,
     api: Literal["completions", "chat"] | None = None,
-    key_env: str | None = "OPENAI_API_KEY",
+    key_env: str | None = None,
     concurrency: int | None = 4,
     timeout: float | None = 300,
     retries: int | None = 8,
@@ -343,7 +343,7 @@ def sweep_filler(
     served_model: str | None = None,
     tokenizer: PathLike | None = None,
     api: Literal["completions", "chat"] | None = None,
-    key_env: str | None = "OPENAI_API_KEY",
+    key_env: str | None = None,
     concurrency: int | None = 4,
     timeout: float | None = 300,
     retries: int | None = 8,
@@ -437,7 +437,7 @@ def measure_phases(
     served_model: str | None = None,
     tokenizer: PathLike | None = None,
     api: Literal["completions", "chat"] | None = None,
-    key_env: str | None = "OPENAI_API_KEY",
+    key_env: str | None = None,
     concurrency: int | None = 4,
     timeout: float | None = 300,
     retries: int | None = 8,
@@ -587,6 +587,7 @@ def trace_prompt(
     answer: str | None = None,
     fact: str | None = None,
     heads: str | Iterable[str] | None = None,
+    keep_prompts: bool | None = False,
     unit: Literal["kv", "query"] | None = None,
     chat: bool | None = False,
     modulus: int | None = None,

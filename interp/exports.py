@@ -34,7 +34,7 @@ EXPORTS = {
     "results.gallery": ["plot_profiles"],
     "experiments.saved": ["load_result"],
     "results.published": ["published_results"],
-    "runner.launch": ["dry_run"],
+    "runner.loop": ["dry_run"],
     "training.job": ["train_model"],
 }
 

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from interp.options.shared import RunOptions
+from interp.common.options import takes
+from interp.options.run import RunOptions
 from interp.results.base import CLEAN
 from interp.results.measure import Measurement
 from interp.runner.job import Job
-from interp.runner.launch import Experiment, experiment
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
+from interp.runner.loop import run
 from interp.stats.resampling import Array, bootstrap_means, interval
 from interp.tasks.prompts import Prompts
 
@@ -20,20 +21,20 @@ _RECORD = 2
 LEAST_LEAD = 0.03
 
 
-@experiment(RunOptions)
-def measure_swapped(options: RunOptions) -> Experiment[Measurement]:
+@takes(RunOptions)
+def measure_swapped(options: RunOptions) -> Measurement:
     """How often the old value is given, once it has changed places with another in its window."""
-    return Experiment(options, _job, controls=False)
+    return run(options.parsed(), _job)
 
 
-def _job(options: RunOptions, scorer: LocalScorer) -> Job:
-    stride = max(layer.stride for layer in scorer.model.geometry)
+def _job(evaluator: LocalEvaluator) -> Job:
+    stride = max(layer.stride for layer in evaluator.model.geometry)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in scorer.batches(examples):
-            yield scorer.score(swapped_in_window(prompts, stride), {CLEAN: ()})
+        for prompts in evaluator.batches(examples):
+            yield evaluator.score(swapped_in_window(prompts, stride), {CLEAN: ()})
 
-    return Job(Measurement, [CLEAN], rows, {"swapped": "within the window"})
+    return evaluator.job(Measurement, [CLEAN], rows, {"swapped": "within the window"}, check=None)
 
 
 def swapped_in_window(prompts: Prompts, stride: int) -> Prompts:

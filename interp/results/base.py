@@ -50,8 +50,6 @@ class Result(ABC):
     # Whether a run checks its ``periods``, and whether its page shows a sample of its prompts.
     states_periods: ClassVar[bool] = False
     shows_prompts: ClassVar[bool] = False
-    # The conditions whose period it states.
-    _profiled: ClassVar[tuple[str, ...]] = ()
     # Those of the glossary that its summary uses.
     _terms: ClassVar[tuple[str, ...]] = ()
     # The view of the explorer's page that draws its ``_panel``, if there is one.

@@ -3,8 +3,7 @@ is settled beforehand, from the model's sizes."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TypeVar
 
@@ -12,6 +11,8 @@ from interp.common.advice import spelled
 from interp.common.devices import free_memory
 from interp.errors import InterpError, format_bytes
 from interp.hooks.edits.chunkkv import ChunkKV
+from interp.hooks.engine.arguments import PLAIN, Pass
+from interp.hooks.engine.dense import DensePasses
 from interp.hooks.engine.variants import ELEMENTS
 from interp.hooks.model.fusing import segment_tokens
 from interp.hooks.model.hooked import HookedModel
@@ -36,59 +37,58 @@ _RANKING_COPIES = 8
 
 @dataclass
 class Budget:
-    """``size`` bytes, of which a quarter are for the variants of a sweep."""
+    """``size`` bytes, of which a quarter are for the variants of a sweep.
+
+    ``base`` has the arguments of a pass that do not depend on the memory.
+    """
 
     model: HookedModel
     size: int
+    base: Pass = PLAIN
+    is_given: bool = False
     halvings: int = 0
     # Whether prompts of one shape go into one batch, whichever examples they are of.
     joins_examples = False
 
-    @classmethod
-    def of(cls, model: HookedModel, gigabytes: float | None) -> "Budget":
+    @staticmethod
+    def of(model: HookedModel, gigabytes: float | None, base: Pass = PLAIN) -> "Budget":
         """A batch passes through every device, so it must fit on the tightest."""
+        kind = LayerwiseBudget if model.cfg.layerwise else Budget
         if gigabytes is not None:
-            return cls._sized(model, int(gigabytes * 1e9))
+            return kind(model, int(gigabytes * 1e9), base, is_given=True)
         free = min(map(free_memory, model.devices))
         if model.cfg.weights == "streamed":
             free -= model.weight_bytes() - sum(
                 p.nbytes for p in model.parameters() if not p.is_meta
             )
-        return cls.within(model, free)
+        return kind(model, max(0, int(_SHARE_OF_FREE * free)), base)
 
-    @classmethod
-    def within(cls, model: HookedModel, free: int) -> "Budget":
-        return cls._sized(model, max(0, int(_SHARE_OF_FREE * free)))
+    def with_weights_loaded(self) -> "Budget":
+        """For a model without its weights: what those would leave."""
+        free = getattr(self.model.network, "planned_free", None) or 0
+        return (
+            self if self.is_given or free <= 0 else replace(self, size=int(_SHARE_OF_FREE * free))
+        )
 
-    @staticmethod
-    def _sized(model: HookedModel, size: int) -> "Budget":
-        return (LayerwiseBudget if model.cfg.layerwise else Budget)(model, size)
-
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        """Size the model's blocks and segments by it."""
-        model = self.model
-        before = model.block_elements, model.segment_tokens
-        model.block_elements = self.block_elements
-        model.segment_tokens = segment_tokens(model.cfg, self.size >> self.halvings)
-        try:
-            yield
-        finally:
-            model.block_elements, model.segment_tokens = before
+    @property
+    def how(self) -> Pass:
+        """With blocks and segments that fit."""
+        segment = segment_tokens(self.model.cfg, self.size >> self.halvings)
+        return replace(self.base, block_elements=self.block_elements, segment_tokens=segment)
 
     def needs(self, batch: int, length: int, watched: bool) -> int:
         """Bytes, as if in FP32. A ``watched`` pass goes in one piece, and holds a site of every
         layer."""
         model, cfg = self.model, self.model.cfg
-        with self.applied():
-            piece = length if watched or model.whole_passes else min(length, model.segment(batch))
+        whole = model.whole_passes or self.base.whole
+        piece = length if watched or whole else min(length, model.segment(batch, self.how))
         width, pair = cfg.d_model * cfg.n_streams, 2 * cfg.n_kv_heads * cfg.d_head
         recent = sum(min(length, layer.raw_reach or 0) for layer in model.geometry) * pair
         past = cfg.cache_per_token * length + recent + _COPIES * pair * length
         work = piece * cfg.work_per_token
         work += _COPIES * (min(piece, QUERY_BLOCK) * length + cfg.d_vocab)
         work += self._choosing(length, piece, watched)
-        if model.whole_passes:  # Its network may make logits for every position.
+        if whole:  # Its network may make logits for every position.
             work += length * cfg.d_vocab
         if watched:
             work += 2 * cfg.n_layers * length * width
@@ -101,8 +101,8 @@ class Budget:
             return 0
         if isinstance(scheme, ChunkKV):
             return model.cfg.n_heads * _COPIES * min(scheme.window, length) * length
-        after = length + 1 - scheme.cut_in(length, model.question_tokens or 1)
-        queries = length if watched or model.runs_whole else min(piece, max(1, after))
+        after = length + 1 - scheme.cut_in(length, self.base.question or 1)
+        queries = length if watched or model.runs_whole(self.base) else min(piece, max(1, after))
         pages = length // min(layer.stride for layer in model.geometry if layer.stride)
         masks = _COPIES * min(queries, QUERY_BLOCK) * length
         return model.cfg.n_heads * (_RANKING_COPIES * queries * pages + masks)
@@ -154,11 +154,16 @@ class Budget:
                 f"{spelled('memory')}"
             )
 
-    def halve(self, length: int) -> bool:
-        """Use smaller batches from now on. Says whether there are any."""
-        smallest = self.batch(length) == 1 and self.variant_elements <= self.model.cfg.d_vocab
+    def halve(self, length: int) -> None:
+        """Use smaller batches from now on. Raises if there are none."""
+        if self.batch(length) == 1 and self.variant_elements <= self.model.cfg.d_vocab:
+            raise InterpError(
+                f"{self.model.device} ran out of memory on a single prompt of {length:,} tokens: "
+                f"lower {spelled('length')}, or use {spelled('device', 'auto')}"
+            ) from None
         self.halvings += 1
-        return not smallest
+        if self.base.dense is not None:  # Its passes are of the larger batches.
+            self.base = replace(self.base, dense=DensePasses(self.model))
 
 
 class LayerwiseBudget(Budget):
@@ -173,7 +178,10 @@ class LayerwiseBudget(Budget):
         return super().needs(batch, length, watched) + batch * length * per_token
 
     def _largest_batch(self, length: int, watched: bool, room: int) -> int:
-        watched, batches = watched or self.model.runs_whole, range(1, _MOST_TOKENS // length + 1)
+        watched, batches = (
+            watched or self.model.runs_whole(self.base),
+            range(1, _MOST_TOKENS // length + 1),
+        )
         return bisect_right(batches, room, key=lambda count: self.needs(count, length, watched))
 
     def shards_at_once(self, prompts: int, length: int) -> int:
@@ -182,7 +190,7 @@ class LayerwiseBudget(Budget):
     def sharing(
         self, batches: Iterable[Batch], shape: Shape[Batch], watched: bool = False
     ) -> Iterator[list[Batch]]:
-        if self.model.runs_whole:  # A hook must see one batch at a time.
+        if self.model.runs_whole(self.base):  # A hook must see one batch at a time.
             yield from super().sharing(batches, shape)
             return
         group: list[Batch] = []

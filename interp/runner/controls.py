@@ -5,12 +5,17 @@ period that is found must show again with the query's phase varied. Copies in te
 """
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from interp.errors import InterpError
-from interp.results.base import CLEAN, Result
+import pandas as pd
+
+from interp.results.base import Result
 from interp.results.manifest import FLOOR, VARIED, Manifest
+from interp.runner.job import Job, MakeJob
 from interp.stats.period import shared_period
 
 # From a control's name and a number of examples to its result.
@@ -24,12 +29,29 @@ def has_floor(manifest: Manifest) -> bool:
     return manifest.identity.experiment == "measure" and manifest.task_kind == "text"
 
 
+def control_job(start: Callable[[MakeJob], Job], of: Job, name: str, examples: int) -> Job:
+    assert of.check is not None
+    with _failing():
+        job = start(partial(_on_other_prompts, of.check, name, examples))
+
+    def compute(runs: Sequence[range]) -> Iterator[tuple[range, pd.DataFrame]]:
+        with _failing():
+            yield from job.compute(runs)
+
+    return replace(job, compute=compute)
+
+
+def _on_other_prompts(make: MakeJob, name: str, examples: int, evaluator: Any) -> Job:
+    task = evaluator.task.without_sources() if name == FLOOR else evaluator.task.with_query_varied()
+    return make(replace(evaluator, task=task, examples=examples))
+
+
 class _ControlFailed(Exception):
     """Its cause is why a control's prompts could not be run."""
 
 
 @contextmanager
-def failing_as_control() -> Iterator[None]:
+def _failing() -> Iterator[None]:
     """A control's prompts are not those that the user chose, and may not suit their code."""
     try:
         yield
@@ -52,11 +74,12 @@ def _with_controls(result: Result, run: RunControl) -> Result:
     manifest, parts, periods = result.manifest, {}, {}
     if has_floor(manifest):
         parts[FLOOR] = run(FLOOR, manifest.examples)
-    if found := _unconfirmed(result):
+    stated = result.periods() if manifest.fixes_query else {}
+    if found := {name: x.period for name, x in stated.items() if x.period is not None}:
         for examples in _looks(manifest):
             parts[VARIED] = varied = run(VARIED, examples)
-            profiles = {condition: varied._profile(condition) for condition in found}
-            periods = {x: shared_period(found[x], profiles[x].period) for x in found}
+            profiles = {name: x for name, x in varied.periods().items() if name in found}
+            periods = {x: shared_period(found[x], profiles[x].period) for x in profiles}
             if periods == found and max(x.p_value for x in profiles.values()) <= _BEYOND_DOUBT:
                 break
     if not parts:
@@ -71,13 +94,3 @@ def _looks(manifest: Manifest) -> list[int]:
     """Numbers of examples that put the query at every phase equally often."""
     counts = min(_FIRST_LOOK, manifest.examples), manifest.examples
     return sorted({-(-count // manifest.modulus) * manifest.modulus for count in counts})
-
-
-def _unconfirmed(result: Result) -> dict[str, int]:
-    periods = {}
-    for condition in result._profiled if result.manifest.fixes_query else ():
-        with suppress(InterpError):  # Rows that make no profile say so when they are shown.
-            profile = result._clean if condition == CLEAN else result._profile(condition)
-            if profile.period is not None:
-                periods[condition] = profile.period
-    return periods

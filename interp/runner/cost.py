@@ -1,9 +1,24 @@
 """What a run would take, as a dry run estimates it."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from interp.errors import format_bytes
+
+
+class Effort(NamedTuple):
+    """What a job says of its own work.
+
+    Attributes:
+        passes: For each prompt, in clean passes.
+        setup: How many more examples it runs, once, before its first row.
+        reply_tokens: The longest reply that it asks for, under each of its ``conditions``.
+    """
+
+    conditions: int
+    passes: float
+    setup: int
+    reply_tokens: int
 
 
 @dataclass(frozen=True)

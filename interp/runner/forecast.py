@@ -9,8 +9,7 @@ import torch
 from interp.common.timing import seconds
 from interp.hooks.model.hooked import HookedModel
 from interp.runner.budget import Budget
-from interp.runner.cost import Cost
-from interp.runner.job import Job
+from interp.runner.cost import Cost, Effort
 from interp.runner.rates import Attention, token_seconds
 from interp.tasks.prompts import Task
 
@@ -19,21 +18,21 @@ _PROBE_SECONDS = 6
 
 
 def forecast(
-    job: Job,
+    rows: Callable[[range], object],
+    job: Effort,
     shards: Sequence[range],
     task: Task,
     budget: Budget,
-    compute: Callable[[Job, range], object],
 ) -> Cost:
     model, examples = budget.model, sum(map(len, shards))
     tokens, batch = task.modulus * task.length, budget.batch(task.length)
     setup = job.setup if examples else 0
     work = (examples * job.passes + setup) * tokens
     # After its first token, a reply takes a step for each. At most, it runs to its limit.
-    reply = max(job.reply_tokens(), task.reply_tokens)
+    reply = max(job.reply_tokens, task.reply_tokens)
     steps = min(reply - 1, max(0, model.cfg.n_ctx - task.length))
-    replies = examples * task.modulus * len(job.conditions)
-    rereads = task.length + steps // 2 if model.runs_whole else 1
+    replies = examples * task.modulus * job.conditions
+    rereads = task.length + steps // 2 if model.runs_whole(budget.how) else 1
     work += replies * steps * rereads
     all_steps = steps * -(-replies // min(batch, task.modulus if task.items else batch))
     with model.bare():  # Under a scheme, the prompt's pass is dense.
@@ -65,8 +64,8 @@ def forecast(
         each = (taken - setup * tokens * per_token) / max(1, examples)
         if examples and setup * tokens * per_token + 2 * each < _PROBE_SECONDS:
             some = shards[0][: max(1, int(_PROBE_SECONDS / 4 / each))]
-            first = seconds(partial(compute, job, some[:1]))
-            each = seconds(partial(compute, job, some)) / len(some)
+            first = seconds(partial(rows, some[:1]))
+            each = seconds(partial(rows, some)) / len(some)
             taken = max(0, first - each) + each * examples
             how = f"The time is scaled from a real run of {len(some)} example(s)."
     return Cost(
@@ -74,7 +73,7 @@ def forecast(
         prompts=examples * task.modulus,
         prompt_tokens=examples * tokens,
         reply_tokens=replies * (steps + 1) if steps else None,
-        passes=job.passes + len(job.conditions) * steps * rereads / task.length,
+        passes=job.passes + job.conditions * steps * rereads / task.length,
         weight_bytes=model.weight_bytes(),
         batch=batch,
         batch_bytes=budget.batch_bytes(task.length),

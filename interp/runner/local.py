@@ -1,13 +1,12 @@
-"""A local model as a scorer, with its sites."""
+"""A local model as an evaluator, with its sites."""
 
-import json
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from functools import cached_property, partial
-from itertools import groupby
+from dataclasses import dataclass, replace
+from functools import cache, partial, reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,131 +14,123 @@ import torch
 from torch import Tensor
 
 from interp.checkpoints.contents import require_exact_cache
-from interp.common.advice import spelled
-from interp.common.limits import MAX_MODULUS
+from interp.common.heads import HeadLayout, Unit
 from interp.common.units import UNITS
 from interp.errors import InterpError
 from interp.hooks.analyses.checks import check_before_use
+from interp.hooks.edits.grid import MoveGrid
 from interp.hooks.edits.interventions import Quantise
+from interp.hooks.engine.arguments import Pass
 from interp.hooks.engine.dense import DensePasses
-from interp.hooks.engine.passes import Passes, alone, together
-from interp.hooks.engine.sweep import sweeping
+from interp.hooks.engine.observe import last, observing
+from interp.hooks.engine.passes import Outcome, Passes, together
+from interp.hooks.engine.sweep import sweep_passes, sweeping
 from interp.hooks.engine.variants import Variant
 from interp.hooks.model.hooked import HookedModel
-from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.loading import open_model
-from interp.options.shared import RunOptions, ServerOptions
-from interp.options.tasks import Subject
+from interp.options.tasks import TaskSpec
+from interp.options.values import LocalModel, Output, Scoring
 from interp.results.agreement import ROUNDING
 from interp.results.base import CLEAN
-from interp.results.manifest import LayerGeometry, Manifest, Sample
-from interp.runner.boundaries import boundary_phases
+from interp.results.manifest import Sample
+from interp.runner import described, schemes
 from interp.runner.budget import Budget
-from interp.runner.cost import Cost
-from interp.runner.environment import library_versions
+from interp.runner.cost import Cost, Effort
+from interp.runner.evaluator import Evaluator, Rows, task_fields
 from interp.runner.forecast import forecast
 from interp.runner.interventions import as_intervention
-from interp.runner.job import Job
-from interp.runner.kept import cache_per_token
 from interp.runner.metrics import kl_from, own_metric
 from interp.runner.prompt_set import PromptSet
-from interp.runner.replies import reply_to
-from interp.runner.sample import Sampler
-from interp.runner.schemes import kept_chunks, scheme_notes, share_after_cut
-from interp.runner.scoring import (
-    answer_outcomes,
-    averaged_logits,
-    best_answer,
-    judged_rows,
-    plain_rows,
-)
-from interp.runner.spelling import as_the_model_spells
-from interp.runner.task_scorer import TaskScorer
+from interp.runner.replies import as_the_model_spells, judge_replies, reply_to
+from interp.runner.scoring import answer_outcomes, best_answer, plain_rows
 from interp.tasks.prompts import Prompts, Split, joined
 from interp.tasks.queries import Query, Reply
 
 # From an answer and its logits to ``answer_outcomes``, and any metric beyond those.
 Reader = Callable[[np.ndarray, Tensor], Tensor]
+Conditions = Mapping[str, Variant]
 
-_SMALL_MODEL = 10_000_000
 
-
-class LocalScorer(TaskScorer):
-    whole_answers = True
-
-    def __init__(self, options: RunOptions, checked: bool = True) -> None:
-        model, self._checked = options.model, checked
-        own = type(options).advertised().items()
-        options.refuse(
-            (name for name, title in own if title == ServerOptions.title),
-            "goes with a model that is a server's URL",
-        )
-        placement = options.placement()
-        if not isinstance(model, HookedModel | str | os.PathLike | None):
+@contextmanager
+def open_local(
+    asked: LocalModel, spec: TaskSpec, scoring: Scoring, output: Output
+) -> Iterator["LocalEvaluator"]:
+    """For a block in which the run's interventions are in force."""
+    model = _loaded(asked, output.dry_run)
+    require_exact_cache(model.network)
+    # An object may have been changed in any way. Names and text can run only our code.
+    given = [asked.source, scoring.function, *asked.interventions]
+    is_ours = all(isinstance(each, str | os.PathLike | None) for each in given)
+    is_ours = is_ours and not (model.runs_others_code or model.is_hooked)
+    with ExitStack() as stack:
+        stack.enter_context(model.intervene(*map(as_intervention, asked.interventions)))
+        fields = task_fields(spec, described.subject_of(model), model.cfg.d_model, output)
+        if (task := fields["task"]).length > model.cfg.n_ctx:
             raise InterpError(
-                f"the model is a {type(model).__name__}: give it to interp.wrap first"
+                f"prompts of {task.length} tokens are too long: "
+                f"{model.cfg.name} takes at most {model.cfg.n_ctx}"
             )
-        if not isinstance(model, HookedModel):
-            model = open_model(model, **placement, estimate=options.dry_run)
-        elif placement:
-            raise InterpError(f"{' and '.join(placement)}: only for a model given by name")
-        self.model = model
-        # An object may have been changed in any way. Names and text can run only our code.
-        objects = [options.metric_function, *options.interventions, options.model]
-        is_ours = all(isinstance(x, str | os.PathLike | None) for x in objects)
-        if model.runs_others_code or model.is_hooked or not is_ours:
-            self.rounding = max(ROUNDING, 16 * torch.finfo(model.dtype).eps)
-        with ExitStack() as stack:
-            stack.enter_context(model.intervene(*map(as_intervention, options.interventions)))
-            stack.callback(setattr, model, "question_tokens", model.question_tokens)
-            stack.callback(setattr, model, "blank_tokens", model.blank_tokens)
-            stack.callback(setattr, model, "whole_passes", model.whole_passes)
-            self._prepare(options)
-            self._in_force = stack.pop_all()
-
-    def _prepare(self, options: RunOptions) -> None:
-        model, cfg = self.model, self.model.cfg
-        require_exact_cache(model.network)
-        self._geometry, self._dense_passes = model.geometry, DensePasses(model)
-        if (chunk := max(x.stride for x in model.geometry) if model.scheme else 0) > MAX_MODULUS:
-            raise InterpError(f"a chunk has {chunk} phases, and the limit is {MAX_MODULUS}")
-        stride = min((x.stride for x in model.geometry if 1 < x.stride <= MAX_MODULUS), default=0)
-        card = {**cfg.suite, "modulus": stride or 8}
-        small = sum(shape.numel() for shape in model.parameter_shapes().values()) <= _SMALL_MODEL
-        local = max(
-            (layer.raw_reach or 0 for layer in model.geometry if layer.compressed), default=0
+        first_prompt = cache(task.first_prompt)
+        how = Pass(first_prompt()[1] if model.scheme else None, progress=output.progress)
+        budget = Budget.of(model, asked.memory, how)
+        if scoring.judged and not output.dry_run:
+            budget.require_one_prompt(task.length)
+        lacks_weights = not model.has_weights
+        if scoring.judged and model.others_code and not lacks_weights:
+            whole = check_before_use(model, lambda: torch.tensor([first_prompt()[0]]), budget.how)
+            budget.base = replace(how, whole=whole)
+        if scoring.judged != "reply" and not lacks_weights:
+            fields["task"] = as_the_model_spells(task, budget)
+        stack.enter_context(model.intervene(*[Quantise()] * asked.quantise))
+        if model.scheme is not None:
+            budget.base = replace(budget.base, dense=DensePasses(model))
+        yield LocalEvaluator(
+            **fields,
+            scoring=scoring,
+            rounding=None if is_ours else max(ROUNDING, 16 * torch.finfo(model.dtype).eps),
+            grid=described.finest_grid(model, task),
+            budget=budget,
+            notes=schemes.scheme_notes(model, fields["task"], scoring.judged),
+            digest=cache(model.weights_digest),
         )
-        examples = 100 if small else 32
-        subject = Subject(
-            cfg.name, model.tokenizer, cfg.d_vocab, card, examples, local, chunk, stride
-        )
-        super().__init__(options, subject)
-        if self.task.length > cfg.n_ctx:
-            raise InterpError(
-                f"prompts of {self.task.length} tokens are too long: "
-                f"{cfg.name} takes at most {cfg.n_ctx}"
-            )
-        self.budget = Budget.of(model, options.memory)
-        self.shard_size = self._shard_size(cfg.d_model)
-        prompts = self.shard_size * self.task.modulus
-        self.shards_at_once = self.budget.shards_at_once(prompts, self.task.length)
-        lacks_weights = options.dry_run and any(x.is_meta for x in model.network.parameters())
-        if self._checked and not lacks_weights:
-            if self.rounding is not None and not options.dry_run:
-                self.budget.require_one_prompt(self.task.length)
-            check_before_use(model, self._first_prompts)
-        if options.judged != "reply" and not lacks_weights:
-            self.task = as_the_model_spells(self.task, self.budget)
-        self._scheme_notes = scheme_notes(model, self.task, options.judged)
 
-    def _first_prompts(self) -> Tensor:
-        tokens, question = self.task.first_prompt()
-        self.place(question, 0)
-        return torch.tensor([tokens])
 
-    def close(self) -> None:
-        self._in_force.close()
+def _loaded(asked: LocalModel, estimate: bool) -> HookedModel:
+    if asked.is_named:
+        return open_model(asked.source, **asked.placement, estimate=estimate)
+    if not isinstance(asked.source, HookedModel):
+        kind = type(asked.source).__name__
+        raise InterpError(f"the model is a {kind}: give it to interp.wrap first")
+    if asked.placement:
+        raise InterpError(f"{' and '.join(asked.placement)}: only for a model given by name")
+    return asked.source
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalEvaluator(Evaluator):
+    """``digest`` gives that of the weights in memory. ``notes`` are about its scheme."""
+
+    budget: Budget
+    notes: Sequence[str]
+    digest: Callable[[], str]
+
+    @property
+    def model(self) -> HookedModel:
+        return self.budget.model
+
+    def heads(self, unit: Unit | None) -> HeadLayout:
+        return replace(self.model.heads, unit=unit or self.model.cfg.unit)
+
+    def how(self, prompts: Prompts) -> Pass:
+        """The arguments of a pass over one batch."""
+        return replace(self.budget.how, question=int(prompts.question[0]), blank=prompts.blank[0])
+
+    def passes(self, layers: Sequence[int], reach: int | None) -> float:
+        """The work of a sweep whose edits start at these layers, in clean passes."""
+        return sweep_passes(self.model, layers, reach, self.task.length, self.budget.how)
+
+    # Prompts
 
     def batches(
         self, examples: range, split: Split = "evaluation", watched: bool = False
@@ -147,27 +138,20 @@ class LocalScorer(TaskScorer):
         """The prompts of these examples, in batches of even size that fit the budget.
 
         ``watched`` says that hooks will see whole prompts, and not only a few positions. Under a
-        moving grid a batch comes once for each offset. The model is placed for the latest batch.
+        moving grid a batch comes once for each offset.
         """
         task, step = self.task, self.shard_size * self.shards_at_once
         for at in range(examples.start, examples.stop, step):
             numbers = range(at, min(at + step, examples.stop))
             groups = (task.fixed_texts if self.moves_grid else task.groups)(numbers, split)
-            for prompts in (
-                joined(groups) if self.budget.joins_examples or self.moves_grid else groups
-            ):
+            if self.budget.joins_examples or self.moves_grid:
+                groups = joined(groups)
+            for prompts in groups:
                 count = -(-len(prompts) // self.budget.batch(prompts.tokens.shape[1], watched))
                 for i in range(count):
                     batch = prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
                     for offset in self.offsets:
-                        self.place(batch.question[0], offset, batch.blank[0])
                         yield replace(batch, offset=np.full(len(batch), offset))
-
-    def place(self, question: int, offset: int, blank: int = 0) -> None:
-        """Put a scheme's cut and grid where a batch needs them, until the next call."""
-        if self.model.scheme is not None:
-            self.model.question_tokens, self.model.blank_tokens = int(question), int(blank)
-            self.model.geometry = tuple(layer.moved(int(offset)) for layer in self._geometry)
 
     def sharing(
         self, examples: range, split: Split = "evaluation", watched: bool = False
@@ -176,58 +160,115 @@ class LocalScorer(TaskScorer):
         batches = self.batches(examples, split, watched)
         return self.budget.sharing(batches, lambda prompts: prompts.tokens.shape, watched)
 
+    @property
+    def shards_at_once(self) -> int:
+        return self.budget.shards_at_once(self.shard_size * self.task.modulus, self.task.length)
+
+    # Passes
+
+    def observe(
+        self, prompts: Prompts, sites: Sequence[str], positions: slice, given: int = 0
+    ) -> dict[str, Tensor]:
+        """The sites at these positions, with the answer's first ``given`` tokens fed in."""
+        return self.observe_together([prompts], sites, positions, given)[0]
+
+    def observe_together(
+        self, group: Sequence[Prompts], sites: Sequence[str], positions: slice, given: int = 0
+    ) -> list[dict[str, Tensor]]:
+        """``observe`` for each batch of a group from ``sharing``."""
+
+        def job(prompts: Prompts) -> Passes[dict[str, Tensor]]:
+            tokens = _answered(prompts, prompts.answers[:, 0, :given])
+            return observing(self.model, tokens, sites, positions, given, self.how(prompts))
+
+        return self._together(group[0], [*map(job, group)])
+
     def score(
-        self, prompts: Prompts, conditions: Mapping[str, Variant], prefill: Past | None = None
+        self, prompts: Prompts, conditions: Conditions, prefill: Past | None = None
     ) -> pd.DataFrame:
         """A row for each prompt under each condition. ``prefill`` is as for ``sweep``."""
-        elements = self.budget.variant_elements
-        return alone(self.model, self._scoring(prompts, conditions, elements, prefill))
+        job = self._scoring(prompts, conditions, self.budget.variant_elements, prefill)
+        return self._together(prompts, [job])[0]
 
-    def score_together(
-        self, group: Sequence[tuple[Prompts, Mapping[str, Variant]]]
-    ) -> list[pd.DataFrame]:
+    def score_together(self, group: Sequence[tuple[Prompts, Conditions]]) -> list[pd.DataFrame]:
         """``score`` for each batch of a group from ``sharing``."""
-        if len(group) == 1:
-            return [self.score(*group[0])]
         elements = self.budget.variant_elements // len(group)
-        return together(self.model, [self._scoring(*each, elements) for each in group])
+        return self._together(group[0][0], [self._scoring(*each, elements) for each in group])
+
+    def rows(self, conditions: Conditions, examples: range) -> Iterator[pd.DataFrame]:
+        for group in self.sharing(examples):
+            yield from self.score_together([(prompts, conditions) for prompts in group])
+
+    def reader(self, prompts: Prompts, prefill: Past | None = None) -> Reader:
+        return self._together(prompts, [self._reading(prompts, prefill)])[0]
+
+    def rows_of(self, prompts: Prompts, conditions: Sequence[str], read: Tensor) -> pd.DataFrame:
+        """From what a ``reader`` gave."""
+        return plain_rows(self.model, prompts, self.task, list(conditions), read, self._column)
+
+    def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
+        if copies == 1:
+            return self.rows({CLEAN: ()}, examples)
+
+        def averaged(prompts: Prompts) -> pd.DataFrame:
+            moved = (self.task.moved_on(prompts.tokens, k) for k in range(copies))
+            each = (self.model(x, last=1, how=self.how(prompts))[:, 0] for x in moved)
+            logits = reduce(torch.logaddexp, (x.log_softmax(dim=1) for x in each))[None, :, None]
+            return self.rows_of(
+                prompts, [CLEAN], self.reader(prompts)(prompts.gold[:, None], logits)
+            )
+
+        return map(averaged, self.batches(examples))
+
+    def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
+        return reply_to(queries, max_tokens, self.budget)
+
+    def with_backends(self, rows: pd.DataFrame, replies: Sequence[Reply]) -> pd.DataFrame:
+        """A reply's text hides most changes of a model, and a rerun must see them."""
+        return rows.assign(
+            top_logprob=[round(max(x.logprobs.values(), default=0), 6) for x in replies]
+        )
+
+    @torch.no_grad()
+    def _together(self, first: Prompts, jobs: Sequence[Passes[Outcome]]) -> list[Outcome]:
+        """Jobs that share their passes share their grid too."""
+        with self.model.intervene(
+            *[MoveGrid(int(offset)) for offset in first.offset[:1] if offset]
+        ):
+            return together(self.model, jobs)
 
     def _scoring(
-        self,
-        prompts: Prompts,
-        conditions: Mapping[str, Variant],
-        elements: int,
-        prefill: Past | None = None,
+        self, prompts: Prompts, conditions: Conditions, elements: int, prefill: Past | None = None
     ) -> Passes[pd.DataFrame]:
-        self.place(prompts.question[0], prompts.offset[0], prompts.blank[0])
-        variants, reads = list(conditions.values()), []
+        variants, how, reads = list(conditions.values()), self.how(prompts), []
         reader = yield from self._reading(prompts, prefill)
-        answers = prompts.answers if self.whole_answers else prompts.answers[:, :1, :1]
-        for answer in answers.swapaxes(0, 1):
+        is_whole = self.scores == "whole answer"
+        for answer in (prompts.answers if is_whole else prompts.answers[:, :1, :1]).swapaxes(0, 1):
             answer = answer[:, (answer >= 0).any(axis=0)]
-            tokens = torch.from_numpy(np.hstack([prompts.tokens, answer[:, :-1].clip(min=0)]))
-            given, read = answer.shape[1] - 1, partial(reader, answer)
-            job = sweeping(self.model, tokens, given, variants, read, elements, prefill)
+            tokens, given = _answered(prompts, answer[:, :-1]), answer.shape[1] - 1
+            read = partial(reader, answer)
+            job = sweeping(self.model, tokens, given, variants, read, elements, prefill, how)
             reads.append((yield from job))
         best = best_answer(reads)
-        rows = judged_rows(self.model, prompts, self.task, conditions, best, self._column)
-        if not self.whole_answers:
+        rows = self.rows_of(prompts, list(conditions), best)
+        if (limit := self.task.reply_tokens) > 1 and self.model.tokenizer is not None:
+            pairs = zip(variants, rows.predicted.to_numpy().reshape(len(variants), -1), strict=True)
+            judged = [judge_replies(self.model, prompts, *pair, limit, how) for pair in pairs]
+            rows["correct"] = np.concatenate(judged).astype(np.int64)
+        if not is_whole:
             return rows
         each = np.tile(range(len(prompts)), len(conditions))
         answer = (prompts.answers[:, 0] >= 0).sum(axis=1)
         wrong = best[..., 4].flatten().numpy()
         return self.with_grid(rows, prompts.offset[each], prompts.value[each], answer[each], wrong)
 
-    def reader(self, prompts: Prompts, prefill: Past | None = None) -> Reader:
-        return alone(self.model, self._reading(prompts, prefill))
-
     def _reading(self, prompts: Prompts, prefill: Past | None) -> Passes[Reader]:
         metric: Callable[[Tensor], Tensor]
-        if (function := self.options.metric_function) is not None:
+        if (function := self.scoring.function) is not None:
             metric = partial(own_metric, function, PromptSet.of([prompts], self.task.modulus))
-        elif self.options.metric == "kl":
-            tokens = torch.from_numpy(prompts.tokens)
-            clean = yield from sweeping(self.model, tokens, 0, [()], prefill=prefill)
+        elif self.scoring.metric == "kl":
+            tokens, how = torch.from_numpy(prompts.tokens), self.how(prompts)
+            clean = yield from sweeping(self.model, tokens, 0, [()], prefill=prefill, how=how)
             metric = partial(kl_from, clean[0, :, 0])
         else:
             return partial(answer_outcomes, prompts)
@@ -238,146 +279,63 @@ class LocalScorer(TaskScorer):
 
         return read
 
-    def rows_of(self, prompts: Prompts, conditions: Sequence[str], read: Tensor) -> pd.DataFrame:
-        """From what a ``reader`` gave for the answers' first tokens."""
-        return plain_rows(self.model, prompts, self.task, list(conditions), read, self._column)
-
     @property
     def _column(self) -> str:
-        metric = self.options.metric
+        metric = self.scoring.metric
         return UNITS[metric].column if metric in ("kl", "custom") else ""
 
-    def rows(self, conditions: Mapping[str, Variant], examples: range) -> Iterator[pd.DataFrame]:
-        for group in self.sharing(examples):
-            yield from self.score_together([(prompts, conditions) for prompts in group])
+    # What a job is made of
 
-    def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
-        if copies == 1:
-            return self.rows({CLEAN: ()}, examples)
-
-        def averaged(prompts: Prompts) -> pd.DataFrame:
-            logits = averaged_logits(self.model, prompts, self.task, copies)[None, :, None]
-            return self.rows_of(
-                prompts, [CLEAN], self.reader(prompts)(prompts.gold[:, None], logits)
-            )
-
-        return map(averaged, self.batches(examples))
-
-    def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
-        if self.model.scheme is None:
-            return reply_to(queries, max_tokens, self.budget)
-        replies = []
-        for place, alike in groupby(queries, key=lambda query: (query.question, query.offset)):
-            self.place(*place)
-            replies += reply_to(list(alike), max_tokens, self.budget)
-        return replies
-
-    def sample(self, rows: pd.DataFrame) -> Sample:
-        def kept(prompt: Prompts) -> np.ndarray:
-            self.place(prompt.question[0], prompt.offset[0], prompt.blank[0])
-            return kept_chunks(self.model, prompt)
-
-        with self.inference_context():
-            return Sampler(self, kept if self.model.scheme else None).sample(rows)
-
-    def connect(self) -> None:
-        """In a rehearsal, the budget is what the weights would leave."""
-        budget, planned = self.budget, getattr(self.model.network, "planned_free", None)
-        if planned is not None and planned > 0 and self.options.memory is None:
-            budget = Budget.within(self.model, planned)
-        budget.require_one_prompt(self.task.length)
-
-    def compute(self, job: Job, examples: range) -> pd.DataFrame:
+    @torch.no_grad()
+    def _computed(self, rows: Rows, examples: range) -> list[pd.DataFrame]:
         """An accelerator that runs out of memory says so, and gets smaller batches."""
         while True:
-            self._dense_passes = DensePasses(self.model)  # The last ones stay, for the sample.
             try:
-                with self.inference_context():
-                    return job.table(list(job.rows(examples)))
+                return list(rows(examples))
             except torch.OutOfMemoryError:
-                if not self.budget.halve(self.task.length):
-                    raise InterpError(
-                        f"{self.model.device} ran out of memory on a single prompt of "
-                        f"{self.task.length:,} tokens: lower {spelled('length')}, or use "
-                        f"{spelled('device', 'auto')}"
-                    ) from None
+                self.budget.halve(self.task.length)
             torch.cuda.empty_cache()
 
-    def cost(self, job: Job, shards: Sequence[range]) -> Cost:
+    def _cost(
+        self, rows: Callable[[range], object], effort: Effort, shards: Sequence[range]
+    ) -> Cost:
         if self.moves_grid:  # The phases share the dense pass, and only the rest is run for each.
             dense = 1 / self.task.modulus
-            rest = share_after_cut(self.model, self.task, self.options.judged)
-            passes = job.passes - 1 + dense + rest * len(job.conditions)
-            job = replace(job, passes=passes, setup=math.ceil(job.setup * (dense + rest)))
-        return forecast(job, shards, self.task, self.budget, self.compute)
+            rest = schemes.share_after_cut(self.model, self.task, self.scoring.judged)
+            passes = effort.passes - 1 + dense + rest * effort.conditions
+            effort = effort._replace(passes=passes, setup=math.ceil(effort.setup * (dense + rest)))
+        return forecast(rows, effort, shards, self.task, self.budget)
 
-    @contextmanager
-    def inference_context(self) -> Iterator[None]:
-        """Disable gradients, apply the budget and, if asked, quantise the KV cache."""
-        model = self.model
-        before = model.progress, model.dense_passes
-        model.progress = self.options.progress
-        quantise = [Quantise()] if self.options.quantise else []
-        try:
-            with torch.no_grad(), self.budget.applied(), model.intervene(*quantise):
-                if model.scheme is not None:
-                    model.dense_passes = self._dense_passes.resumed()
-                yield
-        finally:
-            model.progress, model.dense_passes = before
+    def _sample(self, rows: pd.DataFrame) -> Sample | None:
+        sampler = replace(self._sampler(), kept=self._kept if self.model.scheme else None)
+        return sampler.sample(rows, self.examples, self.shows_prompts)
 
-    def _notes(self) -> list[str]:
-        return super()._notes() + self._scheme_notes
-
-    def manifest(self, job: Job) -> Manifest:
-        model = self.model
-        with self.inference_context():
-            interventions = [intervention.describe() for intervention in model.interventions]
-        if model.is_hooked:
-            interventions.append("plain hooks")
-        if self._column:
-            job = replace(job, settings={**job.settings, "scored": self.options.metric})
-        config = json.loads(json.dumps(dict(model.cfg.settings), default=str))
-        identity = {
-            "model": {"weights": self._weights, "config": config},
-            "interventions": tuple(interventions),
-            "shard_size": self.shard_size,
-        }
-        environment = {"device": str(model.device), "weights": model.cfg.weights}
-        environment |= {"kernels": model.cfg.kernels}
-        if model.twins():
-            environment |= library_versions("triton")
-        return self._manifest(
-            job,
-            identity,
-            boundaries=boundary_phases(self.grid, self.task),
-            environment=environment,
-            queries_per_kv=model.cfg.n_heads // model.cfg.n_kv_heads,
-            cache_per_token=cache_per_token(model, self.task),
-            geometry=tuple(
-                LayerGeometry(**{name: getattr(layer, name) for name in LayerGeometry.model_fields})
-                for layer in model.geometry
-            ),
+    def _kept(self, prompt: Prompts) -> np.ndarray:
+        """Of one prompt, as its answer's last token is predicted."""
+        sites = [site for site in self.model.site_axes if site.endswith("hook_selection")]
+        given = prompt.answers.shape[2] - 1
+        seen = self.observe(prompt, sites, last(1), given)
+        return schemes.kept_chunks(
+            self.model, seen, prompt.tokens.shape[1] + given + prompt.offset[0]
         )
 
-    @cached_property
+    def _notes(self) -> list[str]:
+        return [*super()._notes(), *self.notes]
+
+    def _about_model(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        identity = described.identity_of(self.model, self._weights())
+        identity["settings"] = {"scored": self.scoring.metric} if self._column else {}
+        return identity, described.manifest_of(self.model, self.task, self.grid)
+
     def _weights(self) -> str:
         """A checkpoint's own digest if its weights are as they were loaded, so that a run may go
-        on in another mode. A folder that has another digest of these weights keeps that."""
-        model, saved = self.model, self.saved and self.saved.identity.model.get("weights")
-        if self.options.dry_run and not saved:
+        on in another mode. A folder that has the digest of these weights in memory keeps that."""
+        saved = self.saved and self.saved.identity.model.get("weights")
+        if self.output.dry_run and not saved:
             return ""
-        in_memory = model.weights_digest()
-        if saved == in_memory:
-            return in_memory
-        return model.checkpoint_digests.get(in_memory, lambda: in_memory)()
+        of_files = self.model.checkpoint_digests.get(self.digest())
+        return self.digest() if of_files is None or saved == self.digest() else of_files()
 
-    @cached_property
-    def grid(self) -> Geometry | None:
-        pooling = [layer for layer in self._geometry if layer.stride > 1]
-        stride = min((layer.stride for layer in pooling), default=0)
-        finest = {(layer.window, layer.offset) for layer in pooling if layer.stride == stride}
-        if len(finest) != 1 or self.task.modulus % stride:
-            return None
-        window, offset = finest.pop()
-        return Geometry(window, stride, offset)
+
+def _answered(prompts: Prompts, answer: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.hstack([prompts.tokens, answer.clip(min=0)]))

@@ -1,22 +1,19 @@
 """Nothing says what a user's code does. So saved examples are computed again before reuse."""
 
-from collections.abc import Callable, Iterator, Sequence
-
 import pandas as pd
 
 from interp.results.agreement import disagreement
 from interp.results.store import Shards
+from interp.runner.job import Job
 
-Compute = Callable[[Sequence[range]], Iterator[tuple[range, pd.DataFrame]]]
 
-
-def changed_column(compute: Compute, rounding: float | None, saved: Shards) -> str:
-    """One that no longer comes out as it was saved, if any. Without ``rounding``, none can."""
-    if rounding is None:
+def changed_column(job: Job, saved: Shards) -> str:
+    """One that no longer comes out as it was saved, if any."""
+    if (rounding := job.rounding) is None:
         return ""
 
     def changed(examples: range, rows: pd.DataFrame) -> str:
-        ((_, fresh),) = compute([examples])
+        ((_, fresh),) = job.compute([examples])
         return disagreement(rows[rows.example.isin(examples)], fresh, rounding)
 
     for shard, example in _telling_examples(saved):

@@ -1,22 +1,17 @@
 """A few real prompts, cut down to the tokens around the needle, for a result to carry."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from interp.errors import InterpError
-from interp.results.base import CLEAN
+from interp.results.base import CLEAN, shown_examples
 from interp.results.manifest import Excerpt, Sample
-from interp.results.shown import shown_examples
-from interp.tasks.prompts import Prompts
+from interp.tasks.prompts import Prompts, Task
 from interp.tasks.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from interp.runner.task_scorer import TaskScorer
 
 _MOST_EXAMPLES = 4
 # Examples after the first are drawn only while all their prompts stay under this many tokens.
@@ -29,19 +24,23 @@ _MOST_ANSWERS = 1024
 _LONGEST_TEXT = 64
 
 
+@dataclass(frozen=True)
 class Sampler:
     """``kept`` gives, under a scheme, the share of layers that keep each of a prompt's chunks."""
 
-    def __init__(self, scorer: "TaskScorer", kept: Callable[[Prompts], np.ndarray] | None) -> None:
-        self.scorer, self.task, self.kept = scorer, scorer.task, kept
+    task: Task
+    tokenizer: Tokenizer | None
+    moves_grid: bool
+    stride: int
+    kept: Callable[[Prompts], np.ndarray] | None = None
 
-    def sample(self, rows: pd.DataFrame) -> Sample:
+    def sample(self, rows: pd.DataFrame, examples: int, may_show: bool) -> Sample:
         """The first examples and a miss at each phase, and the commonest answers' texts."""
-        scorer, modulus = self.scorer, self.task.modulus
-        if not scorer.shows_prompts:
-            return Sample(prompts=(), first=min(scorer.examples, _MOST_EXAMPLES))
+        if not may_show:
+            return Sample(prompts=(), first=min(examples, _MOST_EXAMPLES))
+        modulus = self.task.modulus
         fitting = max(1, _DRAWN_TOKENS // (modulus * self.task.length))
-        first = min(scorer.examples, _MOST_EXAMPLES, fitting)
+        first = min(examples, _MOST_EXAMPLES, fitting)
         rows, excerpts = rows[rows.example.isin(shown_examples(rows, first))], []
         missed = rows[(rows.condition == CLEAN) & (rows.get("correct", 1) == 0)]
         for example in sorted({*rows.example.tolist()}):
@@ -55,13 +54,15 @@ class Sampler:
             ids |= {
                 *rows[column].dropna().astype(int).value_counts().index[:_MOST_ANSWERS].tolist()
             }
-        texts = _texts(sorted(x for x in ids if x is not None), scorer.tokenizer)
+        texts = _texts(sorted(x for x in ids if x is not None), self.tokenizer)
         return Sample(prompts=tuple(excerpts), texts=texts, first=first)
 
     def _prompts(self, example: int) -> Iterator[Prompts]:
-        make = self.task.fixed_texts if self.scorer.moves_grid else self.task.groups
+        make = self.task.fixed_texts if self.moves_grid else self.task.groups
         for group in make([example], "evaluation"):
-            for row, offset in product(range(len(group)), self.scorer.offsets):
+            for row, offset in product(
+                range(len(group)), range(self.task.modulus if self.moves_grid else 1)
+            ):
                 yield replace(group[row : row + 1], offset=np.array([offset]))
 
     def _excerpt(self, prompt: Prompts) -> Excerpt:
@@ -70,16 +71,16 @@ class Sampler:
         size = min(_FRAME, max(1, int(np.ptp(prompt.value[0]))))
         # Each phase stands at its own depth. Starting a fixed way before phase 0 keeps the windows
         # still from one excerpt to the next, while the key moves on by one token.
-        lead = min(modulus, _FRAME // 2) if self.scorer.moves_grid else position % modulus % _FRAME
+        lead = min(modulus, _FRAME // 2) if self.moves_grid else position % modulus % _FRAME
         start = position - lead - _MARGIN
         frame = range(
             start,
-            start + min(modulus, _FRAME) + size - 1 + 2 * _MARGIN + lead * self.scorer.moves_grid,
+            start + min(modulus, _FRAME) + size - 1 + 2 * _MARGIN + lead * self.moves_grid,
         )
         kept = {}
         if self.kept is not None and prompt.example[0] == 0:  # It may take a pass.
             kept = dict(enumerate(self.kept(prompt).round(3).tolist()))
-        stride, offset = self.scorer.grid.stride if self.scorer.grid else 1, int(prompt.offset[0])
+        stride, offset = self.stride, int(prompt.offset[0])
         near = range(start // stride - 1, frame.stop // stride + 3)
         return Excerpt(
             example=int(prompt.example[0]),

@@ -1,21 +1,21 @@
-"""Whether a task can show anything under a scheme, and what a reader should know of that."""
+"""What a scheme does to a task's prompts, and whether they can show anything under it."""
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from interp.common.advice import spelled
 from interp.errors import InterpError
 from interp.hooks.edits.chunkkv import ChunkKV
-from interp.hooks.engine.observe import last, observing
-from interp.hooks.engine.passes import alone
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import layer_of
 from interp.kernels.indexer import times_chosen
 from interp.options.shared import Judged
-from interp.tasks.prompts import Prompts, Sizes, Task
+from interp.tasks.prompts import Sizes, Task
 
 _USUAL_REPLY = 16
 _DENSE = 'the answer comes whole from dense attention: use cut="document"'
@@ -120,13 +120,22 @@ def share_after_cut(model: HookedModel, task: Task, judged: Judged) -> float:
     return (after + (sizes.answer or _USUAL_REPLY)) / sizes.prompt
 
 
-def kept_chunks(model: HookedModel, prompt: Prompts) -> np.ndarray:
-    """For each chunk of one prompt, the share of layers and heads that keep it for the answer's
-    last token."""
-    sites = [site for site in model.site_axes if site.endswith("hook_selection")]
-    answer = prompt.answers[:, 0, :-1].clip(min=0)
-    tokens = torch.from_numpy(np.hstack([prompt.tokens, answer]))
-    seen = alone(model, observing(model, tokens, sites, last(1), answer.shape[1]))
-    chunks = model.geometry[layer_of(sites[0])].entries_after(tokens.shape[1]) + 1
-    chosen = [x[0, -1].reshape(-1, x.shape[-1]).cpu() for x in seen.values()]
+def kept_chunks(model: HookedModel, selections: Mapping[str, Tensor], tokens: int) -> np.ndarray:
+    """For each chunk of a prompt of so many tokens, the share of layers and heads that keep it."""
+    chunks = model.geometry[layer_of(next(iter(selections)))].entries_after(tokens) + 1
+    chosen = [x[0, -1].reshape(-1, x.shape[-1]).cpu() for x in selections.values()]
     return torch.cat([times_chosen(x, chunks) > 0 for x in chosen]).double().mean(0).numpy()
+
+
+def cache_per_token(model: HookedModel, task: Task) -> float:
+    """The numbers kept for each token of a prompt. A scheme that evicts keeps a share of them."""
+    if (scheme := model.scheme) is None or scheme.per_query:
+        return model.cfg.cache_per_token
+    layers = [layer for layer in model.geometry if layer.local is None]
+
+    def share(sizes: Sizes) -> float:
+        cut = min(sizes.prompt, scheme.cut_in(sizes.prompt, sizes.question))
+        kept = [min(cut, layer.budget(cut) * layer.stride or cut) for layer in layers]
+        return float(1 - (cut - np.mean(kept)) / sizes.prompt)
+
+    return round(model.cfg.cache_per_token * float(np.mean([*map(share, task.sizes(None))])), 1)

@@ -1,7 +1,6 @@
-"""From prompts and variants of a model to per-prompt rows."""
+"""From logits to per-prompt rows."""
 
 from collections.abc import Callable, Mapping
-from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -11,34 +10,8 @@ from torch import Tensor
 
 from interp.common.heads import HeadLayout
 from interp.errors import InterpError
-from interp.hooks.engine.variants import Variant
 from interp.hooks.model.hooked import HookedModel
-from interp.runner.replies import judge_replies
 from interp.tasks.prompts import Prompts, Task
-
-
-def judged_rows(
-    model: HookedModel,
-    prompts: Prompts,
-    task: Task,
-    conditions: Mapping[str, Variant],
-    read: Tensor,
-    column: str = "",
-) -> pd.DataFrame:
-    """A row for each prompt under each condition, from the ``answer_outcomes`` of a sweep."""
-    variants = list(conditions.values())
-    rows = plain_rows(model, prompts, task, list(conditions), read, column)
-    if task.reply_tokens > 1 and model.tokenizer is not None:
-        pairs = zip(variants, rows.predicted.to_numpy().reshape(len(variants), -1), strict=True)
-        judged = [judge_replies(model, prompts, *pair, task.reply_tokens) for pair in pairs]
-        rows["correct"] = np.concatenate(judged).astype(np.int64)
-    return rows
-
-
-def averaged_logits(model: HookedModel, prompts: Prompts, task: Task, copies: int) -> Tensor:
-    """[batch, vocab]: of the mean next-token distribution of each prompt's shifted copies."""
-    each = (model(task.moved_on(prompts.tokens, k), last=1)[:, 0] for k in range(copies))
-    return reduce(torch.logaddexp, (logits.log_softmax(dim=1) for logits in each))
 
 
 def plain_rows(

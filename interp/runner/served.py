@@ -1,9 +1,10 @@
-"""A model behind a server as a scorer. This imports no torch of its own accord."""
+"""A model behind a server as an evaluator. This imports no torch of its own accord."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,14 @@ import pandas as pd
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import locate
 from interp.common.advice import spelled
+from interp.common.files import PathLike
 from interp.errors import InterpError
-from interp.options.shared import LOCAL, RunOptions
-from interp.options.tasks import Subject
+from interp.options.tasks import Subject, TaskSpec
+from interp.options.values import Output, Scoring, ServedModel
 from interp.results.base import CLEAN
-from interp.results.manifest import Manifest
 from interp.results.store import REPLIES
-from interp.runner.cost import Cost
-from interp.runner.job import Job
-from interp.runner.task_scorer import TaskScorer
+from interp.runner.cost import Cost, Effort
+from interp.runner.evaluator import Evaluator, task_fields
 from interp.server.handshake import CHAT_TOKENS, LOST_MARKS
 from interp.server.scorer import Server
 from interp.tasks.matching import choice_verdict, starts_with, verdict
@@ -38,21 +38,31 @@ _GREETING = [{"role": "user", "content": "."}]
 _WIDTH = 64
 
 
-class ServerScorer(TaskScorer):
-    def __init__(self, options: RunOptions) -> None:
-        options.refuse(LOCAL, "is for a local model, not a server")
-        if options.metric_function is not None:
-            raise InterpError("a server gives no logits for a metric of your own")
-        self.server = Server(options.model, options, options.folder and options.folder / REPLIES)
-        if not options.dry_run and not (options.folder and (options.folder / REPLIES).exists()):
-            _ = self.server.handshake.models  # A dead server or a wrong key, before anything slow.
-        tokenizer, card = _tokenizer(options, self.server.model)
+@contextmanager
+def open_served(
+    asked: ServedModel, spec: TaskSpec, scoring: Scoring, output: Output
+) -> Iterator["ServerEvaluator"]:
+    log = output.folder and output.folder / REPLIES
+    server = Server(asked.url, asked.options, log)
+    with closing(server.transport):
+        if not output.dry_run and not (log and log.exists()):
+            _ = server.handshake.models  # A dead server or a wrong key, before anything slow.
+        tokenizer, card = _tokenizer(asked.options.tokenizer, server.model)
         size = len(tokenizer.vocabulary())
-        subject = Subject(self.server.model, tokenizer, size, card, _USUAL_EXAMPLES, _LOCAL_WINDOW)
-        super().__init__(options, subject)
-        turns = any(len(item.turns) > 1 for item in self.task.items)
-        self.server.prepare(tokenizer, super().chats, self.tokenizer is not None, turns)
-        self._counted: list[tuple[int, int]] | None = None
+        subject = Subject(server.model, tokenizer, size, card, _USUAL_EXAMPLES, _LOCAL_WINDOW)
+        fields = task_fields(spec, subject, _WIDTH, output)
+        evaluator = ServerEvaluator(**fields, scoring=scoring, server=server)
+        turns = any(len(item.turns) > 1 for item in evaluator.task.items)
+        server.prepare(tokenizer, evaluator.task.is_chat, evaluator.reads_text, turns)
+        yield evaluator
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerEvaluator(Evaluator):
+    """In a dry run, ``unsent`` gets the tokens of each request's prompt, and its reply's limit."""
+
+    server: Server
+    unsent: list[tuple[int, int]] = field(default_factory=list)
 
     @property
     def chats(self) -> bool:
@@ -65,7 +75,7 @@ class ServerScorer(TaskScorer):
         notes, form = super()._notes(), self.server.form
         if "temperature" in form.without:
             notes.append("The server refuses temperature 0, so its replies are sampled, not greedy")
-        if penalty := form.penalty_note(self.options.extra_body or {}):
+        if penalty := form.penalty_note(self.server.options.extra_body or {}):
             notes.append(penalty)
         if form.thinks:
             notes.append("The model reasons before it answers, and only its answer is judged")
@@ -75,42 +85,33 @@ class ServerScorer(TaskScorer):
             )
         return notes
 
-    def connect(self) -> None:
-        self.server.connect(self.task.length)
-
-    def close(self) -> None:
-        self.server.transport.close()
-
-    def manifest(self, job: Job) -> Manifest:
-        form = self.server.form
-        identity: dict[str, Any] = {
-            "model": {"served": form.model, "form": form.described(), **self.server.extra_body}
+    def _about_model(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Only now is the server asked anything that costs money, since a job may be refused."""
+        server = self.server
+        if not self.output.dry_run:
+            server.connect(self.task.length)
+        model: dict[str, Any] = {
+            "served": server.form.model,
+            "form": server.form.described(),
+            **server.extra_body,
         }
-        environment = {"server": self.server.transport.url, "engine": form.engine}
-        if form.is_salted:
+        if self.chats and server.marks.opened_by(server.tokenizer.chat(_GREETING)):
+            model["opens_reasoning"] = True
+        environment = {"server": server.transport.url, "engine": server.form.engine}
+        if server.form.is_salted:
             environment["cache_salt"] = "fresh for each request"
-        if self._names_backends:
-            job = replace(job, about={**job.about, "backends": True})
-        if self.chats and self.server.marks.opened_by(self.server.tokenizer.chat(_GREETING)):
-            identity["model"]["opens_reasoning"] = True
-        sizes = {"shard_size": self._shard_size(_WIDTH)}
-        return self._manifest(job, identity | sizes, environment=environment)
-
-    @property
-    def _names_backends(self) -> bool:
-        """A folder that lacks the column keeps so."""
-        return self.saved is None or "backends" in self.saved.about
+        return {"model": model}, {"environment": environment}
 
     def with_backends(self, rows: pd.DataFrame, replies: Sequence[Reply]) -> pd.DataFrame:
         """Rows are saved and shown, so here their replies also lose any secret."""
         if "reply" in rows:
             rows = rows.assign(reply=rows.reply.map(self.server.transport.secrets.hide))
-        return rows.assign(backend=[x.backend for x in replies]) if self._names_backends else rows
+        return rows.assign(backend=[x.backend for x in replies])
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
-        if self._counted is not None:
+        if self.output.dry_run:
             unsent = self.server.unsent(queries, max_tokens)
-            self._counted += [(len(query.tokens), max_tokens) for query in unsent]
+            self.unsent.extend((len(query.tokens), max_tokens) for query in unsent)
             return [Reply("", "refused")] * len(queries)
         replies = self.server.ask(queries, max_tokens)
         moved = [reply.extra_tokens for reply in replies if reply.ending == MOVED]
@@ -131,20 +132,22 @@ class ServerScorer(TaskScorer):
             )
         return replies
 
-    def cost(self, job: Job, shards: Sequence[range]) -> Cost:
+    def _cost(
+        self, rows: Callable[[range], object], effort: Effort, shards: Sequence[range]
+    ) -> Cost:
         """The job runs as it would, but its requests are counted and not sent."""
-        counted = self._counted = []
+        self.unsent.clear()
         for shard in shards:
-            self.compute(job, shard)
+            rows(shard)
         notes = ["Nothing was sent to the model."]
         if not self.server.connected:
             notes.append("A few short requests come first, to learn how to ask the server.")
         return Cost(
-            model=f"{self.name} at {self.server.transport.url}",
+            model=f"{self.subject.name} at {self.server.transport.url}",
             prompts=sum(map(len, shards)) * self.task.modulus,
-            requests=len(counted),
-            prompt_tokens=sum(prompt for prompt, _ in counted),
-            reply_tokens=sum(reply for _, reply in counted),
+            requests=len(self.unsent),
+            prompt_tokens=sum(prompt for prompt, _ in self.unsent),
+            reply_tokens=sum(reply for _, reply in self.unsent),
             notes=tuple(notes),
         )
 
@@ -158,7 +161,9 @@ class ServerScorer(TaskScorer):
         # What follows a letter shows whether it is a word.
         is_lettered = any(item.is_lettered for item in self.task.items)
         limit = max(limit, _CHAT_TOKENS) if chat or is_lettered else limit
-        limit = self.options.max_tokens or (CHAT_TOKENS if self.server.form.thinks else limit)
+        limit = self.server.options.max_tokens or (
+            CHAT_TOKENS if self.server.form.thinks else limit
+        )
         limit = limit if copies == 1 else 1
         every = self.ask(queries, limit)
         replies = iter(every)
@@ -255,10 +260,10 @@ def _averaged(replies: Sequence[Reply], gold: int) -> tuple[Mapping[int, float],
     return means, 0.0 if any(low[token] > high[gold] for token in others) else math.nan
 
 
-def _tokenizer(options: RunOptions, served: str) -> tuple[Tokenizer, Mapping[str, Any]]:
+def _tokenizer(named: PathLike | None, served: str) -> tuple[Tokenizer, Mapping[str, Any]]:
     """The tokenizer, and the suite that a bundled model's card asks for."""
     try:
-        source = locate(options.tokenizer or served)
+        source = locate(named or served)
         if isinstance(source, Path) and source.is_file():
             source = source.parent
         card = Card.read(source) if isinstance(source, Path) else None
@@ -269,7 +274,7 @@ def _tokenizer(options: RunOptions, served: str) -> tuple[Tokenizer, Mapping[str
         if (found := load_tokenizer(source)) is None:
             raise InterpError(f"{source} has no tokenizer files")
     except InterpError:
-        if options.tokenizer is not None:
+        if named is not None:
             raise
         raise InterpError(
             f"phases are counted in tokens, and no tokenizer goes by the name {served!r}: "

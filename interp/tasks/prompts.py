@@ -1,4 +1,4 @@
-"""What a task hands to a scorer."""
+"""What a task hands to an evaluator."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence

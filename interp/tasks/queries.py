@@ -1,6 +1,6 @@
-"""What a scorer is asked in order to get a reply, and what it gives back."""
+"""What an evaluator is asked in order to get a reply, and what it gives back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -24,6 +24,8 @@ class Query:
         candidates: Next tokens whose probabilities are wanted.
         question: How many of the last tokens are the question.
         offset: How many tokens early a local model's windows close.
+        draft: The expected reply, which a local model checks in the prompt's own pass.
+        settled_by: With that, whether the start of a reply is all that is needed of it.
     """
 
     tokens: Sequence[int]
@@ -33,6 +35,8 @@ class Query:
     candidates: Sequence[int] = ()
     question: int = 0
     offset: int = 0
+    draft: Sequence[int] = ()
+    settled_by: Callable[["Reply"], bool] = lambda reply: False
 
 
 @dataclass(frozen=True)

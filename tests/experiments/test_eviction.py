@@ -15,7 +15,7 @@ from interp.experiments.ablate.job import mean_outputs
 from interp.experiments.ablate.options import AblateOptions
 from interp.experiments.attribute.selection.job import _to_other_chunks
 from interp.kernels.geometry import Geometry
-from interp.runner.local import LocalScorer
+from interp.runner.opening import opened
 from tests.helpers.models import randomised
 from tests.helpers.servers import Engine, serving
 
@@ -52,18 +52,17 @@ def model():
 
 def fixed_prompts(model, scheme, task, split="evaluation", examples=3):
     """For each example, its tokens, its answer and the index of its cut."""
-    scorer = LocalScorer(AblateOptions.of(model, interventions=scheme, **task))
-    found = {
-        int(batch.example[i]): (
-            batch.tokens[i].tolist(),
-            batch.answers[i, 0].tolist(),
-            scheme.cut_in(batch.tokens.shape[1], int(batch.question[i])),
-        )
-        for batch in scorer.batches(range(examples), split)
-        for i in range(len(batch))
-    }
-    scorer.close()
-    return found
+    options = AblateOptions.of(model, interventions=scheme, **task)
+    with opened(options.setup(), options.output()) as evaluator:
+        return {
+            int(batch.example[i]): (
+                batch.tokens[i].tolist(),
+                batch.answers[i, 0].tolist(),
+                scheme.cut_in(batch.tokens.shape[1], int(batch.question[i])),
+            )
+            for batch in evaluator.batches(range(examples), split)
+            for i in range(len(batch))
+        }
 
 
 def logprob(model, tokens, answer, *interventions, hooks=()):
@@ -90,7 +89,7 @@ def test_each_row_is_a_plain_pass_on_its_grid(model, scheme, task):
         start = next(i for i in range(len(tokens)) if tokens[i : i + len(answer)] == answer)
         chunks = [(start + i + row.offset) // 4 for i in range(len(answer))]
         assert row.boundary == (chunks.count(chunks[0]) if len({*chunks}) > 1 else 0)
-    assert (model.scheme, model.dense_passes, model.question_tokens) == (None, None, None)
+    assert model.interventions == ()
     assert model.geometry == (Geometry(),) * 4
 
 
@@ -146,10 +145,9 @@ def test_a_mean_knockout_has_a_mean_for_each_position_of_the_answer(model, task)
 
 
 def test_other_runs_keep_one_mean(model):
-    scorer = LocalScorer(AblateOptions.of(model, **CODES))
-    assert (
-        mean_outputs(scorer, ["blocks.1.attn.hook_z"], 1, 2)["blocks.1.attn.hook_z"].shape[1] == 1
-    )
+    options, site = AblateOptions.of(model, **CODES), "blocks.1.attn.hook_z"
+    with opened(options.setup(), options.output()) as evaluator:
+        assert mean_outputs(evaluator, [site], 1, 2)[site].shape[1] == 1
 
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)

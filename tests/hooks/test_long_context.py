@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import interp
+from interp.hooks.engine.arguments import PLAIN
 from interp.runner.replies import judge_replies
 from interp.tasks import balance
 from interp.tasks.prompts import Prompts
@@ -76,8 +77,8 @@ def test_a_reply_is_right_if_it_starts_with_the_answer_after_white_space(monkeyp
     model = hooked("lab")
     model.tokenizer = Pieces([" Alice", "\n", "Al", "ice", " Bob", "Alice."])
     replies = torch.tensor([[0, 4, 4], [1, 2, 3], [2, 4, 3], [4, 0, 0], [5, 1, 1], [1, 1, 1]])
-    monkeypatch.setattr(model, "generate", lambda tokens, limit: torch.cat([tokens, replies], 1))
+    monkeypatch.setattr(model, "generate", lambda tokens, *_, **__: torch.cat([tokens, replies], 1))
     zeros = np.zeros((6, 1), dtype=np.int64)
     prompts = Prompts(zeros, zeros[:, 0], zeros[:, 0], zeros[:, 0], zeros, zeros)
-    judged = judge_replies(model, prompts, (), replies[:, 0].numpy(), 3)
+    judged = judge_replies(model, prompts, (), replies[:, 0].numpy(), 3, PLAIN)
     assert judged.tolist() == [True, True, False, False, True, False]

@@ -215,8 +215,7 @@ def test_a_result_records_its_kernels_and_goes_on_with_others(fused, plain, tmp_
 
 def test_segments_follow_the_memory_budget(fused):
     def segment(gigabytes, halvings=0):
-        with Budget(fused, int(gigabytes * 1e9), halvings).applied():
-            return fused.segment(2)
+        return fused.segment(2, Budget(fused, int(gigabytes * 1e9), halvings=halvings).how)
 
     assert [segment(x) for x in (1e-4, 0.01, 0.04, 100)] == [16, 64, 256, 8192]
     assert segment(0.04, halvings=1) == 128

@@ -12,7 +12,7 @@ import pytest
 import interp
 from interp import ChunkKV, InterpError
 from interp.readers.items import Item
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
 from interp.tasks.own import OwnTask
 from interp.tasks.queries import Reply
 from interp.tasks.templated import with_turns
@@ -222,7 +222,7 @@ def test_a_chat_passes_only_if_its_answers_came_after_the_cut(
     model, tmp_path, monkeypatch, reply, cut, passes
 ):
     said = Reply(reply, "stop", chat=True)
-    monkeypatch.setattr(LocalScorer, "ask", lambda self, queries, limit: [said] * len(queries))
+    monkeypatch.setattr(LocalEvaluator, "ask", lambda self, queries, limit: [said] * len(queries))
     how = {"interventions": replace(SCHEME, cut=cut), "chat": True, "fail_above": 0.2, **QUIET}
     audit = interp.audit_documents(model, items_file(tmp_path, rows("the", 40)), **how)
     assert (audit.mean, audit.gap, audit.passed) == (1, 0, passes)

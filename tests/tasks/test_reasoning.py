@@ -151,7 +151,7 @@ def test_a_local_model_reads_on_past_its_marks(monkeypatch, tmp_path):
         MODELS["channels"][2].format(THOUGHT, "Mensah<|over|>x"), add_special_tokens=False
     )
 
-    def continuing(model, tokens, room, choose, stops):
+    def continuing(model, tokens, *_):
         yield from ()
         return torch.cat([tokens, torch.tensor([said] * len(tokens))], dim=1)
 

@@ -1,11 +1,9 @@
 """Head knockouts by phase."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import repeat
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -13,21 +11,20 @@ from torch.nn.utils.rnn import pad_sequence
 
 from interp.common.advice import spelled
 from interp.common.heads import Mlp, Part, name_of
+from interp.common.options import takes
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
-from interp.experiments.ablate.options import AblateOptions
+from interp.experiments.ablate.options import AblateOptions, Knockouts
 from interp.experiments.ablate.result import Ablation
 from interp.hooks.analyses.parts import all_parts, masks_of
 from interp.hooks.edits.interventions import Intervention, PatchSite, ThroughAnswer, Write
-from interp.hooks.engine.observe import last, observing
-from interp.hooks.engine.passes import Passes, together
-from interp.hooks.engine.sweep import sweep_passes
+from interp.hooks.engine.observe import last
 from interp.hooks.engine.variants import Variant
 from interp.hooks.model.sites import layer_of
 from interp.results.base import CLEAN, Result
 from interp.runner.job import Job
-from interp.runner.launch import Experiment, experiment
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
+from interp.runner.loop import run
 from interp.tasks.prompts import Prompts, Split
 
 # Up to this many positions, the sites that are held take less memory than the prompts' past.
@@ -40,17 +37,21 @@ class Outputs(dict[str, Tensor]):
     Under a scheme, the last ``given`` of those follow the prompt: its answer is teacher-forced.
     """
 
-    given = 0
+    def __init__(self, values: Mapping[str, Tensor] = {}, given: int = 0) -> None:
+        super().__init__(values)
+        self.given = given
 
 
-@experiment(AblateOptions)
-def ablate_heads(options: AblateOptions) -> Experiment[Ablation]:
+@takes(AblateOptions)
+def ablate_heads(options: AblateOptions) -> Ablation:
     """Knock heads out, and measure the paired change at each phase."""
-    return Experiment(options, knockout_job)
+    return run(options.parsed(), partial(knockout_job, options.part(Knockouts)))
 
 
-def knockout_job(options: AblateOptions, scorer: LocalScorer, kind: type[Result] = Ablation) -> Job:
-    knockouts = _Knockouts(scorer, options)
+def knockout_job(
+    options: Knockouts, evaluator: LocalEvaluator, kind: type[Result] = Ablation
+) -> Job:
+    knockouts = _Sweep(evaluator, options)
     settings = {"mode": options.mode, "positions": knockouts.last, "unit": knockouts.layout.unit}
     settings |= options.model_dump(
         include={"reads", "selection", "keep_only"}, exclude_defaults=True
@@ -59,23 +60,25 @@ def knockout_job(options: AblateOptions, scorer: LocalScorer, kind: type[Result]
     if options.mode == "mean":
         setup = settings["calibration"] = options.calibration
     layers = [min(map(layer_of, masks), default=0) for masks in knockouts.masks.values()]
-    passes = sweep_passes(scorer.model, layers, knockouts.last, scorer.task.length)
+    passes = evaluator.passes(layers, knockouts.last)
     if options.mode == "resample":
         passes += 1
     if options.selection == "frozen":
         passes += 1
-    return Job(kind, [CLEAN, *knockouts.masks], knockouts.rows, settings, passes, setup)
+    return evaluator.job(kind, [CLEAN, *knockouts.masks], knockouts.rows, settings, passes, setup)
 
 
-class _Knockouts:
-    def __init__(self, scorer: LocalScorer, options: AblateOptions) -> None:
-        self.scorer, self.options = scorer, options
-        self.last = options.last(scorer.task.length)
-        self.layout = replace(scorer.model.heads, unit=options.unit or scorer.model.cfg.unit)
+class _Sweep:
+    def __init__(self, evaluator: LocalEvaluator, options: Knockouts) -> None:
+        self.evaluator, self.options = evaluator, options
+        self.last = options.last(evaluator.task.length)
+        self.layout = evaluator.heads(options.unit)
         # A sweep of compressed reads passes over the layers that have none.
         entries_only = options.reads == "compressed"
         swept = [
-            i for i in self.layout.layers if scorer.model.geometry[i].compressed or not entries_only
+            i
+            for i in self.layout.layers
+            if evaluator.model.geometry[i].compressed or not entries_only
         ]
         groups = options.groups(self.layout, swept or self.layout.layers[:1])
         self.masks = {name_of(group): self._masks_of(group) for group in groups}
@@ -83,11 +86,11 @@ class _Knockouts:
         self.frozen: list[str] = []
         if options.selection == "frozen":
             self.frozen = [
-                site for site in scorer.model.site_axes if site.endswith("hook_selection")
+                site for site in evaluator.model.site_axes if site.endswith("hook_selection")
             ]
             if not self.frozen:
                 raise InterpError(
-                    f"{scorer.model.cfg.name} has no indexer, so no selection to freeze"
+                    f"{evaluator.model.cfg.name} has no indexer, so no selection to freeze"
                 )
 
     def rows(self, examples: range) -> Iterator[pd.DataFrame]:
@@ -95,14 +98,14 @@ class _Knockouts:
         for group in self._sharing(examples):
             frozen = self._observe(self.frozen, group) if self.frozen else [Outputs()] * len(group)
             conditions = [self._conditions(next(sources), selections) for selections in frozen]
-            yield from self.scorer.score_together(list(zip(group, conditions, strict=True)))
+            yield from self.evaluator.score_together(list(zip(group, conditions, strict=True)))
 
     def _conditions(self, outputs: Outputs | None, selections: Outputs) -> dict[str, Variant]:
         variants = {name: self._variant(x, outputs, selections) for name, x in self.masks.items()}
         return {CLEAN: (), **variants}
 
     def _masks_of(self, group: Sequence[Part]) -> dict[str, Tensor]:
-        model, reads = self.scorer.model, self.options.reads
+        model, reads = self.evaluator.model, self.options.reads
         if reads != "all" and (self.options.keep_only or any(isinstance(x, Mlp) for x in group)):
             raise InterpError(
                 f"{spelled('reads')} is for knocking out heads, not MLPs or "
@@ -115,7 +118,9 @@ class _Knockouts:
         return {site: x & ~masks[site] if site in masks else x for site, x in every.items()}
 
     def _sharing(self, examples: range, split: Split = "evaluation") -> Iterator[list[Prompts]]:
-        return self.scorer.sharing(examples, split, watched=self.last is None or self.last > _FEW)
+        return self.evaluator.sharing(
+            examples, split, watched=self.last is None or self.last > _FEW
+        )
 
     def _sources(self, examples: range) -> Iterator[Outputs | None]:
         """What to write into the heads, for each batch of these examples."""
@@ -138,41 +143,33 @@ class _Knockouts:
 
     @cached_property
     def _means(self) -> Outputs:
-        return mean_outputs(self.scorer, self.sites, self.last, self.options.calibration)
+        return mean_outputs(self.evaluator, self.sites, self.last, self.options.calibration)
 
     def _observe(self, sites: Sequence[str], group: Sequence[Prompts]) -> list[Outputs]:
-        return _outputs(self.scorer, group, sites, self.last)
+        return _outputs(self.evaluator, group, sites, self.last)
 
 
 def _outputs(
-    scorer: LocalScorer, group: Sequence[Prompts], sites: Sequence[str], reach: int | None
+    evaluator: LocalEvaluator, group: Sequence[Prompts], sites: Sequence[str], reach: int | None
 ) -> list[Outputs]:
-    model = scorer.model
-
-    def job(prompts: Prompts) -> Passes[Outputs]:
-        answer = prompts.answers[:, 0, : -1 if model.scheme and scorer.whole_answers else 0]
-        tokens, given = np.hstack([prompts.tokens, answer.clip(min=0)]), answer.shape[1]
-        positions = last(reach and reach + given)
-        seen = yield from observing(model, torch.from_numpy(tokens), sites, positions, given)
-        outputs = Outputs(seen)
-        outputs.given = given
-        return outputs
-
-    return together(model, [job(prompts) for prompts in group])
+    is_forced = evaluator.model.scheme is not None and evaluator.scores == "whole answer"
+    given = group[0].answers.shape[2] - 1 if is_forced else 0
+    seen = evaluator.observe_together(group, sites, last(reach and reach + given), given)
+    return [Outputs(each, given) for each in seen]
 
 
 def mean_outputs(
-    scorer: LocalScorer, sites: Sequence[str], reach: int | None, examples: int
+    evaluator: LocalEvaluator, sites: Sequence[str], reach: int | None, examples: int
 ) -> Outputs:
     """Over calibration examples at every phase, for each of the last ``reach`` positions.
 
     Each position of an answer has its mean over the answers that are so long.
     """
-    total, watched = examples * scorer.task.modulus, reach is None or reach > _FEW
+    total, watched = examples * evaluator.task.modulus, reach is None or reach > _FEW
     sums, counts, in_prompt = Outputs(), torch.zeros(0), set()
-    with progress_bar("calibrate", total, "prompts", scorer.options.progress) as bar:
-        for group in scorer.sharing(range(examples), "calibration", watched):
-            for outputs in _outputs(scorer, group, sites, reach) if sites else ():
+    with progress_bar("calibrate", total, "prompts", evaluator.output.progress) as bar:
+        for group in evaluator.sharing(range(examples), "calibration", watched):
+            for outputs in _outputs(evaluator, group, sites, reach) if sites else ():
                 batch, positions = outputs[sites[0]].shape[:2]
                 in_prompt.add(positions - outputs.given)
                 if len(in_prompt) > 1:

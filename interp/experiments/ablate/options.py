@@ -8,13 +8,11 @@ from interp.common.heads import Head, HeadLayout, Part, Reads, parse_parts
 from interp.common.limits import MAX_EXAMPLES
 from interp.common.options import OneOrMany, option
 from interp.errors import InterpError
-from interp.options.shared import HEAD_FLAG, RunOptions, UnitOptions
+from interp.options.run import RunOptions
+from interp.options.shared import HEAD_FLAG, UnitOptions
 
 
-class AblateOptions(UnitOptions, RunOptions):
-    positional = ("model", "heads")
-    edits = True
-
+class Knockouts(UnitOptions):
     heads: Annotated[tuple[str, ...], OneOrMany] = option(
         "all",
         'one knockout or several, each "L12H3", a whole layer "L12", an MLP "L12MLP", or '
@@ -58,17 +56,6 @@ class AblateOptions(UnitOptions, RunOptions):
             raise ValueError(f"{value!r} is not final, all, or a number of last positions")
         return value
 
-    @property
-    def can_move_grid(self) -> bool:
-        return True
-
-    def without_effect(self) -> dict[str, str]:
-        idle = {} if self.mode == "mean" else {"calibration": f"on {self.mode} ablation"}
-        return super().without_effect() | idle
-
-    def implied_flags(self) -> list[str]:
-        return [] if self.has("heads") else ["--head", "all"]
-
     def last(self, length: int) -> int | None:
         """How many final positions are edited; ``None`` for all."""
         if isinstance(self.positions, str):
@@ -90,3 +77,19 @@ class AblateOptions(UnitOptions, RunOptions):
         if self.keep_only and not {"all", "layers"} & {*self.heads}:
             return [tuple(dict.fromkeys(part for group in groups for part in group))]
         return groups
+
+
+class AblateOptions(Knockouts, RunOptions):
+    positional = ("model", "heads")
+    edits = True
+
+    @property
+    def can_move_grid(self) -> bool:
+        return True
+
+    def without_effect(self) -> dict[str, str]:
+        idle = {} if self.mode == "mean" else {"calibration": f"on {self.mode} ablation"}
+        return super().without_effect() | idle
+
+    def implied_flags(self) -> list[str]:
+        return [] if self.has("heads") else ["--head", "all"]

@@ -6,7 +6,8 @@ from pydantic import PositiveInt, ValidationInfo, field_validator, model_validat
 
 from interp.common.options import OneOrMany, option
 from interp.experiments.attribute.path.names import parse_part, parse_receivers
-from interp.options.shared import Judged, RunOptions, UnitOptions
+from interp.options.run import RunOptions
+from interp.options.shared import Judged, UnitOptions
 
 Role = Literal["final", "key", "value", "needle", "all"]
 
@@ -34,10 +35,7 @@ _METRICS = {
 }
 
 
-class AttributeOptions(UnitOptions, RunOptions):
-    positional = ("model", "method")
-    edits = True
-
+class Method(UnitOptions):
     method: Literal[
         "direct", "patch", "gradient", "stages", "tokens", "lens", "path", "selection", "probe"
     ] = option(
@@ -102,6 +100,11 @@ class AttributeOptions(UnitOptions, RunOptions):
         for name in names:
             (parse_part if info.field_name == "senders" else parse_receivers)(name)
         return tuple(names) or None
+
+
+class AttributeOptions(Method, RunOptions):
+    positional = ("model", "method")
+    edits = True
 
     @property
     def judged(self) -> Judged:

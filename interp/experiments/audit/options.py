@@ -12,8 +12,8 @@ from interp.common.limits import MAX_MODULUS, MAX_REPLY_TOKENS
 from interp.common.options import UNSET, option
 from interp.errors import InterpError
 from interp.experiments.plan.options import FRACTION
-from interp.options.shared import MODEL, NEEDLES, Judged, RunOptions
-from interp.options.tasks import ItemsSpec, Subject
+from interp.options.run import RunOptions
+from interp.options.shared import MODEL, NEEDLES, Judged
 from interp.readers.items import Items, Shift, one_document, read_items
 from interp.tasks.matching import Match
 
@@ -25,6 +25,9 @@ class AuditOptions(RunOptions):
     positional = ("model", "path")
     unused = (*NEEDLES, "metric", "seed", "keep_prompts")
     servers = True
+    quoting = ("question",)
+    # Within one stride a trend cannot be told from a period.
+    strides = 2
 
     model: Any = option(..., str(RunOptions.model_fields["model"].description), accepts=MODEL)
     path: PathLike = option(
@@ -75,10 +78,10 @@ class AuditOptions(RunOptions):
             self.refuse(["inconclusive"], f"goes with {spelled('fail_above')}")
         return self
 
-    def _read_task(self) -> ItemsSpec:
+    def items(self) -> Items:
         items = self._read_items()
         _check_answers(items, self.match)
-        return ItemsSpec(items)
+        return items
 
     def _read_items(self) -> Items:
         if self.question is not None:
@@ -94,12 +97,6 @@ class AuditOptions(RunOptions):
                 raise
             advice = f"if it is one document, add {spelled('question')}"
             raise InterpError(f"{error}; {advice}") from None
-
-    def items_modulus(self, model: Subject) -> int:
-        """Within one stride a trend cannot be told from a period, so an audit takes two."""
-        if model.moves_grid or not 0 < 2 * model.stride <= MAX_MODULUS:
-            return super().items_modulus(model)
-        return model.saved_modulus or 2 * model.stride
 
     @property
     def judged(self) -> Judged:

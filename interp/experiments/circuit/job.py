@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import torch
 
 from interp.common.advice import spelled
 from interp.common.heads import Head, Part
+from interp.common.options import takes
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.experiments.ablate.job import mean_outputs
@@ -20,7 +21,7 @@ from interp.experiments.attribute.path.job import (
     paths_between,
 )
 from interp.experiments.attribute.path.names import LOGITS, Receiver, parse_part, receivers_of
-from interp.experiments.circuit.options import CircuitOptions
+from interp.experiments.circuit.options import CircuitOptions, Sought
 from interp.experiments.circuit.result import LEAST_ACCURACY, ONLY, WITHOUT, Circuit
 from interp.hooks.analyses.needs import require_sites
 from interp.hooks.analyses.parts import all_parts, masks_of, site_of
@@ -30,8 +31,8 @@ from interp.hooks.engine.sweep import prefilled
 from interp.kernels.past import Past
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.launch import Experiment, experiment
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
+from interp.runner.loop import run
 from interp.tasks.prompts import Prompts, joined
 
 _FEWEST_EXAMPLES, _CALIBRATION = 16, 16
@@ -41,54 +42,53 @@ _KEPT = 0.9
 _MOST_LINKED = 12
 
 
-@experiment(CircuitOptions)
-def find_circuit(options: CircuitOptions) -> Experiment[Circuit]:
+@takes(CircuitOptions)
+def find_circuit(options: CircuitOptions) -> Circuit:
     """Find the few heads and MLPs that carry a phase, and the paths between them.
 
     On half of the examples, parts are mean-ablated, the least needed first, for as long as the rest
     keep 90% of the answer's probability. The other half shows what they do alone, what happens
     without them, and each path's share of its sender's effect.
     """
-    return Experiment(options, _job)
+    return run(options.parsed(), partial(_job, options.part(Sought)))
 
 
-def _job(options: CircuitOptions, scorer: LocalScorer) -> Job:
-    require_sites(scorer.model, "circuit")
-    if options.phase >= scorer.task.modulus:
-        raise InterpError(f"phase {options.phase}: phases are 0-{scorer.task.modulus - 1}")
-    if scorer.examples < _FEWEST_EXAMPLES:
+def _job(options: Sought, evaluator: LocalEvaluator) -> Job:
+    require_sites(evaluator.model, "circuit")
+    if options.phase >= evaluator.task.modulus:
+        raise InterpError(f"phase {options.phase}: phases are 0-{evaluator.task.modulus - 1}")
+    if evaluator.examples < _FEWEST_EXAMPLES:
         raise InterpError(
             f"a circuit takes {_FEWEST_EXAMPLES} examples, half to choose it and half to test it"
         )
-    next(iter(scorer.task.groups([0]))).swapped()  # Or refuse.
-    scorer.whole_answers, chosen_on = False, range(scorer.examples // 2, scorer.examples)
-    scorer.examples = chosen_on.start
-    search = _Search(options, scorer, chosen_on)
-    saved = scorer.saved.identity.settings if scorer.saved else {}
+    next(iter(evaluator.task.groups([0]))).swapped()  # Or refuse.
+    chosen_on = range(evaluator.examples // 2, evaluator.examples)
+    evaluator = replace(evaluator, examples=chosen_on.start, scores="first token")
+    search = _Search(options, evaluator, chosen_on)
+    saved = evaluator.saved.identity.settings if evaluator.saved else {}
     used = [chosen_on.start, chosen_on.stop]
     if saved.get("chosen_on", used) != used:
         raise InterpError(
-            f"{options.folder} holds another run, whose search used other examples, so their "
-            f"number cannot change: give {spelled('examples', saved['chosen_on'][1])}, or another "
-            "folder"
+            f"{evaluator.output.folder} holds another run, whose search used other examples, so "
+            f"their number cannot change: give {spelled('examples', saved['chosen_on'][1])}, or "
+            "another folder"
         )
-    if "nodes" in saved or options.dry_run:
+    if "nodes" in saved or evaluator.output.dry_run:
         nodes = [*map(parse_part, saved.get("nodes", ()))]
     else:
-        with scorer.inference_context():
-            nodes = search.nodes()
+        nodes = search.nodes()
     linked = nodes[:_MOST_LINKED]
     receivers = [*(each for part in linked for each in search.inputs(part)), Receiver(None, LOGITS)]
-    paths = paths_between(scorer.model, search.layout, linked, receivers) if nodes else {}
+    paths = paths_between(evaluator.model, search.layout, linked, receivers) if nodes else {}
     others = [part for part in search.parts if part not in nodes]
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         knockouts = {ONLY: [search.knockout(others)], WITHOUT: [search.knockout(nodes)]}
-        for prompts in scorer.batches(examples, watched=search.last is None):
-            yield scorer.score(prompts, knockouts if paths else {CLEAN: (), **knockouts})
+        for prompts in evaluator.batches(examples, watched=search.last is None):
+            yield evaluator.score(prompts, knockouts if paths else {CLEAN: (), **knockouts})
             if paths:
                 yield path_rows(
-                    scorer, search.layout, paths, prompts, prompts.swapped(), options.positions
+                    evaluator, search.layout, paths, prompts, prompts.swapped(), options.positions
                 )
 
     settings = {
@@ -98,34 +98,35 @@ def _job(options: CircuitOptions, scorer: LocalScorer) -> Job:
         "chosen_on": used,
         "nodes": [*map(str, nodes)],
     }
-    passes = 1 + path_passes(scorer, paths, options.positions)
+    passes = 1 + path_passes(evaluator, paths, options.positions)
     setup = _CALIBRATION + len(chosen_on) * (1 if search.last else len(search.parts))
     conditions = [CLEAN, ONLY, WITHOUT, *conditions_of(paths)]
-    return Job(Circuit, conditions, rows, settings, passes, setup, scores="first token")
+    return evaluator.job(Circuit, conditions, rows, settings, passes, setup)
 
 
 class _Search:
-    def __init__(self, options: CircuitOptions, scorer: LocalScorer, examples: range) -> None:
-        self.options, self.scorer, self.examples = options, scorer, examples
-        self.layout = replace(scorer.model.heads, unit=options.unit or scorer.model.cfg.unit)
-        self.parts = all_parts(scorer.model, self.layout)
+    def __init__(self, options: Sought, evaluator: LocalEvaluator, examples: range) -> None:
+        self.options, self.evaluator, self.examples = options, evaluator, examples
+        self.layout = evaluator.heads(options.unit)
+        self.parts = all_parts(evaluator.model, self.layout)
         self.last = 1 if options.positions == "final" else None
 
     def knockout(self, parts: Sequence[Part]) -> Write:
-        return Write(masks_of(self.scorer.model, self.layout, parts), self._means, self.last)
+        return Write(masks_of(self.evaluator.model, self.layout, parts), self._means, self.last)
 
     def inputs(self, part: Part) -> list[Receiver]:
-        scope = value_scope(self.scorer.model, part.layer)
-        gated = isinstance(part, Head) and f"{scope}.hook_gate" in self.scorer.model.site_axes
+        scope = value_scope(self.evaluator.model, part.layer)
+        gated = isinstance(part, Head) and f"{scope}.hook_gate" in self.evaluator.model.site_axes
         return receivers_of(part) + ([Receiver(part, "gate")] if gated else [])
 
+    @torch.no_grad()
     def nodes(self) -> list[Part]:
         """The most needed first; none if the phase is not recalled."""
         ((clean, accuracy),) = self._scores([self.parts])
         if accuracy < LEAST_ACCURACY:
             return []
         kept = self.parts
-        with progress_bar("search", len(kept), "parts", self.options.progress) as bar:
+        with progress_bar("search", len(kept), "parts", self.evaluator.output.progress) as bar:
             while True:
                 singly = self._scores([[x for x in kept if x != part] for part in kept])[:, 0]
                 kept = [kept[i] for i in singly.argsort(kind="stable")]
@@ -147,7 +148,7 @@ class _Search:
             for i, kept in enumerate(map(set, circuits))
         }
         rows = pd.concat(
-            self.scorer.score(prompts, variants, past) for prompts, past in self._prompts
+            self.evaluator.score(prompts, variants, past) for prompts, past in self._prompts
         )
         rows["probability"] = np.exp(rows.logprob)
         return (
@@ -160,19 +161,26 @@ class _Search:
 
         Under a scheme, the model keeps that itself.
         """
-        scorer, task = self.scorer, self.scorer.task
+        evaluator, task = self.evaluator, self.evaluator.task
         groups = (
             each[np.flatnonzero(each.position % task.modulus == self.options.phase)]
             for each in task.groups(self.examples)
         )
-        size = scorer.budget.batch(task.length, self.last is None)
+        size = evaluator.budget.batch(task.length, self.last is None)
         batches = [x[at : at + size] for x in joined(groups) for at in range(0, len(x), size)]
-        keep = self.last is not None and not scorer.model.scheme and sum(map(len, batches)) <= size
+        keep = (
+            self.last is not None and not evaluator.model.scheme and sum(map(len, batches)) <= size
+        )
         return [
-            (x, prefilled(scorer.model, torch.from_numpy(x.tokens)) if keep else None)
+            (
+                x,
+                prefilled(evaluator.model, torch.from_numpy(x.tokens), evaluator.how(x))
+                if keep
+                else None,
+            )
             for x in batches
         ]
 
     @cached_property
     def _means(self) -> dict[str, torch.Tensor]:
-        return mean_outputs(self.scorer, [*{*map(site_of, self.parts)}], self.last, _CALIBRATION)
+        return mean_outputs(self.evaluator, [*{*map(site_of, self.parts)}], self.last, _CALIBRATION)

@@ -17,11 +17,12 @@ from interp.errors import InterpError
 from interp.experiments.compare.options import CompareOptions
 from interp.experiments.compare.result import SideBySide
 from interp.experiments.measure.job import measure_phases
+from interp.experiments.saved import load_result
 from interp.options.command_line import command_line
 from interp.options.shared import LOCAL, ServerOptions
+from interp.options.tasks import ItemsSpec
 from interp.readers.documents import STDLIB
 from interp.results.base import Result
-from interp.results.loading import load_result
 from interp.results.manifest import FILE, Identity, Manifest
 from interp.results.measure import Measurement, Paired
 from interp.results.store import MODELS
@@ -46,7 +47,11 @@ def compare_models(options: CompareOptions) -> SideBySide:
             - {"entries", "out", "metric", "progress", "examples", "as_seeds"},
             "does not apply to saved results",
         )
-    asked = options.given() | options.task_spec.as_options() | {"entries": None, "as_seeds": None}
+    asked = options.given() | {"entries": None, "as_seeds": None}
+    if isinstance(spec := options.task_spec, ItemsSpec):  # Its files are read only once.
+        asked["task"] = spec.source
+    elif spec.documents is not None:
+        asked["text"] = spec.documents
     for number, entry in enumerate(given):
         if found[number] is None:
             first = next(filter(None, found), None)

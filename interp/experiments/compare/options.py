@@ -3,7 +3,7 @@
 from typing import Any
 
 from interp.common.options import option
-from interp.options.shared import RunOptions
+from interp.options.run import RunOptions
 
 
 class CompareOptions(RunOptions):

@@ -5,32 +5,32 @@ from functools import partial
 from typing import Any
 
 from interp.common.heads import Head, parse_places
+from interp.common.options import takes
 from interp.experiments.cycle.heads.result import HeadCycling
-from interp.experiments.cycle.options import CycleOptions
+from interp.experiments.cycle.options import CycleOptions, Shifts
 from interp.experiments.cycle.result import Cycling, shift_name
 from interp.hooks.edits.gates import CycleGates, RollGateWeights, gates_of, payload_sites
 from interp.hooks.edits.grid import ShiftWindows, grid_layers
 from interp.hooks.edits.interventions import Intervention
-from interp.hooks.engine.sweep import sweep_passes
 from interp.hooks.engine.variants import first_layer
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import layer_of
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.launch import Experiment, experiment
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
+from interp.runner.loop import run
 
 _FARTHEST = 3
 
 
-@experiment(CycleOptions)
-def cycle_gates(options: CycleOptions) -> Experiment[Cycling | HeadCycling]:
+@takes(CycleOptions)
+def cycle_gates(options: CycleOptions) -> Cycling | HeadCycling:
     """Move the gates' slot preferences or the windows, and see whether the profile moves too."""
-    return Experiment(options, _job)
+    return run(options.parsed(), partial(_job, options.part(Shifts)))
 
 
-def _job(options: CycleOptions, scorer: LocalScorer) -> Job:
-    model, where = scorer.model, "all" if options.where == ("all",) else options.where
+def _job(options: Shifts, evaluator: LocalEvaluator) -> Job:
+    model, where = evaluator.model, "all" if options.where == ("all",) else options.where
     with model.intervene(_shift(options, 1, where)):  # Or refuse, before anything is written.
         pass
     movable = _movable(options, model)
@@ -55,17 +55,17 @@ def _job(options: CycleOptions, scorer: LocalScorer) -> Job:
     if options.windows:
         about["layers"] = [*_shift(options, 1, where).layer_geometries(model)]
     layers = [first_layer(model, variant) for variant in edits.values()]
-    return Job(
+    return evaluator.job(
         HeadCycling if options.each_head else Cycling,
         [CLEAN, *edits],
-        partial(scorer.rows, {CLEAN: (), **edits}),
+        partial(evaluator.rows, {CLEAN: (), **edits}),
         settings,
-        sweep_passes(model, layers, None, scorer.task.length),
+        evaluator.passes(layers, None),
         about=about,
     )
 
 
-def _shift(options: CycleOptions, shift: int, where: str | Sequence[str]) -> Intervention:
+def _shift(options: Shifts, shift: int, where: str | Sequence[str]) -> Intervention:
     if options.windows:
         return ShiftWindows(shift, where=where)
     if options.roll_weights:
@@ -73,7 +73,7 @@ def _shift(options: CycleOptions, shift: int, where: str | Sequence[str]) -> Int
     return CycleGates(shift, where=where, branch=options.branch, payload=options.payload)
 
 
-def _movable(options: CycleOptions, model: HookedModel) -> list[Head]:
+def _movable(options: Shifts, model: HookedModel) -> list[Head]:
     """The KV heads that this kind of shift can move."""
     if options.windows:
         layers = grid_layers(model)
@@ -87,7 +87,7 @@ def _usual_shifts(model: HookedModel, heads: Sequence[Head]) -> list[int]:
     return [s for s in range(-_FARTHEST, _FARTHEST + 1) if s and -stride < 2 * s <= stride] or [1]
 
 
-def _leaves_payload(options: CycleOptions, model: HookedModel, heads: Sequence[Head]) -> bool:
+def _leaves_payload(options: Shifts, model: HookedModel, heads: Sequence[Head]) -> bool:
     """Whether cycling with the payload would be another intervention than this one."""
     if options.windows or options.roll_weights or options.payload:
         return False

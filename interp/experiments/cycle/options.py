@@ -6,13 +6,12 @@ from pydantic import field_validator, model_validator
 
 from interp.common.advice import spelled
 from interp.common.heads import Branch, parse_places
-from interp.common.options import OneOrMany, option
-from interp.options.shared import HEAD_FLAG, RunOptions
+from interp.common.options import OneOrMany, Options, option
+from interp.options.run import RunOptions
+from interp.options.shared import HEAD_FLAG
 
 
-class CycleOptions(RunOptions):
-    positional = ("model", "shifts")
-
+class Shifts(Options):
     shifts: Annotated[tuple[int, ...], OneOrMany] | None = option(
         None,
         "slots or tokens to move by; there may be several",
@@ -36,6 +35,10 @@ class CycleOptions(RunOptions):
     each_head: bool = option(
         False, "move each KV head alone in turn, and map which owns which phase"
     )
+
+
+class CycleOptions(Shifts, RunOptions):
+    positional = ("model", "shifts")
 
     @field_validator("shift", mode="before")
     @classmethod

@@ -6,30 +6,27 @@ from dataclasses import replace
 
 import pandas as pd
 
+from interp.common.options import takes
 from interp.errors import InterpError
 from interp.experiments.filler.options import FillerOptions
 from interp.experiments.filler.result import FillerSweep
-from interp.readers.items import write_items
 from interp.results.base import CLEAN
+from interp.runner.evaluator import Evaluator
 from interp.runner.job import Job
-from interp.runner.launch import Experiment, experiment
-from interp.runner.task_scorer import TaskScorer
+from interp.runner.loop import run
 from interp.tasks.own import OwnTask
 
 
-@experiment(FillerOptions)
-def sweep_filler(options: FillerOptions) -> Experiment[FillerSweep]:
+@takes(FillerOptions)
+def sweep_filler(options: FillerOptions) -> FillerSweep:
     """P(a) - P(b) for the next token, as filler in front of the prompt grows a token at a time."""
-
-    def finish(result: FillerSweep) -> None:
-        if options.folder is not None:
-            write_items(options.task_spec.as_options()["task"], options.folder)
-
-    return Experiment(options, _job, finish=finish)
+    result = run(options.parsed(), _job)
+    options.save_items()
+    return result
 
 
-def _job(options: FillerOptions, scorer: TaskScorer) -> Job:
-    task = scorer.task
+def _job(evaluator: Evaluator) -> Job:
+    task = evaluator.task
     assert isinstance(task, OwnTask)
     blank, ((a, *_),), (b,) = task.candidates(0)
     if blank:
@@ -40,7 +37,7 @@ def _job(options: FillerOptions, scorer: TaskScorer) -> Job:
     def rows(numbers: range) -> Iterator[pd.DataFrame]:
         families = {number: task.shifted(number) for number in numbers}
         queries = [replace(s.query, candidates=(a, b)) for each in families.values() for s in each]
-        replies = iter(scorer.ask(queries, 1))
+        replies = iter(evaluator.ask(queries, 1))
         for number, shifted in families.items():
             own = [next(replies) for _ in shifted]
             table = pd.DataFrame(
@@ -61,7 +58,7 @@ def _job(options: FillerOptions, scorer: TaskScorer) -> Job:
                 }
                 for phase, (each, reply) in enumerate(zip(shifted, own, strict=True))
             )
-            yield scorer.with_backends(table, own)
+            yield evaluator.with_backends(table, own)
 
     labels = {"candidates": [task.tokenizer.decode([t]) for t in (a, b)]}
-    return Job(FillerSweep, [CLEAN], rows, scores=None, labels=labels)
+    return replace(evaluator, scores=None).job(FillerSweep, [CLEAN], rows, labels=labels)

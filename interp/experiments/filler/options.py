@@ -1,7 +1,7 @@
 """The options of ``interp.filler``."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
@@ -9,8 +9,9 @@ from interp.checkpoints.card import Card
 from interp.checkpoints.locate import bundled_models, is_server, locate
 from interp.common.limits import MAX_MODULUS
 from interp.common.options import UNSET, OneOrMany, option
-from interp.options.shared import NEEDLES, Judged, RunOptions
-from interp.options.tasks import ItemsSpec, Subject
+from interp.options.run import RunOptions
+from interp.options.shared import NEEDLES, Judged
+from interp.options.values import LocalModel
 from interp.readers.items import Item, Items
 from interp.tasks import examples
 from interp.tasks.tokenizer import WordTokenizer
@@ -20,6 +21,7 @@ class FillerOptions(RunOptions):
     positional = ("model", "prompt", "candidates")
     unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns", "keep_prompts")
     servers = True
+    quoting = ("prompt",)
 
     prompt: str | None = option(
         None,
@@ -45,11 +47,11 @@ class FillerOptions(RunOptions):
     def judged(self) -> Judged:
         return "first token"
 
-    def _read_task(self) -> ItemsSpec:
-        return ItemsSpec(_items(self))
+    def items(self) -> Items:
+        return _items(self)
 
-    def items_modulus(self, model: Subject) -> int:
-        return self.modulus
+    def _suite(self) -> dict[str, Any]:
+        return super()._suite() | {"modulus": self.modulus}
 
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
@@ -89,7 +91,7 @@ def _items(options: FillerOptions) -> Items:
 
 def _reads_words(options: FillerOptions) -> bool:
     model = options.model
-    if not options.is_named:
+    if not LocalModel(model).is_named:
         return isinstance(getattr(model, "tokenizer", None), WordTokenizer)
     if is_server(model) and (model := options.tokenizer) is None:
         return options.served_model in bundled_models()

@@ -1,6 +1,7 @@
 """What the gates prefer, measured on prompts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -12,59 +13,62 @@ from transformer_lens.hook_points import HookPoint
 
 from interp.common.advice import spelled
 from interp.common.heads import Head
+from interp.common.options import takes
 from interp.errors import InterpError
 from interp.experiments.ablate.job import knockout_job
-from interp.experiments.ablate.options import AblateOptions
+from interp.experiments.ablate.options import Knockouts
 from interp.experiments.gates.options import GatesOptions
 from interp.experiments.gates.result import KNOCKOUTS, Gates, GateSpec, channel_rows
 from interp.hooks.analyses.needs import require_sites
 from interp.hooks.edits.gates import Gate, gates_of
 from interp.hooks.model.hooked import HookedModel
 from interp.runner.job import Job
-from interp.runner.launch import Experiment, experiment
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
+from interp.runner.loop import run
 from interp.tasks.prompts import Prompts
 
 
-@experiment(GatesOptions)
-def analyse_gates(options: GatesOptions) -> Experiment[Gates]:
+@takes(GatesOptions)
+def analyse_gates(options: GatesOptions) -> Gates:
     """Each gate's slot preferences, and whether they are fixed or follow the content."""
-    return Experiment(options, _job, {KNOCKOUTS: _knockout_job} if options.knockouts else {})
+    parts = {KNOCKOUTS: _knockout_job} if options.knockouts else {}
+    return run(options.parsed(), gates_job, **parts)
 
 
-def _filling(scorer: LocalScorer) -> list[Gate]:
+def _filling(evaluator: LocalEvaluator) -> list[Gate]:
     """A window that never fills in these prompts shows no preference."""
-    gates = [g for g in gates_of(scorer.model) if _full_windows(g, scorer.task.length)]
-    require_sites(scorer.model, "gates")
+    gates = [g for g in gates_of(evaluator.model) if _full_windows(g, evaluator.task.length)]
+    require_sites(evaluator.model, "gates")
     if not gates:
         raise InterpError(
-            f"no window fills in {scorer.task.length} tokens: raise {spelled('length')}"
+            f"no window fills in {evaluator.task.length} tokens: raise {spelled('length')}"
         )
     return gates
 
 
-def _knockout_job(options: GatesOptions, scorer: LocalScorer) -> Job:
-    layers = dict.fromkeys(gate.layer for gate in _filling(scorer))
+def _knockout_job(evaluator: LocalEvaluator) -> Job:
+    layers = dict.fromkeys(gate.layer for gate in _filling(evaluator))
     heads = (
-        str(Head(layer, head)) for layer in layers for head in range(scorer.model.cfg.n_kv_heads)
+        str(Head(layer, head)) for layer in layers for head in range(evaluator.model.cfg.n_kv_heads)
     )
-    return knockout_job(AblateOptions(heads=tuple(heads), unit="kv"), scorer)
+    return knockout_job(Knockouts(heads=tuple(heads), unit="kv"), evaluator)
 
 
-def _job(options: GatesOptions, scorer: LocalScorer) -> Job:
-    gates = _filling(scorer)
+def gates_job(evaluator: LocalEvaluator) -> Job:
+    evaluator = replace(evaluator, scores=None)
+    gates = _filling(evaluator)
     specs = {
         gate: [
             GateSpec(layer=gate.layer, head=head, branch=gate.branch, **_shape(gate))
-            for head in range(scorer.model.cfg.n_kv_heads)
+            for head in range(evaluator.model.cfg.n_kv_heads)
         ]
         for gate in gates
     }
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         shards: dict[int, list[dict[Gate, tuple]]] = {}
-        for prompts in scorer.batches(examples, watched=True):
-            for start, sums in _sums(scorer, gates, prompts).items():
+        for prompts in evaluator.batches(examples, watched=True):
+            for start, sums in _sums(evaluator, gates, prompts).items():
                 shards.setdefault(start, []).append(sums)
         for start, gate in product(shards, gates):
             totals: list[Any] = [
@@ -76,9 +80,9 @@ def _job(options: GatesOptions, scorer: LocalScorer) -> Job:
 
     flat = [spec for each in specs.values() for spec in each]
     settings = {"gates": [spec.model_dump() for spec in flat]}
-    biases = any(_nearest_site(scorer.model, gate) == gate.site("gate_bias") for gate in gates)
+    biases = any(_nearest_site(evaluator.model, gate) == gate.site("gate_bias") for gate in gates)
     about = {"biases_only": True} if biases else {}
-    return Job(Gates, [spec.name for spec in flat], rows, settings, scores=None, about=about)
+    return evaluator.job(Gates, [spec.name for spec in flat], rows, settings, about=about)
 
 
 def _nearest_site(model: HookedModel, gate: Gate) -> str:
@@ -97,12 +101,14 @@ def _full_windows(gate: Gate, length: int) -> range:
     return range(geometry.entries_after(geometry.window - 1), geometry.entries_after(length))
 
 
-def _sums(scorer: LocalScorer, gates: list[Gate], prompts: Prompts) -> dict[int, dict[Gate, tuple]]:
+def _sums(
+    evaluator: LocalEvaluator, gates: list[Gate], prompts: Prompts
+) -> dict[int, dict[Gate, tuple]]:
     """For each shard's first example, over the full windows that hold more than filler: their
     number, and the sums of their effective slots [head, channel] and of their weights
     [slot, head, channel]."""
-    by_site = {_nearest_site(scorer.model, gate): gate for gate in gates}
-    starts = torch.from_numpy(prompts.example // scorer.shard_size * scorer.shard_size)
+    by_site = {_nearest_site(evaluator.model, gate): gate for gate in gates}
+    starts = torch.from_numpy(prompts.example // evaluator.shard_size * evaluator.shard_size)
     sums: dict[int, dict[Gate, tuple]] = {start: {} for start in starts.tolist()}
     content = torch.from_numpy(np.pad(~prompts.filler, [(0, 0), (1, 0)]).cumsum(axis=1))
 
@@ -123,5 +129,6 @@ def _sums(scorer: LocalScorer, gates: list[Gate], prompts: Prompts) -> dict[int,
             totals = (x.sum(dim=0).cpu().double().numpy() for x in (effective, kept))
             of_shard[gate] = len(kept), *totals
 
-    scorer.model.run_with_hooks(prompts.tokens, fwd_hooks=[(by_site, add_up)], last=1)
+    hooks, how = [(by_site, add_up)], evaluator.how(prompts)
+    evaluator.model.run_with_hooks(prompts.tokens, fwd_hooks=hooks, last=1, how=how)
     return sums

@@ -3,7 +3,8 @@
 from typing import Any
 
 from interp.common.options import option
-from interp.options.shared import OutputOptions, RunOptions
+from interp.options.run import RunOptions
+from interp.options.shared import OutputOptions
 
 
 class GatesOptions(RunOptions):

@@ -2,7 +2,8 @@
 
 from interp.common.limits import MAX_MODULUS
 from interp.common.options import option
-from interp.options.shared import Judged, RunOptions
+from interp.options.run import RunOptions
+from interp.options.shared import Judged
 from interp.options.tasks import ItemsSpec
 
 

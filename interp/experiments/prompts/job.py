@@ -1,14 +1,12 @@
 """An experiment's prompts, for analyses of one's own."""
 
-from contextlib import closing
-
 import torch
 
 from interp.common.limits import MAX_PROMPT_TOKENS
 from interp.common.options import takes
 from interp.errors import InterpError
 from interp.experiments.prompts.options import PromptsOptions
-from interp.runner.local import LocalScorer
+from interp.runner.opening import opened
 from interp.runner.prompt_set import PromptSet
 
 
@@ -16,12 +14,12 @@ from interp.runner.prompt_set import PromptSet
 def make_prompts(options: PromptsOptions) -> PromptSet:
     """The prompts that an experiment with these options asks, in order of example and phase."""
     options.refuse(options.unused, "does not go with make_prompts")
-    with closing(LocalScorer(options, checked=False)) as scorer:
-        task = scorer.task
-        if (size := scorer.examples * task.modulus * task.length) > MAX_PROMPT_TOKENS:
+    with opened(options.setup(), options.output()) as evaluator:
+        task = evaluator.task
+        if (size := evaluator.examples * task.modulus * task.length) > MAX_PROMPT_TOKENS:
             raise InterpError(
                 f"these prompts have {size:,} tokens, and the limit is {MAX_PROMPT_TOKENS:,}: "
                 "lower examples"
             )
-        prompts = PromptSet.of([*task.groups(range(scorer.examples))], task.modulus)
+        prompts = PromptSet.of([*task.groups(range(evaluator.examples))], task.modulus)
         return prompts[torch.argsort(prompts.example * task.modulus + prompts.phase)]

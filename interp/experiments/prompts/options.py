@@ -1,6 +1,7 @@
 """The options of ``interp.make_prompts``."""
 
-from interp.options.shared import LOCAL, Judged, RunOptions
+from interp.options.run import RunOptions
+from interp.options.shared import LOCAL, Judged
 
 
 class PromptsOptions(RunOptions):

@@ -2,7 +2,7 @@
 
 from interp.common.limits import MAX_EXAMPLES
 from interp.common.options import option
-from interp.options.shared import RunOptions
+from interp.options.run import RunOptions
 
 
 class RebalanceOptions(RunOptions):

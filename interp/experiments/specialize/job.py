@@ -2,16 +2,19 @@
 
 from functools import partial
 
+from interp.common.options import takes
 from interp.experiments.ablate.job import knockout_job
+from interp.experiments.ablate.options import Knockouts
 from interp.experiments.specialize.options import SpecializeOptions
 from interp.experiments.specialize.result import Specialization
-from interp.runner.launch import Experiment, experiment
+from interp.runner.loop import run
 
 
-@experiment(SpecializeOptions)
-def find_specialists(options: SpecializeOptions) -> Experiment[Specialization]:
+@takes(SpecializeOptions)
+def find_specialists(options: SpecializeOptions) -> Specialization:
     """Test which heads matter at some phases and not at others, with held-out confirmation.
 
     Heads are knocked out at the final position.
     """
-    return Experiment(options, partial(knockout_job, kind=Specialization))
+    job = partial(knockout_job, options.part(Knockouts), kind=Specialization)
+    return run(options.parsed(), job)

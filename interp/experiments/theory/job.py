@@ -1,14 +1,14 @@
 """Gradient descent on the idealised model, from many random starts."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
 
+from interp.common.options import takes
 from interp.common.timing import seconds
 from interp.experiments.theory.options import TheoryOptions
 from interp.experiments.theory.result import Descent, gate_names
@@ -17,8 +17,8 @@ from interp.options.idealised import Setting
 from interp.results.manifest import Identity, Manifest
 from interp.runner.cost import Cost
 from interp.runner.environment import library_versions
-from interp.runner.job import Job, Scorer
-from interp.runner.launch import Experiment, experiment
+from interp.runner.job import Job
+from interp.runner.loop import run
 
 _NAME = "idealised model"
 _PROBE_STEPS = 10
@@ -28,47 +28,38 @@ _START_SCALE = 0.01
 _SNAPSHOTS = 30
 
 
-@experiment(TheoryOptions)
-def train_idealised(options: TheoryOptions) -> Experiment[Descent]:
+@takes(TheoryOptions)
+def train_idealised(options: TheoryOptions) -> Descent:
     """Train the paper's idealised model many times, and see which phases its heads take."""
-    return Experiment(options, _job, scorer=_IdealisedScorer)
+    return run(options.parsed(), partial(_job, options.part(Setting)))
 
 
-def _job(setting: Setting, scorer: Scorer) -> Job:
-    def rows(runs: range) -> Iterator[pd.DataFrame]:
-        yield _descend(setting, runs)
+def _job(setting: Setting, no_model: None) -> Job:
+    fitting = (1 << 20) // (setting.slots**2 * setting.vocabulary)
+    identity = Identity(
+        experiment=Descent.experiment,
+        model=setting.model_dump(exclude={"runs", "seed"}),
+        task={"name": "successor", "modulus": setting.slots, "seed": setting.seed},
+        conditions=tuple(gate_names(setting.heads)),
+        shard_size=max(1, min(_RUNS_PER_SHARD, fitting)),
+    )
+    manifest = Manifest(
+        identity=identity, examples=setting.runs, model_name=_NAME, environment=library_versions()
+    )
+    return Job(
+        Descent,
+        manifest,
+        lambda shards: ((runs, _descend(setting, runs)) for runs in shards),
+        partial(_cost, setting),
+    )
 
-    return Job(Descent, gate_names(setting.heads), rows)
 
-
-@dataclass
-class _IdealisedScorer(Scorer):
-    setting: Setting
-
-    def manifest(self, job: Job) -> Manifest:
-        setting = self.setting
-        fitting = (1 << 20) // (setting.slots**2 * setting.vocabulary)
-        identity = Identity(
-            experiment=Descent.experiment,
-            model=setting.model_dump(include=Setting.model_fields.keys() - {"runs", "seed"}),
-            task={"name": "successor", "modulus": setting.slots, "seed": setting.seed},
-            conditions=tuple(job.conditions),
-            shard_size=max(1, min(_RUNS_PER_SHARD, fitting)),
-        )
-        return Manifest(
-            identity=identity,
-            examples=setting.runs,
-            model_name=_NAME,
-            environment=library_versions(),
-        )
-
-    def cost(self, job: Job, shards: Sequence[range]) -> Cost:
-        setting, runs = self.setting, sum(map(len, shards))
-        probe = setting.model_copy(update={"steps": _PROBE_STEPS})
-        times = [seconds(partial(_descend, probe, shard)) / len(shard) for shard in shards[:2]]
-        prompts = runs * setting.steps * _BATCH
-        taken = min(times, default=0) * runs * setting.steps / _PROBE_STEPS
-        return Cost(_NAME, prompts, prompts * setting.chunks * setting.slots, seconds=taken)
+def _cost(setting: Setting, shards: Sequence[range]) -> Cost:
+    runs, probe = sum(map(len, shards)), setting.model_copy(update={"steps": _PROBE_STEPS})
+    times = [seconds(partial(_descend, probe, shard)) / len(shard) for shard in shards[:2]]
+    prompts = runs * setting.steps * _BATCH
+    taken = min(times, default=0) * runs * setting.steps / _PROBE_STEPS
+    return Cost(_NAME, prompts, prompts * setting.chunks * setting.slots, seconds=taken)
 
 
 @torch.enable_grad()

@@ -1,7 +1,7 @@
 """The options of ``interp.theory``."""
 
 from interp.options.idealised import Setting
-from interp.options.shared import JobOptions
+from interp.options.run import JobOptions
 
 
 class TheoryOptions(Setting, JobOptions):

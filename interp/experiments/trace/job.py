@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ import torch
 from torch import Tensor
 
 from interp.common.advice import call_of, spelled
-from interp.common.heads import Head, HeadLayout, parse_places
+from interp.common.heads import Head, HeadLayout, Unit, parse_places
 from interp.common.limits import MAX_TRACE_ROWS, MAX_TRACE_TOKENS
+from interp.common.options import takes
 from interp.errors import InterpError
 from interp.experiments.trace.options import TraceOptions
 from interp.experiments.trace.result import Trace
@@ -20,27 +22,28 @@ from interp.hooks.analyses.additivity import is_additive
 from interp.hooks.analyses.entry_lens import EntryLens
 from interp.hooks.analyses.linear import Linearised, linearised
 from interp.hooks.analyses.needs import require_sites
-from interp.hooks.analyses.sources import Sources, token_sources, value_scope
-from interp.hooks.engine.observe import observe
-from interp.hooks.model.hooked import HookedModel
+from interp.hooks.analyses.sources import token_sources, value_scope
 from interp.hooks.model.sites import layer_of
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.launch import Experiment, experiment
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
+from interp.runner.loop import run
 from interp.runner.scoring import target_of
 from interp.tasks.own import OwnTask
 from interp.tasks.prompts import Prompts
 
 
-@experiment(TraceOptions)
-def trace_prompt(options: TraceOptions) -> Experiment[Trace]:
+@takes(TraceOptions)
+def trace_prompt(options: TraceOptions) -> Trace:
     """Shift one prompt through the phases, and follow each head's read back to its sources."""
-    return Experiment(options, _job)
+    return run(options.parsed(), partial(_job, options.heads, options.unit, options.answer))
 
 
-def _job(options: TraceOptions, scorer: LocalScorer) -> Job:
-    model, task = scorer.model, scorer.task
+@torch.no_grad()
+def _job(
+    named: Sequence[str] | None, unit: Unit | None, answer: str | None, evaluator: LocalEvaluator
+) -> Job:
+    model, task = evaluator.model, evaluator.task
     assert isinstance(task, OwnTask)
     require_sites(model, "trace")
     if task.length > MAX_TRACE_TOKENS:
@@ -48,63 +51,62 @@ def _job(options: TraceOptions, scorer: LocalScorer) -> Job:
             f"the prompt has {task.length:,} tokens, and a trace takes {MAX_TRACE_TOKENS:,}: use "
             f"{call_of('attribute', method='tokens')}"
         )
-    layout = replace(model.heads, unit=options.unit or model.cfg.unit)
-    with scorer.inference_context():
-        if not task.items[0].answer:
-            scorer.task = task = _with_token(scorer, task, options.answer)
-        heads = _heads(options, scorer, layout)
+    if not task.items[0].answer:
+        task = _with_token(evaluator, task, answer)
+    evaluator, layout = replace(evaluator, task=task, scores="first token"), evaluator.heads(unit)
+    heads = _heads(named, evaluator, layout)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in scorer.batches(examples, watched=True):
-            yield from _Tracer(model, layout, prompts, task.modulus).rows(heads)
+        for prompts in evaluator.batches(examples, watched=True):
+            yield from _Tracer(evaluator, layout, prompts).rows(heads)
 
     about = {"heads": len(layout.all())}
     if task.as_written:
         about["as_typed"] = task.shortest(0).position % task.modulus
-    return Job(
+    return evaluator.job(
         Trace,
         [CLEAN, *map(str, heads)],
         rows,
         {"unit": layout.unit},
         4,
-        scores="first token",
         about=about,
         labels={"answer": model.to_string(task.candidates(0)[1][0][:1])},
     )
 
 
-def _with_token(scorer: LocalScorer, task: OwnTask, blank: str | None) -> OwnTask:
+def _with_token(evaluator: LocalEvaluator, task: OwnTask, blank: str | None) -> OwnTask:
     """The first token of a ``blank`` answer, or else the model's own for the prompt as typed."""
-    model, shifter = scorer.model, task.shifter(0)
+    model, shifter = evaluator.model, task.shifter(0)
     if blank:
         if not (tokens := shifter.answer_tokens(blank, spaced=False)[1]):
             raise InterpError(f"the answer {blank!r} is no token of this model")
         token = tokens[0]
     else:
-        scorer.place(shifter.unmoved().query.question, 0)
-        token = int(model(shifter.tokens, last=1).argmax())
+        how = replace(evaluator.budget.how, question=shifter.unmoved().query.question)
+        token = int(model(shifter.tokens, last=1, how=how).argmax())
     text = model.to_string([token])
     item = task.items[0].model_copy(update={"answer": (text,) if text.strip() else ()})
     return replace(task, items=(item,), token=token, as_written=task.shift == "all")
 
 
-def _heads(options: TraceOptions, scorer: LocalScorer, layout: HeadLayout) -> list[Head]:
+def _heads(
+    named: Sequence[str] | None, evaluator: LocalEvaluator, layout: HeadLayout
+) -> list[Head]:
     """If not all fit, those with the largest share at any phase."""
-    places, task = parse_places(options.heads or "all"), scorer.task
+    places, task = parse_places(named or "all"), evaluator.task
     for place in places or ():
         layout.query_heads(place)  # Or refuse.
     heads = [x for x in layout.all() if places is None or x in places or Head(x.layer) in places]
     most = max(1, MAX_TRACE_ROWS // (task.modulus * task.length))
-    if len(heads) <= most or options.dry_run:
+    if len(heads) <= most or evaluator.output.dry_run:
         return heads[:most]
-    if places is not None or not is_additive(scorer.model):
+    if places is not None or not is_additive(evaluator.model):
         raise InterpError(
             f"a trace of this length holds {most} heads: name no more with {spelled('heads')}"
         )
     sizes = dict.fromkeys(heads, 0.0)
-    for prompts in scorer.batches(range(1)):
-        tokens = torch.from_numpy(prompts.tokens)
-        for site, x in linearised(scorer.model, tokens, target_of(prompts, False)).shares.items():
+    for prompts in evaluator.batches(range(1)):
+        for site, x in _linearised(evaluator, prompts).shares.items():
             if site.endswith("pattern"):
                 for head in (Head(layer_of(site), i) for i in range(layout.per_layer)):
                     share = x[:, layout.query_heads(head), -1].sum(dim=(1, 2))
@@ -112,20 +114,25 @@ def _heads(options: TraceOptions, scorer: LocalScorer, layout: HeadLayout) -> li
     return sorted(sorted(heads, key=sizes.__getitem__)[-most:])
 
 
+def _linearised(evaluator: LocalEvaluator, prompts: Prompts) -> Linearised:
+    tokens, target = torch.from_numpy(prompts.tokens), target_of(prompts, False)
+    return linearised(evaluator.model, tokens, target, evaluator.how(prompts))
+
+
 class _Tracer:
     """For prompts of one length."""
 
-    def __init__(
-        self, model: HookedModel, layout: HeadLayout, prompts: Prompts, modulus: int
-    ) -> None:
+    def __init__(self, evaluator: LocalEvaluator, layout: HeadLayout, prompts: Prompts) -> None:
+        model, self.how = evaluator.model, evaluator.how(prompts)
         self.model, self.layout, self.prompts = model, layout, prompts
-        self.tokens, self.phases = torch.from_numpy(prompts.tokens), prompts.position % modulus
-        self.linear: Linearised = linearised(model, self.tokens, target_of(prompts, False))
-        self.sources: dict[int, Sources] = token_sources(model, self.tokens, self.linear)
+        self.tokens = torch.from_numpy(prompts.tokens)
+        self.phases = prompts.position % evaluator.task.modulus
+        self.linear = _linearised(evaluator, prompts)
+        self.sources = token_sources(model, self.tokens, self.linear, self.how)
         sites = [x for x in model.site_axes if x.endswith("hook_gate") and ".indexer." not in x]
         self.gates = {
             x: gate.float().mean(dim=-1).cpu()
-            for x, gate in observe(model, self.tokens, sites, slice(None)).items()
+            for x, gate in evaluator.observe(prompts, sites, slice(None)).items()
         }
 
     def rows(self, heads: Sequence[Head]) -> Iterator[pd.DataFrame]:
@@ -211,7 +218,7 @@ class _Tracer:
         ]
         if not readers or not is_additive(self.model):
             return {}
-        lens, said = EntryLens(self.model, self.tokens, self.layout), {}
+        lens, said = EntryLens(self.model, self.tokens, self.layout, how=self.how), {}
         reads = [(head, lens.pattern(head).argmax(dim=1)) for head in readers]
         for (head, entries), logits in zip(reads, lens.logits(reads), strict=True):
             ends = geometry[head.layer].block_start(entries + 1) - 1

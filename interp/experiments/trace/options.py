@@ -6,13 +6,14 @@ from pydantic import field_validator
 
 from interp.common.heads import parse_heads
 from interp.common.options import OneOrMany, option
-from interp.options.shared import HEAD_FLAG, NEEDLES, Judged, RunOptions, UnitOptions
-from interp.options.tasks import ItemsSpec
+from interp.options.run import RunOptions
+from interp.options.shared import HEAD_FLAG, NEEDLES, Judged, UnitOptions
 from interp.readers.items import Item, Items
 
 
 class TraceOptions(UnitOptions, RunOptions):
     positional = ("model", "prompt")
+    quoting = ("prompt",)
     unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns", "encoding")
 
     prompt: str = option(
@@ -38,11 +39,11 @@ class TraceOptions(UnitOptions, RunOptions):
     def judged(self) -> Judged:
         return "first token"
 
-    def _read_task(self) -> ItemsSpec:
+    def items(self) -> Items:
         self.refuse(self.unused, "does not go with a trace of one prompt")
         fields = {"document": self.prompt, "answer": self.answer, "fact": self.fact or ""}
         item = Item.parse({"id": "the prompt", **fields}, "the prompt")
-        return ItemsSpec(Items(name="one prompt", items=(item,)))
+        return Items(name="one prompt", items=(item,))
 
     @field_validator("heads")
     @classmethod

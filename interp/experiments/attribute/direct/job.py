@@ -13,13 +13,13 @@ from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import input_site, layer_of
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
 from interp.runner.scoring import by_head, component_rows, target_of
 from interp.tasks.prompts import Prompts
 
 
-def direct_contributions(scorer: LocalScorer, layout: HeadLayout) -> Job:
-    model, against_rival = scorer.model, scorer.options.metric == "logit-diff"
+def direct_contributions(evaluator: LocalEvaluator, layout: HeadLayout) -> Job:
+    model, against_rival = evaluator.model, evaluator.scoring.metric == "logit-diff"
     require_additive(model)
     conditions = [
         CLEAN,
@@ -30,18 +30,21 @@ def direct_contributions(scorer: LocalScorer, layout: HeadLayout) -> Job:
     ]
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in scorer.batches(examples):
-            parts = _decompose(model, layout, prompts, against_rival)
-            yield component_rows(prompts, scorer.task, {name: parts[name] for name in conditions})
+        for prompts in evaluator.batches(examples):
+            parts = _decompose(evaluator, layout, prompts, against_rival)
+            yield component_rows(
+                prompts, evaluator.task, {name: parts[name] for name in conditions}
+            )
 
     settings = {"unit": layout.unit, "target": "logit difference" if against_rival else "logit"}
-    return Job(Contributions, conditions, rows, settings)
+    return evaluator.job(Contributions, conditions, rows, settings)
 
 
 def _decompose(
-    model: HookedModel, layout: HeadLayout, prompts: Prompts, against_rival: bool
+    evaluator: LocalEvaluator, layout: HeadLayout, prompts: Prompts, against_rival: bool
 ) -> dict[str, dict[str, Tensor]]:
-    linear = linearised(model, torch.from_numpy(prompts.tokens), target_of(prompts, against_rival))
+    model, tokens = evaluator.model, torch.from_numpy(prompts.tokens)
+    linear = linearised(model, tokens, target_of(prompts, against_rival), evaluator.how(prompts))
     logit, shares = linear.logit, linear.shares
     parts = {EMBEDDING: {"value": shares[input_site(0)][:, -1].flatten(1).sum(dim=1)}}
     for layer, geometry in enumerate(model.geometry):

@@ -7,20 +7,20 @@ import pandas as pd
 
 from interp.common.limits import MAX_EXAMPLES
 from interp.errors import InterpError
-from interp.experiments.attribute.options import AttributeOptions
+from interp.experiments.attribute.options import Method
 from interp.results.base import CLEAN
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
 from interp.tasks.prompts import Prompts, joined
 
 _EXAMPLES_TO_CHOOSE_A_PHASE = 16
 
 
 class Donors:
-    def __init__(self, scorer: LocalScorer, options: AttributeOptions) -> None:
-        self.scorer, self.options = scorer, options
-        if (options.from_phase or 0) >= scorer.task.modulus:
+    def __init__(self, evaluator: LocalEvaluator, options: Method) -> None:
+        self.evaluator, self.options = evaluator, options
+        if (options.from_phase or 0) >= evaluator.task.modulus:
             raise InterpError(
-                f"from_phase {options.from_phase}: phases are 0-{scorer.task.modulus - 1}"
+                f"from_phase {options.from_phase}: phases are 0-{evaluator.task.modulus - 1}"
             )
 
     def describe(self) -> dict[str, object]:
@@ -32,10 +32,10 @@ class Donors:
         """A donor for each prompt."""
         if self.options.donor == "phase":
             examples, rows = np.unique(prompts.example, return_inverse=True)
-            every, *others = joined(self.scorer.task.groups(examples.tolist()))
+            every, *others = joined(self.evaluator.task.groups(examples.tolist()))
             if others:
                 raise InterpError("these prompts change length with the phase: use donor value")
-            return every[rows * self.scorer.task.modulus + self.phase]
+            return every[rows * self.evaluator.task.modulus + self.phase]
         return prompts.swapped()
 
     @cached_property
@@ -43,12 +43,13 @@ class Donors:
         """The phase asked for, or else the one with the best log-probability."""
         if self.options.from_phase is not None:
             return self.options.from_phase
-        scorer = self.scorer
-        with scorer.inference_context():
-            # A user's items have no others beside them.
-            examples = range(min(_EXAMPLES_TO_CHOOSE_A_PHASE, scorer.task.size or MAX_EXAMPLES))
-            batches = scorer.batches(examples, "evaluation" if scorer.task.items else "calibration")
-            rows = pd.concat(scorer.score(prompts, {CLEAN: ()}) for prompts in batches)
+        evaluator = self.evaluator
+        # A user's items have no others beside them.
+        examples = range(min(_EXAMPLES_TO_CHOOSE_A_PHASE, evaluator.task.size or MAX_EXAMPLES))
+        batches = evaluator.batches(
+            examples, "evaluation" if evaluator.task.items else "calibration"
+        )
+        rows = pd.concat(evaluator.score(prompts, {CLEAN: ()}) for prompts in batches)
         return int(rows.groupby("phase").logprob.mean().idxmax())
 
 

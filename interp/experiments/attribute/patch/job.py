@@ -10,61 +10,69 @@ from torch import Tensor
 from interp.common.heads import Head, HeadLayout
 from interp.errors import InterpError, nearest
 from interp.experiments.attribute.donors.job import Donors, counterparts
-from interp.experiments.attribute.options import AttributeOptions, Role
+from interp.experiments.attribute.options import Method, Role
 from interp.experiments.attribute.patch.result import Patching
 from interp.hooks.edits.interventions import Write
 from interp.hooks.edits.writing import along
-from interp.hooks.engine.observe import last, observe
-from interp.hooks.engine.sweep import sweep_passes
+from interp.hooks.engine.observe import last
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import layer_of
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
 from interp.tasks.prompts import Prompts, require_facts
 
 # A site, and for one head of it, the axis of heads and that head's part of it.
 Target = tuple[str, tuple[int, slice] | None]
 
 
-def patch_sites(scorer: LocalScorer, layout: HeadLayout, options: AttributeOptions) -> Job:
-    model, donors, names = scorer.model, Donors(scorer, options), options.sites or ("attn.hook_z",)
+def patch_sites(evaluator: LocalEvaluator, layout: HeadLayout, options: Method) -> Job:
+    model, donors, names = (
+        evaluator.model,
+        Donors(evaluator, options),
+        options.sites or ("attn.hook_z",),
+    )
     sites = _resolve(model, names)
     per_token = all("pos" in model.axes(site) for site in sites)
     at = options.at or ("final" if per_token else "needle")
     if at == "final" and not per_token:
         raise InterpError("a site of entries has no final position: patch it at needle or all")
     if at not in ("final", "all"):
-        require_facts(scorer.task)
+        require_facts(evaluator.task)
     targets, reach = _targets(model, layout, sites), 1 if at == "final" else None
 
     watched = at != "final" or any("key" in model.axes(site) for site in sites)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in scorer.batches(examples, watched=watched):
-            values = aligned_values(model, sites, prompts, donors.of(prompts), at == "final")
+        for prompts in evaluator.batches(examples, watched=watched):
+            values = aligned_values(evaluator, sites, prompts, donors.of(prompts), at == "final")
             masks = {site: role_mask(model, site, values[site], prompts, at) for site in sites}
             variants = {}
             for name, (site, head) in targets.items():
                 mask = masks[site] if head is None else masks[site] & _one_head(values[site], *head)
                 variants[name] = [Write({site: mask}, values, reach, prompts.tokens.shape[1])]
-            yield scorer.score(prompts, {CLEAN: (), **variants})
+            yield evaluator.score(prompts, {CLEAN: (), **variants})
 
     settings = {"sites": list(names), "at": at, "unit": layout.unit, **donors.describe()}
     layers = [layer_of(site) if site.startswith("blocks.") else 0 for site, _ in targets.values()]
-    passes = 1 + sweep_passes(model, layers, reach, scorer.task.length)
-    return Job(Patching, [CLEAN, *targets], rows, settings, passes)
+    passes = 1 + evaluator.passes(layers, reach)
+    return evaluator.job(Patching, [CLEAN, *targets], rows, settings, passes)
 
 
 def aligned_values(
-    model: HookedModel, sites: Sequence[str], prompts: Prompts, donors: Prompts, final_only: bool
+    evaluator: LocalEvaluator,
+    sites: Sequence[str],
+    prompts: Prompts,
+    donors: Prompts,
+    final_only: bool,
 ) -> dict[str, Tensor]:
     """The donors' activations, moved to where the same roles stand in ``prompts``.
 
     Entries move so that the first one that holds the key is in the same place.
     """
+    model = evaluator.model
     final_only = final_only and not any("key" in model.axes(site) for site in sites)
-    seen = observe(model, torch.from_numpy(donors.tokens), sites, last(1 if final_only else None))
+    seen = evaluator.observe(donors, sites, last(1 if final_only else None))
     tokens = torch.from_numpy(counterparts(prompts, donors))
     for site, x in seen.items():
         axes = model.axes(site)

@@ -12,7 +12,7 @@ from interp.common.heads import HeadLayout, Part, depth
 from interp.common.limits import MAX_PATHS
 from interp.errors import InterpError
 from interp.experiments.attribute.donors.job import Donors
-from interp.experiments.attribute.options import AttributeOptions, Role
+from interp.experiments.attribute.options import Method, Role
 from interp.experiments.attribute.patch.job import aligned_values, role_mask
 from interp.experiments.attribute.path.names import (
     HEAD_INPUTS,
@@ -28,19 +28,18 @@ from interp.hooks.analyses.frozen import Frozen
 from interp.hooks.analyses.parts import all_parts, masks_of, site_of
 from interp.hooks.edits.gates import gates_of
 from interp.hooks.edits.interventions import Intervention, Write
-from interp.hooks.engine.sweep import sweep_passes
 from interp.hooks.model.hooked import HookedModel
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
 from interp.tasks.prompts import Prompts, require_facts
 
 # For each sender, its receivers.
 Paths = Mapping[Part, Sequence[Receiver]]
 
 
-def patch_paths(scorer: LocalScorer, layout: HeadLayout, options: AttributeOptions) -> Job:
-    model, donors = scorer.model, Donors(scorer, options)
+def patch_paths(evaluator: LocalEvaluator, layout: HeadLayout, options: Method) -> Job:
+    model, donors = evaluator.model, Donors(evaluator, options)
     senders = [*map(parse_part, options.senders or ())] or all_parts(model, layout)
     receivers = [each for name in options.receivers or () for each in parse_receivers(name)]
     if options.senders and not receivers:
@@ -51,15 +50,19 @@ def patch_paths(scorer: LocalScorer, layout: HeadLayout, options: AttributeOptio
     # A gate matters only where its window closes, which the final position seldom does.
     at = options.at or ("all" if any(each.input == "gate" for each in receivers) else "final")
     if at not in ("final", "all"):
-        require_facts(scorer.task)
+        require_facts(evaluator.task)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in scorer.batches(examples, watched=at != "final"):
-            yield path_rows(scorer, layout, paths, prompts, donors.of(prompts), at)
+        for prompts in evaluator.batches(examples, watched=at != "final"):
+            yield path_rows(evaluator, layout, paths, prompts, donors.of(prompts), at)
 
     settings = {"at": at, "unit": layout.unit, **donors.describe()}
-    return Job(
-        PathPatching, [CLEAN, *conditions_of(paths)], rows, settings, path_passes(scorer, paths, at)
+    return evaluator.job(
+        PathPatching,
+        [CLEAN, *conditions_of(paths)],
+        rows,
+        settings,
+        path_passes(evaluator, paths, at),
     )
 
 
@@ -93,15 +96,15 @@ def conditions_of(paths: Paths) -> list[str]:
     ]
 
 
-def path_passes(scorer: LocalScorer, paths: Paths, at: Role) -> float:
+def path_passes(evaluator: LocalEvaluator, paths: Paths, at: Role) -> float:
     ends = [end for each in paths.values() for end in each]
     layers = [end.part.layer for end in ends if end.part is not None]
     layers += [sender.layer for sender in paths] * (1 + len({end.input for end in ends}))
-    return 1 + sweep_passes(scorer.model, layers, 1 if at == "final" else None, scorer.task.length)
+    return 1 + evaluator.passes(layers, 1 if at == "final" else None)
 
 
 def path_rows(
-    scorer: LocalScorer,
+    evaluator: LocalEvaluator,
     layout: HeadLayout,
     paths: Paths,
     prompts: Prompts,
@@ -109,14 +112,16 @@ def path_rows(
     at: Role,
 ) -> pd.DataFrame:
     """A frozen pass gives what each receiver would write. That is then patched into a free one."""
-    model, final = scorer.model, at == "final"
+    model, final = evaluator.model, at == "final"
     if not np.array_equal(
         prompts.gold, donors.gold
     ):  # The rival that counts is the donor's answer.
         prompts = replace(prompts, rivals=donors.gold[:, None])
-    donated = aligned_values(model, [*{*map(site_of, paths)}], prompts, donors, final)
+    donated = aligned_values(evaluator, [*{*map(site_of, paths)}], prompts, donors, final)
     by_input = _by_input(paths)
-    frozen = Frozen(model, torch.from_numpy(prompts.tokens), final, by_input)
+    frozen = Frozen(
+        model, torch.from_numpy(prompts.tokens), final, by_input, how=evaluator.how(prompts)
+    )
     reach, reads = 1 if final else None, {}
     variants: dict[str, list[Intervention]] = {}
     for sender in paths:
@@ -124,7 +129,7 @@ def path_rows(
         where = role_mask(model, site, donated[site], prompts, at)
         variants[str(sender)] = [Write({site: where & mask}, donated, reach)]
 
-    read = scorer.reader(prompts, frozen.prefill)
+    read = evaluator.reader(prompts, frozen.prefill)
     for each, wanted in by_input.items():
         senders = list(wanted)
         sites = {
@@ -134,7 +139,7 @@ def path_rows(
             [variants[str(x)] for x in senders],
             [*sites],
             each,
-            elements=scorer.budget.variant_elements,
+            elements=evaluator.budget.variant_elements,
         )
         for sender, seen in zip(senders, runs, strict=True):
             for end in wanted[sender]:
@@ -145,9 +150,9 @@ def path_rows(
                     reads[path_name(sender, end)] = read(
                         prompts.gold[:, None], seen[LOGITS][None, :, None]
                     )
-    rows = [scorer.score(prompts, {CLEAN: (), **variants}, frozen.prefill)]
+    rows = [evaluator.score(prompts, {CLEAN: (), **variants}, frozen.prefill)]
     if reads:
-        rows.append(scorer.rows_of(prompts, [*reads], torch.cat([*reads.values()])))
+        rows.append(evaluator.rows_of(prompts, [*reads], torch.cat([*reads.values()])))
     return pd.concat(rows)
 
 

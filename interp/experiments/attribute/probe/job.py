@@ -6,6 +6,7 @@ running sums, so no entry is kept.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,12 +22,11 @@ from interp.errors import InterpError
 from interp.experiments.attribute.probe.passages import Passages
 from interp.experiments.attribute.probe.result import BRANCHES, CLASSES, Probes, slot_name
 from interp.hooks.analyses.needs import require_sites
-from interp.hooks.engine.observe import observe
 from interp.hooks.engine.variants import ELEMENTS, in_groups
 from interp.hooks.model.hooked import HookedModel
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
 from interp.runner.scoring import component_rows
 from interp.tasks.prompts import Prompts, Split
 
@@ -37,8 +37,8 @@ _SHRINKAGE = 1e-3
 _UNREAD = -1
 
 
-def probe_entries(scorer: LocalScorer) -> Job:
-    model, task = scorer.model, scorer.task
+def probe_entries(evaluator: LocalEvaluator) -> Job:
+    model, task = evaluator.model, evaluator.task
     layers = [
         i for i, x in enumerate(model.geometry) if x.compressed and x.entries_from in (None, i)
     ]
@@ -53,11 +53,11 @@ def probe_entries(scorer: LocalScorer) -> Job:
     split: Split = "calibration"
     fitted = range(min(_MOST_FITTED, max(1, _FITTED_TOKENS // (task.modulus * task.length))))
     if task.items:  # There are no others, so the later half is set apart.
-        if scorer.examples < 2:
+        if evaluator.examples < 2:
             raise InterpError("probes take at least 2 items: half to fit them, half to score them")
-        split, fitted = "evaluation", range(scorer.examples // 2, scorer.examples)
-        scorer.examples = fitted.start
-    probes = _Probes(scorer, layers, fitted, split)
+        split, fitted = "evaluation", range(evaluator.examples // 2, evaluator.examples)
+        evaluator = replace(evaluator, examples=fitted.start)
+    probes = _Probes(evaluator, layers, fitted, split)
     heads = [Head(layer, head) for layer in layers for head in range(model.cfg.n_kv_heads)]
     phases = {
         str(head): [
@@ -68,7 +68,7 @@ def probe_entries(scorer: LocalScorer) -> Job:
     names = [slot_name(head, slot) for head in phases for slot in range(len(phases[head]))]
     about = {"phases": phases, "strides": {str(x): model.geometry[x.layer].stride for x in heads}}
     settings, passes = {"fitted_on": [split, fitted.start, fitted.stop]}, len(probes.groups)
-    return Job(
+    return evaluator.job(
         Probes,
         [CLEAN, *names],
         probes.rows,
@@ -135,29 +135,34 @@ class _Discriminant:
 
 class _Probes:
     def __init__(
-        self, scorer: LocalScorer, layers: Sequence[int], fitted: range, split: Split
+        self, evaluator: LocalEvaluator, layers: Sequence[int], fitted: range, split: Split
     ) -> None:
-        self.scorer, self.model, self.fitted, self.split = scorer, scorer.model, fitted, split
-        cfg, length = self.model.cfg, scorer.task.length
+        self.evaluator, self.model, self.fitted, self.split = (
+            evaluator,
+            evaluator.model,
+            fitted,
+            split,
+        )
+        cfg, length = self.model.cfg, evaluator.task.length
         widest = max(self.model.geometry[layer].window for layer in layers)
         per_layer = 2 * cfg.n_kv_heads * cfg.d_head * max(widest * cfg.d_head, length)
         # The layers that are watched in one pass.
         self.groups = in_groups(layers, ELEMENTS // per_layer)
         # A suite draws every example anew, but items and excerpts may share their text.
         self.known = None
-        if scorer.task.size is not None:
-            self.known = Passages(scorer.task, fitted, split, range(scorer.examples))
+        if evaluator.task.size is not None:
+            self.known = Passages(evaluator.task, fitted, split, range(evaluator.examples))
 
     def rows(self, examples: range) -> Iterator[pd.DataFrame]:
         probes = self._fitted  # Before the batches, which place the model.
-        for prompts in self.scorer.batches(examples, watched=True):
-            correct = self.scorer.score(prompts, {CLEAN: ()}).correct.to_numpy()
+        for prompts in self.evaluator.batches(examples, watched=True):
+            correct = self.evaluator.score(prompts, {CLEAN: ()}).correct.to_numpy()
             parts = {CLEAN: {"correct": torch.tensor(correct)}}
             unread = prompts.filler | (self.known.among(prompts) if self.known else False)
             for group in self.groups:
                 for layer, entries, labels in self._entries(prompts, group, unread):
                     parts |= self._hits(layer, probes, entries, labels)
-            yield component_rows(prompts, self.scorer.task, parts)
+            yield component_rows(prompts, self.evaluator.task, parts)
 
     def _hits(
         self,
@@ -188,18 +193,18 @@ class _Probes:
     def _classes(self) -> Tensor:
         """The commonest tokens, in order of id."""
         seen: Counter[int] = Counter()
-        for prompts in self.scorer.batches(self.fitted, self.split):
+        for prompts in self.evaluator.batches(self.fitted, self.split):
             seen.update(prompts.tokens[~prompts.filler].tolist())
         return torch.tensor(sorted(sorted(seen, key=lambda x: (-seen[x], x))[:CLASSES]))
 
     @cached_property
     def _fitted(self) -> dict[str, _Discriminant]:
-        scorer, classes, probes = self.scorer, len(self._classes), dict[str, _Discriminant]()
-        total = len(self.groups) * len(self.fitted) * scorer.task.modulus
-        with progress_bar("fit", total, "prompts", scorer.options.progress) as bar:
+        evaluator, classes, probes = self.evaluator, len(self._classes), dict[str, _Discriminant]()
+        total = len(self.groups) * len(self.fitted) * evaluator.task.modulus
+        with progress_bar("fit", total, "prompts", evaluator.output.progress) as bar:
             for group in self.groups:
                 fitting: dict[str, _Discriminant] = {}
-                for prompts in scorer.batches(self.fitted, self.split, watched=True):
+                for prompts in evaluator.batches(self.fitted, self.split, watched=True):
                     for _, entries, labels in self._entries(prompts, group, prompts.filler):
                         for site, x in entries.items() if labels.numel() else ():
                             if site not in fitting:
@@ -221,8 +226,8 @@ class _Probes:
         labels = torch.searchsorted(classes, tokens.contiguous()).clamp(max=len(classes) - 1)
         labels[(classes[labels] != tokens) | torch.from_numpy(unread)] = _UNREAD
         sites = {layer: {*_sites(self.model, layer).values()} for layer in layers}
-        seen = observe(
-            self.model, tokens, [x for each in sites.values() for x in each], slice(None)
+        seen = self.evaluator.observe(
+            prompts, [x for each in sites.values() for x in each], slice(None)
         )
         for layer in layers:
             geometry = self.model.geometry[layer]

@@ -12,9 +12,7 @@ from interp.experiments.attribute.repairs.result import AIMS, REPAIRS
 from interp.hooks.edits.gates import Gate
 from interp.hooks.edits.interventions import Intervention, Write
 from interp.hooks.edits.repairs import Aim, FavourEntries
-from interp.hooks.engine.observe import observe
-from interp.hooks.model.hooked import HookedModel
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
 from interp.tasks.prompts import Prompts
 
 # For each layer that reads entries, the gates that wrote them: keys first, values last.
@@ -24,7 +22,7 @@ _HELD = 1.6
 
 
 def mended(
-    scorer: LocalScorer, writers: Writers, prompts: Prompts, correct: np.ndarray
+    evaluator: LocalEvaluator, writers: Writers, prompts: Prompts, correct: np.ndarray
 ) -> dict[str, Tensor]:
     """For each aim and repair, 1 where it turns a miss into a right answer."""
     columns = {f"{aim}_{repair}": torch.zeros(len(prompts)) for aim in AIMS for repair in REPAIRS}
@@ -33,14 +31,14 @@ def mended(
     misses = prompts[missed]
     variants: dict[str, list[Intervention]] = {}
     apart = min(gates[0].geometry.window for gates in writers.values())
-    keys = misses.position, other_records(misses, scorer.task.modulus, apart)
+    keys = misses.position, other_records(misses, evaluator.task.modulus, apart)
     for aim, key in zip(AIMS, keys, strict=True):
-        record = _Record(scorer.model, writers, misses, key)
+        record = _Record(evaluator, writers, misses, key)
         repairs = record.writing(), record.selecting(), record.reading()
         variants |= {
             f"{aim}_{x}": edits for x, edits in zip(REPAIRS, repairs, strict=True) if edits
         }
-    for name, rows in scorer.score(misses, variants).groupby("condition"):
+    for name, rows in evaluator.score(misses, variants).groupby("condition"):
         columns[str(name)][missed] = torch.tensor(rows.correct.to_numpy(np.float32))
     return columns
 
@@ -68,16 +66,16 @@ class _Record:
     """A key and its value in each prompt, and what each compressor made of them."""
 
     def __init__(
-        self, model: HookedModel, writers: Writers, prompts: Prompts, key: np.ndarray
+        self, evaluator: LocalEvaluator, writers: Writers, prompts: Prompts, key: np.ndarray
     ) -> None:
-        self.model, self.writers, self.length = model, writers, prompts.tokens.shape[1]
+        self.model, self.writers, self.length = evaluator.model, writers, prompts.tokens.shape[1]
         value = key + prompts.value_position - prompts.key
         self.key, self.value = (torch.from_numpy(at)[:, None] for at in (key, value))
         gates = {gate for each in writers.values() for gate in each}
         widest = max(gate.geometry.window for gate in gates)
         self.near = int(key.min()), min(self.length, int(value.max()) + widest)
         sites = [gate.site(name) for gate in gates for name in ("gate", "payload")]
-        seen = observe(model, torch.from_numpy(prompts.tokens), sites, slice(*self.near))
+        seen = evaluator.observe(prompts, sites, slice(*self.near))
         self.seen = {site: x.float().cpu() for site, x in seen.items()}
 
     def writing(self) -> list[Intervention]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.experiments.attribute.options import FORCED_QUERIES, AttributeOptions
+from interp.experiments.attribute.options import FORCED_QUERIES, Method
 from interp.experiments.attribute.repairs.job import other_records
 from interp.experiments.attribute.selection.result import (
     FORCED,
@@ -20,21 +20,19 @@ from interp.experiments.attribute.selection.result import (
 )
 from interp.hooks.edits.chunkkv import ChunkKV
 from interp.hooks.edits.selection import ForceBlocks, KeepAll, SetBudget, indexer_layers
-from interp.hooks.engine.observe import last, observing
-from interp.hooks.engine.passes import alone
+from interp.hooks.engine.observe import last
 from interp.hooks.engine.variants import Variant
-from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import indexer_site
 from interp.kernels.geometry import Geometry
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
 from interp.tasks.prompts import Prompts, require_facts
 
 
-def overrule_selection(scorer: LocalScorer, options: AttributeOptions) -> Job:
-    require_facts(scorer.task)
-    model, layers = scorer.model, indexer_layers(scorer.model)
+def overrule_selection(evaluator: LocalEvaluator, options: Method) -> Job:
+    require_facts(evaluator.task)
+    model, layers = evaluator.model, indexer_layers(evaluator.model)
     scheme, queries = model.scheme, options.last or (None if model.scheme else FORCED_QUERIES)
     if scheme is not None and not scheme.per_query:
         options.refuse(["last"], f"has no part under {type(scheme).__name__}, which chooses once")
@@ -42,35 +40,37 @@ def overrule_selection(scorer: LocalScorer, options: AttributeOptions) -> Job:
     budgets |= {f"budget {blocks}": [SetBudget(blocks)] for blocks in options.budgets or ()}
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in scorer.batches(examples):
-            geometry = model.geometry[layers[0]]
+        for prompts in evaluator.batches(examples):
+            geometry = model.geometry[layers[0]].moved(int(prompts.offset[0]))
             if scheme is None:
                 needle = np.column_stack([prompts.key, prompts.value_position])
-                moved = other_records(prompts, scorer.task.modulus, geometry.window) - prompts.key
+                moved = (
+                    other_records(prompts, evaluator.task.modulus, geometry.window) - prompts.key
+                )
             else:
                 needle = _whole_fact(prompts)
-                moved = _to_other_chunks(needle, geometry, _choice_ends(model, prompts))
+                moved = _to_other_chunks(needle, geometry, _choice_ends(evaluator, prompts))
             aims = (needle, True), (needle + moved[:, None], True), (needle, False)
             forced = {
                 name: [ForceBlocks(positions.tolist(), keep=keep, last=queries)]
                 for name, (positions, keep) in zip(FORCED, aims, strict=True)
             }
-            table = scorer.score(prompts, {CLEAN: (), **forced, **budgets})
+            table = evaluator.score(prompts, {CLEAN: (), **forced, **budgets})
             # The clean rows come first.
-            yield table.join(pd.DataFrame(_ranks(model, layers, prompts)))
+            yield table.join(pd.DataFrame(_ranks(evaluator, layers, prompts)))
 
-    geometry, length = model.geometry[layers[0]], scorer.task.length
+    geometry, length = model.geometry[layers[0]], evaluator.task.length
     blocks = max(model.geometry[i].entries_after(length) for i in layers)
     about = {"layers": layers, "budget": geometry.topk, "blocks": blocks}
     if scheme is not None:
-        tokens, question = scorer.task.first_prompt()
+        tokens, question = evaluator.task.first_prompt()
         cut = scheme.cut_in(len(tokens), question)
         blocks = -(-(length if scheme.per_query else cut) // geometry.stride)
         about |= {"budget": geometry.budget(cut), "blocks": blocks, "scheme": True}
         for blocks in options.budgets or ():
             scheme.require_choice(replace(geometry, topk=blocks, ratio=0), cut)
     conditions, passes = [CLEAN, *FORCED, *budgets], 1 if scheme else 2 + len(budgets)
-    return Job(SelectionEffects, conditions, rows, {"last": queries}, passes, about=about)
+    return evaluator.job(SelectionEffects, conditions, rows, {"last": queries}, passes, about=about)
 
 
 def _last_of_value(prompts: Prompts) -> np.ndarray:
@@ -83,11 +83,11 @@ def _whole_fact(prompts: Prompts) -> np.ndarray:
     return np.minimum(key + np.arange(max(0, (end - key).max()) + 1), end)
 
 
-def _choice_ends(model: HookedModel, prompts: Prompts) -> int:
+def _choice_ends(evaluator: LocalEvaluator, prompts: Prompts) -> int:
     """From this token on, a scheme's chunks are read anyway."""
-    length = prompts.tokens.shape[1]
+    model, length = evaluator.model, prompts.tokens.shape[1]
     if isinstance(model.scheme, ChunkKV):
-        return min(length, model.cut_in(length)) - model.scheme.window
+        return min(length, model.cut_in(length, evaluator.how(prompts))) - model.scheme.window
     return length
 
 
@@ -108,7 +108,7 @@ def _to_other_chunks(needle: np.ndarray, geometry: Geometry, end: int) -> np.nda
     return np.asarray((start - first) * geometry.stride)
 
 
-def _ranks(model: HookedModel, layers: list[int], prompts: Prompts) -> dict[str, Tensor]:
+def _ranks(evaluator: LocalEvaluator, layers: list[int], prompts: Prompts) -> dict[str, Tensor]:
     """At the final position, for the best block that holds a token; NaN if none has closed.
 
     Blocks that tie share the mean of their ranks. Under a scheme the value's token is its last,
@@ -117,9 +117,9 @@ def _ranks(model: HookedModel, layers: list[int], prompts: Prompts) -> dict[str,
     sites = [
         indexer_site(layer, name) for layer in layers for name in ("index_scores", "selection")
     ]
-    answer = prompts.answers[:, 0, : -1 if model.scheme else 0].clip(min=0)
-    tokens = torch.from_numpy(np.hstack([prompts.tokens, answer]))
-    seen, columns = alone(model, observing(model, tokens, sites, last(1), answer.shape[1])), {}
+    model, columns = evaluator.model, {}
+    given = prompts.answers.shape[2] - 1 if model.scheme else 0
+    seen = evaluator.observe(prompts, sites, last(1), given)
     value = _last_of_value(prompts) if model.scheme else prompts.value_position
     for layer in layers:
         # [batch, head or 1, ...]
@@ -127,7 +127,7 @@ def _ranks(model: HookedModel, layers: list[int], prompts: Prompts) -> dict[str,
             x[:, -1].cpu().reshape(len(x), x.shape[2:-1].numel(), x.shape[-1])
             for x in (seen[indexer_site(layer, name)] for name in ("index_scores", "selection"))
         )
-        holds = model.geometry[layer].holds
+        holds = model.geometry[layer].moved(int(prompts.offset[0])).holds
         for token, at in zip(TOKENS, (prompts.key, value), strict=True):
             position = torch.from_numpy(at)[:, None, None]
             among = holds(torch.arange(scores.shape[2]), position)

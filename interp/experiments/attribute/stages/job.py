@@ -12,19 +12,18 @@ from interp.experiments.attribute.repairs.job import Writers, mended
 from interp.experiments.attribute.stages.result import Stages
 from interp.hooks.analyses.needs import require_sites
 from interp.hooks.edits.gates import gates_of
-from interp.hooks.engine.observe import last, observe
-from interp.hooks.model.hooked import HookedModel
+from interp.hooks.engine.observe import last
 from interp.kernels.geometry import Geometry
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
 from interp.runner.scoring import component_rows
 from interp.tasks.prompts import Prompts, require_facts
 
 
-def trace_stages(scorer: LocalScorer) -> Job:
-    require_facts(scorer.task)
-    model = scorer.model
+def trace_stages(evaluator: LocalEvaluator) -> Job:
+    require_facts(evaluator.task)
+    model = evaluator.model
     gates = [gate for gate in gates_of(model) if gate.branch != "indexer"]
     require_sites(model, "attribute stages")
     writers: Writers = {
@@ -33,42 +32,42 @@ def trace_stages(scorer: LocalScorer) -> Job:
         if (own := [g for g in gates if g.layer in (layer, geometry.entries_from)])
     }
     heads = [Head(layer, head) for layer in writers for head in range(model.cfg.n_kv_heads)]
-    # A run that was saved without repairs goes on without them.
-    is_without = scorer.saved is not None and not scorer.saved.identity.settings
-    settings = {} if is_without else {"repairs": "where held"}
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in scorer.batches(examples, watched=True):
-            correct = scorer.score(prompts, {CLEAN: ()}).correct.to_numpy()
-            traced = _trace(model, writers, prompts)
+        for prompts in evaluator.batches(examples, watched=True):
+            correct = evaluator.score(prompts, {CLEAN: ()}).correct.to_numpy()
+            traced = _trace(evaluator, writers, prompts)
             parts = {
                 str(head): {name: x[:, head.head] for name, x in traced[head.layer].items()}
                 for head in heads
             }
-            clean = {"correct": torch.tensor(correct)}
-            if settings:
-                clean |= mended(scorer, writers, prompts, correct)
-            yield component_rows(prompts, scorer.task, {CLEAN: clean, **parts})
+            clean = {"correct": torch.tensor(correct)} | mended(
+                evaluator, writers, prompts, correct
+            )
+            yield component_rows(prompts, evaluator.task, {CLEAN: clean, **parts})
 
+    settings = {"repairs": "where held"}
     about = {"selects": any(site.endswith("hook_selection") for site in model.site_axes)}
     # Three passes, and five more for a miss, which is taken to be every third prompt.
-    return Job(Stages, [CLEAN, *map(str, heads)], rows, settings, passes=3 + 5 / 3, about=about)
+    return evaluator.job(
+        Stages, [CLEAN, *map(str, heads)], rows, settings, passes=3 + 5 / 3, about=about
+    )
 
 
 def _trace(
-    model: HookedModel, writers: Writers, prompts: Prompts
+    evaluator: LocalEvaluator, writers: Writers, prompts: Prompts
 ) -> dict[int, dict[str, Float[Tensor, "batch kv_head"]]]:
     """For each layer, the fate of the entry that holds the key and most of its value."""
-    tokens, length = torch.from_numpy(prompts.tokens), prompts.tokens.shape[1]
+    model, length = evaluator.model, prompts.tokens.shape[1]
     key, value = (torch.from_numpy(at)[:, None] for at in (prompts.key, prompts.value_position))
     widest = max(gates[0].geometry.window for gates in writers.values())
     near = slice(int(key.min()), min(length, int(key.max()) + widest))
-    written = observe(
-        model, tokens, [*{g.site("gate") for gs in writers.values() for g in gs}], near
+    written = evaluator.observe(
+        prompts, [*{g.site("gate") for gs in writers.values() for g in gs}], near
     )
     selections = [site for site in model.site_axes if site.endswith("hook_selection")]
     patterns = {layer: f"blocks.{layer}.attn.hook_entry_pattern" for layer in writers}
-    final = observe(model, tokens, [*patterns.values(), *selections], last(1))
+    final = evaluator.observe(prompts, [*patterns.values(), *selections], last(1))
 
     traced = {}
     for layer, gates in writers.items():

@@ -12,31 +12,32 @@ from interp.hooks.analyses.linear import linearised, require_additive
 from interp.hooks.analyses.sources import Sources, token_sources
 from interp.results.base import CLEAN
 from interp.runner.job import Job
-from interp.runner.local import LocalScorer
+from interp.runner.local import LocalEvaluator
 from interp.runner.scoring import by_head, component_rows, target_of
 from interp.tasks.prompts import Prompts, require_facts
 
 
-def token_shares(scorer: LocalScorer, layout: HeadLayout) -> Job:
-    model, against_rival = scorer.model, scorer.options.metric == "logit-diff"
+def token_shares(evaluator: LocalEvaluator, layout: HeadLayout) -> Job:
+    model, against_rival = evaluator.model, evaluator.scoring.metric == "logit-diff"
     require_additive(model)
-    require_facts(scorer.task)
+    require_facts(evaluator.task)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for prompts in scorer.batches(examples):
+        for prompts in evaluator.batches(examples):
             tokens, roles = torch.from_numpy(prompts.tokens), _roles(prompts)
-            linear = linearised(model, tokens, target_of(prompts, against_rival))
+            how = evaluator.how(prompts)
+            linear = linearised(model, tokens, target_of(prompts, against_rival), how)
             parts = {CLEAN: {"value": linear.logit}}
-            for layer, sources in token_sources(model, tokens, linear).items():
+            for layer, sources in token_sources(model, tokens, linear, how).items():
                 columns = _by_role(sources, roles, layout)
                 for head in range(layout.per_layer):
                     parts[str(Head(layer, head))] = {
                         name: x[:, head] for name, x in columns.items()
                     }
-            yield component_rows(prompts, scorer.task, parts)
+            yield component_rows(prompts, evaluator.task, parts)
 
     settings = {"unit": layout.unit, "target": "logit difference" if against_rival else "logit"}
-    return Job(TokenShares, [CLEAN, *map(str, layout.all())], rows, settings, passes=2)
+    return evaluator.job(TokenShares, [CLEAN, *map(str, layout.all())], rows, settings, passes=2)
 
 
 def _roles(prompts: Prompts) -> Tensor:

@@ -1,1 +1,0 @@
-from interp.results.base import shown_examples as shown_examples

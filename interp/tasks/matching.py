@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from string import ascii_uppercase
 from typing import Literal
@@ -42,6 +43,15 @@ def verdict(reply: Reply, answers: Sequence[str], match: Match) -> float:
     may_follow = reply.chat and match in ("substring", "regex")
     begun = match != "regex" and any(_begun(text, a, match) for a in answers)
     return float("nan") if may_follow or begun or not text else 0.0
+
+
+def is_settled(answers: Sequence[str], reply: Reply) -> bool:
+    """Whether the start of a bare continuation has the verdict of any longer one, by prefix."""
+    # A quotation mark may lead the answer, and a bracket may open reasoning.
+    if not re.match(r"\s*[\w.]", reply.text) or "\ufffd" in reply.text:
+        return False
+    longer = (replace(reply, text=reply.text + more) for more in ("", "s", "500"))
+    return {verdict(each, answers, "prefix") for each in longer} in ({0}, {1})
 
 
 def starts_with(reply: Reply, answer: str) -> float:

@@ -5,58 +5,67 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from interp.common.options import takes
+from interp.errors import InterpError
 from interp.experiments.audit.options import AuditOptions
 from interp.experiments.audit.result import TOUCHED, Audit
-from interp.readers.items import Item, write_items
+from interp.readers.items import Item
 from interp.results.base import CLEAN
+from interp.runner.evaluator import Evaluator
 from interp.runner.job import Job
-from interp.runner.launch import Experiment, experiment
-from interp.runner.task_scorer import TaskScorer
-from interp.tasks.matching import Match, choice_verdict, first_wrong, tidy, verdict
+from interp.runner.loop import run
+from interp.tasks.matching import Match, choice_verdict, first_wrong, is_settled, tidy, verdict
 from interp.tasks.own import OwnTask
 from interp.tasks.queries import EMPTY, MOVED, Reply
 from interp.tasks.shifting import Shifted
 from interp.tasks.templated import with_turns
 from interp.tasks.tokenizer import Tokenizer
 
+# A longer answer gets a whole reply, since one that stops at its first wrong token says little.
+_SHORT = 4
 
-@experiment(AuditOptions)
-def audit_documents(options: AuditOptions) -> Experiment[Audit]:
+
+@takes(AuditOptions)
+def audit_documents(options: AuditOptions) -> Audit:
     """Shift each prompt of a file through all phases, and see whether its answer survives."""
-
-    def finish(result: Audit) -> None:
+    job = partial(_job, options.match, options.max_tokens, options.fail_above is not None)
+    result = run(options.parsed(), job)
+    if isinstance(result, Audit):
         result.limit, result.inconclusive = options.fail_above, options.inconclusive
-        if options.question is not None and options.folder:
-            write_items(options.task_spec.as_options()["task"], options.folder)
+    if options.question is not None:
+        options.save_items()
+    return result
 
-    return Experiment(options, _job, finish=finish)
 
-
-def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
-    task = scorer.task
+def _job(match: Match | None, max_tokens: int | None, gates: bool, evaluator: Evaluator) -> Job:
+    task = evaluator.task
     assert isinstance(task, OwnTask)
     answers = (answer for item in task.items for answer in item.answer)
     # No token is shorter than a byte, and few are shorter than two.
     usual = 8 + max((len(answer.encode()) // 2 for answer in answers), default=24)
 
     def limit() -> int:
-        return options.max_tokens or (max(64, usual) if scorer.chats else usual)
+        return max_tokens or (max(64, usual) if evaluator.chats else usual)
 
     dense: list[float] = []
-    if (model := getattr(scorer, "model", None)) is not None and model.scheme is not None:
+    if (model := getattr(evaluator, "model", None)) is not None and model.scheme is not None:
         from interp.runner.schemes import out_of_reach  # Only now, since a server needs no torch.
 
-        dense = out_of_reach(model, task, limit(), 0 if options.fail_above is None else TOUCHED)
+        dense = out_of_reach(model, task, limit(), TOUCHED if gates else 0)
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
-        for number in examples if scorer.chats else ():  # A server may insist on its template.
+        for number in examples if evaluator.chats else ():  # A server may insist on its template.
             with_turns(task.items[number], task.tokenizer, chat=True)
-        shifted = {number: _at_every_phase(scorer, task, number) for number in examples}
-        replies = iter(scorer.ask([s.query for each in shifted.values() for s in each], limit()))
+        shifted = {number: _at_every_phase(evaluator, task, number) for number in examples}
+        drafts = {number: {} if max_tokens else _draft(task, number, match) for number in examples}
+        queries = [replace(s.query, **drafts[n]) for n, each in shifted.items() for s in each]
+        replies = iter(evaluator.ask(queries, limit()))
         for number, each in shifted.items():
             own = [next(replies) for _ in each]
             table = pd.DataFrame(
@@ -66,7 +75,7 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
                     "phase": range(task.modulus),
                     "position": [s.position for s in each],
                     "shift": [s.shift for s in each],
-                    "correct": _verdicts(task.items[number], own, options.match),
+                    "correct": _verdicts(task.items[number], own, match),
                     "ending": [reply.ending for reply in own],
                     "extra_tokens": [reply.extra_tokens for reply in own],
                     "reply": [reply.text for reply in own],
@@ -75,26 +84,40 @@ def _job(options: AuditOptions, scorer: TaskScorer) -> Job:
             if dense:
                 item, count = task.items[number], dense[number]
                 table["touched"] = [
-                    int(_outlasts(count, reply, item, options.match, task.tokenizer))
-                    for reply in own
+                    int(_outlasts(count, reply, item, match, task.tokenizer)) for reply in own
                 ]
-            table = scorer.with_backends(table, own)
+            table = evaluator.with_backends(table, own)
             offset = np.array([s.query.offset for s in each])
             value = np.array([(s.value.start, s.value.stop) for s in each])
             tokens = [each[0].query.tokens[at] for at in each[0].value]
             is_answer = tidy(task.tokenizer.decode(tokens)) in map(tidy, task.items[number].answer)
             wrong = np.array([first_wrong(reply, tokens, task.tokenizer) for reply in own])
-            yield scorer.with_grid(table, offset, value, np.array(is_answer * len(tokens)), wrong)
+            yield evaluator.with_grid(
+                table, offset, value, np.array(is_answer * len(tokens)), wrong
+            )
 
-    return Job(
+    return replace(evaluator, scores=None).job(
         Audit,
         [CLEAN],
         rows,
-        {"match": options.match, "max_tokens": options.max_tokens},
-        scores=None,
+        {"match": match, "max_tokens": max_tokens},
         about={"copies": _copies(task.items)},
-        reply_tokens=limit,
+        reply_tokens=limit(),
     )
+
+
+def _draft(task: OwnTask, number: int, match: Match | None) -> dict[str, Any]:
+    """A short answer that must come first is checked as ``measure`` checks it, in one pass."""
+    item = task.items[number]
+    if task.is_chat or item.is_lettered or item.anywhere or match not in (None, "prefix"):
+        return {}
+    try:
+        blank, (answer, *_), _ = task.candidates(number)
+    except InterpError:  # It has none, or none that this model can spell.
+        return {}
+    if len(draft := blank + answer) > _SHORT:
+        return {}
+    return {"draft": draft, "settled_by": partial(is_settled, item.answer)}
 
 
 def _copies(items: Sequence[Item]) -> list[int]:
@@ -103,11 +126,11 @@ def _copies(items: Sequence[Item]) -> list[int]:
     return [n for n, item in enumerate(items) if first.setdefault(repr(item.turns), n) != n]
 
 
-def _at_every_phase(scorer: TaskScorer, task: OwnTask, number: int) -> list[Shifted]:
+def _at_every_phase(evaluator: Evaluator, task: OwnTask, number: int) -> list[Shifted]:
     moved = [
         replace(each, query=replace(each.query, offset=offset))
         for each in task.shifted(number)
-        for offset in scorer.offsets
+        for offset in evaluator.offsets
     ]
     return sorted(moved, key=lambda each: (each.position + each.query.offset) % task.modulus)
 
@@ -121,7 +144,8 @@ def _outlasts(
     if dense in (0, math.inf):
         return dense == 0
     start = words.decode(words.encode(reply.text, special=False)[: int(dense)])
-    if re.findall(r"\w", start) == re.findall(r"\w", reply.text):
+    is_whole = reply.ending == "stop" or not item.answer
+    if is_whole and re.findall(r"\w", start) == re.findall(r"\w", reply.text):
         return False
     if not item.answer:
         return True

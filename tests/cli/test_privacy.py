@@ -12,11 +12,11 @@ from tests.helpers.models import VOCAB, lab_network
 
 # Each word is a canary, and so is an item's id.
 WORDS = [".", *(f"canary{n}x" for n in range(VOCAB - 1))]
-DOCUMENT = " ".join(WORDS[1:31])
+DOCUMENTS = [random.Random(n).sample(WORDS[1:], 30) for n in range(16)]
 ITEMS = [
-    {"id": f"canary-{n}", "document": DOCUMENT, "question": WORDS[n], "answer": WORDS[n + 1]}
-    | {"rival": WORDS[n + 9]}
-    for n in range(2, 18)
+    {"id": f"canary-{n}", "document": " ".join(words), "question": words[n], "answer": words[n + 1]}
+    | {"rival": words[n + 9]}
+    for n, words in enumerate(DOCUMENTS)
 ]
 ON_ITEMS = {
     "measure": {},

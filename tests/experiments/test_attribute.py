@@ -197,7 +197,7 @@ def test_patching_any_site_from_a_prompts_own_phase_changes_nothing(name):
 )
 @pytest.mark.slow
 def test_patching_from_another_value_equals_plain_hooks(site, at, name, where, monkeypatch):
-    monkeypatch.setattr("interp.hooks.model.hooked.SEGMENT", 9)
+    monkeypatch.setattr("interp.hooks.model.core.SEGMENT", 9)
     model = hooked("v4")
     result = interp.attribute_phases(model, "patch", sites=site, at=at, **SMALL)
     prompts = needles(model, records=5).prompts(range(2))

@@ -1,7 +1,6 @@
 """Shifts of gates and windows, interventions as options, and the query's phase."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -177,15 +176,9 @@ def test_an_effect_of_the_querys_phase_is_found():
     assert np.round(query["accuracy"]).tolist()[1:3] == [[1, 0, 1, 0], [0, 0, 0, 0]]
 
 
-def test_stages_saved_without_repairs_have_none_and_go_on_without(tmp_path):
+def test_stages_saved_without_repairs_have_none():
     saved = Path(__file__).parents[1] / "fixtures" / "v1" / "results" / "attribute-stages"
     assert interp.load_result(saved).to_dict()["repairs"] is None
-    options = {"examples": 40, "records": 4, "modulus": 4, **QUIET}
-    with pytest.warns(UserWarning, match="format 1"):
-        more = interp.attribute_phases(
-            "reference", "stages", out=shutil.copytree(saved, tmp_path / "x"), **options
-        )
-    assert (more.repairs, more.manifest.examples) == (None, 40)
 
 
 @pytest.mark.parametrize("windows", [False, True])

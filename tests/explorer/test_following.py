@@ -42,9 +42,10 @@ def direct(default):
 def test_the_largest_at_a_phase_are_parts_and_never_the_sum_of_the_rest(visit, lab, direct):
     page = visit(interp.build_report([lab.measure, direct]))
     assert page.locator("#attribution [data-name^='sum of']").count() == 1
+    shares = direct.components
     for phase in range(8):
         page.fill("#phase", str(phase))
-        parts = sorted(direct.components, key=lambda name: -abs(direct.components[name][phase]))
+        parts = sorted(shares, key=lambda name: -abs(shares[name][phase]))
         listed = page.inner_text("#attribution-readout").split(": ")[1].split(", ")
         assert [each.split(" (")[0] for each in listed] == parts[:3]
 
@@ -53,9 +54,10 @@ def test_a_phase_moves_every_panel_or_the_panel_says_that_it_has_none(
     visit, lab, trace, circuit, direct
 ):
     page = visit(interp.build_report([lab.measure, lab.wide, direct, circuit, trace]))
+    shares = direct.components
     for phase in (4, 3):
         page.fill("#phase", str(phase))
-        largest = max(direct.components, key=lambda name: direct.components[name][phase])
+        largest = max(shares, key=lambda name: shares[name][phase])
         said = page.inner_text("#attribution-readout")
         assert said.startswith(f"Largest at phase {phase}: {largest} ")
         assert page.inner_text("#dots-value").endswith(f"phase {phase}")
@@ -99,7 +101,7 @@ def test_a_circuit_without_paths_says_why(visit, default):
 
 def test_a_trace_opens_on_the_largest_source_and_keeps_it_and_the_labels_in_view(visit, trace):
     page, heads = visit(interp.build_report(trace), width=375), set()
-    strip = page.locator("#trace-strip").bounding_box()
+    strip, names = page.locator("#trace-strip").bounding_box(), trace.to_dict()["heads"]
     for dots in range(8):
         page.fill("#dots", str(dots))
         phase, head = (
@@ -108,7 +110,7 @@ def test_a_trace_opens_on_the_largest_source_and_keeps_it_and_the_labels_in_view
         )
         shares = {
             name: trace.sources(name, phase)[["raw_share", "entry_share"]].max(axis=1)
-            for name in trace.to_dict()["heads"]
+            for name in names
         }
         assert head == max(shares, key=lambda name: shares[name].max())
         assert attributes(page, "#trace-strip .largest", "data-position") == [

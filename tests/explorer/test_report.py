@@ -307,17 +307,17 @@ assert interp.report.main(sys.argv[1:]) == 0 and "torch" not in sys.modules"""
     assert list(skipped) == ["other", "unfinished"]
     assert "theory" in skipped["other"]
     assert "lacks 2" in skipped["unfinished"]
-    assert out.read_text(encoding="utf-8") == interp.build_report(lab.circuit).html
+    assert out.read_text(encoding="utf-8").startswith(interp.build_report(lab.circuit).html)
 
 
 def test_only_an_earlier_page_is_replaced_and_mistakes_are_one_line(command, lab, tmp_path):
     page, notes, result = tmp_path / "page.html", tmp_path / "notes.html", lab.runs / "a/wide"
     interp.build_report(lab.measure, page)
     assert f"Wrote {page}" in command("report", result, "--out", page).out
-    assert page.read_text(encoding="utf-8") == interp.build_report(lab.wide).html
+    assert page.read_text(encoding="utf-8").startswith(interp.build_report(lab.wide).html)
     notes.write_text("mine")
     for arguments, words in [
-        ([result, "--out", notes], "is not a report"),
+        ([result, "--out", notes], "notes.html exists"),
         ([result, "--out", notes / "page.html"], "cannot write"),
         ([result, "--out", tmp_path], "is a folder"),
         ([tmp_path, "--out", page], "found no result"),

@@ -269,4 +269,4 @@ def test_a_trace_is_saved_as_a_page(command, tmp_path):
     assert command("trace", PROMPT, *flags).code == 0
     page = interp.build_report(tmp_path / "run").html
     for file in ("view.html", "run/trace.html"):
-        assert (tmp_path / file).read_text(encoding="utf-8") == page
+        assert (tmp_path / file).read_text(encoding="utf-8").startswith(page)

@@ -1,6 +1,8 @@
 import functools
+import gc
 import importlib
 import os
+from dataclasses import replace
 from importlib.metadata import distribution
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -14,6 +16,9 @@ import interp
 # Triton reads this when it is imported. Without a GPU, its interpreter runs the fused kernels.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+# With torch and transformers loaded, a full collection walks millions of objects.
+gc.set_threshold(50_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -30,11 +35,21 @@ def hub_is_reachable():
     return True
 
 
+@functools.cache
+def skip_unread_overflow_checks():
+    """Triton's interpreter computes them for every integer, and reads them only when debugging."""
+    from triton.runtime.interpreter import interpreter_builder as builder
+
+    builder.options = replace(builder.options, sanitize_overflow=builder.options.debug)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    if item.get_closest_marker("triton") and not os.environ.get("CI") and not find_spec("triton"):
-        pytest.skip("needs Triton, which exists only for Linux")
+    if item.get_closest_marker("triton"):
+        if not os.environ.get("CI") and not find_spec("triton"):
+            pytest.skip("needs Triton, which exists only for Linux")
+        skip_unread_overflow_checks()
     if item.get_closest_marker("hub") and not os.environ.get("CI") and not hub_is_reachable():
         pytest.skip("the Hugging Face hub cannot be reached")
 

@@ -40,7 +40,8 @@ interp.cycle_gates("reference", 1, task=[{"document": "cat Bob"}], out="runs/x")
 interp.measure_phases(model, exampels=4)
 interp.measure_phases(model, examples="four")
 """)
-    found = python("-m", "mypy", "--follow-imports=silent", tmp_path / "mine.py", cwd=ROOT).stdout
+    # With the settings of `make lint`, so that its cache serves.
+    found = python("-m", "mypy", tmp_path / "mine.py", cwd=ROOT).stdout
     assert re.findall(r"mine.py:(\d+): error", found) == ["5", "6"], found
 
 

@@ -1,4 +1,3 @@
-from .data import Curve as Curve
 from .data import folded as folded
 from .maps import agreement_figure as agreement_figure
 from .maps import head_map_figure as head_map_figure

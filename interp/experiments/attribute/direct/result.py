@@ -94,5 +94,5 @@ class Contributions(LogitShares):
         ]
 
 
-def _estimate(table: Array) -> dict[str, Array]:
+def _estimate(table: Array) -> dict[str, Any]:
     return Curve.mean("", table).to_dict()

@@ -110,7 +110,8 @@ class Result(ABC):
 
     def to_xarray(self) -> "xr.Dataset":
         """Every column of the rows, over condition, example and phase."""
-        return self._by_key.to_xarray().sel(condition=list(self.manifest.identity.conditions))
+        by_key = self.rows.set_index(KEY).sort_index()
+        return by_key.to_xarray().sel(condition=list(self.manifest.identity.conditions))
 
     def save(self, folder: PathLike) -> Path:
         """Write the rows, the manifest and the figure, for ``interp.load_result``."""
@@ -172,15 +173,15 @@ class Result(ABC):
         return UNITS[self.manifest.metric]
 
     @cached_property
-    def _by_key(self) -> pd.DataFrame:
-        return self.rows.set_index(KEY).sort_index()
+    def _by_condition(self) -> dict[str, pd.DataFrame]:
+        return dict(iter(self.rows.sort_values(KEY).groupby("condition")))
 
     def _table(self, condition: str, column: str | None = None) -> Array:
         """[example, phase] of a column; by default the metric's."""
         column = column or self._units.column
-        if column not in self._by_key:
+        if column not in self.rows:
             raise InterpError(f"this result's rows have no column {column!r}")
-        values = self._by_key.loc[condition, column].to_numpy(np.float64)
+        values = self._by_condition[condition][column].to_numpy(np.float64)
         return values.reshape(-1, self.manifest.modulus)
 
     def _mean(self, condition: str, column: str | None = None) -> Array:

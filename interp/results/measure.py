@@ -43,6 +43,7 @@ class Profiled(Result):
     """A score at each phase, whose gap and period are stated."""
 
     states_periods = True
+    # The conditions whose period it states.
     _profiled: ClassVar[tuple[str, ...]] = (CLEAN,)
 
     def periods(self) -> dict[str, Profile]:

@@ -45,7 +45,8 @@ def scores_panel(result: Result, more: Mapping[str, Mapping[str, Any]]) -> dict[
     def answers(condition: str, column: str) -> np.ndarray | None:
         if column in ("gold", "predicted") and not manifest.shows_prompts:
             return None
-        return result._by_key.loc[condition, column].to_numpy().reshape(-1, manifest.modulus)[shown]
+        values = result._by_condition[condition][column].to_numpy()
+        return values.reshape(-1, manifest.modulus)[shown]
 
     conditions = [
         {

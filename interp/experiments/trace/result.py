@@ -16,6 +16,7 @@ from interp.errors import InterpError
 from interp.experiments.trace.panel import trace_panel
 from interp.explorer.page import Report
 from interp.results.base import CLEAN, Result
+from interp.results.store import KEY
 from interp.results.summary import Table
 from interp.stats.resampling import Array
 
@@ -47,9 +48,8 @@ class Trace(Result):
                 f"this trace has phases 0-{self.manifest.modulus - 1}, and heads {known[0]} to "
                 f"{known[-1]}"
             )
-        rows = self._rows_of(name, phase).drop(columns=["condition", "example", "phase"])
-        rows = rows.rename(columns={"text": "says"}).dropna(axis=1, how="all")
-        return pd.concat([self._rows_of(CLEAN, phase).text[:-1], rows], axis=1)
+        rows = self._rows_of(name, phase).rename(columns={"text": "says"}).dropna(axis=1, how="all")
+        return pd.concat([self._texts[phase], rows], axis=1)
 
     def to_xarray(self) -> "xr.Dataset":
         """Every column, over condition, phase and position."""
@@ -62,11 +62,10 @@ class Trace(Result):
     def _json(self) -> dict[str, Any]:
         phases = []
         for phase, end in enumerate(self._ends.itertuples()):
-            tokens = self._rows_of(CLEAN, phase)
             phases.append(
                 {
-                    "tokens": tokens.text[:-1].tolist(),
-                    "position": tokens.is_key.idxmax(),
+                    "tokens": self._texts[phase].tolist(),
+                    "position": self._rows_of(CLEAN, phase).is_key.idxmax(),
                     "predicted": end.text,
                     "correct": bool(end.correct),
                     "probability": self.probability[phase],
@@ -86,7 +85,7 @@ class Trace(Result):
         from interp.experiments.trace.plot import trace_figure
 
         phases = range(self.manifest.modulus)
-        texts = min((self._rows_of(CLEAN, p).text[:-1].tolist() for p in phases), key=len)
+        texts = min(self._texts, key=len).tolist()
         by_token = self._reads.groupby(["phase", "position"])[self._measure].sum()
         table = np.array([by_token.loc[p].to_numpy()[-len(texts) :] for p in phases])
         what = "share of the logit" if self._measure == "share" else "attention"
@@ -118,10 +117,16 @@ class Trace(Result):
 
     @cached_property
     def _groups(self) -> Any:
-        return self.rows.groupby(["condition", "phase"])
+        rows = self.rows.set_index("position")
+        return rows.drop(columns=KEY).groupby([rows.condition, rows.phase])
 
     def _rows_of(self, condition: str, phase: int) -> pd.DataFrame:
-        return self._groups.get_group((condition, phase)).set_index("position")
+        return self._groups.get_group((condition, phase))
+
+    @cached_property
+    def _texts(self) -> list[pd.Series]:
+        """Of the prompt's tokens, at each phase."""
+        return [self._rows_of(CLEAN, phase).text[:-1] for phase in range(self.manifest.modulus)]
 
     @cached_property
     def _reads(self) -> pd.DataFrame:
@@ -139,7 +144,7 @@ class Trace(Result):
         return "share" if self._reads.share.notna().any() else "attention"
 
     def _largest(self, phase: int) -> list[dict[str, Any]]:
-        texts, found = self._rows_of(CLEAN, phase).text, []
+        texts, found = self._texts[phase], []
         reads = self._reads[self._reads.phase == phase].nlargest(_LISTED, self._measure)
         for read in reads.to_dict("records"):
             source = {"head": read["condition"], "text": texts[read["position"]]}

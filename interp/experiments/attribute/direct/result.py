@@ -25,7 +25,7 @@ class Contributions(LogitShares):
     experiment = "attribute direct"
     _terms = ("Logit", "Needle", "Entry")
 
-    @property
+    @cached_property
     def components(self) -> dict[str, Array]:
         """The mean contribution at each phase. Over components, they add up to the logit."""
         return {name: self._mean(name) for name in self._others}

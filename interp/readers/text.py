@@ -25,11 +25,11 @@ def decode_text(
         raise InterpError(
             f"{source} is not text: save it as text, or with its own ending, such as .xlsx"
         )
-    expected = encoding or found.detector.sniffed_encoding or "UTF-8"
-    if found.original_encoding != expected.lower():
-        notes.append(
-            f"{source} is not {expected}, and was read as {found.original_encoding}{advice}"
-        )
+    used = found.original_encoding
+    if encoding and used != encoding.lower():
+        raise InterpError(f"{source} is not in the encoding {encoding}; it may be {used}")
+    if not encoding and used != (found.detector.sniffed_encoding or "utf-8"):
+        notes.append(f"{source} is not UTF-8, and was read as {used}{advice}")
         warnings.warn(notes[0], stacklevel=2)
     return text.replace("\r\n", "\n").replace("\r", "\n"), notes
 

@@ -171,8 +171,8 @@ def test_another_encoding_is_named_and_can_be_given(tmp_path):
     assert guessed.items[0].answer == ("王伟",)
     (tmp_path / "a.csv").write_bytes("question,answer\nQui ?,Zoé\n".encode("mac-roman"))
     assert read_items(tmp_path / "a.csv", encoding="mac-roman").items[0].answer == ("Zoé",)
-    with pytest.warns(UserWarning, match="not utf-8"):
-        assert read_items(tmp_path / "a.csv", encoding="utf-8").notes
+    with pytest.raises(interp.InterpError, match="encoding utf-8"):
+        read_items(tmp_path / "a.csv", encoding="utf-8")
 
 
 def test_a_packed_file_is_limited_by_what_it_holds(tmp_path, monkeypatch):

@@ -30,7 +30,7 @@ from interp.options.shared import (
 from interp.options.tasks import ONLY_NEEDLES, ItemsSpec, NeedlesSpec, TaskSpec, TextSpec
 from interp.options.values import LocalModel, Output, Run, Scoring, ServedModel, Setup
 from interp.readers.documents import Documents, read_documents
-from interp.readers.items import Items, Shift, read_items, write_items
+from interp.readers.items import Items, Shift, write_items
 from interp.tasks.options import SuiteOptions, TaskName
 from interp.tasks.wording import Wording
 
@@ -208,6 +208,8 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         if not is_table and not Path(str(task)).expanduser().exists():
             names = ", ".join(get_args(TaskName))
             raise InterpError(f"task {str(task)[:200]!r} is neither a file nor one of {names}")
+        from interp.readers.layouts import read_items  # Only now, since it loads pandas.
+
         return read_items(task, self.columns, self.encoding)
 
     def _suite(self) -> dict[str, Any]:

@@ -134,7 +134,8 @@ def test_a_rerun_scores_nothing_and_writes_the_same_table(reproduction, folder):
     before = shards()
     assert interp.reproduce_paper(folder, **ONCE).claims == reproduction.claims
     assert shards() == before != {}
-    assert (folder / "claims.md").read_text(encoding="utf-8") == markdown(reproduction.claims)
+    written = (folder / "claims.md").read_text(encoding="utf-8")
+    assert written.rpartition("\n<!--")[0] == markdown(reproduction.claims)
 
 
 @pytest.mark.slow

@@ -290,15 +290,6 @@ class Items(Schema):
     notes: tuple[str, ...] = ()
 
 
-def read_items(
-    path: Any, columns: Mapping[str, str] | None = None, encoding: str | None = None
-) -> Items:
-    """From a file, a list of mappings or a DataFrame."""
-    from interp.readers.layouts import read_items  # Only now, since it loads pandas.
-
-    return read_items(path, columns, encoding)
-
-
 def one_document(path: PathLike, encoding: str | None, **fields: Any) -> Items:
     """A text file as the document of a single item."""
     from interp.readers.text import read_text

@@ -14,7 +14,7 @@ from interp.errors import InterpError
 from interp.experiments.plan.options import FRACTION
 from interp.options.run import RunOptions
 from interp.options.shared import MODEL, NEEDLES, Judged
-from interp.readers.items import Items, Shift, one_document, read_items
+from interp.readers.items import Items, Shift, one_document
 from interp.tasks.matching import Match
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".xlsx")
@@ -90,6 +90,8 @@ class AuditOptions(RunOptions):
         self.refuse(
             ["answer", "fact"], f"goes with {spelled('question')}; a file of items has columns"
         )
+        from interp.readers.layouts import read_items  # Only now, since it loads pandas.
+
         try:
             return read_items(self.path, self.columns, self.encoding)
         except InterpError as error:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from interp.common.advice import call_of
 from interp.errors import InterpError
-from interp.hooks.edits.interventions import Intervention
+from interp.hooks.edits.base import Intervention
 from interp.options.calls import BUILT_IN, read_call
 
 

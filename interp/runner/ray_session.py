@@ -12,7 +12,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from interp.common.advice import spelled
-from interp.errors import InterpError
+from interp.errors import InterpError, brief
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
@@ -36,7 +36,7 @@ def connected(address: str | bool) -> Iterator[Any]:
             _require_listener(str(address))
             ray.init(str(address), **_QUIET)
     except (OSError, ValueError, RuntimeError, AttributeError) as error:
-        cause = " ".join(str(error).split())[:200]
+        cause = brief(error)
         raise InterpError(
             f"cannot use Ray at {'this machine' if local else address}: {cause}"
         ) from None

@@ -17,7 +17,8 @@ from interp.errors import InterpError
 from interp.experiments.ablate.options import AblateOptions, Knockouts
 from interp.experiments.ablate.result import Ablation
 from interp.hooks.analyses.parts import all_parts, masks_of
-from interp.hooks.edits.interventions import Intervention, PatchSite, ThroughAnswer, Write
+from interp.hooks.edits.base import Intervention
+from interp.hooks.edits.interventions import PatchSite, ThroughAnswer, Write
 from interp.hooks.engine.observe import last
 from interp.hooks.engine.variants import Variant
 from interp.hooks.model.sites import layer_of

@@ -9,9 +9,9 @@ from interp.common.options import takes
 from interp.experiments.cycle.heads.result import HeadCycling
 from interp.experiments.cycle.options import CycleOptions, Shifts
 from interp.experiments.cycle.result import Cycling, shift_name
+from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.gates import CycleGates, RollGateWeights, gates_of, payload_sites
 from interp.hooks.edits.grid import ShiftWindows, grid_layers
-from interp.hooks.edits.interventions import Intervention
 from interp.hooks.engine.variants import first_layer
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import layer_of

@@ -26,8 +26,9 @@ from interp.experiments.attribute.path.names import (
 from interp.experiments.attribute.path.result import PathPatching
 from interp.hooks.analyses.frozen import Frozen
 from interp.hooks.analyses.parts import all_parts, masks_of, site_of
+from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.gates import gates_of
-from interp.hooks.edits.interventions import Intervention, Write
+from interp.hooks.edits.interventions import Write
 from interp.hooks.model.hooked import HookedModel
 from interp.results.base import CLEAN
 from interp.runner.job import Job

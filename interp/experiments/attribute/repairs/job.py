@@ -9,8 +9,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.experiments.attribute.repairs.result import AIMS, REPAIRS
+from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.gates import Gate
-from interp.hooks.edits.interventions import Intervention, Write
+from interp.hooks.edits.interventions import Write
 from interp.hooks.edits.repairs import Aim, FavourEntries
 from interp.runner.local import LocalEvaluator
 from interp.tasks.prompts import Prompts

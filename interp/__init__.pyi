@@ -24,6 +24,7 @@ from interp.experiments.trace.result import Trace
 from interp.explorer.page import Report
 from interp.hooks.analyses.checks import check_model as check_model
 from interp.hooks.analyses.entry_lens import entry_lens as entry_lens
+from interp.hooks.edits.base import Intervention as Intervention
 from interp.hooks.edits.chunkkv import ChunkKV as ChunkKV
 from interp.hooks.edits.gates import CycleGates as CycleGates
 from interp.hooks.edits.gates import PinGate as PinGate
@@ -31,7 +32,6 @@ from interp.hooks.edits.gates import RollGateWeights as RollGateWeights
 from interp.hooks.edits.gates import SharpenGate as SharpenGate
 from interp.hooks.edits.gates import UniformGate as UniformGate
 from interp.hooks.edits.grid import ShiftWindows as ShiftWindows
-from interp.hooks.edits.interventions import Intervention as Intervention
 from interp.hooks.edits.interventions import PatchHead as PatchHead
 from interp.hooks.edits.interventions import PatchSite as PatchSite
 from interp.hooks.edits.interventions import Quantise as Quantise

@@ -13,7 +13,7 @@ from interp.tasks import balance
 from interp.tasks.lexicon import Lexicon
 from interp.tasks.options import PaddingKind
 from interp.tasks.prompts import Prompts, Split, Task, joined
-from interp.tasks.tokenizer import HubTokenizer, Tokenizer
+from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
 
 _REDRAWS = 20
 _SPACERS_PER_GAP = 4
@@ -177,7 +177,8 @@ class NeedleSuite(Task):
 
     def _survives(self, tokens: np.ndarray, gold: int) -> bool:
         """Whether the text of the prompt, alone and with its answer, tokenises to these ids."""
-        if self.tokenizer is None:
+        # The words of a list never merge, and this check would take a fifth of a small model's run.
+        if self.tokenizer is None or type(self.tokenizer) is WordTokenizer:
             return True
         ids = [*tokens[len(self.lexicon.start) :].tolist(), int(gold)]
         return self._reads_back(ids[:-1]) and self._reads_back(ids)

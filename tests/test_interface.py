@@ -168,11 +168,13 @@ def test_the_manuals_experiment_is_one_folder_one_command_and_one_export(tmp_pat
             file.write(text)
     line = "-m interp.boost --model reference --examples 4 --layer 1 --factor 0.0"
     done = python(*line.split(), "--out", "run", cwd=tmp_path)
-    assert "Boosting changes the mean by -" in done.stdout, done.stderr
+    assert "scaling layer 1 by 0.0" in done.stdout.lower(), done.stderr
     script = """import interp, interp.__main__
 saved = interp.load_result("run")
 again = interp.boost_heads("reference", examples=4, layer=1, factor=0)
-assert saved.to_dict() == again.to_dict() and "Boosting" in interp.build_report(saved).html
+assert saved.to_dict() == again.to_dict()
+assert [change.mean() < 0 for change in saved.change.values()] == [True]
+assert "scaling layer 1 by 0.0" in interp.build_report(saved).html.lower()
 print(saved.command)
 interp.__main__.main([])"""
     done = python("-c", script, cwd=tmp_path)

@@ -66,7 +66,8 @@ def test_a_notebook_is_committed_with_its_answer_and_runs_at_reduced_size(path, 
     assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
 
     assert not [cell for cell in cells if "progress" in cell.source and cell.cell_type == "code"]
-    assert re.search(r"\d", run(notebook, kernel, EXAMPLES=6))
+    # An example of a released model under a scheme takes seconds.
+    assert re.search(r"\d", run(notebook, kernel, EXAMPLES=2 if "eviction" in path.stem else 6))
 
 
 @pytest.mark.slow

@@ -199,7 +199,8 @@ def test_eviction_shows_the_chunks_that_are_kept_around_the_fact(visit):
         model, task="codes", interventions=scheme, examples=1, progress=False
     )
     page = visit(interp.build_report(result))
-    (prompt,) = CodeSuite(model.tokenizer, SuiteOptions(modulus=10)).fixed_texts([0], "evaluation")
+    suite = CodeSuite(model.tokenizer, SuiteOptions(modulus=10), vary_end=False)
+    (prompt,) = suite.fixed_texts([0], "evaluation")
     with model.intervene(scheme):
         _, cache = model.run_with_cache(
             torch.as_tensor(prompt.tokens), names_filter=lambda x: "hook_selection" in x

@@ -266,7 +266,7 @@ def test_markup_stays_text_in_the_page_and_in_each_export(visit, lab, trace):
 
 def test_a_trace_is_saved_as_a_page(command, tmp_path):
     flags = ["--head", "L12H3", "--out", tmp_path / "run", "--figure", tmp_path / "view.html"]
-    assert command("trace", PROMPT, *flags).code == 0
+    assert command("trace", PROMPT, "--keep-prompts", *flags).code == 0
     page = interp.build_report(tmp_path / "run").html
     for file in ("view.html", "run/trace.html"):
         assert (tmp_path / file).read_text(encoding="utf-8").startswith(page)

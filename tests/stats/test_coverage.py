@@ -171,10 +171,10 @@ def test_the_examples_said_to_be_needed_would_decide():
         assert low <= np.mean([run.gap_ci[1] <= 0.1 for run in runs]) <= high
 
 
-@pytest.mark.parametrize("metric", ["accuracy", "logprob", "logit-diff"])
-def test_the_control_has_no_period_on_any_metric(metric):
-    how = {"modulus": 24, "metric": metric, "progress": False}
-    assert interp.measure_phases("default-control", **how).period is None
+def test_the_control_has_no_period_on_any_metric(tmp_path):
+    how = {"modulus": 24, "out": tmp_path, "progress": False}  # The metrics share their rows.
+    for metric in ("accuracy", "logprob", "logit-diff"):
+        assert interp.measure_phases("default-control", metric=metric, **how).period is None, metric
 
 
 HALF, DIP = np.full(8, 0.5), np.array([0.9] * 7 + [0.3])

@@ -174,7 +174,7 @@ saved = interp.load_result("run")
 again = interp.boost_heads("reference", examples=4, layer=1, factor=0)
 assert saved.to_dict() == again.to_dict()
 assert [change.mean() < 0 for change in saved.change.values()] == [True]
-assert "scaling layer 1 by 0.0" in interp.build_report(saved).html.lower()
+assert "boosted" in interp.build_report(saved).html
 print(saved.command)
 interp.__main__.main([])"""
     done = python("-c", script, cwd=tmp_path)

@@ -63,10 +63,12 @@ def test_items_of_one_template_get_their_period_at_twice_the_stride(tmp_path):
     assert "cannot rule out a ripple" in str(result)
 
 
-def test_a_saved_audit_keeps_its_modulus(tmp_path):
+def test_a_saved_audit_goes_on_only_at_its_own_modulus(tmp_path):
     path, how = jsonl(tmp_path, lab_items(2)), {"max_tokens": 1, "out": tmp_path / "run", **QUIET}
     first = interp.audit_documents("w4s4", path, modulus=4, **how)
-    assert interp.audit_documents("w4s4", path, **how).to_dict() == first.to_dict()
+    with pytest.raises(interp.InterpError, match="another run"):
+        interp.audit_documents("w4s4", path, **how)
+    assert interp.audit_documents("w4s4", path, modulus=4, **how).to_dict() == first.to_dict()
 
 
 def test_a_server_gives_the_same_audit(default, tmp_path):

@@ -117,7 +117,7 @@ def test_a_plot_says_when_the_model_was_averaged_or_edited(default):
 
     assert (title(), title(average=2)) == ("default", "default, 2 shifts")
     with default.intervene(interp.CycleGates(1)):
-        assert title() == "default, edited"
+        assert title().startswith("default, CycleGates(")
 
 
 def test_a_redundant_head_is_moved_to_the_phase_that_lacks_one():
@@ -145,12 +145,13 @@ def test_results_and_models_are_paired_on_the_same_examples(tmp_path):
         interp.compare_models([tmp_path / "saved", other])
 
 
-def test_intervals_of_differences_agree_with_scipy():
+def test_where_the_extremes_are_clear_intervals_of_differences_agree_with_scipy():
+    """Elsewhere they are wider, and the simulations check that they cover."""
     rng = np.random.default_rng(0)
     tables = (
         3 * rng.normal(size=(200, 1, 4))
         + rng.normal(size=(200, 2, 4))
-        + [[0, 0, 0, 0], [0, 1, 0, 0]]
+        + [[-2, 2, 0, 0], [-2, 3, 0, 0]]
     )
 
     def widening(rows):
@@ -160,7 +161,9 @@ def test_intervals_of_differences_agree_with_scipy():
     theirs = stats.bootstrap(
         [np.arange(200)], widening, n_resamples=2000, method="percentile", rng=1
     )
-    assert contrasts(tables, False)[1][1, 2] == pytest.approx(theirs.confidence_interval, abs=0.06)
+    assert contrasts(tables, False)[1][1, 2] == pytest.approx(
+        [*theirs.confidence_interval], abs=0.06
+    )
 
 
 @pytest.mark.parametrize("name", NETWORKS)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 import interp
 from interp.experiments.circuit.layout import lay_out
@@ -201,10 +200,9 @@ def test_eviction_shows_the_chunks_that_are_kept_around_the_fact(visit):
     page = visit(interp.build_report(result))
     suite = CodeSuite(model.tokenizer, SuiteOptions(modulus=10), vary_end=False)
     (prompt,) = suite.fixed_texts([0], "evaluation")
+    before_cut = prompt.tokens[:, : prompt.tokens.shape[1] - prompt.blank[0]]
     with model.intervene(scheme):
-        _, cache = model.run_with_cache(
-            torch.as_tensor(prompt.tokens), names_filter=lambda x: "hook_selection" in x
-        )
+        _, cache = model.run_with_cache(before_cut, names_filter=lambda x: "hook_selection" in x)
     at = int(prompt.position[0])
     page.fill("#phase", str(at % 10))
     chunks = [int(x) // 10 for x in attributes(page, "#strip .kept", "data-start")]

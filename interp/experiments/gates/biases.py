@@ -36,11 +36,13 @@ def read_gate_biases(options: GateBiasOptions) -> Gates:
     """Each gate as it would be with no content, from a few kilobytes of any checkpoint."""
     model, progress = options.model, options.progress
     name, source = str(model or DEFAULT), locate(model, options.revision)
-    checkpoint: Any = Checkpoint(source)
+    checkpoint: Any
     if is_replication(source):
         from interp.models.lab.replication import Replication
 
         checkpoint = Replication(source)
+    else:
+        checkpoint = Checkpoint(source)
     config = checkpoint.config()
     deepseek = str(config.get("model_type")).startswith("deepseek_v4")
     pattern = _DEEPSEEK if deepseek else _LAB

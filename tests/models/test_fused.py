@@ -91,7 +91,7 @@ def test_a_model_keeps_its_logits_and_uses_every_twin(name, monkeypatch, plain_q
     model = interp.wrap(on_device(network), kernels="fused")
     for kernel, twin in model.twins().items():
         model.twins()[kernel] = lambda *a, k=kernel, f=twin: called.update([k]) or f(*a)
-    monkeypatch.setattr(model, "segment", lambda batch: 11)
+    monkeypatch.setattr(model, "segment", lambda *_: 11)
     plain_queries.clear()
     assert_close(model(TOKENS), expected, **CLOSE)
     idle = {kernel.__name__ for kernel in model.twins().keys() - called.keys()}

@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import TypeGuard
 
+from interp.common.addresses import is_server
 from interp.common.advice import spelled
 from interp.common.files import PathLike
 from interp.errors import InterpError, nearest
@@ -53,10 +53,6 @@ def presets() -> dict[str, Path]:
 def has_tokenizer(folder: Path) -> bool:
     files = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
     return any((folder / file).exists() for file in files)
-
-
-def is_server(model: object) -> TypeGuard[str]:
-    return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
 
 
 def is_replication(source: Path | str) -> bool:

@@ -16,8 +16,9 @@ from contextlib import redirect_stdout
 from typing import Any, NoReturn, Protocol
 
 import interp
-from interp.checkpoints.locate import is_server, locate
+from interp.checkpoints.locate import locate
 from interp.cli.flags import add_flags, given_flags
+from interp.common.addresses import is_server
 from interp.common.advice import as_flags
 from interp.common.options import Options
 from interp.common.progress import announce

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import model_validator
 
-from interp.checkpoints.locate import is_server
+from interp.common.addresses import is_server
 from interp.common.advice import spelled
 from interp.common.limits import MAX_EXAMPLES, MAX_LENGTH
 from interp.common.options import UNSET, option

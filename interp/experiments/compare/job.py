@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from interp.checkpoints.card import Card
-from interp.checkpoints.locate import is_server, locate
+from interp.checkpoints.locate import locate
+from interp.common.addresses import is_server
 from interp.common.advice import spelled
 from interp.common.files import differences
 from interp.common.limits import MAX_MODELS

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 from pydantic import model_validator
 
 from interp.checkpoints.card import Card
-from interp.checkpoints.locate import bundled_models, is_server, locate
+from interp.checkpoints.locate import bundled_models, locate
+from interp.common.addresses import is_server
 from interp.common.limits import MAX_MODULUS
 from interp.common.options import UNSET, OneOrMany, option
 from interp.options.run import RunOptions

@@ -104,6 +104,15 @@ class Prompts:
         rivals = np.hstack([self.rivals[:, :-1], gold])
         return replace(twins, gold=rival[:, 0], rivals=rivals, answers=rival[:, None])
 
+    def as_sent(self) -> "Prompts":
+        """Without their ``blank``, which is then the right next token, and has no rival."""
+        if not (count := int(self.blank[0])):
+            return self
+        cut = {name: vars(self)[name][:, :-count] for name in ("tokens", "filler", "corrupt")}
+        gold, none = self.tokens[:, -count], {"blank": 0 * self.blank, "rivals": self.rivals[:, :0]}
+        rest = {"gold": gold, "answers": gold[:, None, None], "question": self.question - count}
+        return replace(self, **cut, **none, **rest)
+
     @staticmethod
     def concatenate(groups: Sequence["Prompts"]) -> "Prompts":
         columns = {name: [vars(each)[name] for each in groups] for name in vars(groups[0])}

@@ -11,6 +11,7 @@ from interp.tasks.codes import CodeSuite
 from interp.tasks.options import SuiteOptions
 from interp.tasks.own import OwnTask
 from interp.tasks.tokenizer import HubTokenizer
+from tests.helpers.models import hf_network
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ON_HUB = [pytest.param(name, marks=pytest.mark.hub) for name in (SMOL, "distilgpt2")]
@@ -113,3 +114,13 @@ def test_the_prompt_that_a_scheme_cuts_after_ends_in_a_word(tokenizer):
     own = prompts.tokens.shape[1] - prompts.blank[0]
     assert tokenizer.decode(prompts.tokens[0, :own].tolist()).endswith(" is")
     assert not tokenizer.decode(prompts.tokens[0, own:].tolist()).strip()
+
+
+@pytest.mark.hub
+def test_a_user_gets_such_prompts_under_a_scheme(hub_tokenizer):
+    words = hub_tokenizer(SMOL)
+    model = interp.wrap(hf_network("llama", vocab_size=len(words)), words)
+    with model.intervene(interp.ChunkKV(4, 4)):
+        prompts = interp.make_prompts(model, task="codes", examples=1)
+    assert {words.decode(row[-1:]) for row in prompts.tokens} == {" is"}
+    assert words.decode(prompts.gold[:1]) == " "

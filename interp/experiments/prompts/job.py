@@ -21,5 +21,8 @@ def make_prompts(options: PromptsOptions) -> PromptSet:
                 f"these prompts have {size:,} tokens, and the limit is {MAX_PROMPT_TOKENS:,}: "
                 "lower examples"
             )
-        prompts = PromptSet.of([*task.groups(range(evaluator.examples))], task.modulus)
+        groups = [*task.groups(range(evaluator.examples))]
+        if evaluator.subject.chunk:  # A plain call under a scheme would cut after a lone space.
+            groups = [each.as_sent() for each in groups]
+        prompts = PromptSet.of(groups, task.modulus)
         return prompts[torch.argsort(prompts.example * task.modulus + prompts.phase)]

@@ -119,7 +119,8 @@ def test_the_prompt_that_a_scheme_cuts_after_ends_in_a_word(tokenizer):
 @pytest.mark.hub
 def test_a_user_gets_such_prompts_under_a_scheme(hub_tokenizer):
     words = hub_tokenizer(SMOL)
-    model = interp.wrap(hf_network("llama", vocab_size=len(words)), words)
+    (network := hf_network("llama")).resize_token_embeddings(len(words), mean_resizing=False)
+    model = interp.wrap(network, words)
     with model.intervene(interp.ChunkKV(4, 4)):
         prompts = interp.make_prompts(model, task="codes", examples=1)
     assert {words.decode(row[-1:]) for row in prompts.tokens} == {" is"}

@@ -101,6 +101,8 @@ class Manifest(Schema):
     model_name: str
     task_name: str = ""
     item_names: tuple[str, ...] = ()
+    # If some examples share a haystack: for each example, the first that is asked of its own.
+    haystacks: tuple[int, ...] = ()
     cache_per_token: float | None = None
     boundaries: tuple[int, ...] = ()
     parts: tuple[Literal["knockouts", "varied-query", "floor"], ...] = ()

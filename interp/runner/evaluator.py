@@ -127,6 +127,7 @@ class Evaluator(ABC):
             identity=identity,
             extends=fewer,
             examples=self.examples,
+            haystacks=self.haystacks,
             metric=self.scoring.metric,
             about=dict(about),
             labels=dict(labels),
@@ -162,6 +163,12 @@ class Evaluator(ABC):
     def saved(self) -> Manifest | None:
         """That of the run that is being resumed."""
         return resumed(self.output)
+
+    @cached_property
+    def haystacks(self) -> tuple[int, ...]:
+        """Each example's, if any two share one."""
+        each = tuple(map(self.task.haystack, range(self.examples)))
+        return each if len({*each}) < len(each) else ()
 
     @property
     def shards_at_once(self) -> int:

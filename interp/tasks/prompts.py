@@ -41,6 +41,8 @@ class Prompts:
         blank: How many of those start the reply, as a lone space before a digit does. The user's
             own prompt ends before them, and a scheme cuts there. By default none.
         offset: How many tokens early the grid's windows close. By default none.
+        stem: How many first tokens other questions share: a haystack at one shift. By default none.
+        shift: With a stem, which shift that is. Prompts of one haystack and shift have one stem.
     """
 
     tokens: NDArray[np.int64]
@@ -56,12 +58,14 @@ class Prompts:
     question: NDArray[np.int64] = field(default_factory=_unset)
     blank: NDArray[np.int64] = field(default_factory=_unset)
     offset: NDArray[np.int64] = field(default_factory=_unset)
+    stem: NDArray[np.int64] = field(default_factory=_unset)
+    shift: NDArray[np.int64] = field(default_factory=_unset)
 
     def __post_init__(self) -> None:
         zeros = np.zeros((len(self), 2), np.int64)
         defaults = {"corrupt": self.tokens[:, :0], "answers": self.gold[:, None, None]}
         defaults |= {"key": self.position, "value": zeros}
-        defaults |= dict.fromkeys(["question", "blank", "offset"], zeros[:, 0])
+        defaults |= dict.fromkeys(["question", "blank", "offset", "stem", "shift"], zeros[:, 0])
         for name, default in defaults.items():
             if not getattr(self, name).ndim:
                 object.__setattr__(self, name, default)
@@ -181,6 +185,10 @@ class Task(ABC):
     @abstractmethod
     def describe(self) -> Mapping[str, Any]:
         """Everything that decides the prompts, as JSON values."""
+
+    def haystack(self, example: int) -> int:
+        """The first example that is asked of the same records or document as this one."""
+        return example
 
     def describe_scoring(self, scores: str | None) -> Mapping[str, Any]:
         """Whatever else decides the rows of a job with these ``scores``."""

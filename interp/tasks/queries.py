@@ -24,6 +24,7 @@ class Query:
         candidates: Next tokens whose probabilities are wanted.
         question: How many of the last tokens are the question.
         offset: How many tokens early a local model's windows close.
+        stem: How many first tokens other queries share, if any do.
         draft: The expected reply, which a local model checks in the prompt's own pass.
         settled_by: With that, whether the start of a reply is all that is needed of it.
     """
@@ -35,6 +36,7 @@ class Query:
     candidates: Sequence[int] = ()
     question: int = 0
     offset: int = 0
+    stem: int = 0
     draft: Sequence[int] = ()
     settled_by: Callable[["Reply"], bool] = lambda reply: False
 

@@ -29,6 +29,7 @@ class Cost:
         prompt_tokens: Their sum over the prompts; for a server, over the requests.
         reply_tokens: The most that the model can generate.
         passes: The work for each prompt, in clean passes.
+        long_passes: How many shared prefixes are computed, if any is shared.
         batch_bytes: What a batch of ``batch`` prompts takes, beside ``weight_bytes``.
         operations: Floating-point operations in the weights' products, attention and the indexer.
         seconds: For one worker on this machine, with as much loading as the dry run did.
@@ -40,6 +41,7 @@ class Cost:
     requests: int | None = None
     reply_tokens: int | None = None
     passes: float | None = None
+    long_passes: int | None = None
     weight_bytes: int | None = None
     batch: int | None = None
     batch_bytes: int | None = None
@@ -52,6 +54,8 @@ class Cost:
         names = ["passes", "operations", "seconds"]
         if self.requests is not None:
             names = ["requests", "prompt_tokens", "reply_tokens"]
+        if self.long_passes or other.long_passes:
+            names.append("long_passes")
         sums: dict[str, Any] = {
             x: (getattr(self, x) or 0) + (getattr(other, x) or 0) for x in names
         }
@@ -76,6 +80,10 @@ class Cost:
                 f"Memory: {format_bytes(self.weight_bytes or 0)} of weights, and up to "
                 f"{format_bytes(self.batch_bytes or 0)} for a batch of {self.batch}.",
             ]
+        if self.long_passes is not None:
+            lines.append(
+                f"Long passes: {self.long_passes:,}, each over a prefix that prompts share."
+            )
         if self.requests is None and self.reply_tokens:
             lines.append(f"That work allows for replies of {self.reply_tokens:,} tokens in all.")
         if self.seconds is not None:

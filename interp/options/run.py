@@ -174,7 +174,7 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         if (items := self.items()) is not None:
             self.refuse(["text"], "does not go with a file of items")
             self.refuse(["distance"], f"goes with {spelled('text')}")
-            sizes = ["length", "records", "padding", "vary_query"]
+            sizes = ["length", "records", "questions", "padding", "vary_query"]
             self.refuse(sizes, "is for needle suites, not a file")
             return ItemsSpec(
                 source=items, shift=self.shift, chat=self.chat, strides=self.strides, **shared

@@ -21,7 +21,7 @@ from interp.tasks.templated import with_turns
 from interp.tasks.tokenizer import Tokenizer
 from interp.tasks.wording import Wording
 
-ONLY_NEEDLES = ("task", "records", "demos", "padding", "vary_query", "link", "end")
+ONLY_NEEDLES = ("task", "records", "questions", "demos", "padding", "vary_query", "link", "end")
 _USUAL_MODULUS = 8
 # Text is more varied than a suite, and its prompts are short.
 _COPIES_PER_EXAMPLE = 5
@@ -128,9 +128,16 @@ class NeedlesSpec(TextSpec):
             sizes = {"modulus": card.get("modulus", _USUAL_MODULUS), **self.suite}
             # As it does under a moving grid, the cut should fall on every phase.
             vary_end = model.chunk > 1 and not self.moves_grid(model)
-            task = CodeSuite(tokenizer, SuiteOptions.parse(sizes, ""), vary_end)
+            task = CodeSuite(tokenizer, SuiteOptions.parse(sizes, ""), vary_end, model.local_window)
         else:
-            task = build_suite(model.tokenizer, model.vocabulary, card, self.wording, **self.suite)
+            task = build_suite(
+                model.tokenizer,
+                model.vocabulary,
+                card,
+                self.wording,
+                model.local_window,
+                **self.suite,
+            )
         examples = long.EXAMPLES if name == "128k" else model.examples
         if self.suite.get("vary_query"):  # A quarter as many in each cell of the map.
             examples = task.modulus * examples // 4

@@ -12,6 +12,7 @@ from interp.tasks.needles import NeedleSuite
 LENGTH = 128_000
 TOKENS_PER_RECORD = 8
 EXAMPLES = 256
+QUESTIONS = 32
 
 # For residues 0 to 4 mod 8: how many of 256 prompts have 8 + r, 16 + r, ... of the 48 movable
 # filler tokens before the key (Zhu et al., arXiv:2609.36322). The other residues mirror these.

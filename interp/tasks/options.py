@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from interp.common.limits import MAX_LENGTH, MAX_MODULUS, MAX_SEED, MAX_VALUE_TOKENS
+from interp.common.limits import MAX_EXAMPLES, MAX_LENGTH, MAX_MODULUS, MAX_SEED, MAX_VALUE_TOKENS
 from interp.common.options import UNSET, Options, option
 
 TaskName = Literal["text", "ids", "128k", "codes"]
@@ -30,6 +30,13 @@ class SuiteOptions(Options):
         default_text="the card's, or 16; 3 codes",
         ge=FEWEST_RECORDS,
         le=MAX_LENGTH,
+    )
+    questions: int | None = option(
+        None,
+        "how many records of each haystack are asked for, in one pass over it",
+        default_text="32 for 128k, else 1",
+        ge=1,
+        le=MAX_EXAMPLES,
     )
     value_tokens: int = option(6, "tokens in a code", UNSET, ge=1, le=MAX_VALUE_TOKENS)
     demos: int | None = Field(default=None, ge=0, le=MAX_LENGTH)

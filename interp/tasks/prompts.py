@@ -102,7 +102,7 @@ class Prompts:
             tokens = np.where(
                 self.tokens == gold, rival, np.where(self.tokens == rival, gold, self.tokens)
             )
-        twins = replace(self, tokens=tokens, corrupt=self.tokens)
+        twins = replace(self, tokens=tokens, corrupt=self.tokens, stem=0 * self.stem)
         if not rival.size:
             return twins
         rivals = np.hstack([self.rivals[:, :-1], gold])
@@ -189,6 +189,11 @@ class Task(ABC):
     def haystack(self, example: int) -> int:
         """The first example that is asked of the same records or document as this one."""
         return example
+
+    def key_mentions(self) -> list[range]:
+        """The positions of each mention of the key in the question, from the end: -1 is the last.
+        There are none unless every prompt has them there."""
+        return []
 
     def describe_scoring(self, scores: str | None) -> Mapping[str, Any]:
         """Whatever else decides the rows of a job with these ``scores``."""

@@ -1,6 +1,7 @@
 """Choosing a needle suite's sizes from the user's options and the model's own defaults."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ from interp.common.advice import spelled
 from interp.errors import InterpError
 from interp.tasks import long
 from interp.tasks.balance import least_filler, usual_filler
+from interp.tasks.haystacks import require_room
 from interp.tasks.lexicon import id_lexicon, text_lexicon
 from interp.tasks.needles import NeedleSuite, fixed_tokens
 from interp.tasks.options import FEWEST_RECORDS, SuiteOptions
@@ -24,12 +26,13 @@ def build_suite(
     vocab_size: int,
     card: Mapping[str, Any],
     wording: Wording | None = None,
+    local_window: int = 0,
     **given: Any,
 ) -> NeedleSuite:
     """The suite that ``given`` asks for, with ``card`` and then our defaults for the rest.
 
     A length that the user gives is exact, and the number of records yields to it unless that is
-    given too. A length that nobody gave grows to fit.
+    given too. A length that nobody gave grows to fit. Questions that nobody gave shrink to fit.
     """
     options = SuiteOptions.parse({**card, **given}, "")
     kind: Callable[..., NeedleSuite] = NeedleSuite
@@ -87,7 +90,12 @@ def build_suite(
             f"need at least {shortest} tokens"
         )
     sizes = modulus, length, records, demos(records)
-    return kind(lexicon, *sizes, options.padding, options.seed, tokenizer, options.vary_query)
+    suite = kind(lexicon, *sizes, options.padding, options.seed, tokenizer, options.vary_query)
+    suite = replace(suite, local_window=local_window)
+    usual = long.QUESTIONS if options.task == "128k" else 1
+    questions = options.questions or max(1, min(usual, suite.room))
+    require_room(questions, suite.room, records)
+    return replace(suite, questions=questions)
 
 
 def _long_defaults(card: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The paper's 128K prompt: an instruction, prose, the records, a little more prose, a question."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InterpError
+from interp.tasks.haystacks import Stems
 from interp.tasks.lexicon import Lexicon, Reader
 from interp.tasks.long import LongSuite
-from interp.tasks.prompts import Prompts
+from interp.tasks.needles import Haystack
 from interp.tasks.prose import Prose
 from interp.tasks.tokenizer import HubTokenizer
 from interp.tasks.wording import EXAMPLES, KEY, Wording
@@ -118,6 +119,9 @@ class WordedSuite(LongSuite):
     def before_key(self) -> int:
         return super().before_key + len(self.frame.instruction)
 
+    def question(self, key: int) -> list[int]:
+        return self.frame.asking(key)
+
     def describe(self) -> Mapping[str, Any]:
         frame, notes = self.frame, []
         words = repr((frame.instruction, frame.question, frame.prose.tokens.tolist()))
@@ -140,8 +144,11 @@ class WordedSuite(LongSuite):
         lead, tail = self.fixed_filler
         return self.frame.prose.stretch(lead, 0), self.frame.prose.stretch(tail, lead)
 
-    def _draw(self, number: int, offsets: list[int], rng: np.random.Generator) -> Prompts | None:
-        words, frame, target = self.lexicon, self.frame, self.target
+    def _filling(self, count: int) -> list[int]:
+        return self.frame.prose.stretch(count, 0).tolist()
+
+    def _draw(self, offsets: list[int], rng: np.random.Generator) -> Haystack | None:
+        words, frame, target = self.lexicon, self.frame, self.asked[0]
         keys, values = self._pairs(rng)
         marks = [np.full(self.records, mark) for mark in (*words.link, *words.end)]
         records = np.stack([keys, marks[0], values, marks[1]], axis=1)
@@ -149,7 +156,6 @@ class WordedSuite(LongSuite):
         question, gold = frame.asking(int(keys[target])), int(values[target])
         near = rng.integers(len(frame.prose.tokens), size=2)
 
-        offsets = sorted(offsets, key=lambda offset: (self.before_key + offset) % self.modulus)
         rows: list[np.ndarray] = []
         masks = []
         for offset in offsets:
@@ -161,7 +167,7 @@ class WordedSuite(LongSuite):
             places = np.repeat(np.arange(1, self.records) * words.record_length, gaps)
             listed = np.insert(records.flatten(), places, words.spacer)
             opening = [words.start, frame.instruction, first, lead, words.end]
-            pieces = [*opening, listed, second, tail, question]
+            pieces = [*opening, listed, second, tail]
             row = np.concatenate([np.asarray(piece, np.int64) for piece in pieces])
             moving = [np.full(len(piece), piece is first or piece is second) for piece in pieces]
             moving[len(opening)] = np.insert(np.zeros(records.size, bool), places, True)
@@ -171,41 +177,40 @@ class WordedSuite(LongSuite):
                 read = self._seams(
                     row, len(words.start) + len(frame.instruction) + len(first), after
                 )
-            if not self._survives(read, gold):
+            if not self._survives(read.tolist() + question, gold):
                 return None
             rows.append(row)
             masks.append(np.concatenate(moving))
-        return Prompts(
-            tokens=np.array(rows),
-            filler=np.array(masks),
-            example=np.full(self.modulus, number),
-            position=self.before_key + np.array(offsets),
-            gold=np.full(self.modulus, gold),
-            rivals=np.tile(np.delete(values, target), (self.modulus, 1)),
-            question=np.full(self.modulus, len(question)),
-        )
+        stems = Stems(np.array(rows), np.array(masks))
+        return Haystack(stems, offsets, keys.tolist(), values.tolist())
 
     def _pairs(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Keys and values, of which the target's also stay whole in the question."""
+        """Keys and values, of which those that are asked for also stay whole in the question."""
         keys, values = rng.permutation(self.lexicon.keys), rng.permutation(self.lexicon.values)
         word = self.frame.prose.stretch(1, 0).tolist()
 
-        def first_whole(tokens: np.ndarray, texts: Iterator[Sequence[int]], what: str) -> None:
-            found = next((i for i, text in enumerate(texts) if self._reads_back(text)), None)
+        def first_whole(
+            tokens: np.ndarray, record: int, text: Callable[[int], list[int]], what: str
+        ) -> None:
+            free = (i for i in range(len(tokens)) if not self.asked[0] <= i < record)
+            found = next((i for i in free if self._reads_back(word + text(int(tokens[i])))), None)
             if found is None:
                 raise InterpError(
                     f"no {what} stays one token where the question puts it: write a quotation "
                     "mark or a new line before it, and no space"
                 )
-            tokens[[self.target, found]] = tokens[[found, self.target]]
+            tokens[[record, found]] = tokens[[found, record]]
 
-        first_whole(keys, (word + self.frame.asking(key) for key in keys.tolist()), "key")
-        question = word + self.frame.asking(int(keys[self.target]))
-        first_whole(values, ([*question, value] for value in values.tolist()), "value")
+        def answered(key: int, value: int) -> list[int]:
+            return [*self.question(key), value]
+
+        for record in self.asked:
+            first_whole(keys, record, self.question, "key")
+            first_whole(values, record, partial(answered, int(keys[record])), "value")
         return keys[: self.records], values[: self.records]
 
     def _seams(self, row: np.ndarray, first_stop: int, after: int) -> np.ndarray:
-        """The prompt without most of its records, and without the fixed prose before them."""
+        """The stem without most of its records, and without the fixed prose before them."""
         last_record = self.length - len(self.frame.asking(0)) - after - self.lexicon.record_length
         word = self.frame.prose.stretch(1, 0)
         return np.concatenate([row[:first_stop], word, self.lexicon.end, row[last_record:]])

@@ -51,6 +51,8 @@ class Reply:
         extra_tokens: How much longer the prompt was than meant; NaN if that is not known.
         backend: Who computed it, as far as a server says.
         before: The reasoning and the marks that came before ``text``.
+        prompt_tokens: By a server's count, of which ``cached_tokens`` came from its prefix cache.
+        again: If a server computed this prompt whole, its reply once more from that cache.
     """
 
     text: str
@@ -60,3 +62,6 @@ class Reply:
     extra_tokens: float = 0
     backend: str = ""
     before: str = ""
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    again: "Reply | None" = None

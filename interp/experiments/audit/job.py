@@ -86,6 +86,9 @@ def _job(match: Match | None, max_tokens: int | None, gates: bool, evaluator: Ev
                 table["touched"] = [
                     int(_outlasts(count, reply, item, match, task.tokenizer)) for reply in own
                 ]
+            if any(repeated := [reply.again is not None for reply in own]):
+                again = _verdicts(task.items[number], [r.again or r for r in own], match)
+                table["correct_again"] = np.where(repeated, again, np.nan)
             table = evaluator.with_backends(table, own)
             offset = np.array([s.query.offset for s in each])
             value = np.array([(s.value.start, s.value.stop) for s in each])

@@ -1,7 +1,9 @@
 """Groups of options that several commands have."""
 
 import json
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -32,7 +34,7 @@ PLACEMENT = ("device", "weights", "offload", "kernels", "revision")
 LOCAL = (*PLACEMENT, "quantise", "interventions", "memory", "ray", "ray_workers", "ray_gpus")
 NEEDLES = (
     *("task", "wording", "length", "records", "value_tokens"),
-    *("padding", "vary_query", "text", "distance"),
+    *("padding", "vary_query", "text", "distance", "questions"),
 )
 DIR = {"metavar": "DIR"}
 # Commands add it themselves, beside --layer.
@@ -150,6 +152,28 @@ class ServerOptions(Options):
         accepts="Mapping[str, Any] | str",
         repr=False,
     )
+    price: tuple[float, float] | None = option(
+        None,
+        "dollars for a million prompt tokens, new and cached",
+        {"metavar": "NEW,CACHED", "type": str, "write": lambda pair: "{},{}".format(*pair)},
+        accepts="tuple[float, float] | str",
+    )
+    prefix_cache: Literal["try", "off"] | None = option(
+        None,
+        "where prompts share a prefix: try the server's cache, even if it never hits; or turn it off",
+        default_text="use it, and stop a paid run that gets no hits",
+    )
+
+    @field_validator("price", mode="before")
+    @classmethod
+    def _from_pair(cls, given: Any) -> Any:
+        if given is None:
+            return None
+        with suppress(TypeError, ValueError):
+            new, cached = map(float, given.split(",") if isinstance(given, str) else given)
+            if 0 <= cached <= new < math.inf:
+                return new, cached
+        raise ValueError("it takes NEW,CACHED with 0 <= CACHED <= NEW, such as 0.30,0.006")
 
     @field_validator("extra_body", mode="before")
     @classmethod

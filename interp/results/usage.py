@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
-from scipy.stats import binom
+from scipy.special import bdtr, bdtrc
 
 from interp.common.advice import spelled
 from interp.stats.resampling import ALPHA
@@ -37,8 +37,8 @@ def _cache_check(rows: pd.DataFrame) -> dict[str, Any] | None:
     if "logprob_again" in pairs:
         changed |= (pairs.logprob_again - pairs.logprob).abs() > _NOISY_LOGPROB
     # Noise has no direction, and is rare. Either test may tell, so they split the level.
-    one_way = 2 * binom.cdf(min(lost, won), lost + won, 0.5)
-    too_many = binom.sf(changed.sum() - 1, len(pairs), _NOISY_SHARE)
+    one_way = 2 * bdtr(min(lost, won), lost + won, 0.5)
+    too_many = bdtrc(int(changed.sum()) - 1, len(pairs), _NOISY_SHARE)
     p_value = float(min(1, 2 * min(one_way, too_many)))
     return {
         "prompts": len(pairs),
@@ -58,8 +58,9 @@ def usage_lines(used: Mapping[str, Any]) -> list[str]:
         lines.append(f"The server counted {total:,} prompt tokens; {hits} came from its cache.")
     if (check := used.get("cache_check")) and not check["differs"]:
         count = check["prompts"]
-        fewest = int(binom.isf(ALPHA / 2, count, _NOISY_SHARE)) + 1
-        limit = f"{fewest} would be more" if fewest <= count else "so few can show nothing"
+        telling = (n + 1 for n in range(count) if 2 * bdtrc(n, count, _NOISY_SHARE) <= ALPHA)
+        fewest = next(telling, None)
+        limit = f"{fewest} would not be" if fewest else "so few can show no more"
         lines.append(f"{_both(check)} That is within noise; {limit}.")
     return lines
 

@@ -1,5 +1,6 @@
 """What a run would take, as a dry run estimates it."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,12 +14,14 @@ class Effort(NamedTuple):
         passes: For each prompt, in clean passes.
         setup: How many more examples it runs, once, before its first row.
         reply_tokens: The longest reply that it asks for, under each of its ``conditions``.
+        forking: How many of its passes go on from a stem, where prompts share one.
     """
 
     conditions: int
     passes: float
     setup: int
     reply_tokens: int
+    forking: float = 1
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,9 @@ class Cost:
     Attributes:
         prompt_tokens: Their sum over the prompts; for a server, over the requests.
         reply_tokens: The most that the model can generate.
+        cached_tokens: How many of those a server's prefix cache should give, if any is shared.
+        dollars: For the prompt tokens, with those hits.
+        dollars_without_hits: With none. No prompt is then asked again to check the cache.
         passes: The work for each prompt, in clean passes.
         long_passes: How many shared prefixes are computed, if any is shared.
         batch_bytes: What a batch of ``batch`` prompts takes, beside ``weight_bytes``.
@@ -40,6 +46,9 @@ class Cost:
     prompt_tokens: int
     requests: int | None = None
     reply_tokens: int | None = None
+    cached_tokens: int | None = None
+    dollars: float | None = None
+    dollars_without_hits: float | None = None
     passes: float | None = None
     long_passes: int | None = None
     weight_bytes: int | None = None
@@ -54,8 +63,8 @@ class Cost:
         names = ["passes", "operations", "seconds"]
         if self.requests is not None:
             names = ["requests", "prompt_tokens", "reply_tokens"]
-        if self.long_passes or other.long_passes:
-            names.append("long_passes")
+        optional = ("long_passes", "cached_tokens", "dollars", "dollars_without_hits")
+        names += [x for x in optional if (getattr(self, x), getattr(other, x)) != (None, None)]
         sums: dict[str, Any] = {
             x: (getattr(self, x) or 0) + (getattr(other, x) or 0) for x in names
         }
@@ -84,11 +93,24 @@ class Cost:
             lines.append(
                 f"Long passes: {self.long_passes:,}, each over a prefix that prompts share."
             )
+        if self.cached_tokens is not None:
+            lines.append(f"The server's prefix cache should give {self.cached_tokens:,} tokens.")
+        if self.dollars is not None and self.dollars_without_hits is not None:
+            lines.append(
+                f"Cost of the prompts: {in_dollars(self.dollars)} with cache hits, and "
+                f"{in_dollars(self.dollars_without_hits)} without."
+            )
         if self.requests is None and self.reply_tokens:
             lines.append(f"That work allows for replies of {self.reply_tokens:,} tokens in all.")
         if self.seconds is not None:
             lines.append(f"Time: {_duration(self.seconds)} for one worker on this machine.")
         return "\n".join([*lines, *self.notes])
+
+
+def in_dollars(amount: float) -> str:
+    """To the cent, or else to two digits."""
+    places = 1 - math.floor(math.log10(amount)) if 0 < amount < 0.1 else 2
+    return f"${amount:,.{places}f}"
 
 
 def _duration(seconds: float) -> str:

@@ -4,7 +4,7 @@ A continuation may hold several *variants* of each prompt, stacked variant by va
 batch axis. They all read the one stored copy of the prompt's past.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, MutableMapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -54,7 +54,7 @@ class Past:
     """The KV cache of every layer after ``position`` tokens. No stored tensor is ever changed."""
 
     position: int = 0
-    tracks: dict[Hashable, CachedSequence] = field(default_factory=dict)
+    tracks: MutableMapping[Hashable, CachedSequence] = field(default_factory=dict)
     remember: bool = True
     # The tokens of the whole prompt, which some position encodings depend on.
     length: int = 0
@@ -84,15 +84,17 @@ class Past:
         old = self.tracks.get(name)
         if old is None:
             track = CachedSequence((new,))
-        elif old.pieces[0].shape[0] == new.shape[0]:
-            track = CachedSequence((torch.cat([*old.pieces, new], dim=1),), old.start)
+        elif len(old.pieces[-1]) == len(new):
+            *shared, last = old.pieces
+            track = CachedSequence((*shared, torch.cat([last, new], dim=1)), old.start)
         else:
             track = CachedSequence((*old.pieces, new), old.start)
-        if self.remember:
-            kept = track if keep is None else track.between(track.stop - keep, track.stop)
+        if self.remember and keep is None:
+            self.tracks[name] = track
+        elif self.remember and keep is not None:
+            kept = track.between(track.stop - keep, track.stop)
             # A slice would hold on to the whole of the tensor that it was cut from.
-            items = kept.whole() if keep is None else kept.whole().clone()
-            self.tracks[name] = CachedSequence((items,), kept.start)
+            self.tracks[name] = CachedSequence((kept.whole().clone(),), kept.start)
         return track
 
     def extend_pair(

@@ -24,6 +24,8 @@ class Intervention(ABC):
     """
 
     whole_passes: ClassVar[bool] = False
+    # Whether it does the same to every prompt of a batch, wherever that ends.
+    is_uniform: ClassVar[bool] = False
 
     @abstractmethod
     def edits(self, model: Any) -> dict[str, Edit]:
@@ -55,6 +57,8 @@ class Intervention(ABC):
 
 class GeometryEdit(Intervention):
     """It edits no site."""
+
+    is_uniform = True
 
     def edits(self, model: Any) -> dict[str, Edit]:
         return {}

@@ -68,6 +68,10 @@ class ChunkKV(Scheme):
         smooth = avg_pool1d(attention, _SMOOTHING, stride=1, padding=_SMOOTHING // 2)
         return smooth.unflatten(1, (keys.shape[1], -1)).mean(dim=2)
 
+    @property
+    def lookback(self) -> int:
+        return self.window
+
     def require_choice(self, geometry: Geometry, cut: int) -> None:
         if cut <= self.window:
             raise InterpError(

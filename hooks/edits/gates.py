@@ -88,6 +88,8 @@ class _GateEdit(Intervention):
     where: str | Sequence[str] = field(default="all", kw_only=True)
     branch: Branch = field(default="both", kw_only=True)
 
+    is_uniform = True
+
     def __post_init__(self) -> None:
         for name in vars(self).keys() & {"shift", "slot"}:
             require_whole(self, name)

@@ -157,6 +157,8 @@ class Quantise(Intervention):
     linears: bool = False
     outputs: bool = False
 
+    is_uniform = True
+
     def edits(self, model: Core) -> dict[str, Edit]:
         if not (quantisers := model.quantisers()):
             raise InterpError(f"{model.cfg.name} has no quantised cache: only DeepSeek models do")

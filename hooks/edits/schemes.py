@@ -67,6 +67,11 @@ class Scheme(GeometryEdit):
     def _read_from(self, step: Step) -> Int[Tensor, "#batch #pos"]:
         """From which position on a query after the cut reads every token."""
 
+    @property
+    def lookback(self) -> int:
+        """How many tokens before the cut have a part in the choice."""
+        return 1
+
     def require_choice(self, geometry: Geometry, cut: int) -> None:
         """Raise unless there is something to choose among the first ``cut`` tokens."""
 

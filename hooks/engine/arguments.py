@@ -5,16 +5,16 @@ from typing import Protocol
 
 from torch import Tensor
 
-from interp.kernels.past import Past
+from interp.kernels.past import Past, Piece
 from interp.kernels.tap import LARGEST_BLOCK
 
 
 class SharedPasses(Protocol):
-    """Such as ``DensePasses``, which runs passes itself."""
+    """Such as ``SharedPasts``, which makes passes itself."""
 
-    def skip(
-        self, tokens: Tensor, past: Past, remaining: Tensor, most: int, how: "Pass"
-    ) -> int: ...
+    def skip(self, tokens: Tensor, past: Past, remaining: Tensor, how: "Pass") -> list[Piece]: ...
+
+    def clear(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Pass:
     Attributes:
         question: How many of their last tokens are the question. A scheme may cut before it.
         blank: The question's last tokens that start the reply, such as a lone space before a digit.
-        dense: Under a scheme, the passes up to the cut that may be shared.
+        stem: How many of their first tokens may be the same in every row, and in later batches.
+        shared: The passes that need not be run again.
         whole: The checks found that no pass may be split.
         block_elements: As for a ``Tap``.
         segment_tokens: The tokens that go through a fused layer at a time; 0 lets the model say.
@@ -33,7 +34,8 @@ class Pass:
 
     question: int | None = None
     blank: int = 0
-    dense: SharedPasses | None = None
+    stem: int = 0
+    shared: SharedPasses | None = None
     whole: bool = False
     block_elements: int = LARGEST_BLOCK
     segment_tokens: int = 0

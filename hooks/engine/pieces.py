@@ -37,30 +37,49 @@ def pieces_of(
     span: range | None = None,
     padding: Padding | None = None,
 ) -> list[Piece]:
-    """The pieces of a pass that are left to compute, once any shared dense pass is used.
+    """The pieces of a pass that are left to compute, once any shared pass is used.
 
     The tokens in ``span`` (by default all) go past the hooks in one piece. Whatever no hook sees
     goes in segments, so that no layer's intermediates grow with the length.
     """
     if not (length := tokens.shape[1]):
         return []
-    ahead, whole = max(length, int(remaining[:, 0].max()) + 1), model.runs_whole(how)
+    ahead = max(length, int(remaining[:, 0].max()) + 1)
     past.length = max(past.length, past.position + ahead)
     past.prompts = tuple((past.position + remaining[:, 0] + 1).tolist())
-    if how.dense is not None and not whole:
-        done = how.dense.skip(tokens, past, remaining, length - keep, how)
-        tokens, remaining, length = tokens[:, done:], remaining[:, done:], length - done
     if model.never_splits(how) and span not in (None, range(length)):
         raise InterpError("positions would split a pass, and here each must be whole")
-    span, hooks = (span or range(length)) if whole else range(0), model.hook_stage(padding)
+    span = (span or range(length)) if model.runs_whole(how) else range(0)
+    first, start = [], past.position
+    if how.shared is not None:
+        unseen = min(length - keep, span.start if span else length)
+        first = how.shared.skip(tokens[:, :unseen], past, remaining, how)
+    done, hooks = past.position - start, model.hook_stage(padding)
     require_room(model, hooks, len(tokens), span, keep, held=False)
+    tokens, remaining = tokens[:, done:], remaining[:, done:]
+    span = span and range(span.start - done, span.stop - done)
+    return first + segments(model, tokens, past, remaining, keep, how, span, hooks)
+
+
+def segments(
+    model: Core,
+    tokens: Tensor,
+    past: Past,
+    remaining: Remaining,
+    keep: int,
+    how: Pass,
+    span: range = range(0),
+    hooks: Stage | None = None,
+) -> list[Piece]:
+    """The pieces of these very tokens. Those in ``span`` are one, which goes past the ``hooks``."""
+    length = tokens.shape[1]
     cuts = {at for at in range(0, length, model.segment(len(tokens), how)) if at not in span}
     bounds = list(pairwise(sorted(cuts | {span.start, span.stop, length})))
     past.remember |= len(bounds) > 1
     pieces = []
     for start, stop in bounds:
         own = remaining[:, start:stop]
-        stages = [edit_stage(model, own), hooks if start in span else {}]
+        stages = [edit_stage(model, own), hooks if hooks and start in span else {}]
         kept = max(0, stop - max(start, length - keep))
         new = piece(model, tokens[:, start:stop], past, stages, kept, how)
         if new.tap.twins and not any(map(_is_in_attention, stages[1])):

@@ -55,7 +55,7 @@ def in_pieces(
 ) -> Tensor:
     """The last logits. With no cuts, the tokens go as in any pass."""
     length = tokens.shape[1]
-    past, how = Past(length=length), replace(how, dense=None)
+    past, how = Past(length=length), replace(how, shared=None)
     remaining, pieces = countdown(length, given), []
     for start, stop in pairwise(sorted({0, *(max(0, cut) for cut in cuts), length})):
         keep = max(0, stop - max(start, length - TAIL - 1))

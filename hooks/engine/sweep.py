@@ -77,7 +77,7 @@ def sweeping(
     reaches = {i: _reach(model, variant, length - given, how) for i, variant in enumerate(variants)}
     forked = [i for i, reach in reaches.items() if reach is not None]
     reach = given + max((reaches[i] or 0 for i in forked), default=0)
-    if how.dense and model.scheme:  # Even a clean variant goes on from the shared pass.
+    if how.shared and model.scheme:  # Even a clean variant goes on from the shared pass.
         reach = max(reach, given + 1)
     if prefill is not None and prefill.position <= length - max(reach, given + 1):
         reach = length - prefill.position
@@ -199,13 +199,15 @@ def _whole_passes(
     if _CLEAN in layers:  # The others are measured against it, so it goes first.
         layers[_CLEAN] = min(layers.values())
     whole = model.runs_whole(how) or any(edit.whole_passes for edit in chain(*variants.values()))
-    shared = len(variants) > 1 and not whole
+    # A stem saves more than the lower layers do, and needs a pass that starts at the first.
+    shares_stem = how.stem and all(edit.is_uniform for edit in chain(*variants.values()))
+    shared = len(variants) > 1 and not (whole or shares_stem)
     length, keep, stream = tokens.shape[1], 1 - int(remaining[0, -1]), _CleanStream()
     for i in sorted(variants, key=layers.__getitem__):
         start = stream.layer
         if shared and input_site(layers[i]) in model.site_axes:
             stream.next_layer = layers[i]
-        with model.intervene(stream, *variants[i]):
+        with model.intervene(*[stream] * shared, *variants[i]):
             pieces = pieces_of(
                 model, tokens, Past(remember=False, length=length), remaining, keep, how
             )

@@ -239,10 +239,19 @@ class Core(Sites, Weights, ABC):
     @contextmanager
     def bare(self) -> Iterator[None]:
         """For a block, no intervention edits a site, and no scheme is on."""
-        before = self.interventions, self.geometry
+        geometry = self.geometry
         if self.scheme is not None:
-            self.geometry = tuple(Geometry(local=layer.local) for layer in self.geometry)
-        self.interventions = ()
+            geometry = tuple(Geometry(local=layer.local) for layer in geometry)
+        with self.only((), geometry):
+            yield
+
+    @contextmanager
+    def only(
+        self, interventions: Iterable[Intervention], geometry: tuple[Geometry, ...] = ()
+    ) -> Iterator[None]:
+        """For a block, only these of the interventions edit sites."""
+        before = self.interventions, self.geometry
+        self.interventions, self.geometry = tuple(interventions), geometry or self.geometry
         try:
             yield
         finally:

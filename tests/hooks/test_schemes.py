@@ -13,8 +13,8 @@ from benchmarks.timing import alone as in_a_process
 from interp import ChunkKV, ForceBlocks, InterpError, KeepAll, Quest, SetBudget, ShiftWindows
 from interp.hooks.edits.grid import MoveGrid
 from interp.hooks.engine.arguments import PLAIN, Pass
-from interp.hooks.engine.dense import DensePasses
 from interp.hooks.engine.passes import alone
+from interp.hooks.engine.sharing import SharedPasts
 from interp.hooks.engine.sweep import sweeping
 from tests.helpers.models import hf_network, hooked, random_tokens
 from tests.helpers.reference_schemes import documented, kvpress_logits, quest_logits, reading
@@ -286,7 +286,7 @@ def test_moved_grids_share_one_dense_pass_and_another_edit_does_not(model, monke
             expected.append(model(TOKENS, last=1))
     assert not expected[0].allclose(expected[1], atol=1e-2)
     with model.intervene(scheme):
-        how = Pass(question=5, dense=DensePasses(model))
+        how = Pass(question=5, shared=SharedPasts(model))
     monkeypatch.setattr(model, "compute", counted)
     for (edit, _), logits in zip(edits, expected, strict=True):
         with model.intervene(scheme, edit):

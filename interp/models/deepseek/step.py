@@ -52,9 +52,9 @@ class Step:
         return with_new_variants(x.to(like.device), len(like), len(self.tokens))
 
     def inherit_track(self, track: CachedSequence, like: Tensor) -> CachedSequence:
-        # A piece with a row for each prompt is shared by all variants as it is.
+        # A piece with a row for each prompt, or one for all, is shared by all variants as it is.
         pieces = (
-            piece.to(like.device) if len(piece) == len(self.tokens) else self.inherit(piece, like)
+            piece.to(like.device) if len(piece) <= len(self.tokens) else self.inherit(piece, like)
             for piece in track.pieces
         )
         return CachedSequence(tuple(pieces), track.start)

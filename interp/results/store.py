@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -36,12 +36,14 @@ class Shards:
             for shard in sorted(saved, key=lambda shard: shard.start):
                 self._keep(shard, _read_shard(folder, shard, manifest))
 
-    def runs(self, most: int) -> list[range]:
-        """The examples that are missing, in runs of up to ``most`` consecutive shards."""
+    def runs(self, most: int, links: Container[int] = ()) -> list[range]:
+        """The examples that are missing, in runs of up to ``most`` consecutive shards. A shard that
+        starts at one of the ``links`` joins the run before it in any case."""
         runs: list[range] = []
         longest = most * self.manifest.identity.shard_size
         for shard in self.missing:
-            if runs and runs[-1].stop == shard.start and len(runs[-1]) < longest:
+            follows = runs and runs[-1].stop == shard.start
+            if follows and (len(runs[-1]) < longest or shard.start in links):
                 runs[-1] = range(runs[-1].start, shard.stop)
             else:
                 runs.append(shard)

@@ -12,7 +12,6 @@ from interp.common.devices import free_memory
 from interp.errors import InterpError, format_bytes
 from interp.hooks.edits.chunkkv import ChunkKV
 from interp.hooks.engine.arguments import PLAIN, Pass
-from interp.hooks.engine.dense import DensePasses
 from interp.hooks.engine.variants import ELEMENTS
 from interp.hooks.model.fusing import segment_tokens
 from interp.hooks.model.hooked import HookedModel
@@ -20,7 +19,7 @@ from interp.kernels.attention import QUERY_BLOCK
 from interp.kernels.tap import LARGEST_BLOCK
 
 Batch = TypeVar("Batch")
-# From a batch to its number of prompts and their length.
+# From a batch to its number of prompts, their length, and that of a stem that they share.
 Shape = Callable[[Batch], Sequence[int]]
 
 # Tokens times model width. A larger batch is no faster.
@@ -107,15 +106,33 @@ class Budget:
         masks = _COPIES * min(queries, QUERY_BLOCK) * length
         return model.cfg.n_heads * (_RANKING_COPIES * queries * pages + masks)
 
-    def batch(self, length: int, watched: bool = False) -> int:
-        """``watched`` says that hooks will see whole prompts."""
-        return max(1, self._largest_batch(length, watched, 3 * self.size // 4) >> self.halvings)
+    def batch(self, length: int, watched: bool = False, stem: int = 0) -> int:
+        """``watched`` says that hooks will see whole prompts. Else they fork from any ``stem``."""
+        room = 3 * self.size // 4
+        most = self._largest_batch(length, watched, room)
+        # A scheme's scores copy the keys for each prompt.
+        if stem and not (watched or self.model.runs_whole(self.base) or self.model.scheme):
+            forks = (room - self.needs(1, length, False)) // self._fork_needs(length, stem)
+            most = max(most, min(forks, self._most_tokens // (length - stem)))
+        return max(1, most >> self.halvings)
+
+    def _fork_needs(self, length: int, stem: int) -> int:
+        """The bytes of one more question. A kernel may copy one layer's past for it."""
+        cfg, own, layers = self.model.cfg, length - stem, self.model.geometry
+        pair = 2 * cfg.n_kv_heads * cfg.d_head
+        recent = sum(min(length, layer.raw_reach or 0) for layer in layers)
+        past = cfg.cache_per_token * own + pair * (
+            recent + max(x.most_keys(length) for x in layers)
+        )
+        work = own * cfg.work_per_token + _COPIES * (min(own, QUERY_BLOCK) * length + cfg.d_vocab)
+        return int(4 * (past + work))
+
+    @property
+    def _most_tokens(self) -> int:
+        return _FASTEST.get(self.model.device.type, _FASTEST_ELSEWHERE) // self.model.cfg.d_model
 
     def _largest_batch(self, length: int, watched: bool, room: int) -> int:
-        fastest = _FASTEST.get(self.model.device.type, _FASTEST_ELSEWHERE)
-        return min(
-            room // self.needs(1, length, True), fastest // (self.model.cfg.d_model * length)
-        )
+        return min(room // self.needs(1, length, True), self._most_tokens // length)
 
     def shards_at_once(self, prompts: int, length: int) -> int:
         """How many shards of so many prompts it pays to compute together."""
@@ -162,8 +179,6 @@ class Budget:
                 f"lower {spelled('length')}, or use {spelled('device', 'auto')}"
             ) from None
         self.halvings += 1
-        if self.base.dense is not None:  # Its passes are of the larger batches.
-            self.base = replace(self.base, dense=DensePasses(self.model))
 
 
 class LayerwiseBudget(Budget):
@@ -196,8 +211,10 @@ class LayerwiseBudget(Budget):
         group: list[Batch] = []
         taken = Fraction()
         for batch in batches:
-            prompts, length = shape(batch)
-            share = Fraction(prompts, self.batch(length, watched))
+            prompts, length, stem = shape(batch)
+            alone = Fraction(1, self.batch(length, watched))
+            forks = Fraction(prompts, self.batch(length, watched, stem))
+            share = min(prompts * alone, alone + forks)
             if group and taken + share > 1:
                 yield group
                 group, taken = [], Fraction()
@@ -205,6 +222,10 @@ class LayerwiseBudget(Budget):
             taken += share
         if group:
             yield group
+
+    @property
+    def _most_tokens(self) -> int:
+        return _MOST_TOKENS
 
     @property
     def _passes_are_cheap(self) -> bool:

@@ -21,6 +21,7 @@ from interp.results.manifest import FILE, FORMAT_VERSION, Identity, Manifest, Sa
 from interp.results.measure import Measurement
 from interp.runner.cost import Cost, Effort
 from interp.runner.environment import library_versions
+from interp.runner.haystacks import linked
 from interp.runner.job import Job, MakeJob
 from interp.runner.sample import Sampler
 from interp.tasks.prompts import Task
@@ -91,6 +92,7 @@ class Evaluator(ABC):
         setup: int = 0,
         *,
         reply_tokens: int = 1,
+        forking: float = 1,
         about: Mapping[str, Any] = {},
         labels: Mapping[str, Any] = {},
         check: MakeJob | None = clean_job,
@@ -99,7 +101,7 @@ class Evaluator(ABC):
 
         Args:
             settings: Whatever else decides the rows.
-            passes: With ``setup`` and ``reply_tokens``, its ``Effort``.
+            passes: With ``setup``, ``reply_tokens`` and ``forking``, its ``Effort``.
             about: What its result needs to know of the model.
             labels: What its result needs of the user's own words.
         """
@@ -146,11 +148,14 @@ class Evaluator(ABC):
             kind,
             manifest,
             lambda runs: ((examples, table(examples)) for examples in runs),
-            partial(self._cost, table, Effort(len(conditions), passes, setup, reply_tokens)),
+            partial(
+                self._cost, table, Effort(len(conditions), passes, setup, reply_tokens, forking)
+            ),
             self._sample,
             check,
             self.shards_at_once,
             self.rounding,
+            self.links,
         )
 
     def asking(self, spec: TaskSpec) -> Self:
@@ -169,6 +174,10 @@ class Evaluator(ABC):
         """Each example's, if any two share one."""
         each = tuple(map(self.task.haystack, range(self.examples)))
         return each if len({*each}) < len(each) else ()
+
+    @cached_property
+    def links(self) -> frozenset[int]:
+        return linked(self.haystacks)
 
     @property
     def shards_at_once(self) -> int:

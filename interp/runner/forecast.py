@@ -18,12 +18,13 @@ _PROBE_SECONDS = 6
 
 
 def forecast(
-    rows: Callable[[range], object],
+    rows: Callable[[range], object] | None,
     job: Effort,
     shards: Sequence[range],
     task: Task,
     budget: Budget,
 ) -> Cost:
+    """``rows`` is run on a few examples if that is quick. Give none if a few are not typical."""
     model, examples = budget.model, sum(map(len, shards))
     tokens, batch = task.modulus * task.length, budget.batch(task.length)
     setup = job.setup if examples else 0
@@ -51,7 +52,9 @@ def forecast(
     ):
         batches = [-(-count * task.modulus // batch) for count in (examples, setup)]
         taken = work * (token_seconds(model, products) + attention_seconds(middle))
-        taken += (batches[0] * int(job.passes) + batches[1] + all_steps) * fetching
+        taken += (
+            batches[0] * max(int(job.passes), min(1, job.passes)) + batches[1] + all_steps
+        ) * fetching
         how = "No pass was run. The time adds up products, attention, and fetching the weights."
     else:
         with model.bare():
@@ -62,7 +65,7 @@ def forecast(
         taken = work * per_token + all_steps * per_step
         how = "The time is scaled from a short pass and from attention."
         each = (taken - setup * tokens * per_token) / max(1, examples)
-        if examples and setup * tokens * per_token + 2 * each < _PROBE_SECONDS:
+        if rows and examples and setup * tokens * per_token + 2 * each < _PROBE_SECONDS:
             some = shards[0][: max(1, int(_PROBE_SECONDS / 4 / each))]
             first = seconds(partial(rows, some[:1]))
             each = seconds(partial(rows, some)) / len(some)

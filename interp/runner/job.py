@@ -26,6 +26,7 @@ class Job:
         check: Makes the job that a control runs on its other prompts. Without it, none is run.
         shards_at_once: How many it pays to compute together.
         rounding: If a user's code can take part, by how much a row may differ from run to run.
+        links: The examples that are computed with the one before, since they share haystacks.
     """
 
     kind: type[Result]
@@ -36,3 +37,4 @@ class Job:
     check: MakeJob | None = None
     shards_at_once: int = 1
     rounding: float | None = None
+    links: frozenset[int] = frozenset()

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -21,9 +22,9 @@ from interp.hooks.analyses.checks import check_before_use
 from interp.hooks.edits.grid import MoveGrid
 from interp.hooks.edits.interventions import Quantise
 from interp.hooks.engine.arguments import Pass
-from interp.hooks.engine.dense import DensePasses
 from interp.hooks.engine.observe import last, observing
 from interp.hooks.engine.passes import Outcome, Passes, together
+from interp.hooks.engine.sharing import SharedPasts
 from interp.hooks.engine.sweep import sweep_passes, sweeping
 from interp.hooks.engine.variants import Variant
 from interp.hooks.model.hooked import HookedModel
@@ -39,6 +40,7 @@ from interp.runner.budget import Budget
 from interp.runner.cost import Cost, Effort
 from interp.runner.evaluator import Evaluator, Rows, task_fields
 from interp.runner.forecast import forecast
+from interp.runner.haystacks import by_stem, spans
 from interp.runner.interventions import as_intervention
 from interp.runner.metrics import kl_from, own_metric
 from interp.runner.prompt_set import PromptSet
@@ -83,8 +85,7 @@ def open_local(
         if scoring.judged != "reply" and not lacks_weights:
             fields["task"] = as_the_model_spells(task, budget)
         stack.enter_context(model.intervene(*[Quantise()] * asked.quantise))
-        if model.scheme is not None:
-            budget.base = replace(budget.base, dense=DensePasses(model))
+        budget.base = replace(budget.base, shared=SharedPasts(model))
         yield LocalEvaluator(
             **fields,
             scoring=scoring,
@@ -124,7 +125,10 @@ class LocalEvaluator(Evaluator):
 
     def how(self, prompts: Prompts) -> Pass:
         """The arguments of a pass over one batch."""
-        return replace(self.budget.how, question=int(prompts.question[0]), blank=prompts.blank[0])
+        question, blank = int(prompts.question[0]), int(prompts.blank[0])
+        return replace(
+            self.budget.how, question=question, blank=blank, stem=int(prompts.stem.min())
+        )
 
     def passes(self, layers: Sequence[int], reach: int | None) -> float:
         """The work of a sweep whose edits start at these layers, in clean passes."""
@@ -133,21 +137,26 @@ class LocalEvaluator(Evaluator):
     # Prompts
 
     def batches(
-        self, examples: range, split: Split = "evaluation", watched: bool = False
+        self,
+        examples: range,
+        split: Split = "evaluation",
+        watched: bool = False,
+        forks: bool = False,
     ) -> Iterator[Prompts]:
         """The prompts of these examples, in batches of even size that fit the budget.
 
-        ``watched`` says that hooks will see whole prompts, and not only a few positions. Under a
-        moving grid a batch comes once for each offset.
+        ``watched`` says that hooks will see whole prompts, and not only a few positions. ``forks``
+        says that every pass can go on from a stem. Under a moving grid a batch comes once for each
+        offset.
         """
-        task, step = self.task, self.shard_size * self.shards_at_once
-        for at in range(examples.start, examples.stop, step):
-            numbers = range(at, min(at + step, examples.stop))
+        task = self.task
+        for numbers in spans(examples, self.shard_size * self.shards_at_once, self.links):
             groups = (task.fixed_texts if self.moves_grid else task.groups)(numbers, split)
             if self.budget.joins_examples or self.moves_grid:
                 groups = joined(groups)
-            for prompts in groups:
-                count = -(-len(prompts) // self.budget.batch(prompts.tokens.shape[1], watched))
+            for prompts in by_stem(groups, task.haystack):
+                _, length, stem = _shape(prompts)
+                count = -(-len(prompts) // self.budget.batch(length, watched, stem * forks))
                 for i in range(count):
                     batch = prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
                     for offset in self.offsets:
@@ -156,9 +165,8 @@ class LocalEvaluator(Evaluator):
     def sharing(
         self, examples: range, split: Split = "evaluation", watched: bool = False
     ) -> Iterator[list[Prompts]]:
-        """The ``batches``, in groups that can share their passes."""
-        batches = self.batches(examples, split, watched)
-        return self.budget.sharing(batches, lambda prompts: prompts.tokens.shape, watched)
+        """The ``batches`` of sweeps, in groups that can share their passes."""
+        return self.budget.sharing(self.batches(examples, split, watched, True), _shape, watched)
 
     @property
     def shards_at_once(self) -> int:
@@ -218,7 +226,7 @@ class LocalEvaluator(Evaluator):
                 prompts, [CLEAN], self.reader(prompts)(prompts.gold[:, None], logits)
             )
 
-        return map(averaged, self.batches(examples))
+        return map(averaged, self.batches(examples, forks=True))
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
         return reply_to(queries, max_tokens, self.budget)
@@ -290,6 +298,8 @@ class LocalEvaluator(Evaluator):
     def _computed(self, rows: Rows, examples: range) -> list[pd.DataFrame]:
         """An accelerator that runs out of memory says so, and gets smaller batches."""
         while True:
+            if (shared := self.budget.base.shared) is not None:
+                shared.clear()  # The last ones stay, for the sample.
             try:
                 return list(rows(examples))
             except torch.OutOfMemoryError:
@@ -299,12 +309,29 @@ class LocalEvaluator(Evaluator):
     def _cost(
         self, rows: Callable[[range], object], effort: Effort, shards: Sequence[range]
     ) -> Cost:
+        own, long_passes = self._unshared([number for shard in shards for number in shard])
+        passes, setup = effort.passes - effort.forking * (1 - own), effort.setup * own
         if self.moves_grid:  # The phases share the dense pass, and only the rest is run for each.
-            dense = 1 / self.task.modulus
+            dense = own / self.task.modulus
             rest = schemes.share_after_cut(self.model, self.task, self.scoring.judged)
             passes = effort.passes - 1 + dense + rest * effort.conditions
-            effort = effort._replace(passes=passes, setup=math.ceil(effort.setup * (dense + rest)))
-        return forecast(rows, effort, shards, self.task, self.budget)
+            setup = effort.setup * (dense + rest)
+        effort = effort._replace(passes=passes, setup=math.ceil(setup))
+        cost = forecast(None if long_passes else rows, effort, shards, self.task, self.budget)
+        return replace(cost, long_passes=long_passes)
+
+    def _unshared(self, examples: Sequence[int]) -> tuple[float, int | None]:
+        """The share of these prompts' tokens that is run, and how many stems that takes."""
+        if not self.haystacks or self.model.runs_whole(self.budget.base):
+            return 1, None
+        sizes = Counter(self.haystacks[number] for number in examples)
+        if not (shared := [first for first, size in sizes.items() if size > 1]):
+            return 1, None
+        prompts = next(iter(self.task.groups(shared[:1])))
+        if not (stem := prompts.stem.min() / prompts.tokens.shape[1]):
+            return 1, None
+        shifts = 1 if self.moves_grid else self.task.modulus
+        return float(1 - stem * (1 - len(sizes) / len(examples))), len(shared) * shifts
 
     def _sample(self, rows: pd.DataFrame) -> Sample | None:
         sampler = replace(self._sampler(), kept=self._kept if self.model.scheme else None)
@@ -335,6 +362,12 @@ class LocalEvaluator(Evaluator):
             return ""
         of_files = self.model.checkpoint_digests.get(self.digest())
         return self.digest() if of_files is None or saved == self.digest() else of_files()
+
+
+def _shape(prompts: Prompts) -> tuple[int, int, int]:
+    """With the length of their stem, if they really share it."""
+    stem = prompts.tokens[:, : prompts.stem.min()]
+    return len(prompts), prompts.tokens.shape[1], stem.shape[1] * bool((stem == stem[0]).all())
 
 
 def _answered(prompts: Prompts, answer: np.ndarray) -> Tensor:

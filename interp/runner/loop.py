@@ -52,7 +52,7 @@ def result_of(job: Job, output: Output, held: ExitStack | None = None, label: st
         with progress_bar(
             label, manifest.examples, "examples", output.progress, done, at_once=True
         ) as bar:
-            for examples, rows in job.compute(shards.runs(job.shards_at_once)):
+            for examples, rows in job.compute(shards.runs(job.shards_at_once, job.links)):
                 shards.add(examples, rows)
                 bar.update(len(examples))
     return job.kind(manifest, shards.rows())

@@ -59,8 +59,8 @@ def reply_to(queries: Sequence[Query], max_tokens: int, budget: Budget) -> list[
     """As a server would, but with the probability of every candidate."""
     model, replies = budget.model, dict[int, Reply]()
 
-    def shape(batch: Sequence[int]) -> tuple[int, int]:
-        return len(batch), len(queries[batch[0]].tokens)
+    def shape(batch: Sequence[int]) -> tuple[int, int, int]:
+        return len(batch), len(queries[batch[0]].tokens), queries[batch[0]].stem
 
     for group in budget.sharing(_batches(queries, budget), shape):
         jobs = [_replying(budget, [queries[i] for i in batch], max_tokens) for batch in group]
@@ -71,14 +71,18 @@ def reply_to(queries: Sequence[Query], max_tokens: int, budget: Budget) -> list[
 
 
 def _batches(queries: Sequence[Query], budget: Budget) -> Iterator[list[int]]:
-    """The numbers of queries of one shape. Their grids come in turn, to share the dense pass."""
+    """The numbers of queries of one stem and shape. Their grids come in turn, to share the dense
+    pass."""
     alike: dict[tuple[int, ...], dict[int, list[int]]] = {}
     for number, query in enumerate(queries):
-        cut = query.question if budget.model.scheme else 0
-        grids = alike.setdefault((len(query.tokens), cut, len(query.draft)), {})
+        start, cut = (
+            hash(tuple(query.tokens[: query.stem])),
+            query.question * bool(budget.model.scheme),
+        )
+        grids = alike.setdefault((start, query.stem, len(query.tokens), cut, len(query.draft)), {})
         grids.setdefault(query.offset, []).append(number)
-    for (length, *_), grids in sorted(alike.items()):
-        size = budget.batch(length)
+    for (_, stem, length, *_), grids in sorted(alike.items()):
+        size = budget.batch(length, stem=stem)
         for at in range(0, max(map(len, grids.values())), size):
             yield from filter(None, (numbers[at : at + size] for numbers in grids.values()))
 
@@ -124,7 +128,7 @@ def _replying(budget: Budget, queries: Sequence[Query], max_tokens: int) -> Pass
         return draft > 0 and all(leaves_draft(*row) or finished(*row) for row in rows)
 
     tokens = torch.tensor([[*query.tokens, *query.draft[:draft]] for query in queries])
-    how = replace(budget.how, question=first.question)
+    how = replace(budget.how, question=first.question, stem=first.stem)
     ids = yield from continuing(model, tokens, room, greedy, stops, how, draft, are_done)
     rows = enumerate(ids[:, len(first.tokens) :].tolist())
     replies = [(finished if draft else reply_of)(*row) for row in rows]
@@ -146,6 +150,6 @@ def as_the_model_spells(task: Task, budget: Budget) -> Task:
 
     found: dict[int, bool] = {}
     with model.bare():
-        for group in budget.sharing(cases, lambda number: (1, len(cases[number][0]))):
+        for group in budget.sharing(cases, lambda number: (1, len(cases[number][0]), 0)):
             found.update(zip(group, together(model, [*map(overrules, group)]), strict=True))
     return task.with_respelt(frozenset(number for number in found if found[number]))

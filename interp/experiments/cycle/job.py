@@ -54,13 +54,14 @@ def _job(options: Shifts, evaluator: LocalEvaluator) -> Job:
     }
     if options.windows:
         about["layers"] = [*_shift(options, 1, where).layer_geometries(model)]
-    layers = [first_layer(model, variant) for variant in edits.values()]
+    passes = evaluator.passes([first_layer(model, variant) for variant in edits.values()], None)
     return evaluator.job(
         HeadCycling if options.each_head else Cycling,
         [CLEAN, *edits],
         partial(evaluator.rows, {CLEAN: (), **edits}),
         settings,
-        evaluator.passes(layers, None),
+        passes,
+        forking=passes,
         about=about,
     )
 

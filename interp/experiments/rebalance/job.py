@@ -60,7 +60,9 @@ def _moved_job(moves: list[dict], count: int, search: int, evaluator: LocalEvalu
         {"moves": moves, "trial_examples": count},
         partial(_moved_job, moves, count, 0),
     )
-    return evaluator.job(Rebalancing, [CLEAN, MOVED], rows, settings, 2, search, check=check)
+    return evaluator.job(
+        Rebalancing, [CLEAN, MOVED], rows, settings, 2, search, forking=2, check=check
+    )
 
 
 def _search(count: int, evaluator: LocalEvaluator) -> list[dict]:

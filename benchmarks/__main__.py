@@ -11,6 +11,7 @@ from benchmarks import (
     flash,
     flash_gpu,
     gpu,
+    haystack,
     kernels,
     long,
     overhead,
@@ -24,6 +25,8 @@ from interp.runner.environment import library_versions
 TABLES = {
     "sweep": sweep.rows,
     "overhead": overhead.rows,
+    "haystack": haystack.rows,
+    "haystack-profiles": haystack.profile_rows,
     "long": long.rows,
     "ray": ray_workers.rows,
     "estimates": estimates.rows,

@@ -39,19 +39,19 @@ class _Kept(NamedTuple):
 
 
 class SharedPasts:
-    """The latest stem's KV cache, and under a scheme those of the latest batches.
+    """The KV caches of the latest ``stems``, and under a scheme those of the latest batches.
 
     The interventions that are in force when it is made must suit any batch, as a run's do.
     """
 
-    def __init__(self, model: Core) -> None:
+    def __init__(self, model: Core, stems: int = 1) -> None:
         self._model, self._under = model, model.interventions
-        self._stem: _Kept | None = None
+        self._stems: deque[_Kept] = deque(maxlen=stems)
         self._dense: deque[_Kept] = deque(maxlen=_DENSE_KEPT)
 
     def clear(self) -> None:
         """After a failure, a stem's pieces may not have been computed."""
-        self._stem = None
+        self._stems.clear()
         self._dense.clear()
 
     def skip(self, tokens: Tensor, past: Past, remaining: Remaining, how: Pass) -> list[Piece]:
@@ -89,12 +89,13 @@ class SharedPasts:
         # Any other edit may go by the distance to the prompt's end.
         ours = (x.is_uniform and type(x).__module__.startswith("interp.") for x in under)
         length = 0 if all(ours) else prompt
-        key, kept, pieces = (length, model.position_scheme(past.length)), self._stem, []
-        if not (kept and _same(kept.under, under) and kept.starts(key, stem[:1])):
+        key, pieces = (length, model.position_scheme(past.length)), []
+        alike = (x for x in self._stems if _same(x.under, under) and x.starts(key, stem[:1]))
+        if not (kept := next(alike, None)):
             own = replace(past, tracks={}, remember=True)
             with model.only(under):
                 pieces = segments(model, stem[:1], own, remaining[:, : stem.shape[1]], 0, how)
-            kept = self._stem = _Kept(key, stem[:1].clone(), own, under)
+            self._stems.append(kept := _Kept(key, stem[:1].clone(), own, under))
         # The stem's tracks may be filled only later, layer by layer.
         past.tracks, past.position = ChainMap({}, kept.past.tracks), kept.past.position
         return pieces

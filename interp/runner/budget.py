@@ -27,6 +27,7 @@ _FASTEST = {"cpu": 1 << 20}
 _FASTEST_ELSEWHERE = 1 << 23
 # A batch is saved only once it is done, so even a layerwise model takes no more tokens than this.
 _MOST_TOKENS = 1 << 20
+_MOST_STEMS = 16
 _SHARE_OF_FREE = 0.8
 # Copies of a tensor that exist while it is built, masked or edited.
 _COPIES = 4
@@ -115,6 +116,10 @@ class Budget:
             forks = (room - self.needs(1, length, False)) // self._fork_needs(length, stem)
             most = max(most, min(forks, self._most_tokens // (length - stem)))
         return max(1, most >> self.halvings)
+
+    def stems(self, length: int) -> int:
+        """How many pasts of one haystack to keep, one for each edit of it or each shifted copy."""
+        return max(1, min(_MOST_STEMS, self.size // 8 // self.needs(1, length, False)))
 
     def _fork_needs(self, length: int, stem: int) -> int:
         """The bytes of one more question. A kernel may copy one layer's past for it."""

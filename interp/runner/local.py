@@ -85,7 +85,7 @@ def open_local(
         if scoring.judged != "reply" and not lacks_weights:
             fields["task"] = as_the_model_spells(task, budget)
         stack.enter_context(model.intervene(*[Quantise()] * asked.quantise))
-        budget.base = replace(budget.base, shared=SharedPasts(model))
+        budget.base = replace(budget.base, shared=SharedPasts(model, budget.stems(task.length)))
         yield LocalEvaluator(
             **fields,
             scoring=scoring,

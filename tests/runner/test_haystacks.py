@@ -105,7 +105,7 @@ def test_a_small_budget_splits_the_questions_and_not_the_haystack():
     model = interp.load("reference")
     roomy = interp.measure_phases(model, **SUITE)
     with counting(model) as passes:
-        tight = interp.measure_phases(model, memory=3e-4, **SUITE)
+        tight = interp.measure_phases(model, memory=1.6e-3, **SUITE)
     pd.testing.assert_frame_equal(tight.rows, roomy.rows, atol=1e-4, rtol=0)
     assert max(each[-1] for each in passes[:16]) < SUITE["questions"]
     assert sum(len(each) > 1 for each in passes[:16]) < 16

@@ -14,9 +14,12 @@ from interp.errors import InterpError
 from interp.readers.items import Item, Shift
 from interp.tasks.prompts import Prompts, Sizes, Split, Task
 from interp.tasks.reasoning import marks_of
-from interp.tasks.shifting import Shifted, Shifter
+from interp.tasks.shifting import Shifted, Shifter, common_start
 from interp.tasks.templated import with_turns
 from interp.tasks.tokenizer import Tokenizer
+
+# A shorter stem saves less than a pass of its own costs.
+_LEAST_STEM = 48
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class OwnTask(Task):
         places = [(item.fact_at, item.question_at) for item in self.items]
         listed = "".join(item.model_dump_json(exclude_defaults=True) for item in self.items)
         listed += repr([places, self.token])
-        first = self.shifted(0)[0].query.tokens
+        first = self._shifts(self.shifter(0))[0].query.tokens
         lost = sum(fact is None for fact, _ in places)
         axis, notes = "the fact's position", []
         if self.shift == "question":
@@ -121,11 +124,49 @@ class OwnTask(Task):
         item = self.items[number % self.size]
         return Shifter(item, number, self.tokenizer, self.chat, self.whole_turn)
 
+    def haystack(self, example: int) -> int:
+        number = example % self.size
+        return example - number + self._on_document[number][0]
+
     def shifted(self, number: int) -> list[Shifted]:
-        return self._shifts(self.shifter(number))
+        every, numbers = self._shifts(self.shifter(number)), self._on_document[number % self.size]
+        if len(numbers) == 1:
+            return every
+        if numbers[0] not in self._stems:
+            self._stems[numbers[0]] = self._stems_of(numbers)
+        stems = self._stems[numbers[0]]
+        return [replace(x, query=replace(x.query, stem=stems[x.shift])) for x in every]
 
     def shortest(self, number: int) -> Shifted:
-        return min(self.shifted(number), key=lambda each: len(each.query.tokens))
+        return min(self._shifts(self.shifter(number)), key=lambda each: len(each.query.tokens))
+
+    @cached_property
+    def _on_document(self) -> list[list[int]]:
+        """For each item, all that have the same filler and the same text before their question."""
+        documents: dict[object, list[int]] = {}
+        found = []
+        for number, item in enumerate(self.items):
+            turns, (message, offset) = item.turns, item.question_at
+            texts = [turn["content"] for turn in turns[:message]]
+            texts.append(turns[message]["content"][:offset].rstrip())
+            key = (item.filler, item.filler_tokens, item.is_chat, *texts) if any(texts) else number
+            found.append(documents.setdefault(key, []))
+            found[-1].append(number)
+        return found
+
+    @cached_property
+    def _stems(self) -> dict[int, dict[int, int]]:
+        """Those of the haystacks that have been asked so far."""
+        return {}
+
+    def _stems_of(self, numbers: Sequence[int]) -> dict[int, int]:
+        """For each shift, how many tokens before their questions all these items share."""
+        stems: dict[int, Sequence[int]] = {}
+        for number in numbers:
+            for each in self._shifts(self.shifter(number)):
+                own = each.query.tokens[: len(each.query.tokens) - max(1, each.query.question)]
+                stems[each.shift] = own[: common_start(own, stems.get(each.shift, own))]
+        return {shift: len(x) if len(x) >= _LEAST_STEM else 0 for shift, x in stems.items()}
 
     def _shifts(self, shifter: Shifter) -> list[Shifted]:
         if self.unmoved:
@@ -241,6 +282,10 @@ class OwnTask(Task):
                     value=np.array([(each.value.start, each.value.stop) for each in shifted]),
                     question=np.array([each.query.question + len(blank) for each in shifted]),
                     blank=np.full(len(tokens), len(blank)),
+                    stem=np.array([each.query.stem for each in shifted]),
+                    shift=np.array(
+                        [x.shift % self.modulus if x.query.stem else 0 for x in shifted]
+                    ),
                 )
 
     def _corrupt(

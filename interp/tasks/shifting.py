@@ -172,7 +172,7 @@ class Shifter:
         grown = [self._query(fillers(*counts)).tokens for counts in [(1, 0), (0, 1)][: len(places)]]
         if any(len(tokens) != len(base) + 1 for tokens in grown):
             raise _Merged
-        cuts = [_common(base, tokens) for tokens in grown]
+        cuts = [common_start(base, tokens) for tokens in grown]
         position = len(base) - 1 if shift == "question" else self._position(fillers(0, 0), cuts[0])
         question, value = (
             self._question_tokens(fillers(0, 0), base),
@@ -209,7 +209,7 @@ class Shifter:
         for length in range(self.item.filler_tokens, self.item.filler_tokens + modulus):
             for text in family_filler(self.item.filler, length, self.tokenizer):
                 query = replace(self._query({start: text}), question=plain.query.question)
-                cut = _common(base, query.tokens)
+                cut = common_start(base, query.tokens)
                 # The first token of the prompt may read differently once something precedes it.
                 if query.tokens[cut + length + 1 :] == base[cut + 1 :] and (
                     len(query.tokens) == len(base) + length
@@ -259,9 +259,9 @@ class Shifter:
         """The token that holds the first character from a place on that is not blank."""
         cut = self._up_to(place, fillers)
         # Cutting the text short may change its last tokens. After them comes any template's end.
-        start = _common(tokens, cut)
+        start = common_start(tokens, cut)
         before = self._spelt(
-            cut, start, len(cut) - _common(tokens[start:][::-1], cut[start:][::-1])
+            cut, start, len(cut) - common_start(tokens[start:][::-1], cut[start:][::-1])
         )
         for at in range(start, len(tokens)):
             if len("".join(self.tokenizer.decode(tokens[start : at + 1]).split())) > before and (
@@ -315,7 +315,7 @@ def _later(positions: range, count: int) -> range:
     return range(positions.start + count, positions.stop + count)
 
 
-def _common(one: Sequence[int], other: Sequence[int]) -> int:
+def common_start(one: Sequence[int], other: Sequence[int]) -> int:
     """How many tokens two prompts share at their start."""
     length = min(len(one), len(other))
     differs = np.flatnonzero(np.array(one[:length]) != np.array(other[:length]))

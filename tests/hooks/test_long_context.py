@@ -50,7 +50,7 @@ def test_a_site_too_large_to_hold_is_refused_with_its_size():
 
 
 def test_the_128k_suite_has_the_papers_positions():
-    suite = build_suite(None, 129_280, {}, task="128k")
+    suite = build_suite(None, 129_280, {}, task="128k", questions=1)
     assert (suite.length, suite.records, suite.modulus) == (128_000, 16_000, 8)
     first = suite.prompts([0])
     assert (first.tokens[range(8), first.position] == first.tokens[:, -1]).all()

@@ -54,7 +54,7 @@ def assert_whole(tokenizer, prompts):
 
 @pytest.mark.slow
 def test_the_prompt_has_the_papers_layout(v4_tokenizer):
-    prompts = suite_of(v4_tokenizer).prompts([3])
+    prompts = suite_of(v4_tokenizer, questions=1).prompts([3])
     assert prompts.tokens.shape == (8, 128_000)
     assert (prompts.position % 8).tolist() == list(range(8))
     assert all(63_976 + 8 <= at <= 63_976 + 40 for at in prompts.position)
@@ -74,7 +74,7 @@ def test_the_prompt_has_the_papers_layout(v4_tokenizer):
 
 @pytest.mark.parametrize(("records", "target"), [(499, 249), (500, 248), (40, 20)])
 def test_the_target_is_record_248_or_among_few_the_middle_one(v4_tokenizer, records, target):
-    prompts = suite_of(v4_tokenizer, length=4200, records=records).prompts([0])
+    prompts = suite_of(v4_tokenizer, length=4200, records=records, questions=1).prompts([0])
     after = v4_tokenizer.decode(prompts.tokens[0, prompts.position[0] :])
     assert after.count("。") == records - target
 
@@ -87,7 +87,7 @@ def test_other_tokenizers_keep_the_prompt_whole(hub_tokenizer, name, padding):
     suite = suite_of(hub_tokenizer(name), length=8000, padding=padding)
     prompts = suite.prompts(range(2))
     assert (suite.records, suite.lexicon.record_length) == (1000, 4)
-    assert all(3976 + 8 <= at <= 3976 + 40 for at in prompts.position)
+    assert all(3976 + 8 - 4 * 16 <= at <= 3976 + 40 + 4 * 15 for at in prompts.position)
     assert_whole(hub_tokenizer(name), prompts)
 
 

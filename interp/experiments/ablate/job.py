@@ -1,6 +1,7 @@
 """Head knockouts by phase."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import repeat
 
@@ -19,14 +20,17 @@ from interp.experiments.ablate.result import Ablation
 from interp.hooks.analyses.parts import all_parts, masks_of
 from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.interventions import PatchSite, ThroughAnswer, Write
+from interp.hooks.edits.writing import Edit, Remaining, along
 from interp.hooks.engine.observe import last
 from interp.hooks.engine.variants import Variant
+from interp.hooks.model.core import Core
 from interp.hooks.model.sites import layer_of
+from interp.kernels.transfer import to_device
 from interp.results.base import CLEAN, Result
 from interp.runner.job import Job
 from interp.runner.local import LocalEvaluator
 from interp.runner.loop import run
-from interp.tasks.prompts import Prompts, Split
+from interp.tasks.prompts import Prompts, Split, Task
 
 # Up to this many positions, the sites that are held take less memory than the prompts' past.
 _FEW = 16
@@ -43,6 +47,25 @@ class Outputs(dict[str, Tensor]):
         self.given = given
 
 
+@dataclass(frozen=True, eq=False)
+class _Masked(Intervention):
+    """A patch, at only those positions that so many of the prompt's tokens follow."""
+
+    patch: Intervention
+    remaining: tuple[int, ...]
+
+    @property
+    def reach(self) -> int | None:
+        return self.patch.reach
+
+    def edits(self, model: Core) -> dict[str, Edit]:
+        def masked(edit: Edit, x: Tensor, remaining: Remaining) -> Tensor:
+            chosen = torch.isin(remaining, remaining.new_tensor(self.remaining))
+            return torch.where(along(to_device(chosen, x.device), x, 1), edit(x, remaining), x)
+
+        return {site: partial(masked, edit) for site, edit in self.patch.edits(model).items()}
+
+
 @takes(AblateOptions)
 def ablate_heads(options: AblateOptions) -> Ablation:
     """Knock heads out, and measure the paired change at each phase."""
@@ -53,7 +76,8 @@ def knockout_job(
     options: Knockouts, evaluator: LocalEvaluator, kind: type[Result] = Ablation
 ) -> Job:
     knockouts = _Sweep(evaluator, options)
-    settings = {"mode": options.mode, "positions": knockouts.last, "unit": knockouts.layout.unit}
+    positions = options.positions if knockouts.mask else knockouts.last
+    settings = {"mode": options.mode, "positions": positions, "unit": knockouts.layout.unit}
     settings |= options.model_dump(
         include={"reads", "selection", "keep_only"}, exclude_defaults=True
     )
@@ -66,13 +90,15 @@ def knockout_job(
         passes += 1
     if options.selection == "frozen":
         passes += 1
-    return evaluator.job(kind, [CLEAN, *knockouts.masks], knockouts.rows, settings, passes, setup)
+    forking = 1 + (options.mode == "resample") + (options.selection == "frozen")
+    conditions, forking = [CLEAN, *knockouts.masks], forking if knockouts.last else 0
+    return evaluator.job(kind, conditions, knockouts.rows, settings, passes, setup, forking=forking)
 
 
 class _Sweep:
     def __init__(self, evaluator: LocalEvaluator, options: Knockouts) -> None:
         self.evaluator, self.options = evaluator, options
-        self.last = options.last(evaluator.task.length)
+        self.last, self.mask = options.last(evaluator.task), options.mask(evaluator.task)
         self.layout = evaluator.heads(options.unit)
         # A sweep of compressed reads passes over the layers that have none.
         entries_only = options.reads == "compressed"
@@ -119,9 +145,10 @@ class _Sweep:
         return {site: x & ~masks[site] if site in masks else x for site, x in every.items()}
 
     def _sharing(self, examples: range, split: Split = "evaluation") -> Iterator[list[Prompts]]:
-        return self.evaluator.sharing(
-            examples, split, watched=self.last is None or self.last > _FEW
-        )
+        task = self.evaluator.task
+        # A file's donors are rotated, so they share no stem, and must line up with the prompts.
+        has_own_donors = self.options.mode == "resample" and bool(task.items)
+        return self.evaluator.sharing(examples, split, has_own_donors or _is_many(self.last, task))
 
     def _sources(self, examples: range) -> Iterator[Outputs | None]:
         """What to write into the heads, for each batch of these examples."""
@@ -140,7 +167,8 @@ class _Sweep:
 
         later = (site for site in selections if layer_of(site) > min(map(layer_of, masks)))
         frozen = [patch(partial(PatchSite, site, selections[site]), selections) for site in later]
-        return [patch(partial(Write, masks, outputs), outputs), *frozen]
+        write = patch(partial(Write, masks, outputs), outputs)
+        return [_Masked(write, self.mask) if self.mask else write, *frozen]
 
     @cached_property
     def _means(self) -> Outputs:
@@ -148,6 +176,11 @@ class _Sweep:
 
     def _observe(self, sites: Sequence[str], group: Sequence[Prompts]) -> list[Outputs]:
         return _outputs(self.evaluator, group, sites, self.last)
+
+
+def _is_many(reach: int | None, task: Task) -> bool:
+    """The question's mentions of the key always count as few, so that they share a haystack."""
+    return reach is None or reach > max([_FEW, *(-x.start for x in task.key_mentions())])
 
 
 def _outputs(
@@ -166,7 +199,7 @@ def mean_outputs(
 
     Each position of an answer has its mean over the answers that are so long.
     """
-    total, watched = examples * evaluator.task.modulus, reach is None or reach > _FEW
+    total, watched = examples * evaluator.task.modulus, _is_many(reach, evaluator.task)
     sums, counts, in_prompt = Outputs(), torch.zeros(0), set()
     with progress_bar("calibrate", total, "prompts", evaluator.output.progress) as bar:
         for group in evaluator.sharing(range(examples), "calibration", watched):

@@ -1,15 +1,20 @@
 """The options of ``interp.ablate``."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import PositiveInt, field_validator
 
+from interp.common.advice import spelled
 from interp.common.heads import Head, HeadLayout, Part, Reads, parse_parts
 from interp.common.limits import MAX_EXAMPLES
 from interp.common.options import OneOrMany, option
 from interp.errors import InterpError
 from interp.options.run import RunOptions
 from interp.options.shared import HEAD_FLAG, UnitOptions
+from interp.tasks.prompts import Task
+
+Places = Literal["final", "all", "first-key", "second-key", "keys"]
+_MENTIONS = {"first-key": slice(1), "second-key": slice(1, 2), "keys": slice(None)}
 
 
 class Knockouts(UnitOptions):
@@ -26,8 +31,11 @@ class Knockouts(UnitOptions):
         "what replaces a head's output: its mean over separate examples, zero, or (resample) its "
         "output on a separate example at the same phase",
     )
-    positions: Literal["final", "all"] | PositiveInt = option(
-        "final", "the final position, this many last ones, or all", {"metavar": "{final,K,all}"}
+    positions: Places | PositiveInt = option(
+        "final",
+        "the final position, this many last ones, or all; or where a needle suite's question names "
+        "the key first, second, or each time",
+        {"metavar": "{final,K,all,first-key,second-key,keys}"},
     )
     reads: Reads = option(
         "all", "knock out all of a head's output, or only its local or its compressed reads"
@@ -52,16 +60,39 @@ class Knockouts(UnitOptions):
     @field_validator("positions", mode="before")
     @classmethod
     def _known(cls, value: Any) -> Any:
-        if value not in ("final", "all") and not (str(value).isdecimal() and int(value) > 0):
-            raise ValueError(f"{value!r} is not final, all, or a number of last positions")
+        if value not in get_args(Places) and not (str(value).isdecimal() and int(value) > 0):
+            raise ValueError(
+                f"{value!r} is not {', '.join(get_args(Places))}, or a number of last positions"
+            )
         return value
 
-    def last(self, length: int) -> int | None:
-        """How many final positions are edited; ``None`` for all."""
+    def mask(self, task: Task) -> tuple[int, ...]:
+        """If only mentions of the key are edited, how many tokens follow each edited one."""
+        if not isinstance(self.positions, str) or self.positions not in _MENTIONS:
+            return ()
+        mentions, asked = task.key_mentions(), spelled("positions", self.positions)
+        if not mentions:
+            raise InterpError(
+                f"{asked} is for a needle suite, whose question names a key: give a number of last "
+                f"positions, or {spelled('task', 'text')}"
+            )
+        if not (chosen := mentions[_MENTIONS[self.positions]]):
+            raise InterpError(
+                f"{asked} needs a question that names the key twice, and this one names it once: "
+                f"use {spelled('positions', 'first-key')}, or the worded {spelled('task', '128k')}"
+            )
+        return tuple(-1 - at for mention in chosen for at in mention)
+
+    def last(self, task: Task) -> int | None:
+        """How many final positions hold the edits; ``None`` for all."""
+        if mask := self.mask(task):
+            return max(mask) + 1
         if isinstance(self.positions, str):
             return 1 if self.positions == "final" else None
-        if self.positions > length:
-            raise InterpError(f"positions is {self.positions}, but a prompt has {length} tokens")
+        if self.positions > task.length:
+            raise InterpError(
+                f"positions is {self.positions}, but a prompt has {task.length} tokens"
+            )
         return self.positions
 
     def groups(self, layout: HeadLayout, swept: list[int]) -> list[tuple[Part, ...]]:

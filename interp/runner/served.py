@@ -4,11 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from interp.checkpoints.card import Card
 from interp.checkpoints.locate import locate
@@ -17,11 +19,13 @@ from interp.common.files import PathLike
 from interp.errors import InterpError
 from interp.options.tasks import Subject, TaskSpec
 from interp.options.values import Output, Scoring, ServedModel
+from interp.readers.items import Message
 from interp.results.base import CLEAN
 from interp.results.store import REPLIES
-from interp.runner.cost import Cost, Effort
+from interp.runner.cost import Cost, Effort, in_dollars
 from interp.runner.evaluator import Evaluator, task_fields
 from interp.server.handshake import CHAT_TOKENS, LOST_MARKS
+from interp.server.prefixes import NoHits, Prefix, prefixes_of
 from interp.server.scorer import Server
 from interp.tasks.matching import choice_verdict, starts_with, verdict
 from interp.tasks.prompts import Prompts
@@ -36,6 +40,16 @@ _TELLING = 8
 _GREETING = [{"role": "user", "content": "."}]
 # A shard has as many examples as it would for a model of this width.
 _WIDTH = 64
+_ASKED_AGAIN = ("correct", "logprob")
+
+
+class _Request(NamedTuple):
+    """One that a dry run counts. ``limit`` is the most tokens of its reply."""
+
+    tokens: int
+    limit: int
+    prefix: Prefix | None
+    again: bool = False
 
 
 @contextmanager
@@ -59,10 +73,15 @@ def open_served(
 
 @dataclass(frozen=True, kw_only=True)
 class ServerEvaluator(Evaluator):
-    """In a dry run, ``unsent`` gets the tokens of each request's prompt, and its reply's limit."""
+    """In a dry run, ``unsent`` gets the requests."""
 
     server: Server
-    unsent: list[tuple[int, int]] = field(default_factory=list)
+    unsent: list[_Request] = field(default_factory=list)
+
+    @property
+    def shares(self) -> bool:
+        """Whether any prompts go through the server's prefix cache."""
+        return bool(self.haystacks) and self.server.uses_cache
 
     @property
     def chats(self) -> bool:
@@ -77,6 +96,8 @@ class ServerEvaluator(Evaluator):
             notes.append("The server refuses temperature 0, so its replies are sampled, not greedy")
         if penalty := form.penalty_note(self.server.options.extra_body or {}):
             notes.append(penalty)
+        if self.haystacks and not (self.shares or form.steers_cache):
+            notes.append("No request is known to turn this server's prefix cache off")
         if form.thinks:
             notes.append("The model reasons before it answers, and only its answer is judged")
         if form.engine == "deepseek":
@@ -98,22 +119,34 @@ class ServerEvaluator(Evaluator):
         if self.chats and server.marks.opened_by(server.tokenizer.chat(_GREETING)):
             model["opens_reasoning"] = True
         environment = {"server": server.transport.url, "engine": server.form.engine}
-        if server.form.is_salted:
-            environment["cache_salt"] = "fresh for each request"
+        environment |= server.cache_sent(self.shares)
+        if self.haystacks and server.options.prefix_cache == "off":
+            model["prefix_cache"] = "off"
         return {"model": model}, {"environment": environment}
 
     def with_backends(self, rows: pd.DataFrame, replies: Sequence[Reply]) -> pd.DataFrame:
         """Rows are saved and shown, so here their replies also lose any secret."""
         if "reply" in rows:
             rows = rows.assign(reply=rows.reply.map(self.server.transport.secrets.hide))
-        return rows.assign(backend=[x.backend for x in replies])
+        if self.haystacks:  # Every shard needs the same columns.
+            again = [f"{name}_again" for name in _ASKED_AGAIN if name in rows]
+            rows = rows.assign(**{name: math.nan for name in again if name not in rows})
+        # A row has a reply for each of its shifted copies.
+        size = len(replies) // len(rows)
+        each = [replies[at : at + size] for at in range(0, len(replies), size)]
+        counts = {x: [_total(own, x) for own in each] for x in ("prompt_tokens", "cached_tokens")}
+        return rows.assign(backend=[own[0].backend for own in each], **counts)
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
+        if not self.shares:
+            queries = [replace(query, stem=0) for query in queries]
         if self.output.dry_run:
-            unsent = self.server.unsent(queries, max_tokens)
-            self.unsent.extend((len(query.tokens), max_tokens) for query in unsent)
+            self._count(queries, max_tokens)
             return [Reply("", "refused")] * len(queries)
-        replies = self.server.ask(queries, max_tokens)
+        try:
+            replies = self.server.ask(queries, max_tokens)
+        except NoHits:
+            raise self._without_hits(queries) from None
         moved = [reply.extra_tokens for reply in replies if reply.ending == MOVED]
         if 2 * len(moved) > len(replies):
             raise InterpError(
@@ -137,23 +170,74 @@ class ServerEvaluator(Evaluator):
     ) -> Cost:
         """The job runs as it would, but its requests are counted and not sent."""
         self.unsent.clear()
+        runs: list[range] = []
         for shard in shards:
-            rows(shard)
+            is_linked = runs and runs[-1].stop == shard.start and shard.start in self.links
+            runs.append(range(runs.pop().start, shard.stop) if is_linked else shard)
+        for examples in runs:
+            rows(examples)
         notes = ["Nothing was sent to the model."]
         if not self.server.connected:
             notes.append("A few short requests come first, to learn how to ask the server.")
+        tokens = sum(request.tokens for request in self.unsent)
+        again = [request.tokens for request in self.unsent if request.again]
+        # Of each prefix, the first request is computed, and the others hit.
+        stems = {x.prefix.key: x.prefix.stem for x in self.unsent if x.prefix}
+        cached = sum(x.prefix.stem for x in self.unsent if x.prefix) - sum(stems.values())
+        if again:
+            notes.append(f"{len(again):,} of the requests repeat a prompt, to check the cache.")
+        dollars = without = None
+        if (price := self.server.options.price) is not None:
+            dollars = _dollars(price, tokens, cached)
+            without = _dollars(price, tokens - sum(again), 0)
+        if stems and self.server.handshake.known_host == "deepseek":
+            more = ""
+            if price is not None:
+                missed = _dollars(price, tokens, max(0, cached - sum(stems.values())))
+                more = f", which would make it {in_dollars(missed)}"
+            notes.append(f"On this host the second request of each prefix may miss too{more}.")
         return Cost(
             model=f"{self.subject.name} at {self.server.transport.url}",
             prompts=sum(map(len, shards)) * self.task.modulus,
             requests=len(self.unsent),
-            prompt_tokens=sum(prompt for prompt, _ in self.unsent),
-            reply_tokens=sum(reply for _, reply in self.unsent),
+            prompt_tokens=tokens,
+            reply_tokens=sum(request.limit for request in self.unsent),
+            long_passes=len(stems) or None,
+            cached_tokens=cached if stems else None,
+            dollars=dollars,
+            dollars_without_hits=without,
             notes=tuple(notes),
+        )
+
+    def _count(self, queries: Sequence[Query], limit: int) -> None:
+        prefixes = prefixes_of(queries)
+        of = {place: prefix for prefix in prefixes for place in prefix.members}
+        unsent = {n for n, query in enumerate(queries) if not self.server.is_saved(query, limit)}
+        self.unsent.extend(_Request(len(queries[n].tokens), limit, of.get(n)) for n in unsent)
+        for prefix in prefixes:
+            lead = queries[prefix.members[0]]
+            is_open = prefix.is_checked and not unsent.isdisjoint(prefix.members)
+            if is_open and not self.server.is_saved(lead, limit, again=True):
+                self.unsent.append(_Request(len(lead.tokens), limit, prefix, again=True))
+
+    def _without_hits(self, queries: Sequence[Query]) -> InterpError:
+        """These queries stand for the others."""
+        each = sum(len(query.tokens) for query in queries) / len({x.group for x in queries})
+        tokens, price = round(each * self.examples), self.server.options.price
+        cost = f"{spelled('price')} would give that in dollars"
+        if price is not None:
+            cost = f"that is {in_dollars(_dollars(price, tokens, 0))}"
+        kept = "The replies so far are saved. " * (self.server.log.path is not None)
+        return InterpError(
+            f"the server's prefix cache gave no hits, so the whole run would cost about {tokens:,} "
+            f"new prompt tokens; {cost}. {kept}Turn the server's cache on, or go on at that cost "
+            f"with {spelled('prefix_cache', 'try')}"
         )
 
     def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
         groups = list(self.task.groups(examples))
-        queries = [query for prompts in groups for query in self._queries(prompts, copies)]
+        firsts: dict[Any, Query] = {}
+        queries = [query for prompts in groups for query in self._queries(prompts, copies, firsts)]
         chat = self.server.form.carrier == "chat"
         longest = max(prompts.answers.shape[2] + int(prompts.blank.max()) for prompts in groups)
         # One token more shows whether the answer's last word goes on.
@@ -173,27 +257,58 @@ class ServerEvaluator(Evaluator):
                 "example": prompts.example[i],
                 "phase": prompts.position[i] % self.task.modulus,
                 "position": prompts.position[i],
-                **self._outcome(prompts[i : i + 1], [next(replies) for _ in range(copies)], limit),
+                **self._outcomes(prompts[i : i + 1], [next(replies) for _ in range(copies)], limit),
             }
             for prompts in groups
             for i in range(len(prompts))
         )
-        yield self.with_backends(rows, every[::copies])
+        yield self.with_backends(rows, every)
 
-    def _queries(self, prompts: Prompts, copies: int) -> Iterator[Query]:
-        task, words = self.task, self.server.tokenizer
+    def _queries(self, prompts: Prompts, copies: int, firsts: dict[Any, Query]) -> Iterator[Query]:
+        """``firsts`` keeps the first query of each stem."""
+        task = self.task
         shifted = [task.moved_on(prompts.tokens, k) for k in range(copies)]
         for i, number in enumerate(prompts.example.tolist()):
             candidates = [int(prompts.gold[i]), *prompts.rivals[i].tolist()]
             # A blank starts the reply, so the server writes it, and no candidate comes first.
             blank = int(prompts.blank[i])
             candidates = [] if blank else candidates
-            for tokens in (copy[i, : -blank or None].tolist() for copy in shifted):
-                messages = None
-                if self.server.form.carrier == "chat":
-                    messages = [{"role": "user", "content": task.as_request(tokens)}]
-                    tokens = words.chat(messages)
-                yield Query(tokens, number, messages=messages, candidates=candidates)
+            for k, copy in enumerate(shifted):
+                key = task.haystack(number), int(prompts.shift[i]), k
+                stem = int(prompts.stem[i]) and int(prompts.stem[i]) + k
+                query = self._query(copy[i, : -blank or None], stem, firsts.get(key))
+                if stem:
+                    firsts.setdefault(key, query)
+                yield replace(query, group=number, candidates=candidates)
+
+    def _query(self, ids: NDArray[np.int64], stem: int, first: Query | None) -> Query:
+        """Those of one stem take their tokens from the ``first``, which spares time and memory."""
+        if self.server.form.carrier != "chat":
+            head = ids[:stem].tolist() if first is None else first.tokens[:stem]
+            return Query([*head, *ids[stem:].tolist()], 0, stem=stem)
+        if first is not None and self.output.dry_run and self.server.log.is_empty:
+            return first  # Questions are about as long, and a haystack is slow to tokenise.
+        messages, tokens = self._as_chat(ids)
+        if first is not None:
+            stem = first.stem
+            if (head := list(first.tokens[:stem])) == tokens[:stem]:
+                tokens[:stem] = head
+        elif stem:
+            pairs = enumerate(zip(tokens, self._as_chat(ids[:stem])[1], strict=False))
+            common = next((n for n, (ours, alone) in pairs if ours != alone), stem)
+            stem = max(0, common - 1)  # The last of those may merge with another question's first.
+        return Query(tokens, 0, messages=messages, stem=stem)
+
+    def _as_chat(self, ids: NDArray[np.int64]) -> tuple[list[Message], list[int]]:
+        messages: list[Message] = [{"role": "user", "content": self.task.as_request(ids.tolist())}]
+        return messages, list(self.server.tokenizer.chat(messages))
+
+    def _outcomes(self, prompt: Prompts, replies: list[Reply], limit: int) -> dict[str, Any]:
+        outcome = self._outcome(prompt, replies, limit)
+        if any(reply.again for reply in replies):
+            again = self._outcome(prompt, [reply.again or reply for reply in replies], limit)
+            outcome |= {f"{name}_again": again[name] for name in _ASKED_AGAIN}
+        return outcome
 
     def _outcome(self, prompt: Prompts, replies: list[Reply], limit: int) -> dict[str, Any]:
         gold = int(prompt.gold[0])
@@ -237,6 +352,17 @@ class ServerEvaluator(Evaluator):
             "ending": "stop" if len(replies) > 1 and usable else reply.ending,
             "extra_tokens": reply.extra_tokens,
         }
+
+
+def _dollars(price: tuple[float, float], tokens: int, cached: int) -> float:
+    return (price[0] * (tokens - cached) + price[1] * cached) / 1e6
+
+
+def _total(replies: Sequence[Reply], count: str) -> float:
+    """Over every request behind these, as far as the server says."""
+    counts = (getattr(x, count) for reply in replies for x in (reply, reply.again) if x)
+    known = [each for each in counts if each is not None]
+    return sum(known) if known else math.nan
 
 
 def _averaged(replies: Sequence[Reply], gold: int) -> tuple[Mapping[int, float], float]:

@@ -67,10 +67,15 @@ class Handshake:
         except Rejected:
             return {}
 
+    @property
+    def known_host(self) -> str:
+        """The engine, if the address alone tells it."""
+        return _HOSTS.get(urlsplit(self.transport.url).hostname or "", "")
+
     def send(self, form: Form, body: dict[str, Any], probing: bool = False) -> Answer:
-        """With the user's own fields."""
+        """With the user's own fields, and a salt of its own unless it has one."""
         if form.is_salted:
-            body = body | {"cache_salt": uuid4().hex}
+            body = {"cache_salt": uuid4().hex} | body
         body = body | (self.transport.options.extra_body or {})
         body = {name: value for name, value in body.items() if value is not None}
         beta = "prefix" in body.get("messages", [{}])[-1]
@@ -93,8 +98,8 @@ class Handshake:
             raise InterpError(
                 f"prompts of {length} tokens are too long: the server's context holds {most}"
             )
-        owner, host = str(listed.get("owned_by", "")), urlsplit(self.transport.url).hostname
-        form = Form(model=model, engine=_HOSTS.get(host or "") or _OWNERS.get(owner, owner))
+        owner = str(listed.get("owned_by", ""))
+        form = Form(model=model, engine=self.known_host or _OWNERS.get(owner, owner))
         form, answer = self._first_that_works(form, probe)
         # llama.cpp answers to any name, with the one model that it has.
         if not listed and answer.model != model and answer.model in self.models:

@@ -39,7 +39,12 @@ class ReplyLog:
         self._saved[str(entry.get("request"))] = entry.get("reply")
 
     def get(self, request: Any) -> Any:
-        return self._saved.get(digest(request))
+        # A long prompt is slow to hash.
+        return None if self.is_empty else self._saved.get(digest(request))
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._saved
 
     def put(self, request: Any, reply: Any) -> None:
         if self.path is None:

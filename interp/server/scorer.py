@@ -2,17 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
+from threading import Semaphore
 from typing import Any
 
 from interp.errors import InterpError
 from interp.options.shared import ServerOptions
 from interp.server.handshake import Handshake, Probe
 from interp.server.log import ReplyLog, digest
+from interp.server.prefixes import PrefixCache, prefixes_of
 from interp.server.transport import Rejected, Transport
 from interp.server.wire import START_TOKENS, Answer, Carrier, Form, Prompt
 from interp.tasks.lexicon import Reader
@@ -33,6 +36,7 @@ _OVERLONG = ("context length", "context size", "context_length", "context window
 # How far a hidden template's length may fall short of what the first prompts imply.
 _SEAM_TOKENS = 8
 _LONGEST_BACKEND = 240
+_FEW_SLOTS = ("llamacpp", "ollama")
 
 
 class Server:
@@ -46,6 +50,27 @@ class Server:
         # Only a digest is ever saved, since these fields may hold a key.
         extra = {k: v for k, v in (options.extra_body or {}).items() if k != "cache_salt"}
         self.extra_body = {"extra_body": digest(extra)} if extra else {}
+        is_paid = options.price is not None or self.transport.sends_key
+        self.cache = PrefixCache(is_paid and options.prefix_cache is None)
+        self._failures: list[BaseException] = []
+
+    @property
+    def uses_cache(self) -> bool:
+        """Whether the options let prompts share their prefixes."""
+        is_off = (self.options.extra_body or {}).get("cache_prompt") is False
+        return self.options.prefix_cache != "off" and not is_off
+
+    def cache_sent(self, shares: bool) -> dict[str, str]:
+        """The caching fields that requests carry, for a manifest. A user's values are not shown."""
+        sent, own = {}, self.options.extra_body or {}
+        if self.form.is_salted:
+            sent["cache_salt"] = f"fresh for each {'prefix' if shares else 'request'}"
+        if self.form.engine == "llamacpp":
+            sent["cache_prompt"] = "on for shared prefixes" if shares else "off"
+        for name in sorted({"cache_salt", "cache_prompt"} & own.keys()):
+            state = {True: "on", False: "off"}[x] if isinstance(x := own[name], bool) else "set"
+            sent[name] = f"{'left out' if x is None else state} by extra_body"
+        return sent
 
     def prepare(self, tokenizer: Tokenizer, chat: bool, text: bool, turns: bool) -> None:
         """``chat`` says that queries have messages, ``turns`` that some have several, and ``text``
@@ -75,14 +100,11 @@ class Server:
             self.form = self.handshake.settle(self.model, self._probe(), length)
             self.connected = True
 
-    def unsent(self, queries: Sequence[Query], max_tokens: int) -> list[Query]:
-        return [
-            query
-            for query in queries
-            if self.log.get(self._body(query, max_tokens) | self.extra_body) is None
-        ]
+    def is_saved(self, query: Query, max_tokens: int, again: bool = False) -> bool:
+        return self._saved(query, max_tokens, again) is not None
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
+        """Queries with one ``stem`` go through the prefix cache."""
         if not self.form.continues_replies and any(map(_has_prefill, queries)):
             raise InterpError(
                 f"{self.transport.url} is not known to continue a last assistant message, and may "
@@ -90,22 +112,87 @@ class Server:
             )
         if digest(self.log.get(self._asked)) != digest(self.form.described()):
             self.log.put(self._asked, self.form.described())
-        with ThreadPoolExecutor(self.options.concurrency) as pool:
-            futures = [pool.submit(self._answer, query, max_tokens) for query in queries]
-            try:
-                for future in as_completed(futures):
-                    future.result()
-            except BaseException:
-                self.transport.stopped.set()
-                pool.shutdown(cancel_futures=True)
-                raise
-        return self._checked(queries, [future.result() for future in futures])
+        prefixes = prefixes_of(queries)
+        asked = [(place, False) for place in range(len(queries))]
+        asked += [(prefix.members[0], True) for prefix in prefixes]
+        answers = {
+            (place, again): saved
+            for place, again in asked
+            if (saved := self._saved(queries[place], max_tokens, again))
+        }
+        self._failures.clear()
+        slots = Semaphore(self.options.concurrency)
 
-    def _answer(self, query: Query, max_tokens: int) -> Answer:
-        body, secrets = self._body(query, max_tokens), self.transport.secrets
-        if (saved := self.log.get(body | self.extra_body)) is not None:
-            answer = Answer.parse(saved, self.log.path)
-            return answer.model_copy(update={"text": secrets.restore(answer.text)})
+        def send(place: int, fields: dict[str, Any], again: bool) -> Answer:
+            with slots:
+                answers[place, again] = self._answer(queries[place], max_tokens, fields, again)
+            return answers[place, again]
+
+        # Requests in flight together take several slots, and each computes or evicts a prefix.
+        width = 1 if self.form.engine in _FEW_SLOTS else self.options.concurrency
+        earlier = {place: answer for (place, again), answer in answers.items() if not again}
+        form = self.form
+        if "cache_salt" in (self.options.extra_body or {}):  # So ours is never sent.
+            form = form.model_copy(update={"without": (*form.without, "cache_salt")})
+        shared = [
+            partial(self.cache.ask, form, prefix, earlier, send, partial(self._run, width))
+            for prefix in prefixes
+            if not all(place in earlier for place in prefix.members)
+        ]
+        # The first shows whether there are hits. Then only as many as keep the server busy.
+        self._run(1, shared[:1])
+        self._run(width // max((len(x.members) for x in prefixes), default=1) or 1, shared[1:])
+        alone = [place for place in range(len(queries)) if (place, False) not in answers]
+        self._run(self.options.concurrency, (partial(send, place, {}, False) for place in alone))
+        firsts = [answers[place, False] for place in range(len(queries))]
+        replies = self._checked(queries, firsts)
+        if repeats := [place for place, again in answers if again]:
+            seconds = [answers.get((place, True), first) for place, first in enumerate(firsts)]
+            checked = self._checked(queries, seconds)
+            for place in repeats:
+                replies[place] = replace(replies[place], again=checked[place])
+        return replies
+
+    def _run(self, at_once: int, calls: Iterable[Callable[[], object]]) -> None:
+        """After a failure, those in flight are still saved, and no more are sent."""
+
+        def run(call: Callable[[], object]) -> None:
+            try:
+                call()
+            except BaseException as failure:
+                self._fail(failure)
+                raise
+
+        with ThreadPoolExecutor(at_once) as pool:
+            try:
+                for future in as_completed([pool.submit(run, call) for call in calls]):
+                    future.result()
+            except BaseException as failure:
+                self._fail(failure)
+                pool.shutdown(cancel_futures=True)
+                raise self._failures[0] from None
+
+    def _fail(self, failure: BaseException) -> None:
+        self._failures.append(failure)
+        self.transport.stopped.set()
+
+    def _key(self, query: Query, max_tokens: int, again: bool) -> dict[str, Any]:
+        return self._body(query, max_tokens) | self.extra_body | ({"again": True} if again else {})
+
+    def _saved(self, query: Query, max_tokens: int, again: bool = False) -> Answer | None:
+        saved = None if self.log.is_empty else self.log.get(self._key(query, max_tokens, again))
+        if saved is None:
+            return None
+        answer = Answer.parse(saved, self.log.path)
+        return answer.model_copy(update={"text": self.transport.secrets.restore(answer.text)})
+
+    def _answer(self, query: Query, max_tokens: int, fields: dict[str, Any], again: bool) -> Answer:
+        if self._failures:
+            raise self._failures[0]
+        # The very same prompt may have been asked since.
+        if (saved := self._saved(query, max_tokens, again)) is not None:
+            return saved.model_copy(update={"cached_tokens": None})
+        body, secrets = self._body(query, max_tokens) | fields, self.transport.secrets
         try:
             answer = self.handshake.send(self.form, body)
         except Rejected as refusal:
@@ -119,7 +206,8 @@ class Server:
         backend = secrets.hide(answer.backend)[:_LONGEST_BACKEND]
         answer = answer.model_copy(update={"backend": backend, "model": ""})
         kept = answer.model_copy(update={"text": secrets.hide(answer.text)})
-        self.log.put(body | self.extra_body, kept.model_dump(mode="json", exclude_defaults=True))
+        key = self._key(query, max_tokens, again)
+        self.log.put(key, kept.model_dump(mode="json", exclude_defaults=True))
         return answer
 
     def _body(self, query: Query, max_tokens: int) -> dict[str, Any]:
@@ -176,7 +264,8 @@ class Server:
                 and (chat or not (logprobs or answer.text))
             ):
                 ending = EMPTY
-            reply = Reply(answer.text, ending, logprobs, chat, extra, answer.backend)
+            counted = answer.model_dump(include={"prompt_tokens", "cached_tokens"})
+            reply = Reply(answer.text, ending, logprobs, chat, extra, answer.backend, **counted)
             # On the chat route the template is the server's, and it may take the reasoning out.
             is_ours = self.form.carrier != "chat"
             opened = not answer.reasoned and self.marks.opened_by(query.tokens)

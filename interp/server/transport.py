@@ -66,6 +66,10 @@ class Transport:
             follow_redirects=False,  # The key and the prompts are for this address alone.
         )
 
+    @property
+    def sends_key(self) -> bool:
+        return bool(self._key)
+
     def close(self) -> None:
         self._client.close()
 

@@ -114,8 +114,19 @@ class Form(Schema):
 
     @property
     def is_salted(self) -> bool:
-        """Prefix caching changes some models' logits, so there each request gets its own salt."""
+        """Prefix caching changes some models' logits. There, only requests of one salt share."""
         return self.engine in ("vllm", "sglang") and "cache_salt" not in self.without
+
+    @property
+    def steers_cache(self) -> bool:
+        """Whether a request can say if the prefix cache may answer it."""
+        return self.is_salted or self.engine == "llamacpp"
+
+    def cache_fields(self, salt: str) -> dict[str, Any]:
+        """Those that let requests share a prefix. They are no part of a saved reply's key."""
+        if self.engine == "llamacpp":
+            return {"cache_prompt": True}
+        return {"cache_salt": salt} if self.is_salted else {}
 
     @property
     def wraps_text(self) -> bool:
@@ -160,6 +171,7 @@ class Answer(Schema):
     text: str
     ending: Literal["stop", "length", "refused"]
     prompt_tokens: int | None = None
+    cached_tokens: int | None = None
     reply_tokens: int | None = None
     top: tuple[tuple[int | str, float], ...] = ()
     model: str = ""
@@ -191,12 +203,23 @@ def read_answer(reply: dict[str, Any]) -> Answer:
         text=text.encode(errors="replace").decode(),
         ending="refused" if refusal or reason == "content_filter" else ending,
         prompt_tokens=usage.get("prompt_tokens") or None,
+        cached_tokens=_cached_tokens(usage, reply.get("timings") or {}),
         reply_tokens=usage.get("completion_tokens") or None,
         reasoned=any(str(each or "").strip() for each in thoughts),
         top=tuple((token, x) for token, x in _first_step(choice) if x is not None and x > -9999),
         model=str(reply.get("model") or ""),
         backend=", ".join(name for name in names if name and isinstance(name, str)),
     )
+
+
+def _cached_tokens(usage: dict[str, Any], timings: dict[str, Any]) -> int | None:
+    """As OpenAI, DeepSeek or llama.cpp gives it."""
+    counts = (
+        (usage.get("prompt_tokens_details") or {}).get("cached_tokens"),
+        usage.get("prompt_cache_hit_tokens"),
+        timings.get("cache_n"),
+    )
+    return next((count for count in counts if isinstance(count, int) and count >= 0), None)
 
 
 def _first_step(choice: dict[str, Any]) -> list[tuple[int | str, float | None]]:

@@ -49,10 +49,11 @@ def write_gguf(network, tokenizer, path):
 
 
 @contextmanager
-def llama_server(program, model, alias, key):
+def llama_server(program, model, alias, key, context=512, slots=1):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    flags = f"--host 127.0.0.1 --port {port} -c 512 -np 1 -t 1 --alias {alias} --api-key {key}"
+    flags = f"--host 127.0.0.1 --port {port} -c {context * slots} -np {slots} -t 1"
+    flags += f" --alias {alias} --api-key {key}"
     flags += " --repeat-penalty 2 --presence-penalty 1"  # Requests must turn these off.
     with model.with_suffix(".log").open("w") as log:
         server = subprocess.Popen([program, "-m", model, *flags.split()], stdout=log, stderr=log)

@@ -4,7 +4,7 @@ import json
 import random
 import re
 import threading
-from collections import Counter
+from collections import Counter, deque
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -49,13 +49,50 @@ def serving(handle):
             server.shutdown()
 
 
+def _in_common(ours, theirs):
+    pairs = [*zip(ours, theirs, strict=False)]
+    return next((n for n, (a, b) in enumerate(pairs) if a != b), len(pairs))
+
+
+class Cache:
+    """A prefix cache of whole ``block``s, by salt. A prompt is stored once it has been answered.
+
+    It holds the last ``slots`` prompts. With ``after=2``, as at DeepSeek, a prefix hits only once
+    two prompts have had it. ``field`` is where hits are reported. ``log`` has each prompt's length
+    and hits.
+    """
+
+    def __init__(self, block=1, slots=9999, after=1, field="details"):
+        self.block, self.after, self.field = block, after, field
+        self.held, self.log = deque(maxlen=slots), []
+
+    def hits(self, request, ids):
+        same = [held for salt, held in [*self.held] if salt == request.get("cache_salt")]
+        shared = sorted(_in_common(held, ids[:-1]) for held in same)
+        if request.get("cache_prompt") is False or len(shared) < self.after:
+            return 0
+        return shared[-self.after] // self.block * self.block
+
+    def store(self, request, ids, hits, reply):
+        self.held.append((request.get("cache_salt"), ids))
+        self.log.append((len(ids), hits))
+        if self.field == "details":
+            reply["usage"]["prompt_tokens_details"] = {"cached_tokens": hits}
+        elif self.field == "timings":
+            reply["timings"] = {"cache_n": hits}
+        elif self.field:
+            reply["usage"][self.field] = hits
+
+
 class Engine:
     """Speaks like ``vllm``, ``sglang`` or ``llamacpp``; ``text`` takes no ids, and ``hosted`` only
     chat, with a hidden template of three tokens. ``edit`` may change a reply, given its prompt."""
 
-    def __init__(self, model, dialect="vllm", key=None, context=4096, edit=None, top=20):
+    def __init__(
+        self, model, dialect="vllm", key=None, context=4096, edit=None, top=20, cache=None
+    ):
         self.model, self.dialect, self.key = model, dialect, key
-        self.context, self.edit, self.top = context, edit, top
+        self.context, self.edit, self.top, self.cache = context, edit, top, cache
         self.requests, self.in_flight, self.most_in_flight = [], 0, 0
 
     def __call__(self, path, headers, body):
@@ -74,6 +111,7 @@ class Engine:
         chat, ids = path == "/v1/chat/completions", self.read(path, request)
         if len(ids) > self.context:
             raise Refusal(400, f"This model's maximum context length is {self.context} tokens")
+        hits = self.cache and self.cache.hits(request, ids)
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         with _ONE_PASS:
@@ -89,6 +127,8 @@ class Engine:
             choice["logprobs"] = self.listing(logprobs.topk(min(listed, self.top)), chat, request)
         reply = {"choices": [choice | {"finish_reason": "length"}], "model": "lab"}
         reply["usage"] = {"prompt_tokens": len(ids)}
+        if self.cache is not None:
+            self.cache.store(request, ids, hits, reply)
         if self.edit is not None:
             self.edit(ids, reply)
         return reply

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import numpy as np
@@ -96,3 +97,23 @@ def test_its_refusals_are_explained(url, command, monkeypatch):
     assert "give the tokenizer of" in cause("--tokenizer", "distilgpt2")
     monkeypatch.setenv("LLAMA_KEY", "the-wrong-key")
     assert "refused the key" in cause()
+
+
+def test_it_computes_a_haystack_once_for_its_32_questions(model, tmp_path):
+    # Which tokens a server computes does not depend on the weights, and a small model is quick.
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 64}
+    sizes |= {"num_attention_heads": 1, "num_key_value_heads": 1}
+    network = type(model.network)(
+        type(model.network.config)(**model.network.config.to_dict() | sizes)
+    )
+    write_gguf(network.requires_grad_(False), model.tokenizer.original, path := tmp_path / "x.gguf")
+    suite = {"length": 2000, "records": 200, "examples": 32, "questions": 32, "modulus": 2}
+    with llama_server(PROGRAM, path, NAME, "the-right-key", context=2048, slots=2) as url:
+        summary = interp.measure_phases(url, **suite, **QUIET, **KEY).to_dict()
+    logged = re.findall(
+        r"prompt eval time = .* / +(\d+) tokens", path.with_suffix(".log").read_text()
+    )
+    computed = summary["prompt_tokens"] - summary["cached_tokens"]
+    print(computed, sum(map(int, logged)), summary["prompt_tokens"], summary["cache_check"])
+    assert 2 * 2000 <= computed <= sum(map(int, logged)) <= 32 * 2 * 2000 / 10
+    assert summary["cache_check"]["prompts"] == 2

@@ -6,6 +6,14 @@ from interp.common.heads import Head, parse_parts
 from interp.results.edits import EditResult
 from interp.results.manifest import Manifest
 
+_PLACES = {
+    1: "the final position",
+    None: "every position",
+    "first-key": "the key's first mention",
+    "second-key": "the key's second mention",
+    "keys": "each mention of the key",
+}
+
 
 class Ablation(EditResult):
     """Clean and ablated scores by phase, paired on the same prompts."""
@@ -38,9 +46,7 @@ class Ablation(EditResult):
 
     def _method(self) -> str:
         settings, last = self._settings, self._settings["positions"]
-        where = {1: "the final position", None: "every position"}.get(
-            last, f"the last {last} positions"
-        )
+        where = _PLACES.get(last, f"the last {last} positions")
         reads = f" of {settings['reads']} reads" if "reads" in settings else ""
         frozen = ", selection frozen" if "selection" in settings else ""
         others = " of everything else" if self._keeps else ""

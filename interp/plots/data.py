@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from interp.common.units import Units
+from interp.stats.haystacks import Haystacks
 from interp.stats.profile import Profile, mean_intervals
 from interp.stats.resampling import Array
 
@@ -32,9 +33,11 @@ class Curve(NamedTuple):
         return cls(label, profile.value, profile.ci)
 
     @classmethod
-    def mean(cls, label: str, table: Array, proportion: bool = False) -> "Curve":
+    def mean(
+        cls, label: str, table: Array, haystacks: Haystacks, proportion: bool = False
+    ) -> "Curve":
         """Of a table [example, phase]."""
-        return cls(label, table.mean(axis=0), mean_intervals(table, proportion))
+        return cls(label, table.mean(axis=0), mean_intervals(table, proportion, haystacks))
 
     def to_dict(self) -> dict[str, Array]:
         return {"value": self.value, "ci": self.ci}

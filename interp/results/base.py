@@ -4,6 +4,7 @@ import base64
 import io
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ from interp.results.manifest import Layout, Manifest
 from interp.results.replies import extra_tokens
 from interp.results.store import KEY, Shards, writing
 from interp.results.summary import Summary, Table, cells
+from interp.stats.haystacks import FEWEST_HAYSTACKS, Haystacks
 from interp.stats.profile import Profile
 from interp.stats.resampling import Array
 
@@ -153,7 +155,9 @@ class Result(ABC):
     def _summary(self) -> Summary:
         marked = ["Boundary"] if self.manifest.boundaries and self.layout != "channels" else []
         terms = [*marked, *self._terms]
-        return Summary(self._heading(), self._tables(), self._findings(), self._notes(), terms)
+        notes = self._notes()
+        notes = [*(line for line in self._scope() if line not in notes), *notes]
+        return Summary(self._heading(), self._tables(), self._findings(), notes, terms)
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -173,6 +177,25 @@ class Result(ABC):
         return UNITS[self.manifest.metric]
 
     @cached_property
+    def _haystacks(self) -> Haystacks:
+        return Haystacks.of(self.manifest.haystacks)
+
+    @property
+    def _haystack_noun(self) -> str:
+        return "document" if self.manifest.task_kind == "items" else "haystack"
+
+    def _scope(self) -> list[str]:
+        """What the intervals describe, where haystacks are too few to stand for others."""
+        if self._haystacks or not (count := len({*self.manifest.haystacks})):
+            return []
+        noun = self._haystack_noun
+        these = f"these {count} {noun}s" if count > 1 else f"this {noun}"
+        return [
+            f"Intervals and p-values describe {these} only: it takes {FEWEST_HAYSTACKS} to speak "
+            "of others."
+        ]
+
+    @cached_property
     def _by_condition(self) -> dict[str, pd.DataFrame]:
         return dict(iter(self.rows.sort_values(KEY).groupby("condition")))
 
@@ -188,7 +211,9 @@ class Result(ABC):
         return self._table(condition, column).mean(axis=0)
 
     def _curve(self, condition: str) -> Curve:
-        return Curve.mean(condition, self._table(condition), self._units.proportion)
+        return Curve.mean(
+            condition, self._table(condition), self._haystacks, self._units.proportion
+        )
 
     def _frame(self, words: str | None = None) -> Frame:
         """Its title has the model, and ``words`` or else the method."""
@@ -221,6 +246,9 @@ class Result(ABC):
                 f"{manifest.examples} examples per phase, seed {task['seed']}"
             )
         lines = [f"{manifest.model_name} on {asked}", *manifest.notes]
+        if sizes := Counter(manifest.haystacks).values():
+            each = " to ".join(map(str, sorted({min(sizes), max(sizes)})))
+            lines.insert(1, f"{len(sizes)} {self._haystack_noun}(s), each asked {each} questions")
         if task.get("vary_query") or task.get("vary_end"):
             lines.append(
                 "Each example is shortened by a few tokens, to give its query another phase"

@@ -12,8 +12,9 @@ from interp.results.base import CLEAN
 from interp.results.measure import Paired
 from interp.results.panels import map_panel
 from interp.results.summary import Table, cells, cut_short
-from interp.stats.effects import Effects
-from interp.stats.resampling import ALPHA, Array, p_value, shuffled_means
+from interp.stats.effects import Effects, unevenness_p
+from interp.stats.haystacks import UNSHARED, Haystacks
+from interp.stats.resampling import ALPHA, Array
 
 # More edits than this are ranked and mapped, not shown one by one.
 _SHOWN_SINGLY = 3
@@ -101,9 +102,10 @@ class EditResult(Paired):
     def _findings(self) -> list[str]:
         if len(self.heads) <= _SHOWN_SINGLY:
             return [*map(self._finding, self.heads), *self._straddling()]
+        tests = "sign tests" + f" and t-tests over {self._haystack_noun}s" * bool(self._haystacks)
         tally = (
             f"{self._effects.detected.sum()} of {len(self.heads)} {self._key} have a detectable "
-            f"effect (sign tests, with Holm's correction over {self._effects.tests})."
+            f"effect ({tests}, with Holm's correction over {self._effects.tests})."
         )
         return [tally, self._finding(self.ranking()[0]), *self._straddling()]
 
@@ -151,11 +153,18 @@ class EditResult(Paired):
     def _finding(self, name: str) -> str:
         i = self.heads.index(name)
         changes = self._changes[:, i]
-        return describe_effect(self._action(name), self._effects, i, changes, self._units)
+        return describe_effect(
+            self._action(name), self._effects, i, changes, self._units, self._haystacks
+        )
 
 
 def describe_effect(
-    subject: str, effects: Effects, index: int, differences: Array, units: Units
+    subject: str,
+    effects: Effects,
+    index: int,
+    differences: Array,
+    units: Units,
+    haystacks: Haystacks = UNSHARED,
 ) -> str:
     """Describe row ``index`` of ``effects``, whose ``differences`` are [example, phase].
 
@@ -183,7 +192,7 @@ def describe_effect(
         return f"{subject} has no detectable effect (every interval lies within {size(bound)})."
     mean = effects.mean_change[index]
     average = f"{subject} {verb(mean)} {size(mean)} on average"
-    if p_value(float(change.var()), shuffled_means(differences).var(axis=1)) > ALPHA:
+    if unevenness_p(differences, haystacks) > ALPHA:
         return f"{average}, with no detectable difference between phases."
     phases = sorted(np.flatnonzero(effects.significant[index]), key=lambda p: change[p])
     if not 0 < len(phases) <= min(_NAMED_PHASES, len(change) - 1):

@@ -20,11 +20,13 @@ from interp.results.query import QueryMap
 from interp.results.replies import backend_notes, backends, extra_tokens, unjudged, unjudged_notes
 from interp.results.straddling import Straddles
 from interp.results.summary import Table, cells
+from interp.results.usage import cache_warnings, usage, usage_lines
 from interp.stats.contrast import SUMMARIES, contrasts
 from interp.stats.effects import Effects, paired_effects
+from interp.stats.haystacks import Haystacks
 from interp.stats.period import FEWEST_EXAMPLES, shared_period
-from interp.stats.profile import Profile, paired_profile, wilson
-from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
+from interp.stats.profile import Profile, paired_profile, share_intervals
+from interp.stats.resampling import ALPHA, Array, interval
 from interp.tasks.options import FEWEST_RECORDS
 
 _FEW_EXAMPLES = 30
@@ -73,8 +75,11 @@ class Profiled(Result):
         manifest, proportion = self.manifest, self._units.proportion
         table = self._table(condition) if table is None else table
         if manifest.moves_grid:
-            return replace(paired_profile(table, proportion), period=None, moved_grid=True)
-        profile = paired_profile(table, proportion, self._table(condition, "position"))
+            profile = paired_profile(table, proportion, haystacks=self._haystacks)
+            return replace(profile, period=None, moved_grid=True)
+        profile = paired_profile(
+            table, proportion, self._table(condition, "position"), self._haystacks
+        )
         if manifest.task_kind == "items":
             differs = profile.period is not None or profile.p_value <= ALPHA
             return replace(profile, period_check="trend" if differs else None)
@@ -95,7 +100,7 @@ class Profiled(Result):
             return None
         columns = (self._table(condition, name) for name in (None, "boundary", "first_wrong"))
         table, boundary, first_wrong = columns
-        return Straddles(table, boundary, first_wrong, self._units)
+        return Straddles(table, boundary, first_wrong, self._units, self._haystacks)
 
     def _straddling(self) -> list[str]:
         return straddles.lines() if (straddles := self._straddles(CLEAN)) else []
@@ -111,10 +116,11 @@ class Profiled(Result):
 
     def _cautions(self) -> list[str]:
         found = cautions(self._clean, self.manifest.identity.task.get("records", 0))
-        return found + unjudged_notes(self.rows) + backend_notes(self.rows)
+        found += unjudged_notes(self.rows) + backend_notes(self.rows)
+        return self._scope() + found + cache_warnings(usage(self.rows))
 
     def _notes(self) -> list[str]:
-        return self._cautions()
+        return self._cautions() + usage_lines(usage(self.rows))
 
 
 class Measurement(Profiled):
@@ -165,11 +171,13 @@ class Measurement(Profiled):
             "value": profile.value,
             "value_ci": profile.ci,
             **profile_summary(profile),
+            **({"haystacks": len({*manifest.haystacks})} if manifest.haystacks else {}),
             **(straddles.to_dict() if (straddles := self._straddles(CLEAN)) else {}),
             **({"floor": floor.accuracy, "floor_ci": floor._accuracy_ci} if floor else {}),
             "query": self._query and self._query.to_dict(),
             "unjudged": unjudged(self.rows),
             **({"backends": backends(self.rows)} if "backend" in self.rows else {}),
+            **usage(self.rows),
             "warnings": self.warnings(),
         }
 
@@ -216,12 +224,12 @@ class Measurement(Profiled):
     @cached_property
     def _query(self) -> QueryMap | None:
         varied = self.manifest.identity.task.get("vary_query")
-        return QueryMap(self._table(CLEAN, "correct")) if varied else None
+        return QueryMap(self._table(CLEAN, "correct"), self._haystacks) if varied else None
 
     @property
     def _accuracy_ci(self) -> Array:
         correct = self._table(CLEAN, "correct")
-        return wilson(np.nansum(correct, axis=0), np.isfinite(correct).sum(axis=0))
+        return share_intervals(np.nan_to_num(correct), 1.0 * np.isfinite(correct), self._haystacks)
 
     def _probabilities(self) -> dict[str, Array]:
         """NaN at a phase where a server left the gold token out of its list even once."""
@@ -229,7 +237,7 @@ class Measurement(Profiled):
         return {
             "accuracy_among_values": np.where(np.isnan(lead), np.nan, lead > 0).mean(axis=0),
             "gold_probability": np.exp(logprob).mean(axis=0),
-            "gold_probability_ci": interval(bootstrap_means(np.exp(logprob))),
+            "gold_probability_ci": interval(self._haystacks.bootstrap_means(np.exp(logprob))),
             "log_loss": -logprob.mean(axis=0),
         }
 
@@ -258,7 +266,7 @@ class Paired(Profiled):
 
     @cached_property
     def _effects(self) -> Effects:
-        return paired_effects(self._changes, self._units.proportion)
+        return paired_effects(self._changes, self._units.proportion, self._haystacks)
 
     def _levels(self, condition: str) -> dict[str, Array]:
         """A condition's accuracy and metric, for the JSON."""
@@ -282,14 +290,14 @@ def listed_profile(profile: Profile) -> dict[str, Any]:
     return {name: profile.value, "ci": profile.ci, **profile_summary(profile)}
 
 
-def against_first(tables: Array, units: Units) -> list[dict[str, Any]]:
+def against_first(tables: Array, units: Units, haystacks: Haystacks) -> list[dict[str, Any]]:
     """Of tables [example, model, phase]: each one's mean, worst and gap, less the first one's."""
     return [
         {
             "change": dict(zip(SUMMARIES, x, strict=True)),
             "change_ci": dict(zip(SUMMARIES, ci, strict=True)),
         }
-        for x, ci in zip(*contrasts(tables, units.proportion), strict=True)
+        for x, ci in zip(*contrasts(tables, units.proportion, haystacks), strict=True)
     ]
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 from interp.common.advice import spelled
 from interp.common.units import ACCURACY
 from interp.results.summary import Table
-from interp.stats.profile import Profile, counted_profile, wilson
+from interp.stats.haystacks import UNSHARED, Haystacks
+from interp.stats.profile import Profile, counted_profile, share_intervals
 from interp.stats.resampling import ALPHA, Array
 
 _WIDEST_TABLE = 16
@@ -18,7 +19,8 @@ _WIDEST_TABLE = 16
 class QueryMap:
     """From hits [example, key's phase]. Example e has its query at phase e mod the modulus."""
 
-    def __init__(self, correct: Array) -> None:
+    def __init__(self, correct: Array, haystacks: Haystacks = UNSHARED) -> None:
+        self._haystacks = haystacks
         examples, modulus = correct.shape
         self._at = np.arange(examples)[:, None] % modulus == np.arange(modulus)
         self._hits, self._judged = np.nan_to_num(correct), np.isfinite(correct).astype(np.float64)
@@ -35,10 +37,13 @@ class QueryMap:
         if (self._at.T @ self._judged.any(axis=1).astype(int)).min() < 2:
             return None
         hits, totals = (self._at * x.sum(axis=1)[:, None] for x in (self._hits, self._judged))
-        return counted_profile(hits, totals)
+        return counted_profile(hits, totals, haystacks=self._haystacks)
 
     def to_dict(self) -> dict[str, Any]:
-        ci = wilson(self.hits.ravel(), self.n.ravel().clip(min=1)).reshape(*self.n.shape, 2)
+        ci = [
+            share_intervals(self._hits[at], self._judged[at], self._haystacks.among(at))
+            for at in self._at.T
+        ]
         summary: dict[str, Any] = {"n": self.n.astype(int), "accuracy": self.accuracy}
         summary["ci"] = np.where(self.n[..., None] > 0, ci, np.nan)
         names = {"mean": "value", "mean_ci": "ci"} | {x: x for x in ("gap", "gap_ci", "p_value")}

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from interp.common.units import Units
+from interp.stats.haystacks import UNSHARED, Haystacks
 from interp.stats.resampling import Array
 from interp.stats.straddling import NAMES, straddling
 
@@ -12,12 +13,20 @@ from interp.stats.straddling import NAMES, straddling
 class Straddles:
     """From one condition's score, ``boundary`` and ``first_wrong``, each [example, phase]."""
 
-    def __init__(self, table: Array, boundary: Array, first_wrong: Array, units: Units) -> None:
+    def __init__(
+        self,
+        table: Array,
+        boundary: Array,
+        first_wrong: Array,
+        units: Units,
+        haystacks: Haystacks = UNSHARED,
+    ) -> None:
         self._units, known = units, np.isfinite(boundary)
         straddles = np.where(known, boundary > 0, np.nan)
         with np.errstate(invalid="ignore"):
             self.share = np.nansum(straddles, axis=0) / known.sum(axis=0)
-        self._found, self._examples = straddling(table, straddles, units.proportion), len(table)
+        self._found = straddling(table, straddles, units.proportion, haystacks)
+        self._examples = len(table)
         missed = (boundary > 0) & (first_wrong >= 0)
         side = np.sign(first_wrong - boundary)[missed]
         self._misses = {

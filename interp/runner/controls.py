@@ -5,6 +5,7 @@ period that is found must show again with the query's phase varied. Copies in te
 """
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +17,7 @@ import pandas as pd
 from interp.results.base import Result
 from interp.results.manifest import FLOOR, VARIED, Manifest
 from interp.runner.job import Job, MakeJob
+from interp.stats.haystacks import FEWEST_HAYSTACKS
 from interp.stats.period import shared_period
 
 # From a control's name and a number of examples to its result.
@@ -91,6 +93,8 @@ def _with_controls(result: Result, run: RunControl) -> Result:
 
 
 def _looks(manifest: Manifest) -> list[int]:
-    """Numbers of examples that put the query at every phase equally often."""
-    counts = min(_FIRST_LOOK, manifest.examples), manifest.examples
+    """Numbers of examples that put the query at every phase equally often. Where the result
+    speaks of other haystacks, so does each look."""
+    enough = sum([*Counter(manifest.haystacks).values()][:FEWEST_HAYSTACKS])
+    counts = min(max(_FIRST_LOOK, enough), manifest.examples), manifest.examples
     return sorted({-(-count // manifest.modulus) * manifest.modulus for count in counts})

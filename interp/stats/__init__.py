@@ -1,1 +1,1 @@
-"""Statistics over [example, phase] tables. Examples are the unit of resampling. No torch."""
+"""Statistics over [example, phase] tables. The units are examples or haystacks. No torch."""

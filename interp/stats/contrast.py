@@ -3,12 +3,15 @@
 import numpy as np
 
 from interp.stats.extremes import summaries_by_example
-from interp.stats.resampling import Array, bootstrap_sums, interval
+from interp.stats.haystacks import UNSHARED, Haystacks
+from interp.stats.resampling import Array, interval
 
 SUMMARIES = ("mean", "worst", "gap")
 
 
-def contrasts(tables: Array, proportion: bool) -> tuple[Array, Array]:
+def contrasts(
+    tables: Array, proportion: bool, haystacks: Haystacks = UNSHARED
+) -> tuple[Array, Array]:
     """From [example, model, phase]: each model less the first [model, summary], and intervals."""
     known = np.isfinite(tables)
     cells = np.stack([np.where(known, tables, 0), known], axis=1)
@@ -20,10 +23,10 @@ def contrasts(tables: Array, proportion: bool) -> tuple[Array, Array]:
         losses = gains.copy()
         gains[:, 0, 0], losses[:, 0, 1:] = 0, 0
         cells = np.concatenate([cells, gains, losses])
-    low, high = np.moveaxis(interval(_less_first(bootstrap_sums(cells))), -1, 0)
+    low, high = np.moveaxis(interval(_less_first(haystacks.bootstrap_sums(cells))), -1, 0)
     # Noise gives even a flat model a gap, and the noisier model the larger one. A draw has the
     # rows' noise and as much again.
-    observed, held_out = summaries_by_example(tables)
+    observed, held_out = summaries_by_example(tables, haystacks)
     luck = np.sqrt(2) * (held_out - observed).mean(axis=0)
     down, up = luck.clip(max=0), luck.clip(min=0)
     spans = np.stack([np.minimum(low, change), np.maximum(high, change)], axis=-1)

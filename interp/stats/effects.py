@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtr
 
-from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
+from interp.stats.haystacks import UNSHARED, Haystacks
+from interp.stats.resampling import ALPHA, Array, interval, p_value, shuffled_means
 
 _ROUNDING = 1e-4
 
@@ -43,7 +44,9 @@ class Effects:
         return self.significant.any(axis=1) | (self.mean_p_value <= ALPHA)
 
 
-def paired_effects(differences: Array, proportion: bool) -> Effects:
+def paired_effects(
+    differences: Array, proportion: bool, haystacks: Haystacks = UNSHARED
+) -> Effects:
     """The effects in a table of differences [example, intervention, phase]."""
     change = differences.mean(axis=0)
     # One made-up gain and one loss (Bonett and Price's adjustment), for a continuous score as large
@@ -51,7 +54,7 @@ def paired_effects(differences: Array, proportion: bool) -> Effects:
     size = np.ones(len(change)) if proportion else np.abs(differences).max(axis=(0, 2))
     flips = np.broadcast_to(size[:, None], (1, *change.shape))
     low, high = np.moveaxis(
-        interval(bootstrap_means(np.concatenate([differences, flips, -flips]))), -1, 0
+        interval(haystacks.bootstrap_means(np.concatenate([differences, flips, -flips]))), -1, 0
     )
     signs = np.sign(differences) * (np.abs(differences) > _ROUNDING)
     # Over all phases, an example gains if more of its phases gain than lose.
@@ -59,9 +62,18 @@ def paired_effects(differences: Array, proportion: bool) -> Effects:
     means = np.concatenate([change, change.mean(axis=1, keepdims=True)], axis=1)
     # A test is reported with the mean change, so the two must point the same way.
     agree = proportion | (signs.sum(axis=0) * means > 0)
-    adjusted = holm(np.where(agree, _sign_test(signs), 1.0))
+    tested = np.maximum(_sign_test(signs), haystacks.p_values(signs))
+    adjusted = holm(np.where(agree, tested, 1.0))
     change_ci = np.stack([np.minimum(low, change), np.maximum(high, change)], axis=-1)
     return Effects(change, change_ci, adjusted[:, :-1], adjusted[:, -1])
+
+
+def unevenness_p(differences: Array, haystacks: Haystacks) -> float:
+    """Of the null that differences [example, phase] have one mean at every phase."""
+    nulls = [shuffled_means(differences)]
+    if haystacks:
+        nulls.append(haystacks.contrast_errors(differences / len(differences)))
+    return max(p_value(float(differences.mean(axis=0).var()), x.var(axis=1)) for x in nulls)
 
 
 def holm(p_values: Array) -> Array:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from interp.stats.haystacks import UNSHARED, Haystacks
 from interp.stats.resampling import Array
 
 _FOLDS = 10
 
 
-def summaries_by_example(tables: Array) -> tuple[Array, Array]:
+def summaries_by_example(tables: Array, haystacks: Haystacks = UNSHARED) -> tuple[Array, Array]:
     """From [example, model, phase]: each example's part in those three, [example, model, 3],
     as observed and held out. NaN is unknown.
 
@@ -18,7 +19,7 @@ def summaries_by_example(tables: Array) -> tuple[Array, Array]:
     known = np.isfinite(tables)
     means = np.nanmean(tables, axis=0)
     tables = means + np.where(known, tables - means, 0) / known.mean(axis=0)
-    held_out, folds = np.empty((*tables.shape[:2], 3)), np.arange(len(tables)) % _FOLDS
+    held_out, folds = np.empty((*tables.shape[:2], 3)), haystacks.units(len(tables)) % _FOLDS
     for fold in np.unique(folds):
         own = folds == fold
         held_out[own] = _at_extremes(tables[own], tables[~own].sum(axis=0))

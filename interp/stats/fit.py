@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from interp.stats.haystacks import UNSHARED, Haystacks
 from interp.stats.period import FEWEST_EXAMPLES
-from interp.stats.resampling import ALPHA, Array, bootstrap_means, interval
+from interp.stats.resampling import ALPHA, Array, interval
 
 # A profile follows a shift if it stays this close to the prediction, and goes at least this far.
 LARGEST_ERROR, LEAST_SLOPE = 0.15, 0.5
@@ -26,14 +27,16 @@ def shift_r2(before: Array, after: Array, shift: int, used: np.ndarray) -> float
     return None if r is None else r * r
 
 
-def r2_interval(clean: Array, moved: Array, shift: int, used: np.ndarray) -> Array:
+def r2_interval(
+    clean: Array, moved: Array, shift: int, used: np.ndarray, haystacks: Haystacks = UNSHARED
+) -> Array:
     """From tables [example, phase]. Noise biases R², and resampling adds as much bias again, so the
     interval spans both the draws and their mirror image about the estimate."""
     tables = np.stack([clean, moved], axis=1)
     if (r2 := shift_r2(clean.mean(axis=0), moved.mean(axis=0), shift, used)) is None:
         return np.full(2, np.nan)
     ends = interval(
-        np.array([shift_r2(a, b, shift, used) or 0 for a, b in bootstrap_means(tables)])
+        np.array([shift_r2(a, b, shift, used) or 0 for a, b in haystacks.bootstrap_means(tables)])
     )
     margin = np.abs(ends - r2).max()
     return np.clip([r2 - margin, r2 + margin], 0, 1)
@@ -73,7 +76,12 @@ class ShiftFit(NamedTuple):
 
 
 def fit_shift(
-    clean: Array, moved: Array, shift: int, used: np.ndarray, proportion: bool
+    clean: Array,
+    moved: Array,
+    shift: int,
+    used: np.ndarray,
+    proportion: bool,
+    haystacks: Haystacks = UNSHARED,
 ) -> ShiftFit:
     """The tables are [example, phase], on the same examples. ``used`` marks the phases to fit."""
     unknown = np.full(2, np.nan)
@@ -83,10 +91,10 @@ def fit_shift(
     changes = np.stack([rolled - clean, moved - clean], axis=1)[..., used]
     slope, slope_ci = float(_slope(changes.mean(axis=0))), unknown
     if len(clean) >= FEWEST_EXAMPLES and np.isfinite(slope):
-        slope_ci = interval(np.nan_to_num(_slope(bootstrap_means(changes)), nan=1))
+        slope_ci = interval(np.nan_to_num(_slope(haystacks.bootstrap_means(changes)), nan=1))
     errors = (moved - rolled)[:, used]
     largest = float(np.abs(errors.mean(axis=0)).max())
-    return ShiftFit(largest, _largest_interval(errors, proportion), slope, slope_ci)
+    return ShiftFit(largest, _largest_interval(errors, proportion, haystacks), slope, slope_ci)
 
 
 def _slope(changes: Array) -> Array:
@@ -95,7 +103,7 @@ def _slope(changes: Array) -> Array:
     return np.asarray((predicted * observed).sum(axis=-1) / np.where(size > 1e-20, size, np.nan))
 
 
-def _largest_interval(errors: Array, proportion: bool) -> Array:
+def _largest_interval(errors: Array, proportion: bool, haystacks: Haystacks) -> Array:
     """Of the largest absolute mean. Any phase may lift the lower end by chance, so that end is
     corrected for their number. The upper end need only cover the one that is truly largest."""
     n, phases = errors.shape
@@ -103,8 +111,9 @@ def _largest_interval(errors: Array, proportion: bool) -> Array:
         return np.array([0, 1 if proportion else np.inf])
     # One made-up gain and one loss, as for a knockout.
     made_up = 2 * (1 if proportion else np.abs(errors).max()) ** 2
-    spread = np.sqrt((n * errors.var(axis=0) + made_up) / (n - 1) / n)
+    variance = errors.var(axis=0) * haystacks.design_effect(errors)
+    spread = np.sqrt((n * variance + made_up) / (n - 1) / n)
     size = np.abs(errors.mean(axis=0))
-    low = (size - stdtrit(n - 1, 1 - ALPHA / 2 / phases) * spread).max()
-    high = (size + stdtrit(n - 1, 1 - ALPHA / 2) * spread).max()
+    low = (size - stdtrit(haystacks.freedom(n), 1 - ALPHA / 2 / phases) * spread).max()
+    high = (size + stdtrit(haystacks.freedom(n), 1 - ALPHA / 2) * spread).max()
     return np.clip([low, high], 0, 1 if proportion else None)

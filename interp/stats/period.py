@@ -1,7 +1,7 @@
 """Finding the period of a profile among the divisors of its modulus."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import fdtrc
@@ -18,24 +18,30 @@ RESOLUTION = 1e-5
 _REFUTED = ALPHA / 10
 
 
-def detect_period(means: Array, null_means: Array, smallest: float = 0) -> int | None:
+def detect_period(means: Array, nulls: Sequence[Array], smallest: float = 0) -> int | None:
     """The shortest period that explains every significant wave in ``means``, or ``None``.
 
     Each Fourier frequency repeats first after some divisor d of the modulus. The power at each d
-    is tested against ``null_means`` [draw, phase], at 5% over all divisors together. The period is
-    the least common multiple of the d that pass, with a wave of at least ``smallest``.
+    is tested against each of ``nulls`` [draw, phase], at 5% over all divisors together. The period
+    is the least common multiple of the d that pass, with a wave of at least ``smallest``.
     """
     repeats, spectrum = _repeats(len(means)), np.fft.fft(means)
-    power, null_power = np.abs(spectrum) ** 2, np.abs(np.fft.fft(null_means)) ** 2
+    power, by_chance = np.abs(spectrum) ** 2, np.abs(np.fft.fft(nulls)) ** 2
     divisors = sorted(set(repeats.tolist()) - {1})
     found = [
         d
         for d in divisors
-        if p_value(power[repeats == d].sum(), null_power[:, repeats == d].sum(axis=1))
+        if max(p_value(power[repeats == d].sum(), x[:, repeats == d].sum(1)) for x in by_chance)
         <= ALPHA / len(divisors)
         and np.ptp(np.fft.ifft(np.where(repeats == d, spectrum, 0)).real) >= smallest
     ]
     return math.lcm(*found) if found else None
+
+
+def waves(table: Array) -> Iterator[Array]:
+    """The parts of [..., phase] that first repeat after each divisor of the modulus above 1."""
+    repeats, spectrum = _repeats(table.shape[-1]), np.fft.fft(table)
+    return (np.fft.ifft(spectrum * (repeats == d)).real for d in np.unique(repeats)[1:])
 
 
 def unrefuted(period: int, means: Array, errors: Sequence[Array], smallest: float) -> int:

@@ -1,13 +1,14 @@
 """Telling a period from an effect of position that is not one of phase."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
+from interp.stats.haystacks import UNSHARED, Haystacks
 from interp.stats.period import RESOLUTION, shared_period
 from interp.stats.resampling import ALPHA, Array, normal_draws, p_value
 
@@ -31,13 +32,17 @@ class Observations:
     position: np.ndarray
     example: np.ndarray
     modulus: int
+    haystacks: Haystacks = UNSHARED
 
     @classmethod
-    def of_table(cls, table: Array, positions: Array) -> "Observations":
+    def of_table(
+        cls, table: Array, positions: Array, haystacks: Haystacks = UNSHARED
+    ) -> "Observations":
         """Both are [example, phase]. A score of NaN is unknown."""
         example, phase = np.nonzero(np.isfinite(table))
         position = positions[example, phase].astype(np.int64)
-        return cls(table[example, phase], np.ones(len(phase)), position, example, table.shape[1])
+        score, count = table[example, phase], np.ones(len(phase))
+        return cls(score, count, position, example, table.shape[1], haystacks)
 
     @cached_property
     def shift(self) -> Array:
@@ -56,7 +61,7 @@ class Observations:
 
         They are tested at 5% together. A wave must be ``smallest`` from trough to crest.
         """
-        sums, null, information = self._left_by(terms, [self.by_phase(self.modulus)])
+        sums, chance, information = self._left_by(terms, [self.by_phase(self.modulus)])
         divisors, found = [d for d in range(2, period + 1) if period % d == 0], []
         for divisor in divisors:
             turns = [k / divisor for k in range(divisor) if math.gcd(k, divisor) == 1]
@@ -66,24 +71,24 @@ class Observations:
             # The terms may take up some of these waves altogether.
             free = sizes > RESOLUTION * self.count.sum()
             basis = basis @ axes[:, free] / np.sqrt(sizes[free])
-            explained, by_chance = (((x @ basis) ** 2).sum(axis=-1) for x in (sums, null))
             is_large = np.ptp(basis @ (sums @ basis)) >= max(smallest, RESOLUTION)
-            if is_large and p_value(explained, by_chance) <= ALPHA / len(divisors):
+            if is_large and chance(basis) <= ALPHA / len(divisors):
                 found.append(divisor)
         return found
 
     def shows(self, terms: Terms) -> bool:
         """Whether the terms explain something that no profile over the phases could."""
-        sums, null, information = self._left_by([self.by_phase(self.modulus)], terms)
+        sums, chance, information = self._left_by([self.by_phase(self.modulus)], terms)
         sizes, axes = np.linalg.eigh(information)
         free = sizes > RESOLUTION * self.count.sum()
         basis = axes[:, free] / np.sqrt(sizes[free])
-        explained, by_chance = (((x @ basis) ** 2).sum(axis=-1) for x in (sums, null))
-        return bool(explained > RESOLUTION and p_value(explained, by_chance) <= ALPHA)
+        return bool(((sums @ basis) ** 2).sum() > RESOLUTION and chance(basis) <= ALPHA)
 
-    def _left_by(self, terms: Terms, others: Terms) -> tuple[Array, Array, Array]:
-        """What the terms leave for the others: their products with the residuals, draws of those
-        by chance, and their information matrix."""
+    def _left_by(
+        self, terms: Terms, others: Terms
+    ) -> tuple[Array, Callable[[Array], float], Array]:
+        """What the terms leave for the others: their products with the residuals, the p-value of
+        those along a basis, and their information matrix."""
         columns = [sparse.csr_array(x.reshape(len(self.score), -1)) for x in (*terms, *others)]
         design = sparse.hstack(columns, format="csr")
         width = sum(x.shape[1] for x in columns[len(terms) :])
@@ -100,9 +105,19 @@ class Observations:
         rest = centred(self.score - design[:, fitted] @ slopes)
         # How a residual moves each product, less what the terms would take of that.
         lever = np.vstack([-inverse @ gram[fitted, tested], np.eye(width)])
-        covariance = lever.T @ self._covariance(design, rest, sums[[0]] / max(1, sizes[0])) @ lever
+        products, centring = self._products(design, rest, sums[[0]] / max(1, sizes[0]))
+        covariance = lever.T @ (centring.T @ (products.T @ products).toarray() @ centring) @ lever
         null = normal_draws(np.zeros(width), covariance, np.random.default_rng(0))
-        return (weighted.T @ rest)[tested], null, gram[tested] @ lever
+        left = (weighted.T @ rest)[tested]
+
+        def chance(basis: Array) -> float:
+            nulls = [null @ basis]
+            if self.haystacks:
+                parts = products @ (centring @ lever @ basis)
+                nulls.append(self.haystacks.errors(parts, pooled=True))
+            return max(p_value(((left @ basis) ** 2).sum(), (x**2).sum(axis=-1)) for x in nulls)
+
+        return left, chance, gram[tested] @ lever
 
     @cached_property
     def _group(self) -> np.ndarray:
@@ -112,17 +127,19 @@ class Observations:
         moves = np.bincount(self.example + 1, self.position != last[self.example]) > 0
         return np.where(moves[self.example + 1], self.example + 1, 0)
 
-    def _covariance(self, design: sparse.csr_array, rest: Array, mean: sparse.csr_array) -> Array:
-        """Of the design's products with the residuals. Only prompts of one example are correlated.
+    def _products(
+        self, design: sparse.csr_array, rest: Array, mean: sparse.csr_array
+    ) -> tuple[sparse.csr_array, Array]:
+        """Each example's part in the design's products with the residuals, as two factors.
 
         ``mean`` is the design's over group 0, whose level no one example decides.
         """
         alone = self.example < 0
         units = np.where(alone, self.example.max() + np.cumsum(alone), self.example)
-        errors = _one_hot(units, rest * np.where(alone, np.sqrt(self.count), self.count)).T
+        width = max(units.max() + 1, len(self.haystacks.each))
+        errors = _one_hot(units, rest * np.where(alone, np.sqrt(self.count), self.count), width).T
         products = errors @ sparse.hstack([design, sparse.csr_array((self._group == 0)[:, None])])
-        centring = np.vstack([np.eye(design.shape[1]), -mean.toarray()])
-        return np.asarray(centring.T @ (products.T @ products).toarray() @ centring)
+        return products, np.vstack([np.eye(design.shape[1]), -mean.toarray()])
 
 
 def net_of_trend(period: int, seen: Observations, smallest: float) -> int | None:
@@ -153,13 +170,15 @@ def _beside(trend: Terms, period: int, seen: Observations, smallest: float) -> i
     return left
 
 
-def net_of_position(period: int, table: Array, positions: Array, smallest: float) -> int | None:
+def net_of_position(
+    period: int, table: Array, positions: Array, smallest: float, haystacks: Haystacks = UNSHARED
+) -> int | None:
     """What is left of a period once position is allowed an effect of its own.
 
     Both are [example, phase]. Where an example moves a token at a time, that effect is a trend.
     Where it jumps, as in a needle suite, it is a wave of any length.
     """
-    seen = Observations.of_table(table, positions)
+    seen = Observations.of_table(table, positions, haystacks)
     if (np.ptp(positions, axis=1) == seen.modulus - 1).all():
         return net_of_trend(period, seen, smallest)
     if (frequency := _stray_frequency(table, positions, period)) is None:

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from interp.stats.period import FEWEST_EXAMPLES, SMALLEST_WAVE, detect_period, unrefuted
+from interp.stats.haystacks import UNSHARED, Haystacks
+from interp.stats.period import FEWEST_EXAMPLES, SMALLEST_WAVE, detect_period, unrefuted, waves
 from interp.stats.resampling import (
     ALPHA,
     DRAWS,
     Array,
-    bootstrap_means,
     bootstrap_sums,
     interval,
     p_value,
@@ -90,22 +90,28 @@ class Profile:
         return [m for m in multiples if modulus % m == 0 and bound(m) >= smallest]
 
 
-def paired_profile(table: Array, proportion: bool, positions: Array | None = None) -> Profile:
+def paired_profile(
+    table: Array, proportion: bool, positions: Array | None = None, haystacks: Haystacks = UNSHARED
+) -> Profile:
     """The profile of a table [example, phase]; of 0s and 1s if ``proportion``. NaN is unknown.
 
     With each cell's position, a trend or a wave in position is not taken for a period.
     """
     known = np.isfinite(table)
-    profile = _profile(_paired(np.where(known, table, 0), known.astype(np.float64)), proportion)
+    cells = np.where(known, table, 0), known.astype(np.float64)
+    profile = _profile(_paired(*cells), cells, haystacks, proportion)
     if profile.period is None or positions is None:
         return profile
     from interp.stats.position import net_of_position  # Only now, since scipy.sparse loads slowly.
 
     smallest = 0 if proportion else SMALLEST_WAVE
-    return replace(profile, period=net_of_position(profile.period, table, positions, smallest))
+    period = net_of_position(profile.period, table, positions, smallest, haystacks)
+    return replace(profile, period=period)
 
 
-def counted_profile(hits: Array, totals: Array, proportion: bool = True) -> Profile:
+def counted_profile(
+    hits: Array, totals: Array, proportion: bool = True, haystacks: Haystacks = UNSHARED
+) -> Profile:
     """The profile of counts [example, phase], in which an example may lack some phases.
 
     Examples that are seen at one phase only pair with nothing, so they are pooled. Unless it is a
@@ -115,11 +121,13 @@ def counted_profile(hits: Array, totals: Array, proportion: bool = True) -> Prof
     parts = [_paired(hits[~single], totals[~single])] if not single.all() else []
     parts += [_unpaired(hits[single], totals[single], proportion)] if single.any() else []
     sums = _Sums(*(reduce(np.add, each) for each in zip(*parts, strict=True)))
-    profile = _profile(sums, proportion, smallest_wave=0)
+    profile = _profile(sums, (hits, totals), haystacks, proportion, smallest_wave=0)
     if (sums.independent >= sums.n).all() or not proportion:
         return profile
     # Repeats of a prompt are not independent, so Wilson's interval may be too narrow.
-    both = np.stack([profile.ci, interval(profile.draws)])
+    both = np.stack(
+        [profile.ci, interval(profile.draws.clip(0, 1) if haystacks else profile.draws)]
+    )
     return replace(profile, ci=np.stack([both[..., 0].min(0), both[..., 1].max(0)], axis=1))
 
 
@@ -165,31 +173,46 @@ def _unpaired(hits: Array, totals: Array, proportion: bool) -> _Sums:
     return _Sums(total, n, drawn.astype(np.float64), n, null.astype(np.float64), n)
 
 
-def _profile(sums: _Sums, proportion: bool, smallest_wave: float = SMALLEST_WAVE) -> Profile:
+def _profile(
+    sums: _Sums,
+    cells: tuple[Array, Array],
+    haystacks: Haystacks,
+    proportion: bool,
+    smallest_wave: float = SMALLEST_WAVE,
+) -> Profile:
+    """``cells`` are the totals and counts [example, phase] behind the sums."""
     value, null = sums.total / sums.n, sums.null_total / sums.n
     draws = np.where(sums.drawn_n > 0.5, sums.drawn_total / sums.drawn_n.clip(min=0.5), value)
-    null_gaps, period = np.ptp(null, axis=1), None
+    errors, nulls, null_waves = draws - value, [null], [null]
+    if haystacks:
+        # A finding must stand among haystacks too. Few of them may agree by luck, so the
+        # examples' own test stays.
+        parts = (cells[0] - value * cells[1]) / sums.n
+        draws, errors = value + haystacks.errors(parts), haystacks.contrast_errors(parts)
+        nulls.append(errors)
+        null_waves.append(np.sum([haystacks.errors(x, pooled=True) for x in waves(parts)], axis=0))
+    null_gaps, period = np.ptp(nulls, axis=2), None
     if sums.n.min() >= FEWEST_EXAMPLES:
         smallest = 0 if proportion else smallest_wave
-        if period := detect_period(value, null, smallest):
-            period = unrefuted(period, value, [null, draws - value], smallest)
+        if period := detect_period(value, null_waves, smallest):
+            period = unrefuted(period, value, [null, errors], smallest)
     return Profile(
         n=sums.n.round().astype(np.int64),
         value=value,
-        ci=wilson(sums.total, sums.n) if proportion else interval(draws),
-        gap_ci=_gap_interval(value, draws, sums, proportion),
-        null_gap=float(np.quantile(null_gaps, 1 - ALPHA)),
+        ci=share_intervals(*cells, haystacks) if proportion else interval(draws),
+        gap_ci=_gap_interval(value, errors, sums, proportion),
+        null_gap=float(np.quantile(null_gaps, 1 - ALPHA, axis=1).max()),
         gap_bound=_gap_bound(value, draws, sums.n if proportion else None),
-        p_value=p_value(float(np.ptp(value)), null_gaps),
+        p_value=max(p_value(float(np.ptp(value)), x) for x in null_gaps),
         period=period,
         draws=draws,
         proportion=proportion,
     )
 
 
-def _gap_interval(value: Array, draws: Array, sums: _Sums, proportion: bool) -> Array:
+def _gap_interval(value: Array, errors: Array, sums: _Sums, proportion: bool) -> Array:
     """The gap errs by at most the range of the phases' errors, whatever the true profile is."""
-    errors, fewest = draws - value, sums.independent.min()
+    fewest = sums.independent.min()
     if fewest < 2:
         return np.array([0, 1 if proportion else np.inf])
     # A bootstrap of few examples is too narrow, and of equal outcomes has no width at all.
@@ -214,11 +237,19 @@ def _gap_bound(value: Array, draws: Array, trials: Array | None) -> float:
     return bound if trials is None else min(1.0, bound)
 
 
-def mean_intervals(table: Array, proportion: bool) -> Array:
+def mean_intervals(table: Array, proportion: bool, haystacks: Haystacks = UNSHARED) -> Array:
     """[phase, 2]: the interval of each phase's mean, as in a profile."""
     if proportion:
-        return wilson(table.sum(axis=0), np.full(table.shape[1], len(table)))
-    return interval(bootstrap_means(table))
+        return share_intervals(table, np.ones(table.shape), haystacks)
+    return interval(haystacks.bootstrap_means(table))
+
+
+def share_intervals(hits: Array, totals: Array, haystacks: Haystacks) -> Array:
+    """[group, 2]: from counts [example, group], Wilson's interval for as many independent examples
+    as they are worth (Korn and Graubard's number)."""
+    hit, total = hits.sum(axis=0), totals.sum(axis=0).clip(min=1)
+    widening = haystacks.widening(hits - hit / total * totals)
+    return wilson(hit / widening, total / widening)
 
 
 def wilson(hits: np.ndarray, totals: np.ndarray) -> Array:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from interp.stats.resampling import Array, bootstrap_means, interval
+from interp.stats.haystacks import UNSHARED, Haystacks
+from interp.stats.resampling import Array, interval
 
 NAMES = ("inside", "straddling", "straddle_cost")
 
@@ -23,7 +24,9 @@ class Straddling:
     ci: Array
 
 
-def straddling(table: Array, straddles: Array, proportion: bool) -> Straddling:
+def straddling(
+    table: Array, straddles: Array, proportion: bool, haystacks: Haystacks = UNSHARED
+) -> Straddling:
     """From a score and 0 or 1, both [example, phase], in which NaN is unknown."""
     sides = np.stack([straddles == 0, straddles == 1], axis=1) & np.isfinite(table)[:, None]
     paired = sides.any(axis=2).all(axis=1)
@@ -34,6 +37,6 @@ def straddling(table: Array, straddles: Array, proportion: bool) -> Straddling:
     low, high = (0, 1) if proportion else (means.min(), means.max())
     both = np.vstack([means, [low, high], [high, low]])
     each = np.column_stack([both, both[:, 0] - both[:, 1]])
-    value, ci = each[:-2].mean(axis=0), interval(bootstrap_means(each))
+    value, ci = each[:-2].mean(axis=0), interval(haystacks.among(paired).bootstrap_means(each))
     ends = np.minimum(ci[:, 0], value), np.maximum(ci[:, 1], value)
     return Straddling(len(means), value, np.stack(ends, axis=1))

@@ -14,6 +14,7 @@ from interp.common.units import ACCURACY, Units
 from interp.results.base import CLEAN, plain
 from interp.results.measure import Measurement
 from interp.results.summary import Table, cut_short
+from interp.stats.haystacks import Haystacks
 from interp.stats.profile import Profile, paired_profile
 from interp.stats.resampling import Array
 from interp.stats.threshold import examples_to_decide, gap_at_worst
@@ -77,12 +78,23 @@ class Audit(Measurement):
             return None
         if self._evidence.gap_ci[1] <= self.limit:  # It is not for want of items.
             return None
-        needed = examples_to_decide(self._evidence, self._distinct, self.limit, _MOST_ITEMS)
+        needed = examples_to_decide(
+            self._evidence, self._distinct, self.limit, _MOST_ITEMS, self._documents
+        )
         return needed and needed - len(self._distinct)
+
+    @property
+    def documents_needed(self) -> int | None:
+        """Where items share documents, on how many new ones like these those items must be."""
+        if not self._documents or (items := self.items_needed) is None:
+            return None
+        return math.ceil(items * len(self._documents) / len(self._distinct))
 
     def _json(self) -> dict[str, Any]:
         check = {"fail_above": self.limit, "passed": self.passed, "verdict": self.verdict}
         check["items_needed"] = self.items_needed
+        if self.manifest.haystacks:
+            check["documents_needed"] = self.documents_needed
         return super()._json() | {"flips": self.flips} | check
 
     @property
@@ -93,18 +105,26 @@ class Audit(Measurement):
     @cached_property
     def _distinct(self) -> Array:
         """[item, phase], without the items that repeat an earlier prompt."""
-        table, copies = self._table(CLEAN), self._about.get("copies", [])
-        return table[~np.isin(range(len(table)), copies)]
+        return self._table(CLEAN)[self._is_new]
+
+    @property
+    def _is_new(self) -> np.ndarray:
+        return ~np.isin(range(self.manifest.examples), self._about.get("copies", []))
+
+    @cached_property
+    def _documents(self) -> Haystacks:
+        """Those of the distinct items. With too few, the verdict is on these documents only."""
+        return self._haystacks.among(self._is_new)
 
     @cached_property
     def _evidence(self) -> Profile:
-        return paired_profile(self._distinct, True)
+        return paired_profile(self._distinct, True, haystacks=self._documents)
 
     @cached_property
     def _largest_gap(self) -> tuple[float, str]:
         """The most that the rows leave possible, and what lifts it above the gap's interval."""
         task, largest, causes = self.manifest.identity.task, self._evidence.gap_ci[1], []
-        if (worst := gap_at_worst(self._distinct)) > largest:
+        if (worst := gap_at_worst(self._distinct, self._documents)) > largest:
             largest = worst
             causes.append("the unjudged replies may be the wrong ones")
         # Such items are weak at different phases, which their average hides.
@@ -191,6 +211,8 @@ class Audit(Measurement):
         gap = f"the gap of {ACCURACY.number(profile.gap)} points {ACCURACY.span(profile.gap_ci)}"
         if len(self._distinct) < self.manifest.examples:
             gap += f" over {len(self._distinct)} distinct prompt(s)"
+        if self._scope():
+            gap += f" on these {len({*self.manifest.haystacks})} document(s)"
         limit = f"the limit of {ACCURACY.number(self.limit or 0)}"
         if self.verdict != "inconclusive":
             return (
@@ -204,8 +226,11 @@ class Audit(Measurement):
         ]
         if causes:
             said.append(f"It may reach {ACCURACY.number(largest)}: {causes}.")
-        if self.items_needed is not None:
-            said.append(f"About {self.items_needed:,} more item(s) would settle it.")
+        if (documents := self.documents_needed) is not None:
+            said.append(f"About {documents:,} more document(s) like these would settle it.")
+        elif self.items_needed is not None:
+            where = " on them" * bool(self._scope())
+            said.append(f"About {self.items_needed:,} more item(s){where} would settle it.")
         elif not causes:
             said.append("No number of items is likely to settle it.")
         return " ".join(said)

@@ -62,7 +62,10 @@ def _job(options: Sought, evaluator: LocalEvaluator) -> Job:
             f"a circuit takes {_FEWEST_EXAMPLES} examples, half to choose it and half to test it"
         )
     next(iter(evaluator.task.groups([0]))).swapped()  # Or refuse.
-    chosen_on = range(evaluator.examples // 2, evaluator.examples)
+    half = evaluator.examples // 2
+    # Where the halves can part between two haystacks, none serves both to choose and to test.
+    first = evaluator.task.haystack(half)
+    chosen_on = range(first if 2 * first > half else half, evaluator.examples)
     evaluator = replace(evaluator, examples=chosen_on.start, scores="first token")
     search = _Search(options, evaluator, chosen_on)
     saved = evaluator.saved.identity.settings if evaluator.saved else {}

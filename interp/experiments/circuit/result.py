@@ -84,7 +84,7 @@ class Circuit(Paired):
         return [name for name in self._parts if name in self.manifest.identity.conditions]
 
     def _accuracy(self, name: str) -> Curve:
-        return Curve.mean(name, self._table(name, "correct"), proportion=True)
+        return Curve.mean(name, self._table(name, "correct"), self._haystacks, proportion=True)
 
     @property
     def _at_phase(self) -> list[float]:
@@ -93,7 +93,9 @@ class Circuit(Paired):
     @cached_property
     def _is_own(self) -> bool:
         """Whether phases differ at all: as they are, with only the parts, or without them."""
-        profiles = [paired_profile(self._table(x, "correct"), True) for x in _KEYS]
+        profiles = [
+            paired_profile(self._table(x, "correct"), True, None, self._haystacks) for x in _KEYS
+        ]
         return min(profile.p_value for profile in profiles) <= ALPHA / len(profiles)
 
     @property
@@ -111,12 +113,14 @@ class Circuit(Paired):
             x: (self._table(x, "logit_diff") - self._table(CLEAN, "logit_diff"))[:, self._phase]
             for x in names
         }
-        effects = paired_effects(np.stack([*changes.values()], axis=1)[..., None], proportion=False)
+        effects = paired_effects(
+            np.stack([*changes.values()], axis=1)[..., None], False, self._haystacks
+        )
         found = {name for name, detected in zip(names, effects.detected, strict=True) if detected}
         edges = []
         for name in (name for name in names if ARROW in name and name in found):
             sender, _, end = name.partition(ARROW)
-            share, ci = share_of(changes[name], changes[sender])
+            share, ci = share_of(changes[name], changes[sender], self._haystacks)
             if sender in found and abs(share) >= _SMALLEST_SHARE:
                 (receiver,) = parse_receivers(end)
                 edge = {"from": sender, "to": str(receiver.part or end), "input": receiver.input}

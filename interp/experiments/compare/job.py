@@ -27,6 +27,7 @@ from interp.results.base import Result
 from interp.results.manifest import FILE, Identity, Manifest
 from interp.results.measure import Measurement, Paired
 from interp.results.store import MODELS
+from interp.results.usage import usage
 
 _SUITE = ("length", "modulus", "records", "value_tokens", "padding", "seed")
 
@@ -87,6 +88,7 @@ def _measure(
         if like.manifest.task_kind == "needles":
             same |= {"task": task["name"], **{name: task[name] for name in _SUITE if name in task}}
             same["vary_query"] = task.get("vary_query", False)
+            same["questions"] = task.get("questions", 1)
         elif like.manifest.task_kind == "text":
             same |= {name: task[name] for name in ("length", "distance", "seed")}
             if like.manifest.task_name in STDLIB:
@@ -164,12 +166,15 @@ def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBy
         | ({"as_seeds": True} if options.as_seeds else {}),
         shard_size=first.identity.shard_size,
     )
+    haystacks, used = first.haystacks[:examples], [usage(result.rows) for result in results]
     manifest = Manifest(
         identity=identity,
         examples=examples,
         metric=options.metric,
         model_name=f"{len(results)} models",
         task_name=first.task_name,
+        haystacks=haystacks if len({*haystacks}) < examples else (),
+        about={"usage": used} if any(used) else {},
         environment=first.environment,
         command=command_line(options),
         periods={

@@ -10,6 +10,7 @@ from interp.errors import InterpError
 from interp.plots.data import Curve, Frame
 from interp.results.measure import Profiled, against_first, contrast_cells, listed_profile
 from interp.results.summary import Table
+from interp.results.usage import cache_warnings, usage_lines
 from interp.stats.contrast import SUMMARIES
 from interp.stats.profile import Profile
 from interp.stats.resampling import Array
@@ -38,7 +39,7 @@ class SideBySide(Profiled):
             return None
         chance = [profile.null_gap for profile in self.profiles.values()]
         design: dict[str, Any] = {"seeds": len(chance)}
-        means, spans = over_seeds(self._scores, self._units.proportion)
+        means, spans = over_seeds(self._scores, self._units.proportion, self._haystacks)
         for name, mean, span in zip(SUMMARIES, means, spans, strict=True):
             design |= {name: float(mean), f"{name}_ci": span}
         return design | {"null_gap": float(np.mean(chance))}
@@ -47,9 +48,12 @@ class SideBySide(Profiled):
         sizes = self._settings["cache"]
         models = {
             name: {**listed_profile(profile), "cache_per_token": sizes[i], **self._contrasts[i]}
+            | self._usage[i]
             for i, (name, profile) in enumerate(self.profiles.items())
         }
         summary = {"baseline": self._names[0], "metric": self.manifest.metric, "models": models}
+        if self.manifest.haystacks:
+            summary["haystacks"] = len({*self.manifest.haystacks})
         return summary | {"design": self.design, "notes": self.manifest.notes}
 
     def plot(self) -> "plots.Figure":
@@ -102,11 +106,19 @@ class SideBySide(Profiled):
 
     def _notes(self) -> list[str]:
         note = "The 95% intervals allow for noise, which gives even a flat seed a gap."
-        return [note] if self.design else []
+        return [note] * bool(self.design) + [
+            f"{name}: {line}"
+            for name, used in zip(self._names, self._usage, strict=True)
+            for line in cache_warnings(used) + usage_lines(used)
+        ]
+
+    @property
+    def _usage(self) -> list[dict[str, Any]]:
+        return list(self._about.get("usage") or [{}] * len(self._names))
 
     @cached_property
     def _contrasts(self) -> list[dict[str, Any]]:
-        return against_first(self._scores, self._units)
+        return against_first(self._scores, self._units, self._haystacks)
 
     @property
     def _names(self) -> list[str]:

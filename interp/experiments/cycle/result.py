@@ -80,7 +80,9 @@ class Cycling(Paired):
     def r2_interval(self, shift: int, without_image: bool = True) -> Array:
         """The bootstrap interval of ``r2``, or else of ``r2_without_observed_boundary``."""
         left_out = self._left_out(shift) if without_image else self._boundary_under(shift)
-        return r2_interval(self._table(CLEAN), self._table(shift_name(shift)), shift, ~left_out)
+        return r2_interval(
+            self._table(CLEAN), self._table(shift_name(shift)), shift, ~left_out, self._haystacks
+        )
 
     def _json(self) -> dict[str, Any]:
         shifts = {str(s): {"finding": self._finding(s), **x} for s, x in self._by_shift.items()}
@@ -127,7 +129,9 @@ class Cycling(Paired):
 
     def _fit(self, shift: int, units: Units) -> ShiftFit:
         clean, moved = (self._table(name, units.column) for name in (CLEAN, shift_name(shift)))
-        return fit_shift(clean, moved, shift, ~self._left_out(shift), units.proportion)
+        return fit_shift(
+            clean, moved, shift, ~self._left_out(shift), units.proportion, self._haystacks
+        )
 
     @cached_property
     def _on_accuracy(self) -> dict[int, ShiftFit]:

@@ -68,4 +68,4 @@ class Rebalancing(Paired):
     @cached_property
     def _contrast(self) -> dict[str, Any]:
         tables = np.stack([self._table(CLEAN), self._table(MOVED)], axis=1)
-        return against_first(tables, self._units)[1]
+        return against_first(tables, self._units, self._haystacks)[1]

@@ -39,7 +39,7 @@ class Specialization(Ablation):
     def _verdicts(self) -> dict[str, Verdict]:
         solved = self._table(CLEAN, "correct") > 0
         broken = [self._table(name, "correct") == 0 for name in self.heads]
-        return dict(zip(self.heads, judge_heads(solved, broken), strict=True))
+        return dict(zip(self.heads, judge_heads(solved, broken, self._haystacks), strict=True))
 
     @property
     def _shown(self) -> dict[str, Verdict]:
@@ -68,8 +68,9 @@ class Specialization(Ablation):
 
     def _findings(self) -> list[str]:
         picked = sum(bool(v.phases) for v in self._verdicts.values())
+        units = "haystacks" if self._haystacks else "examples"
         lines = [
-            f"Of {len(self.heads)} heads, {picked} were picked on the even examples, and "
+            f"Of {len(self.heads)} heads, {picked} were picked on the even {units}, and "
             f"{len(self.specialists)} of those are confirmed on the odd ones."
         ]
         if left_out := np.flatnonzero(np.isnan(self._verdicts[self.heads[0]].rate)).tolist():

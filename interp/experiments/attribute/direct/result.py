@@ -31,13 +31,15 @@ class Contributions(LogitShares):
         return {name: self._mean(name) for name in self._others}
 
     def _json(self) -> dict[str, Any]:
-        components = {name: _estimate(self._table(name)) for name in self.components}
+        components = {name: self._with_interval(self._table(name)) for name in self.components}
         for name in self._heads:
-            components[name] |= {read: _estimate(self._table(name, read)) for read in READS}
+            components[name] |= {
+                read: self._with_interval(self._table(name, read)) for read in READS
+            }
         return super()._json() | {
-            "total": _estimate(self._table(CLEAN)),
+            "total": self._with_interval(self._table(CLEAN)),
             "components": components,
-            "groups": {name: _estimate(table) for name, table in self._groups.items()},
+            "groups": {name: self._with_interval(table) for name, table in self._groups.items()},
         }
 
     def _method(self) -> str:
@@ -47,7 +49,11 @@ class Contributions(LogitShares):
         return PhaseMap(self.components, "direct share (logits)", "sum")
 
     def _curves(self) -> list[Curve]:
-        groups = (Curve.mean(name, x) for name, x in self._groups.items() if name != REMAINDER)
+        groups = (
+            Curve.mean(name, x, self._haystacks)
+            for name, x in self._groups.items()
+            if name != REMAINDER
+        )
         return [*super()._curves(), *groups]
 
     @property
@@ -93,6 +99,5 @@ class Contributions(LogitShares):
             "later ones gets no credit here."
         ]
 
-
-def _estimate(table: Array) -> dict[str, Any]:
-    return Curve.mean("", table).to_dict()
+    def _with_interval(self, table: Array) -> dict[str, Any]:
+        return Curve.mean("", table, self._haystacks).to_dict()

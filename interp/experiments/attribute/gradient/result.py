@@ -9,7 +9,7 @@ from interp import plots
 from interp.experiments.attribute.patch.result import Patching
 from interp.results.summary import Table
 from interp.stats.fit import correlation
-from interp.stats.resampling import Array, bootstrap_means, interval
+from interp.stats.resampling import Array, interval
 
 
 class Estimates(Patching):
@@ -33,7 +33,7 @@ class Estimates(Patching):
         }
 
     def _json(self) -> dict[str, Any]:
-        summary, spans = super()._json(), interval(bootstrap_means(self._estimated))
+        summary, spans = super()._json(), interval(self._haystacks.bootstrap_means(self._estimated))
         for (name, estimate), span in zip(self.estimate.items(), spans, strict=True):
             summary[self._key][name] |= {"estimate": estimate, "estimate_ci": span}
         return summary | {"agreement": self.agreement}

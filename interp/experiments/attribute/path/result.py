@@ -8,15 +8,16 @@ import numpy as np
 from interp.experiments.attribute.patch.result import Patching, source_words
 from interp.results.base import CLEAN
 from interp.results.summary import Table, cut_short
-from interp.stats.resampling import Array, bootstrap_means, interval
+from interp.stats.haystacks import UNSHARED, Haystacks
+from interp.stats.resampling import Array, interval
 
 ARROW = " -> "
 _LISTED = 16
 
 
-def share_of(path: Array, whole: Array) -> tuple[Array, Array]:
+def share_of(path: Array, whole: Array, haystacks: Haystacks = UNSHARED) -> tuple[Array, Array]:
     """Of changes [example, ...]: the ratio of their means, and its interval."""
-    draws = bootstrap_means(np.stack([path, whole], axis=1))
+    draws = haystacks.bootstrap_means(np.stack([path, whole], axis=1))
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = np.nan_to_num(draws[:, 0] / draws[:, 1])
         return path.mean(axis=0) / whole.mean(axis=0), interval(ratios)
@@ -46,8 +47,8 @@ class PathPatching(Patching):
             sender = name.partition(ARROW)[0]
             share, ci = np.full(clean.shape[1], np.nan), np.full((clean.shape[1], 2), np.nan)
             if (known := significant[sender]).any():
-                changes = ((self._table(x) - clean)[:, known] for x in (name, sender))
-                share[known], ci[known] = share_of(*changes)
+                path, whole = ((self._table(x) - clean)[:, known] for x in (name, sender))
+                share[known], ci[known] = share_of(path, whole, self._haystacks)
             shares[name] = share, ci
         return shares
 

@@ -13,7 +13,7 @@ from interp.results.panels import map_panel
 from interp.results.shares import Shares
 from interp.results.summary import Table, cells, cut_short
 from interp.stats.fit import correlation
-from interp.stats.resampling import Array, bootstrap_sums, interval
+from interp.stats.resampling import Array, interval
 
 BRANCHES = ("key", "value")
 # A probe chooses among so many of the commonest tokens.
@@ -44,7 +44,7 @@ class Probes(Shares):
     def _json(self) -> dict[str, Any]:
         probes: dict[str, dict[str, Any]] = {}
         for head, counts in self._counts.items():
-            draws = bootstrap_sums(counts[:, [0, 1, -1]])
+            draws = self._haystacks.bootstrap_sums(counts[:, [0, 1, -1]])
             spans = {
                 f"{x}_ci": interval(_share(draws[:, i], draws[:, 2]))
                 for i, x in enumerate(BRANCHES)

@@ -8,7 +8,8 @@ import numpy as np
 
 from interp.common.units import ACCURACY
 from interp.stats.effects import paired_effects
-from interp.stats.profile import wilson
+from interp.stats.haystacks import Haystacks
+from interp.stats.profile import share_intervals
 from interp.stats.resampling import Array
 
 REPAIRS = ("writing", "selecting", "reading")
@@ -22,9 +23,12 @@ _FEW = 20
 class Repairs:
     """From tables [example, phase]: the misses, and those that each aim and repair mends."""
 
-    def __init__(self, missed: np.ndarray, tables: Mapping[str, Array], selects: bool) -> None:
+    def __init__(
+        self, missed: np.ndarray, tables: Mapping[str, Array], selects: bool, haystacks: Haystacks
+    ) -> None:
         self.tried = [repair for repair in REPAIRS if selects or repair != "selecting"]
         self.misses, self._tables = missed.sum(axis=0), tables
+        self._missed, self._haystacks = missed, haystacks
 
     def share(self, repair: str, aim: str = "mended") -> Array:
         """Of each phase's misses; NaN where there are none."""
@@ -35,7 +39,7 @@ class Repairs:
         """For each phase, among the repairs that detectably beat their control, the earliest that
         is near the best."""
         gains = [self._tables[f"mended_{x}"] - self._tables[f"control_{x}"] for x in REPAIRS]
-        effects = paired_effects(np.stack(gains, axis=1), proportion=True)
+        effects = paired_effects(np.stack(gains, axis=1), True, self._haystacks)
         gain = effects.significant * np.sum(gains, axis=1) / self.misses.clip(min=1)
         good = (gain > 0) & (gain >= gain.max(axis=0) - _MARGIN)
         return [REPAIRS[phase.argmax()] if phase.any() else None for phase in good.T]
@@ -45,7 +49,7 @@ class Repairs:
         for repair in REPAIRS:
             summary[repair] = {}
             for aim in AIMS:
-                ci = wilson(self._count(repair, aim), self.misses.clip(min=1))
+                ci = share_intervals(self._tables[f"{aim}_{repair}"], self._missed, self._haystacks)
                 summary[repair][aim] = self.share(repair, aim)
                 summary[repair][f"{aim}_ci"] = np.where(self.misses[:, None], ci, np.nan)
         return summary | {"finding": "\n".join(self.findings())}

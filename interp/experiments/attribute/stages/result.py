@@ -41,7 +41,10 @@ class Stages(Shares):
             "accuracy": self._hits.mean(axis=0),
             "repairs": self.repairs,
             "bars": dict(zip(("written", "read"), self._bars, strict=True)),
-            "best_head": {name: Curve.mean(name, x).to_dict() for name, x in self._best.items()},
+            "best_head": {
+                name: Curve.mean(name, x, self._haystacks).to_dict()
+                for name, x in self._best.items()
+            },
             "heads": {head: {x: self._mean(head, x) for x in MEASURES} for head in self._others},
             **blame_by_thresholds(self._about, self._hits, self._passed),
         }
@@ -58,7 +61,9 @@ class Stages(Shares):
         )
 
     def _curves(self) -> list[Curve]:
-        return [Curve.mean(MEASURES[name], table) for name, table in self._best.items()]
+        return [
+            Curve.mean(MEASURES[name], table, self._haystacks) for name, table in self._best.items()
+        ]
 
     @cached_property
     def _repairs(self) -> Repairs | None:
@@ -66,7 +71,7 @@ class Stages(Shares):
             return None
         names = [f"{aim}_{repair}" for aim in AIMS for repair in REPAIRS]
         tables = {name: self._table(CLEAN, name) for name in names}
-        return Repairs(~self._hits, tables, bool(self._about.get("selects")))
+        return Repairs(~self._hits, tables, bool(self._about.get("selects")), self._haystacks)
 
     @cached_property
     def _hits(self) -> np.ndarray:

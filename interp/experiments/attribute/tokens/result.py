@@ -10,7 +10,7 @@ from interp.plots.data import PhaseMap
 from interp.results.base import CLEAN
 from interp.results.shares import LogitShares
 from interp.results.summary import Table
-from interp.stats.resampling import Array, bootstrap_means, interval
+from interp.stats.resampling import Array, interval
 
 ROLES = ("value", "key", "query", "other")
 ROUTES = ("entry", "raw")
@@ -84,7 +84,7 @@ class TokenShares(LogitShares):
                     "head": head,
                     "source": source,
                     "share": shares.mean(),
-                    "share_ci": interval(bootstrap_means(shares)),
+                    "share_ci": interval(self._haystacks.bootstrap_means(shares)),
                     "attention": self._mean(head, f"attention_{source}")[phase],
                 }
             )

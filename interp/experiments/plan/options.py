@@ -2,7 +2,7 @@
 
 from argparse import ArgumentTypeError
 
-from interp.common.limits import MAX_MODULUS
+from interp.common.limits import MAX_EXAMPLES, MAX_MODULUS
 from interp.common.options import Options, option
 
 
@@ -33,3 +33,12 @@ class PlanOptions(Options):
     modulus: int = option(8, "the number of phases", ge=2, le=MAX_MODULUS)
     accuracy: float = option(0.5, "the expected mean; 0.5 needs the most", FRACTION, gt=0, lt=1)
     power: float = option(0.8, "the chance of detecting the gap", FRACTION, ge=0.5, lt=1)
+    questions: int = option(1, "how many are asked of each haystack", ge=1, le=MAX_EXAMPLES)
+    correlation: float = option(
+        0.02, "with questions, that of two answers from one haystack at one phase", ge=0, le=1
+    )
+
+    @property
+    def design_effect(self) -> float:
+        """How many of these examples are worth one that has a haystack to itself."""
+        return 1 + (self.questions - 1) * self.correlation

@@ -113,9 +113,10 @@ class Prompts:
         if not (count := int(self.blank[0])):
             return self
         cut = {name: vars(self)[name][:, :-count] for name in ("tokens", "filler", "corrupt")}
-        gold, none = self.tokens[:, -count], {"blank": 0 * self.blank, "rivals": self.rivals[:, :0]}
-        rest = {"gold": gold, "answers": gold[:, None, None], "question": self.question - count}
-        return replace(self, **cut, **none, **rest)
+        gold = self.tokens[:, -count]
+        cut |= {"blank": 0 * self.blank, "rivals": self.rivals[:, :0]}
+        cut |= {"gold": gold, "answers": gold[:, None, None], "question": self.question - count}
+        return replace(self, **cut)
 
     @staticmethod
     def concatenate(groups: Sequence["Prompts"]) -> "Prompts":

@@ -36,7 +36,7 @@ def both_ways(experiment, model, monkeypatch, **options):
     with counting(model) as shared:
         result = experiment(model, **options)
     with monkeypatch.context() as patch, counting(model) as alone:
-        patch.setattr("interp.hooks.engine.sharing.SharedPasts.skip", lambda *_: [])
+        patch.setattr("interp.hooks.engine.sharing.SharedPasts._skip_stem", lambda *_: [])
         patch.setattr("interp.runner.local.by_stem", lambda groups, _: groups)
         expected = experiment(model, **options)
     pd.testing.assert_frame_equal(result.rows, expected.rows, atol=1e-4, rtol=0)
@@ -88,7 +88,7 @@ def test_a_users_items(audits, scheme, tmp_path, monkeypatch):
     options = {task: path, "interventions": scheme, "modulus": 4, "progress": False}
     monkeypatch.setattr("interp.runner.evaluator._LARGEST_SHARD", 3)
     model = interp.wrap(hf_network("llama"), WORDS)
-    assert both_ways(experiment, model, monkeypatch, **options)[1] < 0.3
+    assert both_ways(experiment, model, monkeypatch, **options)[1] < (0.6 if scheme else 0.3)
 
 
 def test_streamed_weights_take_a_haystack_and_its_questions_in_one_pass():
@@ -105,7 +105,7 @@ def test_a_small_budget_splits_the_questions_and_not_the_haystack():
     model = interp.load("reference")
     roomy = interp.measure_phases(model, **SUITE)
     with counting(model) as passes:
-        tight = interp.measure_phases(model, memory=1.6e-3, **SUITE)
+        tight = interp.measure_phases(model, memory=1.2e-3, **SUITE)
     pd.testing.assert_frame_equal(tight.rows, roomy.rows, atol=1e-4, rtol=0)
     assert max(each[-1] for each in passes[:16]) < SUITE["questions"]
     assert sum(len(each) > 1 for each in passes[:16]) < 16

@@ -125,8 +125,10 @@ def test_a_key_makes_a_run_paid(model, monkeypatch):
 
 def test_a_cache_that_changes_answers_is_found_and_survives_resuming(model, tmp_path):
     def spoil(ids, reply):
-        if reply["usage"]["prompt_tokens_details"]["cached_tokens"]:
-            reply["choices"][0] |= {"text": " wrong", "logprobs": None}
+        """Right when it computes a prompt whole, and wrong after a hit."""
+        hits = reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+        said = ids[-1] if hits else [*ids, ids[-1]][ids.index(ids[-1]) + 1]
+        reply["choices"][0] |= {"text": model.to_string([said]), "logprobs": None}
         if len(engine.requests) == 30:
             raise Refusal(402, "Out of credit")
 
@@ -138,7 +140,7 @@ def test_a_cache_that_changes_answers_is_found_and_survives_resuming(model, tmp_
     check = result.to_dict()["cache_check"]
     assert check["differs"]
     assert (check["prompts"], check["accuracy_cached"]) == (16, 0)
-    assert check["accuracy_uncached"] == check["changed"] / 16
+    assert (check["changed"], check["accuracy_uncached"]) == (16, 1)
     assert "changes its answers" in str(interp.load_result(tmp_path / "run"))
     # Only the request that failed was sent twice, and the saved replies alone give it all again.
     assert len(long_ones(engine)) == 32 * PHASES + 16 + 1
@@ -206,3 +208,13 @@ def test_a_users_questions_of_one_document_share_it(model, tmp_path):
         summary = interp.audit_documents(url, path, price=PRICE, **how).to_dict()
     assert misses(engine) == summary["cache_check"]["prompts"] == 2
     assert summary["cached_tokens"] == sum(hits for _, hits in long_ones(engine))
+
+
+def test_a_comparison_keeps_each_servers_counts(model):
+    engine = Engine(model, cache=Cache())
+    with serving(engine) as url:
+        both = interp.compare_models([model, url], **ASK | {"examples": 2, "price": PRICE})
+    ours, theirs = both.to_dict()["models"].values()
+    assert "cached_tokens" not in ours
+    assert theirs["cached_tokens"] == sum(hits for _, hits in long_ones(engine)) > 0
+    assert "both ways" in str(both)

@@ -114,6 +114,5 @@ def test_it_computes_a_haystack_once_for_its_32_questions(model, tmp_path):
         r"prompt eval time = .* / +(\d+) tokens", path.with_suffix(".log").read_text()
     )
     computed = summary["prompt_tokens"] - summary["cached_tokens"]
-    print(computed, sum(map(int, logged)), summary["prompt_tokens"], summary["cache_check"])
     assert 2 * 2000 <= computed <= sum(map(int, logged)) <= 32 * 2 * 2000 / 10
     assert summary["cache_check"]["prompts"] == 2

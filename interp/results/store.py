@@ -62,7 +62,7 @@ class Shards:
         odd = [
             name
             for name in rows.columns.symmetric_difference(theirs.columns)
-            if not name.startswith("slot_")
+            if not name.startswith("slot_") and not name.endswith("_again")
         ]
         if odd and self.folder is not None:
             path = _path(self.folder, other if odd[0] in rows else shard)

@@ -112,11 +112,18 @@ class Prompts:
         """Without their ``blank``, which is then the right next token, and has no rival."""
         if not (count := int(self.blank[0])):
             return self
-        cut = {name: vars(self)[name][:, :-count] for name in ("tokens", "filler", "corrupt")}
         gold = self.tokens[:, -count]
-        cut |= {"blank": 0 * self.blank, "rivals": self.rivals[:, :0]}
-        cut |= {"gold": gold, "answers": gold[:, None, None], "question": self.question - count}
-        return replace(self, **cut)
+        return replace(
+            self,
+            tokens=self.tokens[:, :-count],
+            filler=self.filler[:, :-count],
+            corrupt=self.corrupt[:, :-count],
+            question=self.question - count,
+            blank=0 * self.blank,
+            gold=gold,
+            answers=gold[:, None, None],
+            rivals=self.rivals[:, :0],
+        )
 
     @staticmethod
     def concatenate(groups: Sequence["Prompts"]) -> "Prompts":

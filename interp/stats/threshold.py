@@ -14,7 +14,7 @@ _SPARE = 1.05
 def gap_at_worst(table: Array, haystacks: Haystacks = UNSHARED) -> float:
     """The top of the gap's interval if the unknown outcomes of [example, phase] fell so as to widen
     it most. An example with no known outcome is as if it had not been asked."""
-    asked = np.isfinite(table).any(axis=1)
+    asked = np.flatnonzero(np.isfinite(table).any(axis=1))
     table, haystacks = table[asked], haystacks.among(asked)
     low, high = (np.nan_to_num(table, nan=outcome) for outcome in (0, 1))
     gaps = high.mean(axis=0)[:, None] - low.mean(axis=0)
@@ -31,7 +31,7 @@ def examples_to_decide(
     is as observed, or zero where the interval allows that. ``None`` if ``most`` would not. Further
     examples come in haystacks like these."""
     examples, phases = table.shape
-    judged = np.isfinite(table).all(axis=1)
+    judged = np.flatnonzero(np.isfinite(table).all(axis=1))
     whole = table[judged]
     spread = 0.5
     if len(whole) > 1:

@@ -166,7 +166,8 @@ def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBy
         | ({"as_seeds": True} if options.as_seeds else {}),
         shard_size=first.identity.shard_size,
     )
-    haystacks, used = first.haystacks[:examples], [usage(result.rows) for result in results]
+    haystacks = first.haystacks[:examples]
+    used: list[Any] = [usage(result.rows) for result in results]
     manifest = Manifest(
         identity=identity,
         examples=examples,

@@ -51,7 +51,11 @@ class SideBySide(Profiled):
             | self._usage[i]
             for i, (name, profile) in enumerate(self.profiles.items())
         }
-        summary = {"baseline": self._names[0], "metric": self.manifest.metric, "models": models}
+        summary: dict[str, Any] = {
+            "baseline": self._names[0],
+            "metric": self.manifest.metric,
+            "models": models,
+        }
         if self.manifest.haystacks:
             summary["haystacks"] = len({*self.manifest.haystacks})
         return summary | {"design": self.design, "notes": self.manifest.notes}

@@ -57,7 +57,7 @@ def ablate_heads(
     *,
     keep_only: bool | None = False,
     mode: Literal["mean", "zero", "resample"] | None = "mean",
-    positions: Literal["final", "all"] | int | None = "final",
+    positions: Literal["final", "all", "first-key", "second-key", "keys"] | int | None = "final",
     reads: Literal["all", "local", "compressed"] | None = "all",
     selection: Literal["recomputed", "frozen"] | None = "recomputed",
     calibration: int | None = 16,
@@ -74,6 +74,7 @@ def ablate_heads(
     length: int | None = None,
     modulus: int | None = None,
     records: int | None = None,
+    questions: int | None = None,
     value_tokens: int | None = 6,
     padding: Literal["prefix", "in-sequence"] | None = "prefix",
     vary_query: bool | None = False,
@@ -124,6 +125,7 @@ def attribute_phases(
     length: int | None = None,
     modulus: int | None = None,
     records: int | None = None,
+    questions: int | None = None,
     value_tokens: int | None = 6,
     padding: Literal["prefix", "in-sequence"] | None = "prefix",
     vary_query: bool | None = False,
@@ -185,6 +187,8 @@ def audit_documents(
     timeout: float | None = 300,
     retries: int | None = 8,
     extra_body: Mapping[str, Any] | str | None = None,
+    price: tuple[float, float] | str | None = None,
+    prefix_cache: Literal["try", "off"] | None = None,
 ) -> Audit:
     """Shift each prompt of a file through all phases, and see whether its answer survives."""
 
@@ -204,6 +208,7 @@ def find_circuit(
     length: int | None = None,
     modulus: int | None = None,
     records: int | None = None,
+    questions: int | None = None,
     value_tokens: int | None = 6,
     padding: Literal["prefix", "in-sequence"] | None = "prefix",
     vary_query: bool | None = False,
@@ -242,6 +247,7 @@ def compare_models(
     length: int | None = None,
     modulus: int | None = None,
     records: int | None = None,
+    questions: int | None = None,
     value_tokens: int | None = 6,
     padding: Literal["prefix", "in-sequence"] | None = "prefix",
     vary_query: bool | None = False,
@@ -270,6 +276,8 @@ def compare_models(
     retries: int | None = 8,
     max_tokens: int | None = None,
     extra_body: Mapping[str, Any] | str | None = None,
+    price: tuple[float, float] | str | None = None,
+    prefix_cache: Literal["try", "off"] | None = None,
 ) -> SideBySide:
     """Each entry's mean, worst phase and gap, and their paired differences from the first's."""
 
@@ -295,6 +303,7 @@ def cycle_gates(
     length: int | None = None,
     modulus: int | None = None,
     records: int | None = None,
+    questions: int | None = None,
     value_tokens: int | None = 6,
     padding: Literal["prefix", "in-sequence"] | None = "prefix",
     vary_query: bool | None = False,
@@ -349,6 +358,8 @@ def sweep_filler(
     retries: int | None = 8,
     max_tokens: int | None = None,
     extra_body: Mapping[str, Any] | str | None = None,
+    price: tuple[float, float] | str | None = None,
+    prefix_cache: Literal["try", "off"] | None = None,
 ) -> FillerSweep:
     """P(a) - P(b) for the next token, as filler in front of the prompt grows a token at a time."""
 
@@ -377,6 +388,7 @@ def analyse_gates(
     length: int | None = None,
     modulus: int | None = None,
     records: int | None = None,
+    questions: int | None = None,
     value_tokens: int | None = 6,
     padding: Literal["prefix", "in-sequence"] | None = "prefix",
     vary_query: bool | None = False,
@@ -415,6 +427,7 @@ def measure_phases(
     length: int | None = None,
     modulus: int | None = None,
     records: int | None = None,
+    questions: int | None = None,
     value_tokens: int | None = 6,
     padding: Literal["prefix", "in-sequence"] | None = "prefix",
     vary_query: bool | None = False,
@@ -443,11 +456,19 @@ def measure_phases(
     retries: int | None = 8,
     max_tokens: int | None = None,
     extra_body: Mapping[str, Any] | str | None = None,
+    price: tuple[float, float] | str | None = None,
+    prefix_cache: Literal["try", "off"] | None = None,
 ) -> Measurement:
     """Ask each example at every phase, and test whether the phase matters."""
 
 def plan_examples(
-    gap: float, *, modulus: int | None = 8, accuracy: float | None = 0.5, power: float | None = 0.8
+    gap: float,
+    *,
+    modulus: int | None = 8,
+    accuracy: float | None = 0.5,
+    power: float | None = 0.8,
+    questions: int | None = 1,
+    correlation: float | None = 0.02,
 ) -> int:
     """Examples per phase with which the gap test finds a true gap of this size."""
 
@@ -463,6 +484,7 @@ def make_prompts(
     length: int | None = None,
     modulus: int | None = None,
     records: int | None = None,
+    questions: int | None = None,
     value_tokens: int | None = 6,
     padding: Literal["prefix", "in-sequence"] | None = "prefix",
     vary_query: bool | None = False,
@@ -487,6 +509,7 @@ def rebalance_heads(
     length: int | None = None,
     modulus: int | None = None,
     records: int | None = None,
+    questions: int | None = None,
     value_tokens: int | None = 6,
     padding: Literal["prefix", "in-sequence"] | None = "prefix",
     vary_query: bool | None = False,
@@ -538,6 +561,7 @@ def find_specialists(
     length: int | None = None,
     modulus: int | None = None,
     records: int | None = None,
+    questions: int | None = None,
     value_tokens: int | None = 6,
     padding: Literal["prefix", "in-sequence"] | None = "prefix",
     vary_query: bool | None = False,

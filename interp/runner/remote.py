@@ -101,6 +101,8 @@ def _set_up(
         unpack(files, scratch)
         model = open_model(scratch, **named.placement)
         if model.cfg.weights != "streamed":
+            for digest in model.checkpoint_digests.values():
+                digest()  # It is remembered, and its files are about to go.
             held.close()
         model.cfg = replace(model.cfg, name=os.fspath(named.source or DEFAULT))
         setup = replace(setup, model=replace(named, source=model, placement={}))

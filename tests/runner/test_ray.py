@@ -88,6 +88,13 @@ def test_workers_need_no_shared_files_and_one_may_be_killed(tmp_path):
     assert str(interp.load_result(tmp_path / "out")) == str(alone)
 
 
+def test_workers_share_the_haystacks_of_a_v4_whose_files_were_sent():
+    suite = {"heads": "L1", "questions": 8, "examples": 64, "calibration": 8, **SMALL}
+    here, there = (interp.ablate_heads("v4-mini", **suite, **how) for how in ({}, TWO))
+    pd.testing.assert_frame_equal(here.rows, there.rows, **TOLERANCE)
+    assert here.manifest.identity == there.manifest.identity
+
+
 def test_each_worker_sets_up_once_and_its_errors_come_back_plain():
     def task(state, number):
         if number < 0:

@@ -160,7 +160,7 @@ class ServerOptions(Options):
     )
     prefix_cache: Literal["try", "off"] | None = option(
         None,
-        "where prompts share a prefix: try the server's cache, even if it never hits; or turn it off",
+        "for shared prefixes: try the server's cache, even if it never hits; or turn it off",
         default_text="use it, and stop a paid run that gets no hits",
     )
 

@@ -39,6 +39,8 @@ class Frame:
     prose: Prose
     # Whether keys and values stay whole after a space too, as the paper's do.
     by_rule: bool
+    # Whether any of the words are a user's.
+    is_own: bool
 
     @property
     def length(self) -> int:
@@ -74,9 +76,8 @@ def lexicon_and_frame(
     lexicon = Lexicon(
         tuple(keys[_SAMPLES:]), tuple(values[_SAMPLES:]), (), spacer[0], link, end, reader.start()
     )
-    return lexicon, Frame(
-        tuple(tokenizer.encode(instruction, special=False)), question, prose, by_rule
-    )
+    opening = tuple(tokenizer.encode(instruction, special=False))
+    return lexicon, Frame(opening, question, prose, by_rule, is_own=wording != Wording())
 
 
 def _record_words(
@@ -105,6 +106,10 @@ class WordedSuite(LongSuite):
     frame: Frame = field(kw_only=True)
 
     instruction = ""
+
+    @property
+    def is_private(self) -> bool:
+        return self.frame.is_own
 
     @property
     def target(self) -> int:

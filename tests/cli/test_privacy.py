@@ -78,6 +78,15 @@ def test_no_text_of_copies_is_shown(model, tmp_path):
     assert "canary" not in shown(out)
 
 
+def test_no_wording_of_a_suite_is_shown(tmp_path):
+    wording = {"question": 'Give the value of "{key}" to zq zq zq: "'}
+    suite = {"task": "128k", "length": 600, "records": 12, "examples": 1, "wording": wording}
+    for kept in (False, True):
+        out = tmp_path / str(kept)
+        interp.measure_phases("code-mini", out=out, keep_prompts=kept, progress=False, **suite)
+        assert bool(re.search(r'"q"|zq', (out / "manifest.json").read_text())) == kept
+
+
 LINES = {
     "audit": ["FILE", "--question", "owl", "--answer", "Emma", "--fact", "owl"],
     "filler": ["FILE", "--candidates", "Emma", "Carl"],

@@ -134,5 +134,6 @@ def test_the_eviction_tables_are_the_saved_study(capsys):
 
 
 def test_the_glossary_is_the_one_that_the_outputs_use():
-    rows = re.findall(r"^\| (.+) \| (.+) \|$", text("concepts.md"), flags=re.MULTILINE)[1:]
+    glossary = text("concepts.md").partition("## Glossary")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| (.+) \| (.+) \|$", glossary, flags=re.MULTILINE)[1:]
     assert {term: words[0].lower() + words[1:] for term, words in rows} == TERMS

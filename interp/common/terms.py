@@ -25,6 +25,7 @@ TERMS = {
     "Floor": "the accuracy on copies once the earlier occurrence is overwritten",
     "Boundary": "the phase at which a fact starts on the last token of a window",
     "Straddling": "lying across two windows, said of a fact of several tokens",
+    "Haystack": "one set of records, or one document, of which several questions may be asked",
     "Gold": "the right answer; P(gold) is the probability that the model gives it",
     "Profile": "the score at each phase",
     "Gap": "the best phase's score less the worst's; for accuracy, in percentage points",

@@ -46,10 +46,7 @@ def forecast(
     def attention_seconds(position: int) -> float:
         return sum(count * layer.seconds(model, position) for layer, count in layers.items())
 
-    on_meta = any(weight.is_meta for weight in model.network.parameters())
-    if (fetching := model.fetch_seconds()) or (
-        on_meta and not hasattr(model.network, "hf_device_map")
-    ):
+    if (fetching := model.fetch_seconds()) or not model.has_weights:
         batches = [-(-count * task.modulus // batch) for count in (examples, setup)]
         taken = work * (token_seconds(model, products) + attention_seconds(middle))
         taken += (

@@ -1,6 +1,7 @@
 """Moving the grid of windows, with the gates and payloads as they are."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from interp.common.heads import parse_places
@@ -52,6 +53,11 @@ class MoveGrid(GeometryEdit):
 
     def layer_geometries(self, model: HookedModel) -> dict[int, Geometry]:
         return {i: x.moved(int(self.offset)) for i, x in enumerate(model.geometry) if x.stride}
+
+
+def on_grid(model: HookedModel, offset: int) -> AbstractContextManager[HookedModel]:
+    """For a block, a scheme's grid is moved. An offset of 0 needs no scheme."""
+    return model.intervene(MoveGrid(int(offset))) if offset else nullcontext(model)
 
 
 def grid_layers(model: HookedModel) -> list[int]:

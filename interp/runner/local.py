@@ -19,7 +19,7 @@ from interp.common.heads import HeadLayout, Unit
 from interp.common.units import UNITS
 from interp.errors import InterpError
 from interp.hooks.analyses.checks import check_before_use
-from interp.hooks.edits.grid import MoveGrid
+from interp.hooks.edits.grid import on_grid
 from interp.hooks.edits.interventions import Quantise
 from interp.hooks.engine.arguments import Pass
 from interp.hooks.engine.observe import last, observing
@@ -78,11 +78,10 @@ def open_local(
         budget = Budget.of(model, asked.memory, how)
         if scoring.judged and not output.dry_run:
             budget.require_one_prompt(task.length)
-        lacks_weights = not model.has_weights
-        if scoring.judged and model.others_code and not lacks_weights:
+        if scoring.judged and model.others_code and model.has_weights:
             whole = check_before_use(model, lambda: torch.tensor([first_prompt()[0]]), budget.how)
             budget.base = replace(how, whole=whole)
-        if scoring.judged != "reply" and not lacks_weights:
+        if scoring.judged != "reply" and model.has_weights:
             fields["task"] = as_the_model_spells(task, budget)
         stack.enter_context(model.intervene(*[Quantise()] * asked.quantise))
         budget.base = replace(budget.base, shared=SharedPasts(model, budget.stems(task.length)))
@@ -240,9 +239,7 @@ class LocalEvaluator(Evaluator):
     @torch.no_grad()
     def _together(self, first: Prompts, jobs: Sequence[Passes[Outcome]]) -> list[Outcome]:
         """Jobs that share their passes share their grid too."""
-        with self.model.intervene(
-            *[MoveGrid(int(offset)) for offset in first.offset[:1] if offset]
-        ):
+        with on_grid(self.model, first.offset[0]):
             return together(self.model, jobs)
 
     def _scoring(

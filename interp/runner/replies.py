@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.hooks.edits.grid import MoveGrid
+from interp.hooks.edits.grid import on_grid
 from interp.hooks.engine.arguments import Pass
 from interp.hooks.engine.generation import continuing
 from interp.hooks.engine.passes import Passes, together
@@ -64,8 +64,7 @@ def reply_to(queries: Sequence[Query], max_tokens: int, budget: Budget) -> list[
 
     for group in budget.sharing(_batches(queries, budget), shape):
         jobs = [_replying(budget, [queries[i] for i in batch], max_tokens) for batch in group]
-        offset = queries[group[0][0]].offset
-        with model.intervene(*[MoveGrid(offset)] * bool(offset)):
+        with on_grid(model, queries[group[0][0]].offset):
             replies.update(zip(chain(*group), chain(*together(model, jobs)), strict=True))
     return [replies[number] for number in range(len(queries))]
 

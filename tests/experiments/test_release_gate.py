@@ -1,34 +1,9 @@
 """An audit passes its limit only on evidence."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
-from interp.experiments.audit.result import Audit
-from interp.results.manifest import Identity, LayerGeometry, Manifest
-
-
-def gate(correct, limit=0.1, about=None, stride=0, unlocated=0, **columns):
-    """An audit with these outcomes [item, phase]."""
-    items, modulus = correct.shape
-    example, phase = np.divmod(np.arange(correct.size), modulus)
-    rows = {"condition": "clean", "example": example, "phase": phase, "position": 40 + phase}
-    rows |= {"correct": correct.ravel(), "reply": "", "ending": "refused", **columns}
-    task = {"name": "own", "modulus": modulus, "length": 64, "answers": True}
-    task |= {"unlocated": unlocated}
-    manifest = Manifest(
-        identity=Identity(
-            experiment="audit", model={}, task=task, conditions=["clean"], shard_size=1
-        ),
-        examples=items,
-        model_name="simulated",
-        item_names=[f"item {number}" for number in range(items)],
-        about=about or {},
-        geometry=[LayerGeometry(window=stride, stride=stride)],
-    )
-    audit = Audit(manifest, pd.DataFrame(rows))
-    audit.limit = limit
-    return audit
+from tests.helpers.simulation import gate
 
 
 @pytest.mark.parametrize("items", [1, 3, 20])

@@ -1,13 +1,10 @@
 """Answers from one haystack are not independent, and every figure allows for that."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 
 import interp
-from interp.experiments.audit.result import Audit
-from interp.results.manifest import Identity, Manifest
 from interp.results.query import QueryMap
 from interp.runner.controls import _looks
 from interp.stats.contrast import contrasts
@@ -20,6 +17,7 @@ from interp.stats.resampling import interval
 from interp.stats.seeds import over_seeds
 from interp.stats.specialize import judge_heads
 from interp.stats.straddling import straddling
+from tests.helpers.simulation import gate
 
 WAVE = np.repeat([0.5, -0.5], 4)
 EIGHT = [32] * 8
@@ -53,23 +51,8 @@ def covers(ci, truth):
 
 
 def audit(correct, sizes, limit=0.1):
-    items, modulus = correct.shape
-    example, phase = np.divmod(np.arange(correct.size), modulus)
-    rows = {"condition": "clean", "example": example, "phase": phase, "position": 40 + phase}
-    rows |= {"correct": correct.ravel(), "reply": "", "ending": "stop"}
-    task = {"name": "own", "modulus": modulus, "length": 64, "answers": True}
-    manifest = Manifest(
-        identity=Identity(
-            experiment="audit", model={}, task=task, conditions=["clean"], shard_size=1
-        ),
-        examples=items,
-        model_name="simulated",
-        item_names=[f"item {number}" for number in range(items)],
-        haystacks=np.repeat(np.cumsum([0, *sizes[:-1]]), sizes).tolist() if sizes else (),
-    )
-    result = Audit(manifest, pd.DataFrame(rows))
-    result.limit = limit
-    return result
+    haystacks = np.repeat(np.cumsum([0, *sizes[:-1]]), sizes).tolist() if sizes else ()
+    return gate(correct, limit, haystacks=haystacks, ending="stop")
 
 
 def test_equal_haystacks_give_students_interval_and_test_of_their_means():

@@ -16,7 +16,7 @@ class ModelInfo:
     Attributes:
         unit: What the 3 of ``L12H3`` counts by default.
         n_ctx: The longest prompt that the model takes.
-        cache_per_token: The numbers by which the cache grows with each token of a long prompt.
+        cache_by_layer: The numbers by which each layer's cache grows with a token of a long prompt.
         additive: Whether the logits are a sum of the sublayers' outputs, up to the final norm.
         sums_plainly: Whether the embeddings and those outputs enter the stream with no factor.
         adds_attention: Whether attention's output enters the stream with no factor and no norm.
@@ -35,7 +35,7 @@ class ModelInfo:
     d_vocab: int
     n_ctx: int
     unit: Unit
-    cache_per_token: float = 0
+    cache_by_layer: tuple[float, ...] = field(default=(), repr=False)
     attn_only: bool = False
     n_streams: int = 1
     additive: bool = True
@@ -55,6 +55,11 @@ class ModelInfo:
         return self.n_kv_heads
 
     @property
+    def cache_per_token(self) -> float:
+        """That of all layers, with no intervention."""
+        return sum(self.cache_by_layer)
+
+    @property
     def layerwise(self) -> bool:
         """Whether each pass widens the weights, and so takes all its tokens layer by layer."""
         return self.weights != "widened"
@@ -66,5 +71,5 @@ class ModelInfo:
 
     def caching(self, geometry: Iterable[Geometry]) -> Self:
         """With the cache size of layers that keep a key and a value for each KV head."""
-        kept = sum(layer.kept_per_token for layer in geometry)
-        return replace(self, cache_per_token=2 * self.n_kv_heads * self.d_head * kept)
+        pair = 2 * self.n_kv_heads * self.d_head
+        return replace(self, cache_by_layer=tuple(pair * x.kept_per_token for x in geometry))

@@ -31,6 +31,7 @@ from interp.hooks.edits.gates import PinGate as PinGate
 from interp.hooks.edits.gates import RollGateWeights as RollGateWeights
 from interp.hooks.edits.gates import SharpenGate as SharpenGate
 from interp.hooks.edits.gates import UniformGate as UniformGate
+from interp.hooks.edits.grid import ExtraGrids as ExtraGrids
 from interp.hooks.edits.grid import ShiftWindows as ShiftWindows
 from interp.hooks.edits.interventions import PatchHead as PatchHead
 from interp.hooks.edits.interventions import PatchSite as PatchSite

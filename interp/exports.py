@@ -24,7 +24,7 @@ EXPORTS = {
     "hooks.edits.chunkkv": ["ChunkKV"],
     "hooks.analyses.entry_lens": ["entry_lens"],
     "hooks.edits.gates": ["CycleGates", "PinGate", "RollGateWeights", "SharpenGate", "UniformGate"],
-    "hooks.edits.grid": ["ShiftWindows"],
+    "hooks.edits.grid": ["ExtraGrids", "ShiftWindows"],
     "hooks.edits.base": ["Intervention"],
     "hooks.edits.interventions": ["PatchHead", "PatchSite", "Quantise", "ZeroHead"],
     "hooks.model.hooked": ["HookedModel"],

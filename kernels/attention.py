@@ -44,7 +44,7 @@ class Source:
 
     With a ``selection`` it reads only those of them that are listed there, and with a ``mask``
     only those that it allows. ``first`` and ``stop`` stay on the host, which sizes the blocks;
-    ``bounds`` is their copy on the device.
+    ``bounds`` is their copy on the device. ``lift`` is added to every score.
     """
 
     keys: CachedSequence
@@ -55,6 +55,7 @@ class Source:
     selection: Selection | None = None
     bounds: Int[Tensor, "2 pos 1"] | None = None
     mask: ChunkMask | None = None
+    lift: float = 0.0
 
     @property
     def requires_grad(self) -> bool:
@@ -73,7 +74,7 @@ class Source:
         selection = None if self.selection is None else self.selection[:, queries]
         bounds = None if self.bounds is None else self.bounds[:, queries]
         mask = None if self.mask is None else self.mask.seen_by(queries)
-        return Source(keys, values, first, stop, self.sites, selection, bounds, mask)
+        return Source(keys, values, first, stop, self.sites, selection, bounds, mask, self.lift)
 
     @property
     def most_read(self) -> int:
@@ -95,12 +96,12 @@ class Source:
         return (first <= index) & (index < stop)
 
     def bias(self, like: Tensor) -> Float[Tensor, "#batch #head pos key"]:
-        """What to add to the scores: the logarithm of how often each key is read."""
+        """What to add to the scores: the lift, and the log of how often each key is read."""
         bias = like.new_zeros(1, 1, 1)
         if self.selection is not None:
             counts = times_chosen(self.selection, self.keys.stop)[..., self.keys.start :]
             bias = counts.clamp(min=1).log().where(counts > 0, -torch.inf).to(like.dtype)
-        bias = bias.where(self.visible(like.device), -torch.inf)[:, None]
+        bias = (bias + self.lift).where(self.visible(like.device), -torch.inf)[:, None]
         if self.mask is None:
             return bias
         keys = torch.arange(self.keys.start, self.keys.stop, device=like.device)
@@ -206,17 +207,19 @@ def _is_sparse(source: Source, one_in: int) -> bool:
 def _gathered(
     q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor, tap: Tap
 ) -> list[Tensor]:
-    keys, indices, before = [], [], 0
+    keys, indices, lifts, before = [], [], [], 0
+    precise = torch.promote_types(q.dtype, torch.float32)
     for source in sources:
         listed = source.listed(q)
         indices.append((listed + before).where(listed >= 0, -1))
+        lifts.append(q.new_full(listed.shape[-1:], source.lift, dtype=precise))
         keys.append(source.keys.whole()[:, :, 0])
         before += keys[-1].shape[1]
-    precise = torch.promote_types(q.dtype, torch.float32)
+    lift = _join(lifts, dim=0) if any(source.lift for source in sources) else None
     kv, chosen, sink = _join(keys, dim=1).to(precise), _join(indices, dim=-1), sink.to(precise)
 
     def block(queries: slice) -> list[Tensor]:
-        return [sparse_attn(q[:, queries], kv, sink, chosen[:, queries], scale)]
+        return [sparse_attn(q[:, queries], kv, sink, chosen[:, queries], scale, lift=lift)]
 
     elements = _GATHERED_ELEMENTS if q.device.type == "cpu" else tap.block_elements
     per_query = len(q) * chosen.shape[-1] * max(q.shape[2:])

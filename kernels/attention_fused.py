@@ -63,13 +63,14 @@ def attend(
 
 
 def _is_supported(sources: Sequence[Source]) -> bool:
-    """One or two, with values shaped like their keys, and a selection only in the last."""
+    """One or two, with values shaped like their keys. Only the last has a selection or a lift."""
 
     def layout(track: CachedSequence) -> tuple[object, ...]:
         return track.start, *(piece.shape for piece in track.pieces)
 
     alike = all(layout(source.keys) == layout(source.values) for source in sources)
-    return alike and len(sources) <= 2 and all(each.selection is None for each in sources[:-1])
+    plain = all(each.selection is None and not each.lift for each in sources[:-1])
+    return alike and plain and len(sources) <= 2
 
 
 def _for_queries(source: Source, queries: slice) -> Source:
@@ -103,6 +104,7 @@ def _launch(q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor | N
         None if sink is None else sink.float().contiguous(),
         z,
         scale,
+        sources[-1].lift,
         positions,
         0 if selection is None else selection.shape[-1],
         SOURCES=len(sources),
@@ -168,6 +170,7 @@ def _attend(
     SINK: tl.tensor,
     Z: tl.tensor,
     scale: tl.tensor,
+    lift: tl.tensor,
     positions: tl.tensor,
     ranks: tl.tensor,
     SOURCES: tl.constexpr,
@@ -218,6 +221,7 @@ def _attend(
         v = k if TIED else tl.load(VALUES + held, wanted, 0.0)
 
         scores = tl.dot(q, tl.trans(k), input_precision="ieee") * (scale * _LOG2_E)
+        scores += tl.where(is_last, lift * _LOG2_E, 0.0)
         scores = tl.where(visible[None, :], scores, float("-inf"))
         higher = tl.maximum(top, tl.max(scores, axis=1))
         weights, fade = tl.exp2(scores - higher[:, None]), tl.exp2(top - higher)

@@ -1,5 +1,6 @@
 """A layer's use of the KV cache: the windows that new tokens close, and what its queries read."""
 
+import math
 from collections.abc import Hashable
 
 import torch
@@ -29,7 +30,7 @@ def closing_windows(
     """
     tokens = past.extend(name, x, keep=None if earlier else geometry.window - 1)
     closing = range(geometry.entries_after(past.position), geometry.entries_after(tokens.stop))
-    starts = geometry.block_start(torch.arange(closing.start, closing.stop))
+    starts = geometry.rotated_at(torch.arange(closing.start, closing.stop))
     shown = range(closing.stop) if earlier and closing else closing
     return *windows(tokens, shown, geometry), starts
 
@@ -48,6 +49,9 @@ def entry_source(
     geometry: Geometry,
     selection: Selection | None = None,
 ) -> Source:
-    """The entries that have closed by each of these positions."""
-    closed = geometry.entries_after(positions + 1)
-    return Source(keys, values, torch.zeros_like(closed), closed, ENTRY_SITES, selection)
+    """The entries that have closed by each of these positions.
+
+    The entries of k grids share the weight that those of one had, against raw tokens and the sink.
+    """
+    closed, lift = geometry.entries_after(positions + 1), math.log(1 / geometry.grids)
+    return Source(keys, values, 0 * closed, closed, ENTRY_SITES, selection, lift=lift)

@@ -20,7 +20,7 @@ class Geometry:
         offset: Every window closes this many tokens early.
         local: Raw tokens that a query reads, its own included; ``None`` for all of them, and 0 in
             a recurrent layer.
-        open_tail: Read only the raw tokens that no entry covers yet.
+        open_tail: Read only the raw tokens that no entry of the first grid covers yet.
         entries_from: The layer whose entries this one reads, if they are not its own.
         cycle: How many adjacent slots gate cycling rotates together; 0 if the gate has the same
             parameters at every slot.
@@ -28,6 +28,8 @@ class Geometry:
         index_only: The entries are only an indexer's keys. A query reads the raw tokens of the
             windows that it selects, and of the open one.
         ratio: In the place of a ``topk``, the share of the windows that a scheme drops.
+        grids: At how many offsets the compressor runs. Their entries alternate in one sequence,
+            ``stride`` tokens apart.
     """
 
     window: int = 0
@@ -40,6 +42,12 @@ class Geometry:
     topk: int = field(default=0, compare=False)
     index_only: bool = False
     ratio: float = field(default=0, compare=False)
+    grids: int = 1
+
+    @property
+    def block(self) -> int:
+        """Tokens between two entries of one grid: the stride that the weights were trained for."""
+        return self.stride * self.grids
 
     @property
     def compressed(self) -> bool:
@@ -49,7 +57,7 @@ class Geometry:
     @property
     def raw_reach(self) -> int | None:
         """The most raw tokens that any query reads; ``None`` if there is no bound."""
-        return self.stride if self.open_tail else self.local
+        return self.block if self.open_tail else self.local
 
     @property
     def kept_per_token(self) -> float:
@@ -60,7 +68,10 @@ class Geometry:
 
     def moved(self, tokens: int) -> "Geometry":
         """With any windows closing so many tokens earlier."""
-        return replace(self, offset=(self.offset + tokens) % self.stride) if self.stride else self
+        return replace(self, offset=(self.offset + tokens) % self.block) if self.stride else self
+
+    def with_grids(self, grids: int) -> "Geometry":
+        return replace(self, stride=self.block // grids, grids=grids)
 
     def budget(self, tokens: int) -> int:
         """How many windows over so many tokens are kept; 0 for all. It ignores the offset."""
@@ -75,11 +86,15 @@ class Geometry:
 
     def entries_after(self, tokens: Position) -> Position:
         """How many entries have closed once this many tokens have been seen."""
-        return (tokens + self.offset) // self.stride
+        return (tokens + self.offset % self.stride) // self.stride
 
     def block_start(self, entry: Position) -> Position:
         """The first position of the stride block that ends with this entry's window."""
-        return entry * self.stride - self.offset
+        return entry * self.stride - self.offset % self.stride
+
+    def rotated_at(self, entry: Position) -> Position:
+        """An entry's position for RoPE: the start of its block, on its own grid."""
+        return self.block_start(entry + 1) - self.block
 
     def slot(self, entries: "Tensor", positions: "Tensor") -> "Tensor":
         """Where a position stands in an entry's window; outside 0..window-1 if it is not in it."""
@@ -100,7 +115,7 @@ class Geometry:
     def first_raw(self, positions: "Tensor") -> "Tensor":
         """The oldest raw token that each query reads."""
         if self.open_tail:
-            return self.block_start(self.entries_after(positions + 1)).clamp(min=0)
+            return (positions + 1 - (positions + 1 + self.offset) % self.block).clamp(min=0)
         if self.local is None:
             return positions * 0
         return (positions + 1 - self.local).clamp(min=0)

@@ -89,7 +89,7 @@ def _attention(sizes: Sizes, draw: "_Draw") -> Iterator[tuple[Any, ...]]:
     local, entries = Source(keys, keys, stop - 66, stop), draw.track(sizes.kv_heads, sizes.dim)
     closed = Source(entries, entries, 0 * stop, torch.tensor([0, 65, _KEYS]), ENTRY_SITES)
     sink = draw(sizes.heads, dtype=torch.float32)
-    selected = replace(closed, selection=selection)
+    selected = replace(closed, selection=selection, lift=-1.0)
     untied = replace(selected, values=draw.track(sizes.kv_heads, sizes.dim))
     for sources in ([local], [local, closed], [local, selected], [local, untied]):
         yield q, sources, scale, NO_TAP, None, sink

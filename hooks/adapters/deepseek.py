@@ -57,7 +57,7 @@ _FUSABLE = (
 class HookedDeepSeek(HookedModel):
     network: DeepSeekNetwork
     defers_hook_points = True
-    follows_geometry = True
+    follows_geometry = takes_extra_grids = True
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class HookedDeepSeek(HookedModel):
             d_vocab=config.vocab_size,
             n_ctx=config.max_position_embeddings,
             unit="query",
-            cache_per_token=sum(
+            cache_by_layer=tuple(
                 layer.geometry.kept_per_token
                 * (config.head_dim + (config.index_head_dim if layer.indexer else 0))
                 for layer in layers
@@ -149,7 +149,7 @@ class HookedDeepSeek(HookedModel):
 
     def entry_parts(self, layer: int, gate: Tensor, payload: Tensor, entries: range) -> Tensor:
         parts = parts_normalised(self._layers[layer].compressor.kv_norm, gate * payload)
-        starts = self.geometry[layer].block_start(torch.arange(entries.start, entries.stop))
+        starts = self.geometry[layer].rotated_at(torch.arange(entries.start, entries.stop))
         return rotated(self.network.model.rotary_emb, parts.flatten(2, 3), starts, True).view_as(
             parts
         )

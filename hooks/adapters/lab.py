@@ -27,7 +27,7 @@ from interp.tasks.tokenizer import Tokenizer
 class HookedLab(HookedModel):
     network: LabNetwork
     defers_hook_points = True
-    follows_geometry = True
+    follows_geometry = takes_extra_grids = True
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class HookedLab(HookedModel):
             d_vocab=config.vocab_size,
             n_ctx=MAX_LENGTH,
             unit="kv" if config.n_kv_heads > 1 else "query",
-            cache_per_token=config.n_kv_heads * config.d_head * sum(kept),
+            cache_by_layer=tuple(config.n_kv_heads * config.d_head * each for each in kept),
             attn_only=config.d_mlp == 0,
             suite=suite or {},
             settings=config.model_dump(mode="json"),
@@ -106,7 +106,7 @@ class HookedLab(HookedModel):
             return parts
         if self.network.config.qk_norm:
             parts = parts_normalised(attention.k_norm, parts)
-        starts = self.geometry[layer].block_start(torch.arange(entries.start, entries.stop))
+        starts = self.geometry[layer].rotated_at(torch.arange(entries.start, entries.stop))
         return rotate(parts.flatten(2, 3), starts, *attention.rope).view_as(parts)
 
 

@@ -65,8 +65,10 @@ class HookedQwen(HookedModel):
             index_heads=config.indexer_n_heads,
             d_index=config.indexer_head_dim,
         ).caching(geometry)
-        index_keys = sum(cfg.d_index / layer.stride for layer in geometry if layer.stride)
-        cfg = replace(cfg, cache_per_token=cfg.cache_per_token + index_keys)
+        index_keys = (layer.stride and cfg.d_index / layer.stride for layer in geometry)
+        cfg = replace(
+            cfg, cache_by_layer=tuple(map(sum, zip(cfg.cache_by_layer, index_keys, strict=True)))
+        )
         sites = ["hook_embed"]
         for number, layer in enumerate(text.layers):
             sites += in_block(number, _block_sites(layer))

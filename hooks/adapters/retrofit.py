@@ -22,7 +22,7 @@ from interp.tasks.tokenizer import Tokenizer
 
 class HookedRetrofit(HookedModel):
     network: Retrofit
-    follows_geometry = True
+    follows_geometry = takes_extra_grids = True
 
     def __init__(
         self, network: Retrofit, tokenizer: Tokenizer | None, name: str, suite: Mapping[str, Any]

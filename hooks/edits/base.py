@@ -32,7 +32,7 @@ class Intervention(ABC):
         """Site name to edit. An edit returns a new tensor. Raises if the model does not fit."""
 
     def layer_geometries(self, model: Any) -> dict[int, Geometry]:
-        """Layer to the geometry that replaces its own. The window and the stride must stay."""
+        """Layer to the geometry that replaces its own. Its window and its block must stay."""
         return {}
 
     @property

@@ -47,6 +47,8 @@ class Core(Sites, Weights, ABC):
     defers_hook_points = False
     # Whether each pass reads ``self.geometry``, so that an intervention may replace it.
     follows_geometry = False
+    # Whether its entries go through ``kernels/cache.py``, which knows ``Geometry.grids``.
+    takes_extra_grids = False
     # Whether every pass takes its prompts whole, so that ``compute`` needs no ``past``.
     whole_passes = False
     # Whether its attention applies ``self.scheme``.
@@ -152,6 +154,11 @@ class Core(Sites, Weights, ABC):
         """A dry run of a model that is too large has none to run."""
         network = self.network
         return hasattr(network, "hf_device_map") or not next(network.parameters()).is_meta
+
+    @property
+    def cache_per_token(self) -> float:
+        """The numbers that its layers make for each token, before a scheme drops any."""
+        return sum(x * self.geometry[i].grids for i, x in enumerate(self.cfg.cache_by_layer))
 
     def parameter_shapes(self) -> Mapping[str, torch.Size]:
         """Of all its weights, whether they are in memory or not."""
@@ -268,7 +275,7 @@ class Core(Sites, Weights, ABC):
                 )
                 if not (self.follows_geometry or is_scheme_edit):
                     raise InterpError(f"{type(self).__name__} has a fixed geometry")
-                if (new.window, new.stride) != (old.window, old.stride):
+                if (new.window, new.block) != (old.window, old.block):
                     raise InterpError(
                         f"{intervention}: the weights fix a layer's window and stride"
                     )

@@ -84,7 +84,7 @@ class Budget:
         piece = length if watched or whole else min(length, model.segment(batch, self.how))
         width, pair = cfg.d_model * cfg.n_streams, 2 * cfg.n_kv_heads * cfg.d_head
         recent = sum(min(length, layer.raw_reach or 0) for layer in model.geometry) * pair
-        past = cfg.cache_per_token * length + recent + _COPIES * pair * length
+        past = model.cache_per_token * length + recent + _COPIES * pair * length
         work = piece * cfg.work_per_token
         work += _COPIES * (min(piece, QUERY_BLOCK) * length + cfg.d_vocab)
         work += self._choosing(length, piece, watched)
@@ -126,7 +126,7 @@ class Budget:
         cfg, own, layers = self.model.cfg, length - stem, self.model.geometry
         pair = 2 * cfg.n_kv_heads * cfg.d_head
         recent = sum(min(length, layer.raw_reach or 0) for layer in layers)
-        past = cfg.cache_per_token * own + pair * (
+        past = self.model.cache_per_token * own + pair * (
             recent + max(x.most_keys(length) for x in layers)
         )
         work = own * cfg.work_per_token + _COPIES * (min(own, QUERY_BLOCK) * length + cfg.d_vocab)

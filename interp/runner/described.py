@@ -22,7 +22,7 @@ def subject_of(model: HookedModel) -> Subject:
     cfg, layers = model.cfg, model.geometry
     if (chunk := max(x.stride for x in layers) if model.scheme else 0) > MAX_MODULUS:
         raise InterpError(f"a chunk has {chunk} phases, and the limit is {MAX_MODULUS}")
-    stride = min((x.stride for x in layers if 1 < x.stride <= MAX_MODULUS), default=0)
+    stride = min((x.block for x in layers if 1 < x.block <= MAX_MODULUS), default=0)
     is_small = sum(shape.numel() for shape in model.parameter_shapes().values()) <= _SMALL_MODEL
     return Subject(
         cfg.name,
@@ -51,17 +51,22 @@ def manifest_of(model: HookedModel, task: Task, grid: Geometry | None) -> dict[s
         "queries_per_kv": cfg.n_heads // cfg.n_kv_heads,
         "cache_per_token": cache_per_token(model, task),
         "geometry": tuple(
-            LayerGeometry(**{name: getattr(layer, name) for name in LayerGeometry.model_fields})
-            for layer in model.geometry
+            LayerGeometry(
+                window=x.window,
+                stride=x.stride,
+                offset=x.offset % (x.stride or 1),
+                entries_from=x.entries_from,
+            )
+            for x in model.geometry
         ),
     }
 
 
 def finest_grid(model: HookedModel, task: Task) -> Geometry | None:
     """The windows of the smallest stride, if all such layers share them and the phases fit."""
-    pooling = [layer for layer in model.geometry if layer.stride > 1]
+    pooling = [layer for layer in model.geometry if layer.block > 1]
     stride = min((layer.stride for layer in pooling), default=0)
-    finest = {(layer.window, layer.offset) for layer in pooling if layer.stride == stride}
+    finest = {(x.window, x.offset % stride) for x in pooling if x.stride == stride}
     if len(finest) != 1 or task.modulus % stride:
         return None
     window, offset = finest.pop()

@@ -37,6 +37,14 @@ def test_tokens_shares_sum_to_the_heads_and_its_attention_to_one(name, monkeypat
             assert layer.share.abs().max() > 1e-3
 
 
+@pytest.mark.parametrize("name", ["lab", "retrofit", "v4", "v41"])
+def test_tokens_shares_sum_to_the_heads_under_extra_grids(name):
+    model = hooked(name)
+    with model.intervene(interp.ExtraGrids(2)):
+        for layer in sources_of(model).values():
+            assert_close((layer.raw_share + layer.entry_share).sum(dim=-1), layer.share, **CLOSE)
+
+
 def test_a_tokens_share_is_what_its_payload_adds_to_the_logit():
     """In the last layer, with the MLP's output and the final scale held."""
     model, scope = hooked("lab"), "blocks.1.attn.compress_v.hook_payload"

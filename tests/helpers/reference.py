@@ -50,7 +50,13 @@ def entry(w, prefix, layer, hs, closes_at, head):
     return sum(logit.exp() / total * p for logit, p in zip(logits, payloads, strict=True))
 
 
-def attention(w, prefix, config, layer, hs, t):
+def on_grids(layer, t, grids):
+    """The last tokens of the windows that have closed by position t, one grid after the other."""
+    offsets = range(layer.offset, layer.offset + layer.stride, layer.stride // grids)
+    return [p for offset in offsets for p in range(t + 1) if (p + 1 + offset) % layer.stride == 0]
+
+
+def attention(w, prefix, config, layer, hs, t, grids):
     size, eps = config.d_head, config.norm_eps
     dims = size if layer.rope_dims is None else layer.rope_dims
 
@@ -64,7 +70,7 @@ def attention(w, prefix, config, layer, hs, t):
 
     closings = [p for p in range(t + 1) if (p + 1 + layer.offset) % layer.stride == 0]
     if layer.memory == "full":
-        raw, closings = range(t + 1), []
+        raw = range(t + 1)
     elif layer.memory == "window":
         raw = range(max(0, t - layer.local + 1), t + 1)
     else:
@@ -77,25 +83,29 @@ def attention(w, prefix, config, layer, hs, t):
         for p in raw:
             key = finish("k", project("k", p, kv), p)
             memory.append((key, key if layer.tied else project("v", p, kv)))
-        for p in closings:
+        for p in [] if layer.memory == "full" else on_grids(layer, t, grids):
             key = finish(
                 "k", entry(w, prefix + "compress_k.", layer, hs, p, kv), p + 1 - layer.stride
             )
             value = key if layer.tied else entry(w, prefix + "compress_v.", layer, hs, p, kv)
             memory.append((key, value))
         weights = [torch.exp(q @ key / math.sqrt(size)) for key, _ in memory]
+        weights[len(raw) :] = [weight / grids for weight in weights[len(raw) :]]
         z = sum(a * value for a, (_, value) in zip(weights, memory, strict=True)) / sum(weights)
         outputs.append(rope(z, -t, dims, config.rope_theta) if layer.tied else z)
     return w[prefix + "o_proj.weight"] @ torch.cat(outputs)
 
 
-def reference_logits(config, w, tokens):
+def reference_logits(config, w, tokens, grids=1):
     """[pos, vocab] for one prompt, from a dictionary of weights."""
     xs = [w["embed_tokens.weight"][token] for token in tokens]
     for number, layer in enumerate(config.layers):
         at = f"layers.{number}."
         hs = [rms(x, config.norm_eps) * w[at + "input_layernorm.weight"] for x in xs]
-        xs = [x + attention(w, at + "self_attn.", config, layer, hs, t) for t, x in enumerate(xs)]
+        xs = [
+            x + attention(w, at + "self_attn.", config, layer, hs, t, grids)
+            for t, x in enumerate(xs)
+        ]
         for t, x in enumerate(xs if config.d_mlp else []):
             h = rms(x, config.norm_eps) * w[at + "post_attention_layernorm.weight"]
             gate, up = w[at + "mlp.gate_proj.weight"] @ h, w[at + "mlp.up_proj.weight"] @ h

@@ -3,8 +3,10 @@
 import torch
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
+from tests.helpers.reference import on_grids
 
-def retrofit_logits(network, tokens):
+
+def retrofit_logits(network, tokens, grids=1):
     """For a Llama with a local window and no staggered heads."""
     body, length = network.base.model, tokens.shape[1]
     x = body.embed_tokens(tokens)
@@ -14,15 +16,15 @@ def retrofit_logits(network, tokens):
         projections = attention.q_proj, attention.k_proj, attention.v_proj
         q, k, v = (p(h).unflatten(2, (-1, attention.head_dim)) for p in projections)
         q, k = apply_rotary_pos_emb(q, k, *angles, unsqueeze_dim=2)
-        z = torch.stack([_read(memory, h, q[:, t], k, v, t) for t in range(length)], dim=1)
+        z = torch.stack([_read(memory, h, q[:, t], k, v, t, grids) for t in range(length)], dim=1)
         x = x + attention.o_proj(z.flatten(2))
         x = x + block.mlp(block.post_attention_layernorm(x))
     return network.base.lm_head(body.norm(x))
 
 
-def _read(memory, h, q, k, v, t):
+def _read(memory, h, q, k, v, t, grids):
     shape = memory.compress_k.pooling
-    ends = [end for end in range(t + 1) if (end + 1 + shape.offset) % shape.stride == 0]
+    ends = on_grids(shape, t, grids)
     keys, values = (
         torch.stack(
             [*x[:, max(0, t + 1 - shape.local) : t + 1].unbind(1)]
@@ -32,7 +34,10 @@ def _read(memory, h, q, k, v, t):
         for branch, x in ((memory.compress_k, k), (memory.compress_v, v))
     )
     weights = ((keys @ q[..., None]) / q.shape[-1] ** 0.5).softmax(dim=2)
-    return (weights * values).sum(dim=2)
+    weights = weights / torch.tensor([1] * min(t + 1, shape.local) + [grids] * len(ends))[
+        :, None
+    ].to(q)
+    return (weights * values).sum(dim=2) / weights.sum(dim=2)
 
 
 def _entry(branch, h, x, end):

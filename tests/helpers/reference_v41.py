@@ -29,8 +29,9 @@ def mix(w, at, streams, spec):
     return pre, post, comb
 
 
-def attention(w, spec, layer, xs, shared, rounding):
+def attention(w, spec, layer, xs, shared, rounding, grids):
     at, ratio = f"model.layers.{layer}.self_attn.", spec.compress_ratios[layer]
+    grids = grids if ratio == 2 else 1
 
     def linear(name, x):
         return w[f"{at}{name}.weight"] @ x
@@ -44,8 +45,11 @@ def attention(w, spec, layer, xs, shared, rounding):
 
     if layer in spec.kv_source_layer_ids:
         shared["entries"], shared["keys"] = [], []
-        for start in range(0, len(xs) - ratio + 1, ratio):
-            window = xs[start : start + ratio]
+        shared["starts"] = [
+            s for grid in range(grids) for s in range(-grid, len(xs) - ratio + 1, ratio)
+        ]
+        for start in shared["starts"]:
+            window = xs[max(0, start) : start + ratio]
             pooled = torch.stack([linear("compressor.kv_proj", x) for x in window])
             if ratio == 2:
                 pooled = pooled * torch.stack(
@@ -68,7 +72,8 @@ def attention(w, spec, layer, xs, shared, rounding):
             weights = linear("indexer.scorer.weights_proj", x)
             score = {
                 j: float(weights @ (queries @ shared["keys"][j]).relu())
-                for j in range((t + 1) // ratio)
+                for j, start in enumerate(shared["starts"])
+                if start + ratio <= t + 1
             }
             size, picker = spec.candidate_block_size, spec.candidate_source_layer_id
             if layer == picker:
@@ -82,6 +87,7 @@ def attention(w, spec, layer, xs, shared, rounding):
                 score = {j: s for j, s in score.items() if j // size in shared["blocks", t]}
             shared["chosen", t] = sorted(score, key=score.get)[-spec.index_topk :]
         memory = local[max(0, t + 1 - spec.sliding_window) : t + 1]
+        raw = len(memory)
         memory = torch.stack(
             memory + [shared["entries"][j] for j in (shared["chosen", t] if ratio else [])]
         )
@@ -90,6 +96,7 @@ def attention(w, spec, layer, xs, shared, rounding):
             linear("q_b_proj", c).view(-1, spec.head_dim), w[at + "sinks"], strict=True
         ):
             weights = torch.exp(memory @ turn(q, t) / math.sqrt(spec.head_dim))
+            weights[raw:] /= grids
             heads.append(turn(weights @ memory / (weights.sum() + sink.exp()), -t))
         groups = zip(
             w[at + "o_a_proj.weight"].chunk(spec.o_groups),
@@ -100,7 +107,7 @@ def attention(w, spec, layer, xs, shared, rounding):
     return outputs
 
 
-def reference_logits(network, tokens, rounding=None):
+def reference_logits(network, tokens, rounding=None, grids=1):
     """[pos, vocab] for one prompt. ``rounding`` has a quantiser for local, entry and index."""
     rounding = rounding or dict.fromkeys(["local", "entry", "index"], lambda x: x)
     spec, w, shared = network.spec, network.state_dict(), {}
@@ -118,7 +125,7 @@ def reference_logits(network, tokens, rounding=None):
         ):
             xs = inputs(f"{at}{norm}.weight")
             if mixer == "attn_hc.":
-                outputs = attention(w, spec, layer, xs, shared, rounding)
+                outputs = attention(w, spec, layer, xs, shared, rounding, grids)
             else:
                 outputs = block.mlp(torch.stack(xs)[None], tokens[None])[0]
             reads, posts, combs = zip(*(mix(w, at + mixer, s, spec) for s in states), strict=True)

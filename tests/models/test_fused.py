@@ -110,6 +110,15 @@ def test_a_checkpoint_is_widened_by_the_twin(weights, tmp_path, monkeypatch):
     assert_close(model(tokens), network(tokens).logits, **CLOSE)
 
 
+def test_extra_grids_stay_on_the_fused_path(fused, plain, plain_queries):
+    with plain.intervene(interp.ExtraGrids(2, "all")):
+        expected = plain(TOKENS[:, :9])
+    plain_queries.clear()
+    with fused.intervene(interp.ExtraGrids(2, "all")):
+        assert_close(fused(TOKENS[:, :9]), expected, **CLOSE)
+    assert plain_queries == []
+
+
 def test_looking_changes_no_bit_and_shows_the_plain_values(fused, plain, clean):
     (logits, ours), (_, theirs) = (model.run_with_cache(TOKENS) for model in (fused, plain))
     assert ours.keys() == theirs.keys()

@@ -93,7 +93,8 @@ def _nearest_site(model: HookedModel, gate: Gate) -> str:
 
 def _shape(gate: Gate) -> dict[str, int]:
     geometry = gate.geometry
-    return {"window": geometry.window, "stride": geometry.stride, "offset": geometry.offset}
+    offset = geometry.offset % geometry.stride
+    return {"window": geometry.window, "stride": geometry.stride, "offset": offset}
 
 
 def _full_windows(gate: Gate, length: int) -> range:

@@ -43,7 +43,7 @@ def _own_halves(slots: Tensor, geometry: Geometry, tap: Tap) -> Tensor:
     """As ``own_channels``. The site says how much of each half of the projections a slot takes."""
     if not tap.watches("hook_halves"):
         return own_channels(slots, geometry, dim=2)
-    usual = torch.eye(2).to(slots).repeat_interleave(geometry.stride, dim=0)
+    usual = torch.eye(2).to(slots).repeat_interleave(geometry.block, dim=0)
     halves = tap("hook_halves", usual[:, None])
     return (slots.unflatten(-1, (2, -1)) * halves[..., None]).sum(dim=-2)
 
@@ -52,14 +52,14 @@ def slot_bias(
     position_bias: Float[Tensor, "phase channels"], geometry: Geometry
 ) -> Float[Tensor, "slot 1 dim"]:
     """The stored bias (``ape``), which has a row for each phase, laid out by slot."""
-    by_slot = position_bias.repeat(geometry.window // geometry.stride, 1)
+    by_slot = position_bias.repeat(geometry.window // geometry.block, 1)
     return own_channels(by_slot, geometry, dim=0)[:, None]
 
 
 def own_channels(x: Tensor, geometry: Geometry, dim: int) -> Tensor:
     """With overlap, the older block's slots use the first half of the channels."""
-    if geometry.window == geometry.stride:
+    if geometry.window == geometry.block:
         return x
-    older, newer = x.split(geometry.stride, dim=dim)
+    older, newer = x.split(geometry.block, dim=dim)
     half = x.shape[-1] // 2
     return torch.cat([older[..., :half], newer[..., half:]], dim=dim)

@@ -68,7 +68,7 @@ class Attention(nn.Module):
         )
 
         def pooled(branch: nn.Module, scope: str) -> Tensor:
-            only = {"last": len(starts)} if self.has_own_pooling else {}
+            only = {"last": len(starts), "grids": geometry.grids} if self.has_own_pooling else {}
             return branch(slots, filled, tap.at(scope), **only)
 
         k = self.k_norm(pooled(self.compress_k, "compress_k"))

@@ -60,18 +60,23 @@ class Ungated(nn.Module):
         filled: Bool[Tensor, "entry slot"],
         tap: Tap,
         last: int = 0,
+        grids: int = 1,
     ) -> Float[Tensor, "batch entry head dim"]:
         """The entries of all these windows, or only of the ``last``."""
-        shape = (*h.shape[:2], *self.entry)
-        if not h.shape[1]:
-            return tap("hook_pooled", h.new_zeros(shape))
-        entries = self.pooling(h * filled[..., None].to(h))
+        h, entries = h * filled[..., None].to(h), h.new_zeros(*h.shape[:2], *self.entry)
+        # The pooling may read earlier windows, so each grid's go through it apart.
+        for grid in range(min(grids, h.shape[1])):
+            entries[:, grid::grids] = self._pooled(h[:, grid::grids])
+        return tap("hook_pooled", entries[:, -last:])
+
+    def _pooled(self, h: Tensor) -> Tensor:
+        shape, entries = (*h.shape[:2], *self.entry), self.pooling(h)
         if entries.shape not in (shape, (*shape[:2], shape[2] * shape[3])):
             raise InterpError(
                 f"from windows {list(h.shape)}, {type(self.pooling).__name__} gave "
                 f"{list(entries.shape)}: it must give [batch, entry, kv_head, dim], {list(shape)}"
             )
-        return tap("hook_pooled", entries.reshape(shape)[:, -last:])
+        return entries.reshape(shape)
 
     def weight(self, name: str) -> None:
         """It has none of a gate's."""

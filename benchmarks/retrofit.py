@@ -4,6 +4,7 @@ python -m benchmarks.retrofit
 """
 
 import argparse
+import math
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -16,12 +17,16 @@ PLAIN = "smollm2-retrofit"
 SUITE = {"records": 16, "length": 110, "seed": 7}
 
 
-def perplexity(model: interp.HookedModel) -> float:
-    """On the first 128 tokens of 32 topics of Python's reference manual, which no retrofit saw."""
+def manual_passages(model: interp.HookedModel) -> torch.Tensor:
+    """The first 128 tokens of 32 topics of Python's reference manual, which no retrofit saw."""
     texts = (model.to_tokens(" ".join(topics[name].split())[:2000])[0] for name in sorted(topics))
-    rows = torch.stack([tokens[:128] for tokens in texts if len(tokens) >= 128][:32])
-    losses = [torch.nn.functional.cross_entropy(model(row[:-1])[0], row[1:]).item() for row in rows]
-    return torch.tensor(losses).mean().exp().item()
+    return torch.stack([tokens[:128] for tokens in texts if len(tokens) >= 128][:32])
+
+
+def text_loss(model: interp.HookedModel, rows: torch.Tensor) -> float:
+    """In nats for each token."""
+    losses = [torch.nn.functional.cross_entropy(model(row[:-1])[0], row[1:]) for row in rows]
+    return torch.stack(losses).mean().item()
 
 
 def main() -> None:
@@ -37,7 +42,8 @@ def main() -> None:
     for name in (PLAIN, SMOL, *arguments.others):
         model, saved = interp.load(name), out / Path(name).name
         profiles.append(interp.measure_phases(model, modulus=4, examples=64, out=saved, **SUITE))
-        show(f"{name}: perplexity {perplexity(model):.1f}\n{profiles[-1]}")
+        perplexity = math.exp(text_loss(model, manual_passages(model)))
+        show(f"{name}: perplexity {perplexity:.1f}\n{profiles[-1]}")
     model = interp.load(PLAIN)
     show(interp.measure_phases(model, modulus=12, examples=16, seed=7, out=out / "period"))
     show(interp.ablate_heads(model, examples=32, calibration=8, out=out / "knockouts", **SUITE))

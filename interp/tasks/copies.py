@@ -131,6 +131,11 @@ class CopyTask(Task):
                 filler=np.zeros(tokens.shape, bool),
             )
 
+    def moved_on(self, tokens: np.ndarray, count: int) -> np.ndarray:
+        """The excerpt's first token is repeated."""
+        at = np.full(count, len(self.start))
+        return np.insert(tokens, at, tokens[:, at], axis=1)
+
     def without_sources(self) -> "CopyTask":
         other = copy(self)
         other.overwritten = True

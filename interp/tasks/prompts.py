@@ -233,7 +233,8 @@ class Task(ABC):
         """The same prompts, with all but their start tokens ``count`` positions later."""
         if count:
             raise InterpError(
-                f"average is for needle suites; {call_of('audit')} gives a file's every shift"
+                "average is for needle suites and text; "
+                f"{call_of('audit')} gives a file's every shift"
             )
         return tokens
 

@@ -35,6 +35,13 @@ def test_previous_occurrences_equal_a_loop(tokens):
     assert previous_occurrences(np.array(tokens)).tolist() == expected
 
 
+def test_a_copy_that_is_moved_on_keeps_its_text_at_another_phase(task):
+    prompts = next(task.groups(range(3)))
+    moved = task.moved_on(prompts.tokens, 3)
+    assert np.array_equal(moved[:, 3:], prompts.tokens)
+    assert np.array_equal(task.moved_on(prompts.tokens, 0), prompts.tokens)
+
+
 def test_the_places_are_those_of_the_rule(model, task):
     ids = model.tokenizer.encode(FILE.read_text(), special=False)
     pairs, firsts = Counter(pairwise(ids)), Counter(ids[:-1])

@@ -62,6 +62,7 @@ def ablate_heads(
     reads: Literal["all", "local", "compressed"] | None = "all",
     selection: Literal["recomputed", "frozen"] | None = "recomputed",
     calibration: int | None = 16,
+    random_groups: int | None = 19,
     unit: Literal["kv", "query"] | None = None,
     task: PathLike | Sequence[Mapping[str, Any]] | DataFrame | None = None,
     examples: int | None = None,
@@ -96,7 +97,7 @@ def ablate_heads(
     ray_workers: int | None = None,
     ray_gpus: float | None = None,
 ) -> Ablation:
-    """Knock heads out, and measure the paired change at each phase."""
+    """Knock out heads, or groups of channels, and measure the paired change at each phase."""
 
 def attribute_phases(
     model: PathLike | HookedModel | None = None,
@@ -549,6 +550,7 @@ def find_specialists(
     *,
     mode: Literal["mean", "zero", "resample"] | None = "mean",
     reads: Literal["all", "local", "compressed"] | None = "all",
+    random_groups: int | None = 19,
     unit: Literal["kv", "query"] | None = None,
     task: PathLike | Sequence[Mapping[str, Any]] | DataFrame | None = None,
     examples: int | None = None,

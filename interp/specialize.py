@@ -1,7 +1,7 @@
 """Test which heads matter only at their own phases."""
 
 from interp.cli.command import Argv, Command
-from interp.cli.heads import add_head_flags, named_heads
+from interp.cli.heads import ALL_SLOTS, add_head_flags, named_heads
 from interp.experiments.specialize.options import SpecializeOptions
 
 
@@ -10,7 +10,10 @@ def main(argv: Argv = None) -> int:
         "specialize", __doc__, ["", "--reads compressed --layer 12"], SpecializeOptions
     )
     add_head_flags(command)
-    return command.run(argv, lambda flags: {"heads": named_heads(flags) or None})
+    command.add("--all-slots", action="store_true", help=ALL_SLOTS)
+    return command.run(
+        argv, lambda flags: {"heads": named_heads(flags) + ["slots"] * flags.all_slots or None}
+    )
 
 
 if __name__ == "__main__":

@@ -5,6 +5,11 @@ from argparse import Namespace
 from interp.cli.command import Command
 from interp.errors import InterpError
 
+ALL_SLOTS = (
+    "where each channel has a gate, every group of channels that prefer one slot; --head L0S3 is "
+    "one such group, and --head L0S those of layer 0"
+)
+
 
 def add_head_flags(command: Command, what: str = "head", mlps: bool = False) -> None:
     text = f"layer 12, {what} 3, both from 0; repeat it, or list several with commas"

@@ -13,6 +13,7 @@ Branch = Literal["both", "keys", "values", "tied", "indexer"]
 
 _NAME = re.compile(r"L([0-9]{1,9})(?:H([0-9]{1,9}))?", re.IGNORECASE)
 _MLP = re.compile(r"L([0-9]{1,9}) ?MLP", re.IGNORECASE)
+_SLOT = re.compile(r"L([0-9]{1,9})S([0-9]{1,9})?", re.IGNORECASE)
 
 
 class Head(NamedTuple):
@@ -34,6 +35,27 @@ class Mlp:
 
 
 Part = Head | Mlp
+
+
+class Slot(NamedTuple):
+    """The channels of a layer's entries whose gates prefer a slot. ``None`` is each in turn."""
+
+    layer: int | None = None
+    slot: int | None = None
+
+    def __str__(self) -> str:
+        return f"L{self.layer}S" + ("" if self.slot is None else str(self.slot))
+
+
+def parse_slots(text: str) -> tuple[Slot, ...]:
+    """Read ``L0S3``, ``L0S3+L0S4``, or the sweeps ``L0S`` and ``slots``. Other names give none."""
+    if text == "slots":
+        return (Slot(),)
+    matches = [_SLOT.fullmatch(part.strip()) for part in text.split("+")]
+    if len(matches) > 1 and any(matches) and not all(m and m[2] for m in matches):
+        raise InterpError(f"{text!r}: a group of channels goes only with others, as in L0S3+L0S4")
+    slots = (Slot(int(m[1]), None if m[2] is None else int(m[2])) for m in matches if m)
+    return tuple(dict.fromkeys(slots))
 
 
 def parse_parts(text: str) -> tuple[Part, ...]:
@@ -72,7 +94,7 @@ def parse_places(where: str | Collection[str]) -> list[Head] | None:
     return None if [*names] == ["all"] else [head for x in names for head in parse_heads(x)]
 
 
-def name_of(heads: Iterable[Part]) -> str:
+def name_of(heads: Iterable[Part | Slot]) -> str:
     return "+".join(map(str, heads))
 
 

@@ -38,6 +38,7 @@ TERMS = {
     "Clean": "with nothing knocked out, patched or shifted",
     "Knockout": "replacing a head's output; mean ablation, the default, puts in its mean",
     "Specialist": "a head whose knockout hurts only some phases",
+    "Slot group": "the channels whose gates prefer one slot; L0S3 is that of slot 3 in layer 0",
     "Shift": "moving every gate, or every window, along by some slots",
     "Patching": "taking a site's values from another prompt, the donor",
     "Logit": "the model's score for a token, before the softmax",

@@ -122,6 +122,8 @@ function renderMap() {
     ? [`${edit.edited.replace(/^./, (first) => first.toUpperCase())}, ${units.name} at phase `,
       `${phase} changes by ${number(edit.change[phase], units, true)} ${units.difference} `,
       `${span(edit.change_ci[phase], units, true)}.`,
+      edit.random && ` Random groups change it by ${number(edit.random[phase], units, true)}.`,
+      edit.group && ` ${edit.group}`,
       edit.specialist && ` It is a confirmed specialist for phases ${edit.specialist.join(", ")}.`,
       answerHere(run, edit)]
     : "Click a row, or use the arrow keys, to knock it out and see its gates.");

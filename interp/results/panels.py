@@ -55,7 +55,7 @@ def scores_panel(result: Result, more: Mapping[str, Mapping[str, Any]]) -> dict[
             **{column: answers(name, column) for column in ("predicted", "correct", "logprob")},
             **more.get(name, {}),
         }
-        for name in manifest.identity.conditions
+        for name in (CLEAN, *result._others)
     ]
     return {
         **axes_of(manifest, units),

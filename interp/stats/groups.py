@@ -1,7 +1,7 @@
 """Whether a group of channels keeps to some phases more than random groups of its size do.
 
-If a channel's slot says nothing of its part in recall, the true division of the channels is one more
-random division. So its rank among those is an exact test, however the examples depend on each other.
+If a channel's slot says nothing of its part in recall, the true division of the channels is one
+more random division. So its rank among those is an exact test, even if examples share a haystack.
 """
 
 import numpy as np

@@ -142,3 +142,27 @@ def qwen_that_selects_only_the_key(budget=12):
     for part in head.indexer.index_qk_proj.weight.split(dim):
         part[unrotated, own] = eye
     return network
+
+
+def channel_circuit():
+    """One head, whose first half of channels pools slots 0 and 1, and its second slots 2 and 3."""
+    config = LabConfig(
+        vocab_size=V,
+        n_layers=1,
+        d_model=2 * V,
+        n_heads=1,
+        n_kv_heads=1,
+        d_head=2 * V,
+        d_mlp=0,
+        qk_norm=False,
+        tie_embeddings=False,
+        attention={"window": 4, "stride": 4, "local": 1, "rope_dims": 0, "gate": "vector"},
+    )
+    network = blank(LabNetwork(config))
+    network.embed_tokens.weight[:, :V], network.lm_head.weight[:, V:] = EYE, EYE
+    attention, twice = network.layers[0].self_attn, EYE.repeat(1, 2)
+    attention.q_proj.weight[:, :V], attention.o_proj.weight[V:] = 2 * twice.T, 0.2 * twice
+    for slot, branch in enumerate((attention.compress_k, attention.compress_v)):
+        branch.payload_map[0, :V, 0] = twice
+        branch.gate_bias[slot, 0, :V] = branch.gate_bias[slot + 2, 0, V:] = 20
+    return interp.wrap(network)

@@ -17,6 +17,7 @@ from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.experiments.ablate.options import AblateOptions, Knockouts
 from interp.experiments.ablate.result import Ablation
+from interp.experiments.ablate.slots.job import slots_job
 from interp.hooks.analyses.parts import all_parts, masks_of
 from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.interventions import PatchSite, ThroughAnswer, Write
@@ -68,13 +69,15 @@ class _Masked(Intervention):
 
 @takes(AblateOptions)
 def ablate_heads(options: AblateOptions) -> Ablation:
-    """Knock heads out, and measure the paired change at each phase."""
+    """Knock out heads, or groups of channels, and measure the paired change at each phase."""
     return run(options.parsed(), partial(knockout_job, options.part(Knockouts)))
 
 
 def knockout_job(
     options: Knockouts, evaluator: LocalEvaluator, kind: type[Result] = Ablation
 ) -> Job:
+    if options.slots():
+        return slots_job(options, evaluator, kind)
     knockouts = _Sweep(evaluator, options)
     positions = options.positions if knockouts.mask else knockouts.last
     settings = {"mode": options.mode, "positions": positions, "unit": knockouts.layout.unit}

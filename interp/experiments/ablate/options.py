@@ -1,11 +1,11 @@
 """The options of ``interp.ablate``."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import PositiveInt, field_validator
+from pydantic import PositiveInt, field_validator, model_validator
 
 from interp.common.advice import spelled
-from interp.common.heads import Head, HeadLayout, Part, Reads, parse_parts
+from interp.common.heads import Head, HeadLayout, Part, Reads, Slot, parse_parts, parse_slots
 from interp.common.limits import MAX_EXAMPLES
 from interp.common.options import OneOrMany, option
 from interp.errors import InterpError
@@ -15,6 +15,8 @@ from interp.tasks.prompts import Task
 
 Places = Literal["final", "all", "first-key", "second-key", "keys"]
 _MENTIONS = {"first-key": slice(1), "second-key": slice(1, 2), "keys": slice(None)}
+# A rank among fewer random groups is never as rare as 5%.
+FEWEST_RANDOM = 19
 
 
 class Knockouts(UnitOptions):
@@ -22,7 +24,9 @@ class Knockouts(UnitOptions):
         "all",
         'one knockout or several, each "L12H3", a whole layer "L12", an MLP "L12MLP", or '
         "some that go together, "
-        '"L3H0+L12H3"; "all" is each head in turn and "layers" each layer',
+        '"L3H0+L12H3"; "all" is each head in turn and "layers" each layer; "L0S3" is the channels '
+        'of layer 0 whose gates prefer slot 3, "L0S" each such group there, and "slots" each in '
+        "the layers of the smallest stride",
         HEAD_FLAG,
     )
     keep_only: bool = option(False, "keep what is named, and knock out every other head and MLP")
@@ -46,6 +50,13 @@ class Knockouts(UnitOptions):
     calibration: int = option(
         16, "examples behind the mean, each at every phase", ge=1, le=MAX_EXAMPLES
     )
+    random_groups: int = option(
+        FEWEST_RANDOM,
+        "against how many random groups of its size a group of channels is tested; each takes a "
+        "pass, and 0 skips the test",
+        ge=0,
+        le=9999,
+    )
 
     @field_validator("heads")
     @classmethod
@@ -53,9 +64,37 @@ class Knockouts(UnitOptions):
         if not names:
             raise ValueError("name at least one, such as L12H3")
         for name in names:
-            if name not in ("all", "layers"):
+            if name not in ("all", "layers") and not parse_slots(name):
                 parse_parts(name)
+        if len({bool(parse_slots(name)) for name in names}) > 1:
+            raise ValueError("groups of channels and heads need a run each")
         return names
+
+    @field_validator("random_groups")
+    @classmethod
+    def _enough(cls, count: int) -> int:
+        if 0 < count < FEWEST_RANDOM:
+            raise ValueError(f"the test cannot reach 5% with under {FEWEST_RANDOM}; 0 skips it")
+        return count
+
+    @model_validator(mode="after")
+    def _suits_slots(self) -> Self:
+        if self.slots():
+            why = "is for heads: a group of channels is set to its mean, or zero, in every entry"
+            unfit = {
+                "keep_only": self.keep_only,
+                "mode": self.mode == "resample",
+                "positions": self.positions != "all",
+                "reads": self.reads == "local",
+                "selection": self.selection == "frozen",
+            }
+            for name in (name for name, is_unfit in unfit.items() if is_unfit and self.has(name)):
+                raise InterpError(f"{spelled(name, getattr(self, name))} {why}")
+        return self
+
+    def slots(self) -> list[tuple[Slot, ...]]:
+        """The groups of channels in each knockout; empty if the knockouts are of heads."""
+        return [slots for name in self.heads if (slots := parse_slots(name))]
 
     @field_validator("positions", mode="before")
     @classmethod
@@ -119,8 +158,10 @@ class AblateOptions(Knockouts, RunOptions):
         return True
 
     def without_effect(self) -> dict[str, str]:
+        if self.slots():
+            return super().without_effect() | {"unit": "on groups of channels"}
         idle = {} if self.mode == "mean" else {"calibration": f"on {self.mode} ablation"}
-        return super().without_effect() | idle
+        return super().without_effect() | idle | {"random_groups": "on heads"}
 
     def implied_flags(self) -> list[str]:
         return [] if self.has("heads") else ["--head", "all"]

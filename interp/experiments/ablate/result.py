@@ -1,11 +1,21 @@
 """The result of ``interp.ablate``."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
+
+from interp import plots
 from interp.common.heads import Head, parse_parts
+from interp.experiments.ablate.slots.groups import SlotGroup, groups_table, judge_groups
+from interp.plots.data import PhaseMap
+from interp.results.base import CLEAN
 from interp.results.edits import EditResult
 from interp.results.manifest import Manifest
+from interp.results.summary import Summary
 
+_GROUPS_DRAWN = 12
 _PLACES = {
     1: "the final position",
     None: "every position",
@@ -24,6 +34,61 @@ class Ablation(EditResult):
     _view = "knockouts"
     shows_prompts = True
 
+    @cached_property
+    def slot_groups(self) -> dict[str, SlotGroup]:
+        """For knockouts such as ``L0S3``: each one's ``layers``, and the ``phases`` it serves."""
+        if "slots" not in self._settings:
+            return {}
+        return judge_groups(self.heads, self._settings, self._table)
+
+    @property
+    def _others(self) -> tuple[str, ...]:
+        """Without the random groups, which come last."""
+        others = super()._others
+        return others[: len(others) // (1 + self._settings.get("random_groups", 0))]
+
+    def _json(self) -> dict[str, Any]:
+        groups = {name: vars(group) for name, group in self.slot_groups.items()}
+        return super()._json() | ({"slot_groups": groups} if groups else {})
+
+    def _summary(self) -> Summary:
+        summary = super()._summary()
+        if not self.slot_groups:
+            return summary
+        table = groups_table(self.slot_groups, self.change, self._units)
+        terms = [*(x for x in summary.terms if x != "KV head"), "Slot", "Slot group"]
+        return replace(summary, tables=[*summary.tables, table], terms=terms)
+
+    def _findings(self) -> list[str]:
+        return [*super()._findings(), *self._served()]
+
+    def _served(self) -> list[str]:
+        draws = self._settings.get("random_groups")
+        if not draws:
+            return []
+        lines = [x.describe(name) for name, x in self.slot_groups.items() if x.phases]
+        return [
+            f"{len(lines)} of {len(self.heads)} groups keep to some phase more than random groups "
+            f"do ({draws} for each, with a correction over all groups and phases).",
+            *lines,
+        ]
+
+    def plot(self) -> "plots.Figure":
+        if not self._settings.get("random_groups"):
+            return super().plot()
+        return plots.head_map_figure([self._curve(CLEAN)], self._beside_random(), self._frame())
+
+    def _beside_random(self) -> PhaseMap:
+        """The groups that matter most, each over the mean of its random groups."""
+        cells, rows, marks = self._map(), {}, []
+        shown = sorted(self.ranking(), key=lambda name: not self.slot_groups[name].phases)
+        for name, significant in zip(self.heads, self._effects.significant, strict=True):
+            group = self.slot_groups[name]
+            if name in shown[:_GROUPS_DRAWN] and group.random_change is not None:
+                rows |= {name: cells.rows[name], f"random, as many as {name}": group.random_change}
+                marks += [significant, np.zeros_like(significant)]
+        return PhaseMap(rows, cells.label, significant=np.array(marks))
+
     def _panel(self) -> dict[str, Any]:
         effects, scale, ranking = self._effects, self._units.scale, self.ranking()
         knockouts = {
@@ -34,11 +99,23 @@ class Ablation(EditResult):
                 "change_ci": effects.change_ci[i] * scale,
                 "significant": effects.significant[i].astype(int),
                 "specialist": self._own_phases(name),
-                **_writers(name, self.manifest),
+                **self._source(name),
             }
             for i, name in enumerate(self.heads)
         }
         return self._scores_panel(knockouts)
+
+    def _source(self, name: str) -> dict[str, Any]:
+        """The gates behind a knockout, and for a group of channels its test."""
+        if not (group := self.slot_groups.get(name)):
+            return _writers(name, self.manifest)
+        random = group.random_change
+        return {
+            "writers": [{"layer": layer, "head": None} for layer in group.layers],
+            "note": "",
+            "group": group.describe(name),
+            "random": None if random is None else random * self._units.scale,
+        }
 
     def _own_phases(self, name: str) -> tuple[int, ...] | None:
         """Those that a head was confirmed to keep to."""
@@ -46,6 +123,8 @@ class Ablation(EditResult):
 
     def _method(self) -> str:
         settings, last = self._settings, self._settings["positions"]
+        if "slots" in settings:
+            return f"{settings['mode']} ablation of channels, in every entry"
         where = _PLACES.get(last, f"the last {last} positions")
         reads = f" of {settings['reads']} reads" if "reads" in settings else ""
         frozen = ", selection frozen" if "selection" in settings else ""

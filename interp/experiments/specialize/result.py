@@ -69,10 +69,11 @@ class Specialization(Ablation):
     def _findings(self) -> list[str]:
         picked = sum(bool(v.phases) for v in self._verdicts.values())
         units = "haystacks" if self._haystacks else "examples"
+        noun = "groups" if self.slot_groups else "heads"
         lines = [
-            f"Of {len(self.heads)} heads, {picked} were picked on the even {units}, and "
+            f"Of {len(self.heads)} {noun}, {picked} were picked on the even {units}, and "
             f"{len(self.specialists)} of those are confirmed on the odd ones."
         ]
         if left_out := np.flatnonzero(np.isnan(self._verdicts[self.heads[0]].rate)).tolist():
             lines.append(f"Phases {left_out} have too few right answers to count.")
-        return lines
+        return [*lines, *self._served()]

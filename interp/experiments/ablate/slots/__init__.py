@@ -1,0 +1,1 @@
+"""Knockouts of the channels that prefer one slot."""

@@ -1,6 +1,7 @@
 """An intervention written as text. It is read as a name and literals, and never evaluated."""
 
 import ast
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from interp.common.advice import either, spelled
@@ -25,10 +26,10 @@ class Call(NamedTuple):
     keywords: dict[str, Any]
 
 
-def read_call(text: str) -> Call:
+def read_call(text: str, option: str = "interventions") -> Call:
     """``CycleGates(1, where='L12')``, with or without ``interp.`` in front."""
     if len(text) > _LONGEST:
-        raise InterpError(f"{spelled('interventions')} takes at most {_LONGEST:,} characters")
+        raise InterpError(f"{spelled(option)} takes at most {_LONGEST:,} characters")
     try:
         tree = ast.parse(text.strip().removeprefix("interp."), mode="eval").body
         call = tree if isinstance(tree, ast.Call) else ast.Call(tree, [], [])
@@ -36,18 +37,26 @@ def read_call(text: str) -> Call:
         if not isinstance(call.func, ast.Name) or "" in keywords:
             raise ValueError
         if len(keywords) < len(call.keywords):
-            raise InterpError(f"{spelled('interventions')} {text[:80]!r} gives a keyword twice")
+            raise InterpError(f"{spelled(option)} {text[:80]!r} gives a keyword twice")
         found = Call(call.func.id, [*map(ast.literal_eval, call.args)], keywords)
     except InterpError:
         raise
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise InterpError(
-            f"{spelled('interventions')} {text[:80]!r}: write one name with numbers and quoted "
+            f"{spelled(option)} {text[:80]!r}: write one name with numbers and quoted "
             "text, such as CycleGates(1, where='L12'); for several, "
-            f"{either('repeat --with', 'give a list')}"
+            f"{either('repeat --with', 'give a list') if option != 'each' else 'give a [list]'}"
         ) from None
     if found.name not in BUILT_IN:
         raise InterpError(
             f"no intervention {found.name!r}; nearest: {nearest(found.name, BUILT_IN)}"
         )
     return found
+
+
+def listed_calls(text: str) -> list[str]:
+    """Those of ``[ZeroHead(1, 2), CycleGates(1)]``. Any other text is one call."""
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        if isinstance(tree := ast.parse(text.strip()[:_LONGEST], mode="eval").body, ast.List):
+            return [*map(ast.unparse, tree.elts)]
+    return [text]

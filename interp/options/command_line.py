@@ -52,10 +52,10 @@ def _given(options: Options) -> dict[str, Any]:
     if hasattr(model, "load_options"):
         given |= model.load_options()
         interventions[:0] = model.interventions
-    return given | {"interventions": [*map(_call, interventions)] or None}
+    return given | {"interventions": [*map(call_text, interventions)] or None}
 
 
-def _call(intervention: Any) -> str:
+def call_text(intervention: Any) -> str:
     if isinstance(intervention, str):
         return intervention
     kind = type(intervention)

@@ -12,13 +12,17 @@ from interp.options.tasks import TaskSpec
 
 @dataclass(frozen=True)
 class LocalModel:
-    """A name, a folder or a hooked model. ``placement`` has the options of ``interp.load``."""
+    """A name, a folder or a hooked model. ``placement`` has the options of ``interp.load``.
+
+    ``alternatives`` are lists of further interventions, under each of which the task is asked too.
+    """
 
     source: Any = None
     placement: Mapping[str, Any] = field(default_factory=dict)
     interventions: tuple[Any, ...] = ()
     quantise: bool = False
     memory: float | None = None
+    alternatives: tuple[tuple[Any, ...], ...] = ()
 
     @property
     def is_named(self) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,13 @@ import torch
 from torch import Tensor
 
 from interp.checkpoints.contents import require_exact_cache
+from interp.common.advice import spelled
 from interp.common.heads import HeadLayout, Unit
+from interp.common.limits import MAX_MODULUS
 from interp.common.units import UNITS
 from interp.errors import InterpError
 from interp.hooks.analyses.checks import check_before_use
+from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.grid import on_grid
 from interp.hooks.edits.interventions import Quantise
 from interp.hooks.engine.arguments import Pass
@@ -30,7 +34,7 @@ from interp.hooks.engine.variants import Variant
 from interp.hooks.model.hooked import HookedModel
 from interp.kernels.past import Past
 from interp.loading import open_model
-from interp.options.tasks import TaskSpec
+from interp.options.tasks import Subject, TaskSpec
 from interp.options.values import LocalModel, Output, Scoring
 from interp.results.agreement import ROUNDING
 from interp.results.base import CLEAN
@@ -46,7 +50,7 @@ from interp.runner.metrics import kl_from, own_metric
 from interp.runner.prompt_set import PromptSet
 from interp.runner.replies import as_the_model_spells, judge_replies, reply_to
 from interp.runner.scoring import answer_outcomes, best_answer, plain_rows
-from interp.tasks.prompts import Prompts, Split, joined
+from interp.tasks.prompts import Prompts, Split, Task, joined
 from interp.tasks.queries import Query, Reply
 
 # From an answer and its logits to ``answer_outcomes``, and any metric beyond those.
@@ -62,25 +66,24 @@ def open_local(
     model = _loaded(asked, output.dry_run)
     require_exact_cache(model.network)
     # An object may have been changed in any way. Names and text can run only our code.
-    given = [asked.source, scoring.function, *asked.interventions]
+    given = [asked.source, scoring.function, *asked.interventions, *chain(*asked.alternatives)]
     is_ours = all(isinstance(each, str | os.PathLike | None) for each in given)
     is_ours = is_ours and not (model.runs_others_code or model.is_hooked)
     with ExitStack() as stack:
         stack.enter_context(model.intervene(*map(as_intervention, asked.interventions)))
-        fields = task_fields(spec, described.subject_of(model), model.cfg.d_model, output)
+        subject = _subject(model, asked.alternatives, spec)
+        fields = task_fields(spec, subject, model.cfg.d_model, output)
         if (task := fields["task"]).length > model.cfg.n_ctx:
             raise InterpError(
                 f"prompts of {task.length} tokens are too long: "
                 f"{model.cfg.name} takes at most {model.cfg.n_ctx}"
             )
-        first_prompt = cache(task.first_prompt)
-        how = Pass(first_prompt()[1] if model.scheme else None, progress=output.progress)
+        how = Pass(task.first_prompt()[1] if model.scheme else None, progress=output.progress)
         budget = Budget.of(model, asked.memory, how)
         if scoring.judged and not output.dry_run:
             budget.require_one_prompt(task.length)
-        if scoring.judged and model.others_code and model.has_weights:
-            whole = check_before_use(model, lambda: torch.tensor([first_prompt()[0]]), budget.how)
-            budget.base = replace(how, whole=whole)
+        if scoring.judged:
+            budget.base = replace(how, whole=needs_whole_passes(budget, task))
         if scoring.judged != "reply" and model.has_weights:
             fields["task"] = as_the_model_spells(task, budget)
         stack.enter_context(model.intervene(*[Quantise()] * asked.quantise))
@@ -94,6 +97,36 @@ def open_local(
             notes=schemes.scheme_notes(model, fields["task"], scoring.judged),
             digest=cache(model.weights_digest),
         )
+
+
+def needs_whole_passes(budget: Budget, task: Task) -> bool:
+    """Try any of a user's classes that take part on the task's first prompt."""
+    return budget.model.has_weights and check_before_use(
+        budget.model, lambda: torch.tensor([task.first_prompt()[0]]), budget.how
+    )
+
+
+def _subject(model: HookedModel, alternatives: Sequence[Sequence[Any]], spec: TaskSpec) -> Subject:
+    """One set of prompts must have whole cycles of the chunks of every alternative."""
+    subject, chunks = described.subject_of(model), set()
+    for each in alternatives:
+        with model.intervene(*map(as_intervention, each)):
+            chunks.add(described.subject_of(model).chunk)
+    if not (chunks := chunks - {0}):
+        return subject
+    cycle, sizes = math.lcm(*chunks), ", ".join(map(str, sorted(chunks)))
+    if cycle > MAX_MODULUS:
+        raise InterpError(
+            f"chunks of {sizes} tokens have {cycle:,} phases together, and the limit is "
+            f"{MAX_MODULUS}: compare fewer sizes at a time"
+        )
+    if spec.suite.get("modulus", 0) % cycle:
+        raise InterpError(
+            f"the phases of chunks of {sizes} tokens need a {spelled('modulus')} that is a "
+            f"multiple of {cycle}"
+        )
+    card = {**subject.card, "modulus": cycle} if cycle > 1 else subject.card
+    return replace(subject, card=card, chunk=cycle, stride=cycle * (cycle > 1))
 
 
 def _loaded(asked: LocalModel, estimate: bool) -> HookedModel:
@@ -121,6 +154,20 @@ class LocalEvaluator(Evaluator):
 
     def heads(self, unit: Unit | None) -> HeadLayout:
         return replace(self.model.heads, unit=unit or self.model.cfg.unit)
+
+    @contextmanager
+    def under(
+        self, *interventions: Intervention, whole: bool = False
+    ) -> Iterator["LocalEvaluator"]:
+        """For a block, the same prompts with these in force too. ``whole`` is as for a ``Pass``."""
+        with self.model.intervene(*interventions) as model:
+            question = self.task.first_prompt()[1] if model.scheme else None
+            how = replace(
+                self.budget.base, question=question, whole=whole or self.budget.base.whole
+            )
+            budget = replace(self.budget, base=how)
+            budget.base = replace(how, shared=SharedPasts(model, budget.stems(self.task.length)))
+            yield replace(self, budget=budget)
 
     def how(self, prompts: Prompts) -> Pass:
         """The arguments of a pass over one batch."""
@@ -310,7 +357,9 @@ class LocalEvaluator(Evaluator):
         passes, setup = effort.passes - effort.forking * (1 - own), effort.setup * own
         if self.moves_grid:  # The phases share the dense pass, and only the rest is run for each.
             dense = own / self.task.modulus
-            rest = schemes.share_after_cut(self.model, self.task, self.scoring.judged)
+            rest = 0.0
+            if self.model.scheme is not None:
+                rest = schemes.share_after_cut(self.model, self.task, self.scoring.judged)
             passes = effort.passes - 1 + dense + rest * effort.conditions
             setup = effort.setup * (dense + rest)
         effort = effort._replace(passes=passes, setup=math.ceil(setup))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from interp.stats.effects import Effects, paired_effects
 from interp.stats.extremes import summaries_by_example
 from interp.stats.haystacks import UNSHARED, Haystacks
 from interp.stats.resampling import Array, interval
@@ -32,6 +33,20 @@ def contrasts(
     spans = np.stack([np.minimum(low, change), np.maximum(high, change)], axis=-1)
     spans[1:] += np.stack([down[1:] - up[0], up[1:] - down[0]], axis=-1)
     return change, spans.clip(-1, 1) if proportion else spans
+
+
+def changes_by_phase(tables: Array, proportion: bool, haystacks: Haystacks = UNSHARED) -> Effects:
+    """From [example, model, phase]: each later model less the first. Where some scores are unknown,
+    each phase stands alone on its other examples, and nothing is tested."""
+    differences = tables[:, 1:] - tables[:, :1]
+    if (known := np.isfinite(differences).all(axis=1)).all():
+        return paired_effects(differences, proportion, haystacks)
+    each = [
+        paired_effects(differences[seen, :, phase, None], proportion, haystacks.among(seen))
+        for phase, seen in enumerate(known.T)
+    ]
+    change, ci = np.hstack([x.change for x in each]), np.hstack([x.change_ci for x in each])
+    return Effects(change, ci, np.ones(change.shape), np.ones(len(change)))
 
 
 def _less_first(sums: Array) -> Array:

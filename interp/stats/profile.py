@@ -71,6 +71,15 @@ class Profile:
         return int(self.value.argmin())
 
     @property
+    def worst_ci(self) -> Array:
+        """Of the lowest true score, whichever phase has it. Any phase may be the lowest by luck, so
+        the upper end holds for all of them at once."""
+        lows = (self.value - self.draws) / self.draws.std(axis=0).clip(min=1e-9)
+        wider = max(1, np.quantile(lows.max(axis=1), 1 - ALPHA / 2) / ndtri(1 - ALPHA / 2))
+        high = (self.value + wider * (self.ci[:, 1] - self.value)).min()
+        return np.array([self.ci[:, 0].min(), min(1, high) if self.proportion else high])
+
+    @property
     def longer_periods(self) -> list[int]:
         """The multiples of the period, up to the modulus, whose own wave may be worth reporting."""
         modulus, period = len(self.value), self.period

@@ -142,6 +142,8 @@ def test_the_idealised_model_has_a_dry_run(command, tmp_path):
     done = command("theory", "--runs", 10, "--steps", 100_000, "--dry-run", "--out", tmp_path / "a")
     assert ("4,000,000 prompts" in done.out, list(tmp_path.iterdir())) == (True, [])
     with pytest.raises(interp.InterpError, match="function that runs a job"):
+        interp.dry_run(interp.score_file, "counts.csv")
+    with pytest.raises(interp.InterpError, match="each"):
         interp.dry_run(interp.compare_models, ["default", "reference"])
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from interp.common.limits import MAX_MODELS
 from interp.common.options import takes
 from interp.errors import InterpError
 from interp.experiments.compare.options import CompareOptions
-from interp.experiments.compare.result import SideBySide
+from interp.experiments.compare.result import SideBySide, distinct
 from interp.experiments.measure.job import measure_phases
 from interp.experiments.saved import load_result
 from interp.options.command_line import command_line
@@ -28,18 +29,27 @@ from interp.results.manifest import FILE, Identity, Manifest
 from interp.results.measure import Measurement, Paired
 from interp.results.store import MODELS
 from interp.results.usage import usage
+from interp.runner.loop import run
 
 _SUITE = ("length", "modulus", "records", "value_tokens", "padding", "seed")
 
 
 @takes(CompareOptions)
 def compare_models(options: CompareOptions) -> SideBySide:
-    """Each entry's mean, worst phase and gap, and their paired differences from the first's."""
-    entries = options.entries
-    given = [entries] if isinstance(entries, str | os.PathLike) else list(entries)
-    if not 2 <= len(given) <= MAX_MODELS:
-        raise InterpError(f"give 2 to {MAX_MODELS} models or results to compare, not {len(given)}")
+    """Each entry's mean, worst phase and gap, and their paired differences from the first's.
+
+    With ``each``, the entries are one model as it is and under each intervention.
+    """
     options.refuse(options.unused, "does not go with compare")
+    if options.each or options.average:
+        return _under_each(options)
+    if not 2 <= len(given := options.entries) <= MAX_MODELS:
+        raise InterpError(
+            f"give 2 to {MAX_MODELS} models or results to compare, not {len(given)}; or one model, "
+            f"with {spelled('each')}"
+        )
+    if options.dry_run:
+        raise InterpError(f"a dry run goes with {spelled('each')}: for a model, try measure's")
     if options.metric_function is not None and any(map(_as_result, given)):
         raise InterpError("a metric of your own needs models: results hold no logits")
     found = [_as_result(entry) for entry in given]
@@ -49,7 +59,7 @@ def compare_models(options: CompareOptions) -> SideBySide:
             - {"entries", "out", "metric", "progress", "examples", "as_seeds"},
             "does not apply to saved results",
         )
-    asked = options.given() | {"entries": None, "as_seeds": None}
+    asked = options.given() | dict.fromkeys(["entries", "as_seeds", "each", "average", "dry_run"])
     if isinstance(spec := options.task_spec, ItemsSpec):  # Its files are read only once.
         asked["task"] = spec.source
     elif spec.documents is not None:
@@ -60,6 +70,19 @@ def compare_models(options: CompareOptions) -> SideBySide:
             out = options.folder and options.folder / MODELS / str(number)
             found[number] = _measure(entry, first, asked | {"out": out}, given)
     return _side_by_side(list(filter(None, found)), options)
+
+
+def _under_each(options: CompareOptions) -> SideBySide:
+    flag = spelled("each" if options.each else "average")
+    options.refuse(["as_seeds"], f"does not go with {flag}")
+    if len(options.entries) > 1 or any(is_server(x) or _as_result(x) for x in options.entries):
+        raise InterpError(f"{flag} takes one local model, and no server or saved result")
+    if (count := 1 + len(options.each) + len(options.average)) > MAX_MODELS:
+        raise InterpError(f"this would compare {count} rows, and the limit is {MAX_MODELS}")
+    from interp.experiments.compare.each.job import each_job  # Only now, since it loads torch.
+
+    result: SideBySide = run(options.parsed(), partial(each_job, options.each, options.average))
+    return result
 
 
 def _as_result(entry: Any) -> Measurement | None:
@@ -76,7 +99,7 @@ def _as_result(entry: Any) -> Measurement | None:
 
 
 def _measure(
-    model: Any, like: Measurement | None, options: Mapping[str, Any], every: list
+    model: Any, like: Measurement | None, options: Mapping[str, Any], every: tuple
 ) -> Measurement:
     """In a mixed list, a server's options go to servers and the others to local models."""
     mixed = len({is_server(entry) for entry in every}) > 1
@@ -139,7 +162,7 @@ def _require_one_design(models: list[dict[str, Any]], names: list[str]) -> None:
 
 def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBySide:
     first = results[0].manifest
-    names: list[str] = []
+    names = distinct([result.manifest.title for result in results])
     for result in results:
         manifest = result.manifest
         ours, theirs = ({**each.identity.task, "notes": ()} for each in (first, manifest))
@@ -148,8 +171,6 @@ def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBy
                 f"{first.model_name} and {manifest.model_name} were not asked the same prompts "
                 f"({found[0]}), so they cannot be paired: give both one task and tokenizer"
             )
-        name = manifest.title
-        names.append(f"{name} ({len(names) + 1})" if name in names else name)
     examples = min(options.examples or first.examples, *(r.manifest.examples for r in results))
     rows = pd.concat(
         [result.rows.assign(condition=str(i)) for i, result in enumerate(results)], join="inner"

@@ -1,5 +1,6 @@
 """The result of ``interp.compare``."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,10 +12,16 @@ from interp.plots.data import Curve, Frame
 from interp.results.measure import Profiled, against_first, contrast_cells, listed_profile
 from interp.results.summary import Table
 from interp.results.usage import cache_warnings, usage_lines
-from interp.stats.contrast import SUMMARIES
+from interp.stats.contrast import SUMMARIES, changes_by_phase
+from interp.stats.effects import Effects
 from interp.stats.profile import Profile
 from interp.stats.resampling import Array
 from interp.stats.seeds import over_seeds
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """A name that comes again gets its place in the list."""
+    return [f"{x} ({i + 1})" if x in names[:i] else x for i, x in enumerate(names)]
 
 
 class SideBySide(Profiled):
@@ -45,9 +52,13 @@ class SideBySide(Profiled):
         return design | {"null_gap": float(np.mean(chance))}
 
     def _json(self) -> dict[str, Any]:
-        sizes = self._settings["cache"]
+        effects = self._by_phase_effects
+        change, ci = (np.insert(x, 0, 0, axis=0) for x in (effects.change, effects.change_ci))
         models = {
-            name: {**listed_profile(profile), "cache_per_token": sizes[i], **self._contrasts[i]}
+            name: listed_profile(profile)
+            | {"worst_ci": profile.worst_ci, "cache_per_token": self._sizes[i]}
+            | self._contrasts[i]
+            | {"change_by_phase": change[i], "change_by_phase_ci": ci[i]}
             | self._usage[i]
             for i, (name, profile) in enumerate(self.profiles.items())
         }
@@ -91,7 +102,9 @@ class SideBySide(Profiled):
         ]
         if self.design is not None:
             return [Table(levels)]
-        changes = [{"model": name, **contrast_cells(x, units)} for name, x in models.items()]
+        changes = [
+            {"model": name, **x} for name, x in zip(models, self._contrast_cells, strict=True)
+        ]
         caption = f"Less {self._names[0]}, in {units.difference}, with paired 95% intervals:"
         return [Table(levels), Table(changes[1:], caption)]
 
@@ -125,8 +138,21 @@ class SideBySide(Profiled):
         return against_first(self._scores, self._units, self._haystacks)
 
     @property
+    def _contrast_cells(self) -> list[dict[str, str]]:
+        return [contrast_cells(each, self._units) for each in self._contrasts]
+
+    @cached_property
+    def _by_phase_effects(self) -> Effects:
+        """Of each model but the first."""
+        return changes_by_phase(self._scores, self._units.proportion, self._haystacks)
+
+    @property
     def _names(self) -> list[str]:
         return list(self._settings["names"])
+
+    @property
+    def _sizes(self) -> list[Any]:
+        return list(self._settings["cache"])
 
     @cached_property
     def _scores(self) -> Array:

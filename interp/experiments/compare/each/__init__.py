@@ -1,0 +1,1 @@
+"""One model under each of several interventions."""

@@ -1,0 +1,112 @@
+"""The result of ``interp.compare --each``."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from interp import plots
+from interp.experiments.compare.result import SideBySide, distinct
+from interp.plots.data import PhaseMap
+from interp.results.panels import map_panel
+from interp.results.summary import Table
+
+_COLUMNS = 4
+
+
+class Alternatives(SideBySide):
+    """One model as it is and under each of several interventions, with what each costs."""
+
+    experiment = "compare each"
+    _terms = ("Gap",)
+    _view = "attribution"
+
+    def _json(self) -> dict[str, Any]:
+        summary = super()._json()
+        for name, row in zip(self._names, self._rows, strict=True):
+            summary["models"][name] |= {"passes": row["passes"], "notes": row["notes"]}
+        return summary
+
+    def plot(self) -> "plots.Figure":
+        from interp.experiments.compare.each.plot import cost_figure
+
+        pairs = zip(self._labels, self._rows, strict=True)
+        labels = [x + f", {row['passes']} passes" * (row["passes"] > 1) for x, row in pairs]
+        frame = self._frame("the worst phase against the cache")
+        return cost_figure(labels, [*self.profiles.values()], self._sizes, frame)
+
+    def _panel(self) -> dict[str, Any]:
+        changes, units = self._by_phase_effects, self._units
+        rows = dict(zip(self._labels[1:], changes.change, strict=True))
+        label = f"change in {units.name} ({units.difference})"
+        return map_panel(PhaseMap(rows, label, None, changes.significant), self)
+
+    def _heading(self) -> list[str]:
+        return [
+            *super(SideBySide, self)._heading(),
+            f"{self._units.label.capitalize()}; cache is numbers kept per token, and passes are "
+            "for each question",
+        ]
+
+    def _tables(self) -> list[Table]:
+        units, models = self._units, self._json()["models"]
+        levels = [
+            {
+                "row": number,
+                "model": name,
+                "worst": units.number(each["worst"]),
+                "95% interval": units.span(each["worst_ci"]),
+                "at phase": each["worst_phase"] if each["gap"] else "all",
+                "mean": units.number(each["mean"]),
+                "cache": f"{each['cache_per_token']:,g}",
+                "passes": each["passes"],
+            }
+            for number, (name, each) in enumerate(models.items())
+        ]
+        changes = [{"row": i, **x} for i, x in enumerate(self._contrast_cells)]
+        caption = f"Less row 0, in {units.difference}, with paired 95% intervals:"
+        effects, tables = self._by_phase_effects, [Table(levels), Table(changes[1:], caption)]
+        for first in range(0, len(effects.change), _COLUMNS):
+            columns = {
+                f"row {i + 1}": [*map(units.change, effects.change[i], effects.change_ci[i])]
+                for i in range(len(effects.change))[first : first + _COLUMNS]
+            }
+            tables.append(self._by_phase(columns, "" if first else "The same, by phase:"))
+        return tables
+
+    def _findings(self) -> list[str]:
+        units, profiles = self._units, [*self.profiles.values()]
+        worst = [profile.value.min() for profile in profiles]
+        # Of equals, the cheapest.
+        costs = [row["passes"] for row in self._rows[1:]], self._sizes[1:]
+        best = 1 + int(np.lexsort([*costs[::-1], -np.array(worst[1:])])[0])
+        cells, passes = self._contrast_cells[best], self._rows[best]["passes"]
+        chosen = ", the best of the others there," * (len(profiles) > 2)
+        return [
+            f"As it is, the model has {units.amount(worst[0])} at its worst phase.",
+            f"{self._labels[best]}{chosen} changes the worst phase by {cells['worst']} "
+            f"{units.difference}, and the mean by {cells['mean']}.",
+            f"It keeps {self._sizes[best]:,g} numbers per token in place of {self._sizes[0]:,g}"
+            + f", and takes {passes} passes" * (passes > 1)
+            + ".",
+        ]
+
+    def _notes(self) -> list[str]:
+        pairs = zip(self._labels, self._rows, strict=True)
+        return [f"{label}: {note}." for label, row in pairs for note in row["notes"]]
+
+    @property
+    def _rows(self) -> list[dict[str, Any]]:
+        return list(self._about["rows"])
+
+    @property
+    def _names(self) -> list[str]:
+        return distinct([row["name"] or self.manifest.title for row in self._rows])
+
+    @cached_property
+    def _labels(self) -> list[str]:
+        return distinct([row["label"] or "as it is" for row in self._rows])
+
+    @property
+    def _sizes(self) -> list[Any]:
+        return [row["cache_per_token"] for row in self._rows]

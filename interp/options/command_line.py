@@ -48,10 +48,13 @@ def _given(options: Options) -> dict[str, Any]:
     if given.get("metric_function") is not None:
         raise NoCommand("its metric is a Python function")
     interventions = list(given.get("interventions", ()))
-    model: Any = given.get("model")
+    entries: Any = given.get("entries", ())
+    model: Any = entries[0] if len(entries) == 1 else given.get("model")
     if hasattr(model, "load_options"):
         given |= model.load_options()
         interventions[:0] = model.interventions
+        if entries:
+            given["entries"] = given.pop("model", None)
     return given | {"interventions": [*map(call_text, interventions)] or None}
 
 

@@ -83,6 +83,19 @@ def test_schemes_of_different_chunks_have_their_own_phases(dense, task):
     assert len({scores(result, str(number)).sum().round(2) for number in range(7)}) == 7
 
 
+@pytest.mark.parametrize("name", ["w4s4", "v4-mini", "v41-mini"])
+@pytest.mark.slow
+def test_extra_grids_cost_their_cache(name):
+    model, each = interp.load(name, device="cpu"), [interp.ExtraGrids(1), interp.ExtraGrids(2)]
+    result = interp.compare_models(model, each=each, **FEW)
+    plain, same, doubled = result.to_dict()["models"].values()
+    alone = interp.measure_phases(model, interventions=each[1], modulus=plain["modulus"], **FEW)
+    assert scores(result, "2") == pytest.approx(scores(alone), abs=1e-3)
+    assert same["change_by_phase"] == pytest.approx([0] * plain["modulus"], abs=1e-3)
+    assert plain["cache_per_token"] < doubled["cache_per_token"] == alone.manifest.cache_per_token
+    assert result.command.startswith(f"python -m interp.compare {name} --each")
+
+
 def test_budgets_and_the_dense_model_share_one_long_pass(dense, monkeypatch):
     compute, long = dense.compute, []
 

@@ -11,7 +11,7 @@ from interp.plots.style import COLOURS, MARKERS, literal, new_figure
 from interp.stats.profile import Profile
 
 # Rows whose caches are within this share of the axis stand so many points apart.
-_NEAR, _APART, _WIDEST = 0.015, 9, 90
+_NEAR, _APART, _WIDEST = 0.015, 7, 70
 
 
 def cost_figure(
@@ -35,7 +35,8 @@ def cost_figure(
     axes.update_datalim([(0, best), *((1.1 * max(sizes), y) for y in ends[np.isfinite(ends)])])
     axes.autoscale_view()
     axes.set_xlim(left=0)
-    axes.set(xlabel="cache (numbers per token)", ylabel=f"{frame.units.label} at the worst phase")
+    axes.set_xlabel("cache (numbers per token; equal ones stand side by side)")
+    axes.set_ylabel(f"{frame.units.label} at the worst phase")
     if frame.units.proportion:
         axes.set_ylim(-4, 104)
     axes.grid(axis="y", color="0.92")

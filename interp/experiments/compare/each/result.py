@@ -3,8 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from interp import plots
 from interp.experiments.compare.result import SideBySide, distinct
 from interp.plots.data import PhaseMap
@@ -77,18 +75,16 @@ class Alternatives(SideBySide):
     def _findings(self) -> list[str]:
         units, profiles = self._units, [*self.profiles.values()]
         worst = [profile.value.min() for profile in profiles]
-        # Of equals, the cheapest.
-        costs = [row["passes"] for row in self._rows[1:]], self._sizes[1:]
-        best = 1 + int(np.lexsort([*costs[::-1], -np.array(worst[1:])])[0])
-        cells, passes = self._contrast_cells[best], self._rows[best]["passes"]
-        chosen = ", the best of the others there," * (len(profiles) > 2)
+        sizes, passes = self._sizes, [row["passes"] for row in self._rows]
+        best = min(range(1, len(worst)), key=lambda i: (-worst[i], passes[i], sizes[i]))
+        cells, share = self._contrast_cells[best], sizes[best] / (sizes[0] or 1)
+        cache = "the same cache" if sizes[best] == sizes[0] else f"{share:.2f} times the cache"
         return [
             f"As it is, the model has {units.amount(worst[0])} at its worst phase.",
-            f"{self._labels[best]}{chosen} changes the worst phase by {cells['worst']} "
-            f"{units.difference}, and the mean by {cells['mean']}.",
-            f"It keeps {self._sizes[best]:,g} numbers per token in place of {self._sizes[0]:,g}"
-            + f", and takes {passes} passes" * (passes > 1)
-            + ".",
+            f"{'The best' if len(worst) > 2 else 'The'} other row is {self._labels[best]}, with "
+            f"{units.amount(worst[best])}, {cache} and {passes[best]} pass(es).",
+            f"It changes the worst phase by {cells['worst']} {units.difference}, and the mean by "
+            f"{cells['mean']}.",
         ]
 
     def _notes(self) -> list[str]:

@@ -234,9 +234,14 @@ def find_circuit(
     """Find the few heads and MLPs that carry a phase, and the paths between them."""
 
 def compare_models(
-    entries: Iterable[PathLike | HookedModel | Result],
+    entries: PathLike | HookedModel | Iterable[PathLike | HookedModel | Result],
     *,
     as_seeds: bool | None = False,
+    each: Intervention
+    | str
+    | Iterable[Intervention | str | Sequence[Intervention | str]]
+    | None = (),
+    average: int | Iterable[int] | None = (),
     task: PathLike | Sequence[Mapping[str, Any]] | DataFrame | None = None,
     examples: int | None = None,
     metric: str | Callable[..., Any] | None = "accuracy",

@@ -34,10 +34,19 @@ class Alternatives(SideBySide):
         return cost_figure(labels, [*self.profiles.values()], self._sizes, frame)
 
     def _panel(self) -> dict[str, Any]:
+        """The map cuts long names short, so each has its number, and a line below."""
         changes, units = self._by_phase_effects, self._units
-        rows = dict(zip(self._labels[1:], changes.change, strict=True))
+        names = [f"{number}: {label}" for number, label in enumerate(self._labels)]
+        lines = [
+            f"{name} has {units.amount(x['worst'])} at its worst phase and "
+            f"{units.amount(x['mean'])} on average, with a cache of {x['cache_per_token']:,g} and "
+            f"{x['passes']} pass(es)."
+            for name, x in zip(names, self._json()["models"].values(), strict=True)
+        ]
+        rows = dict(zip(names[1:], changes.change, strict=True))
         label = f"change in {units.name} ({units.difference})"
-        return map_panel(PhaseMap(rows, label, None, changes.significant), self)
+        panel = map_panel(PhaseMap(rows, label, None, changes.significant), self)
+        return panel | {"verdicts": lines + self._notes()}
 
     def _heading(self) -> list[str]:
         return [

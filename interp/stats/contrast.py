@@ -43,7 +43,7 @@ def changes_by_phase(tables: Array, proportion: bool, haystacks: Haystacks = UNS
         return paired_effects(differences, proportion, haystacks)
     each = [
         paired_effects(differences[seen, :, phase, None], proportion, haystacks.among(seen))
-        for phase, seen in enumerate(known.T)
+        for phase, seen in enumerate(np.transpose(known))
     ]
     change, ci = np.hstack([x.change for x in each]), np.hstack([x.change_ci for x in each])
     return Effects(change, ci, np.ones(change.shape), np.ones(len(change)))

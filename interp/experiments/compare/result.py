@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class SideBySide(Profiled):
     """Profiles on the same examples, and how each differs from the first."""
 
     experiment = "compare"
-    _terms = ("Gap", "Period")
+    _terms: ClassVar[tuple[str, ...]] = ("Gap", "Period")
     # Each model's period was checked as it was measured.
     states_periods, _profiled = False, ()
 

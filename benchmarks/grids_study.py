@@ -4,7 +4,7 @@
 
 These rules were committed before the first run. A rerun goes on where the last one stopped.
 
-- Models: every bundled one with a stride above 1.
+- Models: every bundled one with a stride above 1, and of the retrofits only the plain one.
 - Examples: 200 of seed 3401, or 48 for a retrofit, on the model's own task.
 - Chosen layers: each layer's reading of entries is replaced by its mean, on 32 examples of seed
   3402, or 16 for a retrofit. Those that cost at least half as much as the costliest are chosen.
@@ -29,7 +29,7 @@ import numpy as np
 import torch
 
 import interp
-from benchmarks.retrofit import manual_passages, text_loss
+from benchmarks.retrofit import PLAIN, manual_passages, text_loss
 from interp.common.files import read_json, write_json
 from interp.readers.documents import STDLIB_HELD_OUT, read_documents
 
@@ -73,7 +73,7 @@ class RepeatOwnGrid(interp.Intervention):
 
 
 def passages(name: str, model: interp.HookedModel) -> torch.Tensor | None:
-    if "retrofit" in name:
+    if name == PLAIN:
         return manual_passages(model)[:16]
     if "text" not in model.cfg.suite:
         return None
@@ -113,7 +113,7 @@ def conditions(model: interp.HookedModel, chosen: list[str]) -> dict[str, dict[s
 
 
 def study(name: str) -> dict[str, Any]:
-    model, is_large = interp.load(name), "retrofit" in name
+    model, is_large = interp.load(name), name == PLAIN
     chosen, text = chosen_layers(model, 16 if is_large else 32), passages(name, model)
     rows, results = {}, []
     for label, asked in conditions(model, chosen).items():
@@ -146,10 +146,9 @@ def meets_target(row: dict[str, Any], old: dict[str, Any]) -> bool:
 
 
 def bundled() -> list[str]:
-    """The retrofits come last, since they take most of the time."""
     names = sorted(card.parent.name for card in ARTIFACTS.glob("*/card.json"))
-    names = [x for x in names if any(g.stride > 1 for g in interp.load(x).geometry)]
-    return sorted(names, key=lambda name: "retrofit" in name)
+    small = (name for name in names if PLAIN not in name)
+    return [*(x for x in small if any(g.stride > 1 for g in interp.load(x).geometry)), PLAIN]
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ def main(argv: Argv = None) -> int:
         "--all --out runs/heads",
         "--head L12H2 --head L12H3 --together --mode zero",
         "--keep-only --head L4H0,L12H3,L12MLP",
-        "--all-slots --model v4-code",
+        "--all-slots --model v4-code --examples 32",
         "--head L12H3 --model HuggingFaceTB/SmolLM2-135M-Instruct",
     ]
     command = Command("ablate", __doc__, examples, AblateOptions)

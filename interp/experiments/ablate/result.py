@@ -14,6 +14,7 @@ from interp.results.base import CLEAN
 from interp.results.edits import EditResult
 from interp.results.manifest import Manifest
 from interp.results.summary import Summary
+from interp.stats.resampling import Array
 
 _GROUPS_DRAWN = 12
 _PLACES = {
@@ -80,7 +81,8 @@ class Ablation(EditResult):
 
     def _beside_random(self) -> PhaseMap:
         """The groups that matter most, each over the mean of its random groups."""
-        cells, rows, marks = self._map(), {}, []
+        cells, marks = self._map(), []
+        rows: dict[str, Array] = {}
         shown = sorted(self.ranking(), key=lambda name: not self.slot_groups[name].phases)
         for name, significant in zip(self.heads, self._effects.significant, strict=True):
             group = self.slot_groups[name]

@@ -1,7 +1,7 @@
 """What a result says of its groups of channels."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,15 +52,13 @@ def random_name(group: str, draw: int) -> str:
 
 def size_of(group: Sequence[Slot], division: Mapping[str, Any]) -> int:
     """``division`` has each channel's slot, by site."""
-    return sum(
-        int(np.sum(np.equal(slots, x.slot)))
-        for x in group
-        for slots in _in_layer(x.layer, division)
-    )
+    return sum(in_layer(x.layer, division).count(x.slot) for x in group)
 
 
-def _in_layer(layer: int | None, division: Mapping[str, Any]) -> list[Any]:
-    return [slots for site, slots in division.items() if site.startswith(f"blocks.{layer}.")]
+def in_layer(layer: int | None, division: Mapping[str, Any]) -> list[Any]:
+    """The slot of each of its channels."""
+    own = (slots for site, slots in division.items() if site.startswith(f"blocks.{layer}."))
+    return [slot for slots in own for slot in np.ravel(slots).tolist()]
 
 
 def judge_groups(
@@ -76,13 +74,16 @@ def judge_groups(
     left = np.array([[*map(gold, each)] for each in (names, *randoms)])
     p_values = beyond_random(gold(CLEAN), gold(CLEAN) - left)
     for i, name in enumerate(names):
-        slots, tested = parse_slots(name), []
+        slots = parse_slots(name)
         layers = tuple(sorted({x.layer for x in slots if x.layer is not None}))
-        total = sum(np.size(x) for layer in layers for x in _in_layer(layer, division))
+        total = sum(len(in_layer(layer, division)) for layer in layers)
+        groups[name] = group = SlotGroup(layers, size_of(slots, division), total)
         if randoms:
             change = np.mean([table(each[i]) - table(CLEAN) for each in randoms], axis=(0, 1))
-            tested = [tuple(np.flatnonzero(p_values[i] <= ALPHA).tolist()), p_values[i], change]
-        groups[name] = SlotGroup(layers, size_of(slots, division), total, *tested)
+            phases = tuple(np.flatnonzero(p_values[i] <= ALPHA).tolist())
+            groups[name] = replace(
+                group, phases=phases, p_adjusted=p_values[i], random_change=change
+            )
     return groups
 
 

@@ -13,7 +13,7 @@ from interp.common.heads import Slot, name_of
 from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.experiments.ablate.options import Knockouts
-from interp.experiments.ablate.slots.groups import random_name, size_of
+from interp.experiments.ablate.slots.groups import in_layer, random_name, size_of
 from interp.hooks.analyses.needs import lacks
 from interp.hooks.edits.gates import Gate, gates_of
 from interp.hooks.edits.interventions import Write
@@ -153,15 +153,18 @@ def _groups(
                 groups += [(slot,) for slot in slots if size_of([slot], division) >= least]
     for slot in (slot for group in groups for slot in group):
         if not size_of([slot], division):
-            own = [x.ravel() for site, x in division.items() if layer_of(site) == slot.layer]
-            preferred = ", ".join(map(str, np.unique(np.concatenate(own))))
+            preferred = ", ".join(map(str, sorted({*in_layer(slot.layer, division)})))
             raise InterpError(f"{slot}: that layer's channels prefer only slots {preferred}")
     return groups
 
 
 def _masks(group: Sequence[Slot], division: Division) -> dict[str, Tensor]:
     slots = {site: [x.slot for x in group if x.layer == layer_of(site)] for site in division}
-    return {site: torch.from_numpy(np.isin(division[site], x)) for site, x in slots.items() if x}
+    return {
+        site: torch.from_numpy(np.isin(division[site], np.array(x)))
+        for site, x in slots.items()
+        if x
+    }
 
 
 def _shuffled(division: Division, draw: int) -> Division:

@@ -125,12 +125,12 @@ def coverage(axes: Axes) -> None:
         say(axes, -0.2, -0.7 * head, f"head {head}'s key gate")
 
 
-def stagger(axes: Axes) -> None:
+def grids(axes: Axes) -> None:
     windows(axes, 1.5, [2, 6], 4)
     windows(axes, 0.8, [0, 4, 8], 4)
     tokens(axes, 0, shifted(5), 7)
-    say(axes, -0.2, 1.5, "layer 1")
-    say(axes, -0.2, 0.8, "layer 0")
+    say(axes, -0.2, 1.5, "an extra grid")
+    say(axes, -0.2, 0.8, "the model's own")
     say(axes, 12.2, 1.5, "holds dog and Bob")
     say(axes, 12.2, 0.8, "splits them", ORANGE)
 
@@ -179,6 +179,6 @@ def save(draw: Callable[[Axes], None]) -> None:
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    pictures = phase, stride, gates, shifts, stages, coverage, stagger, patching, copies, eviction
+    pictures = phase, stride, gates, shifts, stages, coverage, grids, patching, copies, eviction
     for picture in pictures:
         save(picture)

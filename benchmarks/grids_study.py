@@ -82,13 +82,9 @@ def passages(name: str, model: interp.HookedModel) -> torch.Tensor | None:
 
 
 def chosen_layers(model: interp.HookedModel, examples: int) -> list[str]:
-    found = interp.ablate_heads(
+    return interp.ablate_heads(
         model, "layers", reads="compressed", examples=examples, seed=CHOOSING_SEED, **QUIET
-    )
-    cost = {int(name[1:]): -change.mean() for name, change in found.change.items()}
-    readers = [layer for layer in cost if cost[layer] >= max(cost.values()) / 2]
-    writers = {x if (x := model.geometry[i].entries_from) is not None else i for i in readers}
-    return [f"L{layer}" for layer in sorted(writers)]
+    ).needed_layers()
 
 
 def conditions(model: interp.HookedModel, chosen: list[str]) -> dict[str, dict[str, Any]]:

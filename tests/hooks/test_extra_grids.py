@@ -21,6 +21,7 @@ from tests.helpers.models import (
     v4_network,
     v41_network,
 )
+from tests.helpers.planted import SUITE, lab_circuit
 from tests.helpers.reference_retrofit import retrofit_logits
 
 TOKENS = random_tokens(2, 23)
@@ -240,3 +241,20 @@ def test_a_run_keeps_the_models_phases_and_records_the_larger_cache():
     )
     assert mended.modulus == clean.modulus
     assert clean.cache_per_token < mended.cache_per_token <= 4 * clean.cache_per_token
+
+
+def test_knockouts_name_the_layer_of_a_planted_circuit_and_grids_there_mend_its_phases():
+    model = lab_circuit()
+    layers = interp.ablate_heads(model, "layers", reads="compressed", **SUITE).needed_layers()
+    assert layers == ["L1"]
+    before, elsewhere, mended = (
+        interp.measure_phases(model, interventions=edits, **SUITE).accuracy
+        for edits in ([], [ExtraGrids(4, "L0")], [ExtraGrids(4, layers)])
+    )
+    assert before.min() == elsewhere.min() < 0.2
+    assert mended.min() == before.max() == 1
+
+
+def test_a_layer_that_only_reads_entries_points_to_the_one_that_writes_them():
+    asked = {"reads": "compressed", "metric": "logprob", "examples": 8, "progress": False}
+    assert interp.ablate_heads("v41-mini", ["L1", "L2"], **asked).needed_layers() == ["L0"]

@@ -42,6 +42,16 @@ class Ablation(EditResult):
             return {}
         return judge_groups(self.heads, self._settings, self._table)
 
+    def needed_layers(self) -> list[str]:
+        """Where to put ``ExtraGrids``: the layers that write what the costliest knockouts read.
+
+        Those are the knockouts that cost the mean at least half as much as the costliest does.
+        """
+        cost = {name: -float(change.mean()) for name, change in self.change.items()}
+        costly = (name for name in cost if cost[name] > 0 and 2 * cost[name] >= max(cost.values()))
+        layers = {each["layer"] for name in costly for each in self._source(name)["writers"]}
+        return [f"L{layer}" for layer in sorted(layers)]
+
     @property
     def _others(self) -> tuple[str, ...]:
         """Without the random groups, which come last."""

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from interp.errors import InterpError
 from interp.hooks.adapters.borrowed import (
     identity_of,
     read_out,
@@ -174,18 +175,23 @@ class HookedDeepSeek(HookedModel):
             return in_memory
         return hashlib.sha256(f"{in_memory}{self.storage.files}".encode()).hexdigest()
 
-    def quantisers(self) -> dict[str, Handler]:
+    def quantisers(self, like: str) -> dict[str, Handler]:
         """A small model uses the largest blocks that divide its widths."""
         config = self.network.config
         index: Handler = partial(qdq4, block=math.gcd(32, config.index_head_dim))
         local: Handler
         entry: Handler
         if isinstance(self.network, V41Network):
+            if like == "vllm":
+                raise InterpError(
+                    "like='vllm' is for V4 alone: how vLLM rounds V4.1 depends on the GPU"
+                )
             local = partial(qdq8, block=math.gcd(32, config.head_dim))
             entry = partial(qdq4, block=math.gcd(16, config.head_dim), power_of_two=False)
         else:
             local = entry = partial(_fp8_before_rope, config.head_dim - config.qk_rope_head_dim)
-            index = partial(_after_hadamard, index)
+            whole = partial(qdq8, block=config.index_head_dim)
+            index = whole if like == "vllm" else partial(_after_hadamard, index)
         by_name: dict[str, Handler] = {
             "hook_rot_k": local,
             "hook_entry_k": entry,

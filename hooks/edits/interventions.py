@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import get_args
+from typing import Literal, get_args
 
 import torch
 from jaxtyping import Float
@@ -143,24 +143,30 @@ class Write(Intervention):
 
 @dataclass(frozen=True)
 class Quantise(Intervention):
-    """Round as DeepSeek's reference implementation does, and transformers does not.
+    """Round as DeepSeek's reference implementation does, or vLLM, and transformers does not.
 
     Attributes:
         cache: Round local keys and compressed entries.
         indexer: Round the indexer's queries and keys.
         linears: Round the inputs of the attention's and the experts' linear layers to FP8.
         outputs: Round the heads' outputs to FP8, as V4.1's 1017 release does.
+        like: ``"vllm"`` keeps V4's indexer in FP8, as vLLM does by default.
     """
 
     cache: bool = True
     indexer: bool = True
     linears: bool = False
     outputs: bool = False
+    like: Literal["reference", "vllm"] = "reference"
 
     is_uniform = True
 
+    def __post_init__(self) -> None:
+        if self.like not in ("reference", "vllm"):
+            raise InterpError(f"like must be 'reference' or 'vllm', not {self.like!r}")
+
     def edits(self, model: Core) -> dict[str, Edit]:
-        if not (quantisers := model.quantisers()):
+        if not (quantisers := model.quantisers(self.like)):
             raise InterpError(f"{model.cfg.name} has no quantised cache: only DeepSeek models do")
         require_type(model.device, torch.float8_e4m3fn, "Quantise")
         edits = {

@@ -115,8 +115,8 @@ class Core(Sites, Weights, ABC):
         """Prompts share a KV cache or a batch only if this is the same for their lengths."""
         return None
 
-    def quantisers(self) -> dict[str, Handler]:
-        """The rounding that the model's reference implementation applies, by site."""
+    def quantisers(self, like: str) -> dict[str, Handler]:
+        """The rounding that this implementation of the model applies, by site."""
         return {}
 
     def fusable(self) -> fusing.Fusable | None:

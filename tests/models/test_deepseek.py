@@ -1,6 +1,7 @@
 """V4 against transformers, and V4.1 against a reference, beyond the suite of all adapters."""
 
 import copy
+import math
 from functools import partial
 
 import pytest
@@ -144,6 +145,54 @@ def test_quantise_equals_rounding_inside_transformers(v4, monkeypatch):
     monkeypatch.setattr(modeling, "apply_rotary_pos_emb", rounding)
     assert_close(ours, v4.network(tokens).logits, **CLOSE)
     assert (ours - plain).abs().max() > 0.01
+
+
+def plain_fp8(x, block):
+    """Each number goes to the nearest E4M3 value under its block's scale, and a tie to the even."""
+    grid = [m * 2.0**-9 for m in range(8)] + [
+        m * 2.0**e for e in range(-9, 6) for m in range(8, 16)
+    ]
+    rounded = []
+    for numbers in x.bfloat16().reshape(-1, block).tolist():
+        scale = 2.0 ** math.ceil(math.log2(max(1e-4, *map(abs, numbers)) / 448))
+        for number in numbers:
+            _, _, nearest = min(
+                (abs(abs(number) / scale - y), n % 2, y) for n, y in enumerate(grid)
+            )
+            rounded.append(math.copysign(nearest * scale, number))
+    return torch.tensor(rounded).reshape(x.shape)
+
+
+def test_quantise_like_vllm_equals_plain_rounding_inside_transformers(v4, monkeypatch):
+    """The indexer has one scale for each key and each head's query, and no Hadamard."""
+    rotate, scores = modeling.apply_rotary_pos_emb, []
+
+    def rounding(x, cos, sin):
+        x = rotate(x, cos, sin)
+        if x.shape[-1] == 8:
+            return plain_fp8(x, 8)
+        return torch.cat([plain_fp8(x[..., :12], 4), x[..., 12:]], -1) if x.shape[1] == 1 else x
+
+    tokens = random_tokens(1, 30)
+    for like in ("reference", "vllm"):
+        with v4.intervene(interp.Quantise(like=like)):
+            ours, cache = v4.run_with_cache(tokens)
+        scores.append(next(x for site, x in cache.items() if site.endswith("hook_index_scores")))
+    assert not torch.allclose(*scores, atol=1e-3)
+    # The logits show the indexer only through its choice, so its own values are compared too.
+    exact = v4.run_with_cache(tokens)[1]
+    with v4.intervene(interp.Quantise(cache=False, like="vllm")):
+        rounded = v4.run_with_cache(tokens)[1]
+    for name in ("hook_index_q", "hook_index_k"):
+        site = next(site for site in exact if site.endswith(name))
+        assert torch.equal(rounded[site], plain_fp8(exact[site], 8))
+    monkeypatch.setattr(modeling, "apply_rotary_pos_emb", rounding)
+    assert_close(ours, v4.network(tokens).logits, **CLOSE)
+
+    with pytest.raises(interp.InterpError, match="'vllm'"):
+        interp.Quantise(like="sglang")
+    with pytest.raises(interp.InterpError, match="V4 alone"):
+        interp.measure_phases(hooked("v41"), interventions="Quantise(like='vllm')")
 
 
 def test_quantise_is_an_option_of_experiments_and_only_for_deepseek(v4):

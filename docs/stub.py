@@ -18,6 +18,7 @@ import torch
 from pandas import DataFrame
 
 from interp.common.files import PathLike
+from interp.options.values import ReplyFunction
 """
 
 

@@ -1,10 +1,12 @@
 """``interp.load`` and ``interp.wrap``."""
 
+import inspect
 import os
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, overload
 
 import torch
 from torch import nn
@@ -30,6 +32,7 @@ from interp.models.lab.kvc import is_kvc, kvc_config
 from interp.models.lab.network import LabNetwork
 from interp.models.retrofit.config import FORMAT as RETROFIT_FORMAT
 from interp.options.shared import Kernels, Weights
+from interp.options.values import ReplyFunction
 from interp.tasks.tokenizer import HubTokenizer, Tokenizer, WordTokenizer
 
 # Up to so many bytes, weights are hashed as they load, so that a result can give its command.
@@ -160,26 +163,48 @@ def _require_widened(name: str, weights: Weights) -> None:
         )
 
 
-def wrap(
+@overload
+def wrap(  # type: ignore[overload-overlap]
     model: nn.Module,
     tokenizer: Any = None,
     *,
+    name: str | None = None,
     kernels: Kernels = "auto",
     stride: int | Sequence[int] | None = None,
     window: int | None = None,
     heads: int | None = None,
     kv_heads: int | None = None,
     sites: Mapping[str, str] | None = None,
-) -> HookedModel:
-    """Give sites to a model that is already in memory.
+) -> HookedModel: ...
+@overload
+def wrap(
+    model: Callable[[list[int], int], Any], tokenizer: Any, *, name: str | None = None
+) -> ReplyFunction: ...
+def wrap(
+    model: Any,
+    tokenizer: Any = None,
+    *,
+    name: str | None = None,
+    kernels: Kernels = "auto",
+    stride: int | Sequence[int] | None = None,
+    window: int | None = None,
+    heads: int | None = None,
+    kv_heads: int | None = None,
+    sites: Mapping[str, str] | None = None,
+) -> HookedModel | ReplyFunction:
+    """Give sites to a model that is already in memory, or put a function in a server's place.
 
     The result runs the model's own weights where they are, and leaves the model as it found it.
     A Hugging Face causal language model needs nothing more. It may be compiled, multimodal or under
     PEFT. Any other module from tokens to logits needs its ``stride``.
 
+    A function is called as ``reply(token_ids, max_new_tokens)``, and gives its greedy reply as
+    token ids or text. It has no sites, so it is for measure, audit, filler and compare.
+
     Args:
         tokenizer: A transformers tokenizer, or a list of words. Without one, experiments use raw
-            token ids.
+            token ids. A function needs one, and takes a model's name or folder too.
+        name: What results call it. By default, its own name.
         kernels: As for ``load``.
         stride: Tokens between two entries, or that for each layer, with 0 where none are pooled.
         window: Tokens pooled into an entry; by default the stride.
@@ -189,9 +214,15 @@ def wrap(
     """
     if isinstance(model, HookedModel):
         raise InterpError("this model is hooked already: use it as it is")
-    name = getattr(model, "name_or_path", "") or type(model).__name__
     if isinstance(tokenizer, list | tuple):
         tokenizer = WordTokenizer(tokenizer)
+    if callable(model) and not isinstance(model, nn.Module):
+        if (stride, window, heads, kv_heads, sites) != (None,) * 5 or kernels != "auto":
+            raise InterpError(
+                "a function takes only a tokenizer and a name: for sites, give an nn.Module"
+            )
+        return _reply_function(model, tokenizer, name)
+    name = name or getattr(model, "name_or_path", "") or type(model).__name__
     if stride is not None and isinstance(model, nn.Module):
         words = (
             tokenizer if isinstance(tokenizer, WordTokenizer | None) else HubTokenizer(tokenizer)
@@ -206,6 +237,24 @@ def wrap(
     else:
         hooked = _hook(model, tokenizer, name, {})
     return hooked.with_kernels(kernels).with_hook_points()
+
+
+def _reply_function(reply: Any, tokenizer: Any, name: str | None) -> ReplyFunction:
+    inner = reply.func if isinstance(reply, partial) else reply
+    name = str(name or getattr(inner, "__name__", type(inner).__name__))
+    try:
+        with suppress(ValueError):  # A compiled function may have no signature.
+            inspect.signature(reply, follow_wrapped=False).bind([], 1)
+    except TypeError as error:
+        raise InterpError(f"{name} must take (token_ids, max_new_tokens): {error}") from None
+    if hasattr(tokenizer, "all_special_ids"):
+        tokenizer = HubTokenizer(tokenizer)
+    if not isinstance(tokenizer, HubTokenizer | WordTokenizer | str | os.PathLike):
+        raise InterpError(
+            f"phases are counted in tokens, so {name} needs its tokenizer: one of transformers, "
+            "its name or folder, or a list of words"
+        )
+    return ReplyFunction(reply, tokenizer, name)
 
 
 def _hook(network: nn.Module, tokenizer: Any, name: str, suite: dict[str, Any]) -> HookedModel:

@@ -116,5 +116,6 @@ def _cache_settings(settings: Any) -> list[str]:
 def _quantised_cache(source: object, step: str) -> InterpError:
     return InterpError(
         f"{source} is set up for a quantised KV cache, and ours is exact. To measure that cache, "
-        f"serve the model and give its URL to measure or audit. To measure an exact one: {step}"
+        "give interp.wrap a function that calls its generate, or serve it and give its URL. "
+        f"To measure an exact one: {step}"
     )

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import model_validator
 
-from interp.common.addresses import is_server
 from interp.common.advice import spelled
 from interp.common.limits import MAX_EXAMPLES, MAX_LENGTH
 from interp.common.options import UNSET, option
@@ -16,6 +15,7 @@ from interp.errors import InterpError
 from interp.options.command_line import command_line
 from interp.options.shared import (
     LOCAL,
+    OVER_HTTP,
     PLACEMENT,
     ClusterOptions,
     DeviceOptions,
@@ -28,7 +28,16 @@ from interp.options.shared import (
     ServerOptions,
 )
 from interp.options.tasks import ONLY_NEEDLES, ItemsSpec, NeedlesSpec, TaskSpec, TextSpec
-from interp.options.values import LocalModel, Output, Run, Scoring, ServedModel, Setup
+from interp.options.values import (
+    LocalModel,
+    Output,
+    ReplyFunction,
+    Run,
+    Scoring,
+    ServedModel,
+    Setup,
+    is_served,
+)
 from interp.readers.documents import Documents, read_documents
 from interp.readers.items import Items, Shift, write_items
 from interp.tasks.options import SuiteOptions, TaskName
@@ -149,11 +158,16 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         return Setup(self._model(), self.task_spec, scoring)
 
     def _model(self) -> LocalModel | ServedModel:
-        if self.servers and is_server(self.model):
-            self.refuse(LOCAL, "is for a local model, not a server")
+        if self.servers and is_served(self.model):
+            kind = "a function" if isinstance(self.model, ReplyFunction) else "a server"
+            self.refuse(LOCAL, f"is for a local model, not {kind}")
             if self.metric_function is not None:
-                raise InterpError("a server gives no logits for a metric of your own")
-            return ServedModel(self.model, self.part(ServerOptions))
+                raise InterpError(f"{kind} gives no logits for a metric of your own")
+            if not isinstance(self.model, ReplyFunction):
+                return ServedModel(self.model, self.part(ServerOptions))
+            if self.metric != "accuracy":
+                raise InterpError("a function gives no probabilities: use metric accuracy")
+            return ServedModel(self.model, ServerOptions(max_tokens=self.max_tokens))
         of_server = (name for name, title in self.advertised().items() if title == "server")
         self.refuse(of_server, "goes with a model that is a server's URL")
         placement = self.model_dump(include=set(PLACEMENT), exclude_none=True)
@@ -231,6 +245,10 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         return ""
 
     def without_effect(self) -> dict[str, str]:
+        is_function = isinstance(self.model, ReplyFunction)
+        return self._idle_on_task() | dict.fromkeys(OVER_HTTP * is_function, "on a function")
+
+    def _idle_on_task(self) -> dict[str, str]:
         spec = self.task_spec
         if isinstance(spec, NeedlesSpec):
             marks = dict.fromkeys(["link", "end"] if self.task == "ids" else [], "on raw ids")

@@ -39,7 +39,7 @@ NEEDLES = (
 DIR = {"metavar": "DIR"}
 # Commands add it themselves, beside --layer.
 HEAD_FLAG = {"name": "--head", "action": "append", "by_hand": True}
-MODEL = "PathLike | HookedModel"
+MODEL = "PathLike | HookedModel | ReplyFunction"
 
 
 class OutputOptions(Options):
@@ -185,13 +185,17 @@ class ServerOptions(Options):
         return body
 
 
+# Those that mean nothing to a function in a server's place.
+OVER_HTTP = tuple(name for name in ServerOptions.model_fields if name != "max_tokens")
+
+
 class ModelOptions(Options):
     title = "model"
 
     model: Any = option(
         None,
         "a bundled name, a folder, a Hugging Face id or a hooked model; for measure, audit and "
-        "filler also a server's URL",
+        "filler also a server's URL, or in Python a wrapped function",
         default_text="default",
         accepts=MODEL,
     )

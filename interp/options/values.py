@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from interp.common.addresses import is_server
 from interp.options.shared import ClusterOptions, Judged, Metric, ServerOptions
 from interp.options.tasks import TaskSpec
 
@@ -31,8 +32,24 @@ class LocalModel:
 
 
 @dataclass(frozen=True)
+class ReplyFunction:
+    """What ``interp.wrap`` makes of a function. ``tokenizer`` is one of ours, or its name."""
+
+    reply: Callable[[list[int], int], Any] = field(repr=False)
+    tokenizer: Any = field(repr=False)
+    name: str
+
+
+def is_served(model: object) -> bool:
+    """Whether it gives replies alone."""
+    return is_server(model) or isinstance(model, ReplyFunction)
+
+
+@dataclass(frozen=True)
 class ServedModel:
-    url: str
+    """A server's URL, or a function in its place."""
+
+    source: str | ReplyFunction
     options: ServerOptions
 
 

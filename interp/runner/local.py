@@ -35,7 +35,7 @@ from interp.hooks.model.hooked import HookedModel
 from interp.kernels.past import Past
 from interp.loading import open_model
 from interp.options.tasks import Subject, TaskSpec
-from interp.options.values import LocalModel, Output, Scoring
+from interp.options.values import LocalModel, Output, ReplyFunction, Scoring
 from interp.results.agreement import ROUNDING
 from interp.results.base import CLEAN
 from interp.results.manifest import Sample
@@ -132,6 +132,11 @@ def _subject(model: HookedModel, alternatives: Sequence[Sequence[Any]], spec: Ta
 def _loaded(asked: LocalModel, estimate: bool) -> HookedModel:
     if asked.is_named:
         return open_model(asked.source, **asked.placement, estimate=estimate)
+    if isinstance(asked.source, ReplyFunction):
+        raise InterpError(
+            "a function gives replies but no weights or activations, and this needs them: load "
+            "the model itself, or use measure, audit, filler or compare"
+        )
     if not isinstance(asked.source, HookedModel):
         kind = type(asked.source).__name__
         raise InterpError(f"the model is a {kind}: give it to interp.wrap first")

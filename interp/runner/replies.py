@@ -90,8 +90,8 @@ def _replying(budget: Budget, queries: Sequence[Query], max_tokens: int) -> Pass
     """To queries of one shape. A draft goes in with its prompt, as an answer does in a sweep."""
     model, first = budget.model, queries[0]
     assert model.tokenizer is not None
-    marks, known = marks_of(model.tokenizer), set(model.tokenizer.stops) - {None}
-    stops = {token for token in known if model.tokenizer.decode([token]) not in marks.special}
+    marks = marks_of(model.tokenizer)
+    stops = marks.stops()
     room = max(1, min(max_tokens, model.cfg.n_ctx + 1 - len(first.tokens)))
     draft = len(first.draft) if len(first.draft) < room else 0
     logprobs: list[dict[int, float]] = [{} for _ in queries]

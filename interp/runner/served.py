@@ -1,9 +1,10 @@
-"""A model behind a server as an evaluator. This imports no torch of its own accord."""
+"""A server, or a function in its place, as an evaluator. It imports no torch of its own accord."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,17 +17,21 @@ from interp.checkpoints.card import Card
 from interp.checkpoints.locate import locate
 from interp.common.advice import spelled
 from interp.common.files import PathLike
+from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.options.tasks import Subject, TaskSpec
-from interp.options.values import Output, Scoring, ServedModel
+from interp.options.values import Output, ReplyFunction, Scoring, ServedModel
 from interp.readers.items import Message
+from interp.results.agreement import ROUNDING
 from interp.results.base import CLEAN
 from interp.results.store import REPLIES
 from interp.runner.cost import Cost, Effort, in_dollars
 from interp.runner.evaluator import Evaluator, task_fields
+from interp.server.function import Caller
 from interp.server.handshake import CHAT_TOKENS, LOST_MARKS
 from interp.server.prefixes import NoHits, Prefix, prefixes_of
 from interp.server.scorer import Server
+from interp.server.transport import Transport
 from interp.tasks.matching import choice_verdict, starts_with, verdict
 from interp.tasks.prompts import Prompts
 from interp.tasks.queries import EMPTY, MOVED, Query, Reply
@@ -57,15 +62,21 @@ def open_served(
     asked: ServedModel, spec: TaskSpec, scoring: Scoring, output: Output
 ) -> Iterator["ServerEvaluator"]:
     log = output.folder and output.folder / REPLIES
-    server = Server(asked.url, asked.options, log)
-    with closing(server.transport):
-        if not output.dry_run and not (log and log.exists()):
-            _ = server.handshake.models  # A dead server or a wrong key, before anything slow.
-        tokenizer, card = _tokenizer(asked.options.tokenizer, server.model)
+    source, options = asked.source, asked.options
+    with ExitStack() as stack:
+        if isinstance(source, ReplyFunction):
+            tokenizer, card = _tokenizer(source.tokenizer, source.name)
+            server = Server(Caller(source, tokenizer, options), log)
+        else:
+            server = Server(stack.enter_context(closing(Transport(source, options))), log)
+            if not output.dry_run and not (log and log.exists()):
+                _ = server.handshake.models  # A dead server or a wrong key, before anything slow.
+            tokenizer, card = _tokenizer(options.tokenizer, server.model)
         size = len(tokenizer.vocabulary())
         subject = Subject(server.model, tokenizer, size, card, _USUAL_EXAMPLES, _LOCAL_WINDOW)
         fields = task_fields(spec, subject, _WIDTH, output)
-        evaluator = ServerEvaluator(**fields, scoring=scoring, server=server)
+        rounding = ROUNDING if server.is_function else None
+        evaluator = ServerEvaluator(**fields, scoring=scoring, server=server, rounding=rounding)
         turns = any(len(item.turns) > 1 for item in evaluator.task.items)
         server.prepare(tokenizer, evaluator.task.is_chat, evaluator.reads_text, turns)
         yield evaluator
@@ -118,7 +129,8 @@ class ServerEvaluator(Evaluator):
         }
         if self.chats and server.marks.opened_by(server.tokenizer.chat(_GREETING)):
             model["opens_reasoning"] = True
-        environment = {"server": server.transport.url, "engine": server.form.engine}
+        environment = {} if server.is_function else {"server": server.transport.url}
+        environment["engine"] = server.form.engine
         environment |= server.cache_sent(self.shares)
         if self.haystacks and server.options.prefix_cache == "off":
             model["prefix_cache"] = "off"
@@ -131,6 +143,8 @@ class ServerEvaluator(Evaluator):
         if self.haystacks:  # Every shard needs the same columns.
             again = [f"{name}_again" for name in _ASKED_AGAIN if name in rows]
             rows = rows.assign(**{name: math.nan for name in again if name not in rows})
+        if self.server.is_function:
+            return rows
         # A row has a reply for each of its shifted copies.
         size = len(replies) // len(rows)
         each = [replies[at : at + size] for at in range(0, len(replies), size)]
@@ -143,8 +157,12 @@ class ServerEvaluator(Evaluator):
         if self.output.dry_run:
             self._count(queries, max_tokens)
             return [Reply("", "refused")] * len(queries)
+        if self.server.is_function:
+            self.server.require_unchanged(queries, max_tokens, self.task.modulus)
+        shown = self.output.progress
         try:
-            replies = self.server.ask(queries, max_tokens)
+            with progress_bar("asking", len(queries), "prompts", shown, inner=True) as bar:
+                replies = self.server.ask(queries, max_tokens, bar.update)
         except NoHits:
             raise self._without_hits(queries) from None
         moved = [reply.extra_tokens for reply in replies if reply.ending == MOVED]
@@ -157,11 +175,11 @@ class ServerEvaluator(Evaluator):
         if len(replies) >= _TELLING and all(
             r.ending in ("length", EMPTY) and not (r.text or r.logprobs) for r in replies
         ):
+            step = f"turn thinking off with {spelled('extra_body')}"
             raise InterpError(
-                f"{len(replies)} replies in a row were empty or held only reasoning: turn thinking "
-                f"off with {spelled('extra_body')}, or raise {spelled('max_tokens')}"
-                + LOST_MARKS
-                * self.server.marks.may_vanish
+                f"{len(replies)} replies in a row were empty or held only reasoning: "
+                f"{'return token ids' if self.server.is_function else step}, "
+                f"or raise {spelled('max_tokens')}" + LOST_MARKS * self.server.marks.may_vanish
             )
         return replies
 
@@ -197,7 +215,7 @@ class ServerEvaluator(Evaluator):
                 more = f", which would make it {in_dollars(missed)}"
             notes.append(f"On this host the second request of each prefix may miss too{more}.")
         return Cost(
-            model=f"{self.subject.name} at {self.server.transport.url}",
+            model=" at ".join(filter(None, [self.subject.name, self.server.transport.url])),
             prompts=sum(map(len, shards)) * self.task.modulus,
             requests=len(self.unsent),
             prompt_tokens=tokens,
@@ -210,7 +228,7 @@ class ServerEvaluator(Evaluator):
         )
 
     def _count(self, queries: Sequence[Query], limit: int) -> None:
-        prefixes = prefixes_of(queries)
+        prefixes = [] if self.server.is_function else prefixes_of(queries)
         of = {place: prefix for prefix in prefixes for place in prefix.members}
         unsent = {n for n, query in enumerate(queries) if not self.server.is_saved(query, limit)}
         self.unsent.extend(_Request(len(queries[n].tokens), limit, of.get(n)) for n in unsent)
@@ -334,7 +352,7 @@ class ServerEvaluator(Evaluator):
             top = max(logprobs, key=logprobs.__getitem__, default=None)
             said = reply.text if top is None else self.server.tokenizer.decode([top])
             is_sure = not reply.chat and said.strip() == reply.text.strip()
-            is_sure &= top is not None or said != said.lstrip()
+            is_sure &= top is not None or reply.verbatim or said != said.lstrip()
             correct = float(
                 said in answers if is_sure else reply.text.strip() in map(str.strip, answers)
             )
@@ -386,8 +404,12 @@ def _averaged(replies: Sequence[Reply], gold: int) -> tuple[Mapping[int, float],
     return means, 0.0 if any(low[token] > high[gold] for token in others) else math.nan
 
 
-def _tokenizer(named: PathLike | None, served: str) -> tuple[Tokenizer, Mapping[str, Any]]:
+def _tokenizer(
+    named: Tokenizer | PathLike | None, served: str
+) -> tuple[Tokenizer, Mapping[str, Any]]:
     """The tokenizer, and the suite that a bundled model's card asks for."""
+    if not isinstance(named, str | os.PathLike | None):
+        return named, {}
     try:
         source = locate(named or served)
         if isinstance(source, Path) and source.is_file():

@@ -9,6 +9,7 @@ from uuid import uuid4
 
 from interp.common.advice import spelled
 from interp.errors import InterpError, nearest
+from interp.server.function import Caller
 from interp.server.transport import Rejected, Transport
 from interp.server.wire import (
     REPETITION,
@@ -56,7 +57,7 @@ class Probe:
 
 
 class Handshake:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport | Caller) -> None:
         self.transport = transport
 
     @cached_property

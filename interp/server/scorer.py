@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from threading import Semaphore
 from typing import Any
 
 from interp.errors import InterpError
-from interp.options.shared import ServerOptions
+from interp.server.function import Caller
 from interp.server.handshake import Handshake, Probe
 from interp.server.log import ReplyLog, digest
 from interp.server.prefixes import PrefixCache, prefixes_of
@@ -40,11 +41,12 @@ _FEW_SLOTS = ("llamacpp", "ollama")
 
 
 class Server:
-    """One model on one server. Until ``connect``, it sends nothing that costs money."""
+    """One model, on a server or in a function. Until ``connect``, nothing costs money."""
 
-    def __init__(self, url: str, options: ServerOptions, log: Path | None) -> None:
-        self.options, self.log = options, ReplyLog(log)
-        self.transport = Transport(url, options)
+    def __init__(self, transport: Transport | Caller, log: Path | None) -> None:
+        self.options = options = transport.options
+        self.transport, self.log = transport, ReplyLog(log)
+        self.is_function = isinstance(transport, Caller)
         self.handshake = Handshake(self.transport)
         self.model = options.served_model or self.handshake.only_model()
         # Only a digest is ever saved, since these fields may hold a key.
@@ -88,6 +90,9 @@ class Server:
             raise InterpError("raw ids cannot go through the chat route: use task text")
         self._asked: dict[str, Any] = {"model": self.model, "carriers": self.carriers}
         self._asked |= self.extra_body
+        if isinstance(self.transport, Caller):
+            self.form, self.connected = self.transport.form, True
+            return
         saved = self.log.get(self._asked)
         self.form = Form.parse(saved or {"model": self.model, "carrier": self.carriers[0]}, "")
         # A saved form that cannot tell whether a prompt arrived as it was sent is settled anew.
@@ -103,8 +108,20 @@ class Server:
     def is_saved(self, query: Query, max_tokens: int, again: bool = False) -> bool:
         return self._saved(query, max_tokens, again) is not None
 
-    def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
-        """Queries with one ``stem`` go through the prefix cache."""
+    def require_unchanged(self, queries: Iterable[Query], max_tokens: int, count: int) -> None:
+        """A name does not say what a function does. So this many saved replies are made again."""
+        pairs = ((query, saved) for query in queries if (saved := self._saved(query, max_tokens)))
+        for query, saved in islice(pairs, count):
+            if self.handshake.send(self.form, self._body(query, max_tokens)).text != saved.text:
+                raise InterpError(
+                    f"{self.log.path} holds another run ({self.model} replies otherwise now, so "
+                    "it has changed or is random): choose another folder"
+                )
+
+    def ask(
+        self, queries: Sequence[Query], max_tokens: int, advance: Callable[[int], object]
+    ) -> list[Reply]:
+        """Queries with one ``stem`` go through the prefix cache. ``advance`` counts replies."""
         if not self.form.continues_replies and any(map(_has_prefill, queries)):
             raise InterpError(
                 f"{self.transport.url} is not known to continue a last assistant message, and may "
@@ -121,11 +138,13 @@ class Server:
             if (saved := self._saved(queries[place], max_tokens, again))
         }
         self._failures.clear()
+        advance(sum(not again for _, again in answers))
         slots = Semaphore(self.options.concurrency)
 
         def send(place: int, fields: dict[str, Any], again: bool) -> Answer:
             with slots:
                 answers[place, again] = self._answer(queries[place], max_tokens, fields, again)
+            advance(not again)
             return answers[place, again]
 
         # Requests in flight together take several slots, and each computes or evicts a prefix.
@@ -155,6 +174,10 @@ class Server:
 
     def _run(self, at_once: int, calls: Iterable[Callable[[], object]]) -> None:
         """After a failure, those in flight are still saved, and no more are sent."""
+        if self.is_function:  # It may rely on its thread's state, as torch's modes do.
+            for call in calls:
+                call()
+            return
 
         def run(call: Callable[[], object]) -> None:
             try:
@@ -260,11 +283,11 @@ class Server:
             # Only a bare continuation's probabilities can show that the model itself said nothing.
             if (
                 ending == "stop"
-                and not answer.text.strip()
+                and not (answer.text.strip() or answer.verbatim)
                 and (chat or not (logprobs or answer.text))
             ):
                 ending = EMPTY
-            counted = answer.model_dump(include={"prompt_tokens", "cached_tokens"})
+            counted = answer.model_dump(include={"prompt_tokens", "cached_tokens", "verbatim"})
             reply = Reply(answer.text, ending, logprobs, chat, extra, answer.backend, **counted)
             # On the chat route the template is the server's, and it may take the reasoning out.
             is_ours = self.form.carrier != "chat"

@@ -166,7 +166,10 @@ class Form(Schema):
 
 
 class Answer(Schema):
-    """What is kept of a server's reply. ``top`` has ids, or else texts, with log-probabilities."""
+    """What is kept of a server's reply. ``top`` has ids, or else texts, with log-probabilities.
+
+    A ``verbatim`` text was decoded here, from the reply's ids.
+    """
 
     text: str
     ending: Literal["stop", "length", "refused"]
@@ -177,6 +180,7 @@ class Answer(Schema):
     model: str = ""
     reasoned: bool = False
     backend: str = ""
+    verbatim: bool = False
 
 
 class Aborted(ValueError):

@@ -53,6 +53,7 @@ class Reply:
         before: The reasoning and the marks that came before ``text``.
         prompt_tokens: By a server's count, of which ``cached_tokens`` came from its prefix cache.
         again: If a server computed this prompt whole, its reply once more from that cache.
+        verbatim: Whether a served text is known to have lost no space.
     """
 
     text: str
@@ -65,3 +66,4 @@ class Reply:
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     again: "Reply | None" = None
+    verbatim: bool = False

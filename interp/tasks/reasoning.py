@@ -74,6 +74,11 @@ class Marks:
         self._tail = re.compile(rf"\s*(?:{_any([closing])})\s*\Z")
         self._has_lead = bool(self._added.intersection(self._pieces(lead)))
 
+    def stops(self) -> set[int]:
+        """The tokens that end a reply, which its marks do not."""
+        known = set(self._tokenizer.stops) - {None}
+        return {token for token in known if self._tokenizer.decode([token]) not in self.special}
+
     def opened_by(self, prompt: Sequence[int]) -> bool:
         """Whether the prompt ends with the mark at which reasoning starts, as some templates do."""
         ending = self._tokenizer.decode(prompt[-_LONGEST_MARK:])

@@ -21,8 +21,9 @@ from interp.experiments.compare.result import SideBySide, distinct
 from interp.experiments.measure.job import measure_phases
 from interp.experiments.saved import load_result
 from interp.options.command_line import command_line
-from interp.options.shared import LOCAL, ServerOptions
+from interp.options.shared import LOCAL, OVER_HTTP, ServerOptions
 from interp.options.tasks import ItemsSpec
+from interp.options.values import is_served
 from interp.readers.documents import STDLIB
 from interp.results.base import Result
 from interp.results.manifest import FILE, Identity, Manifest
@@ -75,8 +76,8 @@ def compare_models(options: CompareOptions) -> SideBySide:
 def _under_each(options: CompareOptions) -> SideBySide:
     flag = spelled("each" if options.each else "average")
     options.refuse(["as_seeds"], f"does not go with {flag}")
-    if len(options.entries) > 1 or any(is_server(x) or _as_result(x) for x in options.entries):
-        raise InterpError(f"{flag} takes one local model, and no server or saved result")
+    if len(options.entries) > 1 or any(is_served(x) or _as_result(x) for x in options.entries):
+        raise InterpError(f"{flag} takes one local model, and no server, function or saved result")
     if (count := 1 + len(options.each) + len(options.average)) > MAX_MODELS:
         raise InterpError(f"this would compare {count} rows, and the limit is {MAX_MODELS}")
     from interp.experiments.compare.each.job import each_job  # Only now, since it loads torch.
@@ -102,8 +103,11 @@ def _measure(
     model: Any, like: Measurement | None, options: Mapping[str, Any], every: tuple
 ) -> Measurement:
     """In a mixed list, a server's options go to servers and the others to local models."""
-    mixed = len({is_server(entry) for entry in every}) > 1
-    others = (LOCAL if is_server(model) else ServerOptions.model_fields) if mixed else ()
+    others: set[str] = set()
+    if len({*map(is_served, every)}) > 1:
+        others |= {*(LOCAL if is_served(model) else ServerOptions.model_fields)}
+    if any(map(is_server, every)) and not is_server(model):
+        others |= {*OVER_HTTP}
     chosen = {k: v for k, v in options.items() if k not in others and v is not None}
     if like is not None:
         task = like.manifest.identity.task

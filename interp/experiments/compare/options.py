@@ -11,6 +11,7 @@ from interp.common.options import OneOrMany, option
 from interp.options.calls import listed_calls, read_call
 from interp.options.command_line import call_text
 from interp.options.run import RunOptions
+from interp.options.shared import MODEL
 from interp.options.values import LocalModel, ServedModel
 
 
@@ -29,7 +30,7 @@ class CompareOptions(RunOptions):
         "models, servers, results, or folders of saved results; models are asked what the first "
         "result was, or else the first model's suite",
         {"name": "entries", "nargs": "*", "metavar": "FIRST OTHER"},
-        accepts="PathLike | HookedModel | Iterable[PathLike | HookedModel | Result]",
+        accepts=f"{MODEL} | Iterable[{MODEL} | Result]",
     )
     as_seeds: bool = option(False, "take them as seeds of one design, and give its gap over seeds")
     each: Annotated[tuple[Any, ...], OneOrMany] = option(

@@ -1,5 +1,6 @@
 """The options of ``interp.filler``."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -93,7 +94,9 @@ def _items(options: FillerOptions) -> Items:
 def _reads_words(options: FillerOptions) -> bool:
     model = options.model
     if not LocalModel(model).is_named:
-        return isinstance(getattr(model, "tokenizer", None), WordTokenizer)
+        model = getattr(model, "tokenizer", False)  # A function's may be a name.
+        if not isinstance(model, str | os.PathLike):
+            return isinstance(model, WordTokenizer)
     if is_server(model) and (model := options.tokenizer) is None:
         return options.served_model in bundled_models()
     source = locate(model)

@@ -14,7 +14,10 @@ from interp.stats.resampling import Array
 
 
 class FillerSweep(Result):
-    """P(a) - P(b) for each family and length. It is NaN where a server did not list both."""
+    """P(a) - P(b) for each family and length. It is NaN where a server did not list both.
+
+    Where replies come with no probabilities, it is 1 for a reply of a, -1 for b, and else 0.
+    """
 
     experiment = "filler"
     _terms = ("Filler", "Period")
@@ -27,6 +30,10 @@ class FillerSweep(Result):
     def difference(self) -> dict[str, Array]:
         """By family."""
         lead = np.exp(self._by_length("logprob_a")) - np.exp(self._by_length("logprob_b"))
+        if self._has_only_replies:
+            said, (a, b) = self._by_length("reply"), self._candidates
+            is_known = np.isin(self._by_length("ending"), ["stop", "length"])
+            lead = np.where(is_known, 1.0 * (said == a) - (said == b), np.nan)
         return dict(zip(self.manifest.item_names, lead, strict=True))
 
     @cached_property
@@ -40,6 +47,10 @@ class FillerSweep(Result):
     @property
     def _candidates(self) -> Any:
         return self.manifest.labels["candidates"]
+
+    @property
+    def _has_only_replies(self) -> bool:
+        return bool(self.manifest.identity.model.get("form", {}).get("top") == 0)
 
     def _json(self) -> dict[str, Any]:
         columns = {
@@ -93,21 +104,24 @@ class FillerSweep(Result):
             )
             lines.append(f"{tested}, beside a trend; a larger modulus tests longer ones.")
         if self._unknown:
-            lines.append(f"In {self._unknown} more, the server did not give both probabilities.")
+            why = "the server did not give both probabilities"
+            why = "the reply could not be judged" if self._has_only_replies else why
+            lines.append(f"In {self._unknown} more, {why}.")
         if hidden := extra_tokens(self.rows):
             lines.append(f"Phases are relative: {hidden}.")
         return lines + backend_notes(self.rows)
 
     @property
     def _unknown(self) -> int:
-        return int(self.rows[["logprob_a", "logprob_b"]].isna().any(axis=1).sum())
+        return int(np.isnan([*self.difference.values()]).sum())
 
     def _by_length(self, column: str) -> np.ndarray:
         rows = self.rows.sort_values(["example", "shift"])
         return rows[column].to_numpy().reshape(-1, self.manifest.modulus)
 
     def _formula(self) -> str:
-        return "P({!r}) - P({!r})".format(*self._candidates)
+        formula = "+1 for {!r}, -1 for {!r}" if self._has_only_replies else "P({!r}) - P({!r})"
+        return formula.format(*self._candidates)
 
     def _period_words(self) -> str:
         return "No period detected" if self.period is None else f"Period {self.period}"

@@ -1,10 +1,16 @@
 """The options of ``interp.measure``."""
 
+from typing import Self
+
+from pydantic import model_validator
+
 from interp.common.limits import MAX_MODULUS
 from interp.common.options import option
+from interp.errors import InterpError
 from interp.options.run import RunOptions
 from interp.options.shared import Judged
 from interp.options.tasks import ItemsSpec
+from interp.options.values import ReplyFunction
 
 
 class MeasureOptions(RunOptions):
@@ -25,6 +31,12 @@ class MeasureOptions(RunOptions):
     @property
     def can_move_grid(self) -> bool:
         return self.average == 1
+
+    @model_validator(mode="after")
+    def _can_average(self) -> Self:
+        if self.average > 1 and isinstance(self.model, ReplyFunction):
+            raise InterpError("a function gives no probabilities to average")
+        return self
 
     def without_effect(self) -> dict[str, str]:
         is_file = isinstance(self.task_spec, ItemsSpec)

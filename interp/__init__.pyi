@@ -44,6 +44,7 @@ from interp.hooks.edits.selection import SetBudget as SetBudget
 from interp.hooks.model.hooked import HookedModel as HookedModel
 from interp.loading import load as load
 from interp.loading import wrap as wrap
+from interp.options.values import ReplyFunction
 from interp.reproduction.table import Reproduction
 from interp.results.base import Result
 from interp.results.gallery import plot_profiles as plot_profiles
@@ -53,7 +54,7 @@ from interp.runner.loop import dry_run as dry_run
 from interp.runner.prompt_set import PromptSet
 
 def ablate_heads(
-    model: PathLike | HookedModel | None = None,
+    model: PathLike | HookedModel | ReplyFunction | None = None,
     heads: str | Iterable[str] | None = "all",
     *,
     keep_only: bool | None = False,
@@ -100,7 +101,7 @@ def ablate_heads(
     """Knock out heads, or groups of channels, and measure the paired change at each phase."""
 
 def attribute_phases(
-    model: PathLike | HookedModel | None = None,
+    model: PathLike | HookedModel | ReplyFunction | None = None,
     method: Literal[
         "direct", "patch", "gradient", "stages", "tokens", "lens", "path", "selection", "probe"
     ]
@@ -151,7 +152,7 @@ def attribute_phases(
     """Say, for each phase, what produced the answer or where it was lost."""
 
 def audit_documents(
-    model: PathLike | HookedModel,
+    model: PathLike | HookedModel | ReplyFunction,
     path: PathLike,
     *,
     modulus: int | None = None,
@@ -195,7 +196,7 @@ def audit_documents(
     """Shift each prompt of a file through all phases, and see whether its answer survives."""
 
 def find_circuit(
-    model: PathLike | HookedModel | None = None,
+    model: PathLike | HookedModel | ReplyFunction | None = None,
     phase: int | None = None,
     *,
     positions: Literal["final", "all"] | None = "final",
@@ -234,7 +235,10 @@ def find_circuit(
     """Find the few heads and MLPs that carry a phase, and the paths between them."""
 
 def compare_models(
-    entries: PathLike | HookedModel | Iterable[PathLike | HookedModel | Result],
+    entries: PathLike
+    | HookedModel
+    | ReplyFunction
+    | Iterable[PathLike | HookedModel | ReplyFunction | Result],
     *,
     as_seeds: bool | None = False,
     each: Intervention
@@ -289,7 +293,7 @@ def compare_models(
     """Each entry's mean, worst phase and gap, and their paired differences from the first's."""
 
 def cycle_gates(
-    model: PathLike | HookedModel | None = None,
+    model: PathLike | HookedModel | ReplyFunction | None = None,
     shifts: int | Iterable[int] | None = None,
     *,
     where: str | Iterable[str] | None = "all",
@@ -334,7 +338,7 @@ def cycle_gates(
     """Move the gates' slot preferences or the windows, and see whether the profile moves too."""
 
 def sweep_filler(
-    model: PathLike | HookedModel | None = None,
+    model: PathLike | HookedModel | ReplyFunction | None = None,
     prompt: str | None = None,
     candidates: str | Iterable[str] | None = None,
     *,
@@ -380,7 +384,7 @@ def read_gate_biases(
     """Each gate as it would be with no content, from a few kilobytes of any checkpoint."""
 
 def analyse_gates(
-    model: PathLike | HookedModel | None = None,
+    model: PathLike | HookedModel | ReplyFunction | None = None,
     *,
     knockouts: bool | None = True,
     task: PathLike | Sequence[Mapping[str, Any]] | DataFrame | None = None,
@@ -419,7 +423,7 @@ def analyse_gates(
     """Each gate's slot preferences, and whether they are fixed or follow the content."""
 
 def measure_phases(
-    model: PathLike | HookedModel | None = None,
+    model: PathLike | HookedModel | ReplyFunction | None = None,
     *,
     average: int | None = 1,
     task: PathLike | Sequence[Mapping[str, Any]] | DataFrame | None = None,
@@ -480,7 +484,7 @@ def plan_examples(
     """Examples per phase with which the gap test finds a true gap of this size."""
 
 def make_prompts(
-    model: PathLike | HookedModel | None = None,
+    model: PathLike | HookedModel | ReplyFunction | None = None,
     *,
     task: PathLike | Sequence[Mapping[str, Any]] | DataFrame | None = None,
     examples: int | None = None,
@@ -502,7 +506,7 @@ def make_prompts(
     """The prompts that an experiment with these options asks, in order of example and phase."""
 
 def rebalance_heads(
-    model: PathLike | HookedModel | None = None,
+    model: PathLike | HookedModel | ReplyFunction | None = None,
     *,
     trial_examples: int | None = 64,
     task: PathLike | Sequence[Mapping[str, Any]] | DataFrame | None = None,
@@ -550,7 +554,7 @@ def score_file(
     """The statistics and plot of ``measure_phases``, for results made elsewhere."""
 
 def find_specialists(
-    model: PathLike | HookedModel | None = None,
+    model: PathLike | HookedModel | ReplyFunction | None = None,
     heads: str | Iterable[str] | None = "all",
     *,
     mode: Literal["mean", "zero", "resample"] | None = "mean",
@@ -613,7 +617,7 @@ def train_idealised(
     """Train the paper's idealised model many times, and see which phases its heads take."""
 
 def trace_prompt(
-    model: PathLike | HookedModel | None = None,
+    model: PathLike | HookedModel | ReplyFunction | None = None,
     prompt: str | None = None,
     *,
     answer: str | None = None,

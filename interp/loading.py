@@ -164,7 +164,7 @@ def _require_widened(name: str, weights: Weights) -> None:
 
 
 @overload
-def wrap(  # type: ignore[overload-overlap]
+def wrap(
     model: nn.Module,
     tokenizer: Any = None,
     *,

@@ -16,6 +16,7 @@ from benchmarks import (
     long,
     overhead,
     periods,
+    presses,
     ray_workers,
     sweep,
 )
@@ -35,6 +36,7 @@ TABLES = {
     "streamed": flash.streamed_rows,
     "eviction": eviction.rows,
     "eviction-memory": eviction.memory_rows,
+    "presses": presses.rows,
     "flash": flash.full_rows,
     "v41": flash.v41_rows,
 }

@@ -28,6 +28,7 @@ EXPORTS = {
     "hooks.edits.base": ["Intervention"],
     "hooks.edits.interventions": ["PatchHead", "PatchSite", "Quantise", "ZeroHead"],
     "hooks.model.hooked": ["HookedModel"],
+    "hooks.edits.press": ["Press"],
     "hooks.edits.quest": ["Quest"],
     "hooks.edits.selection": ["ForceBlocks", "KeepAll", "SetBudget"],
     "loading": ["load", "wrap"],

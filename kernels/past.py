@@ -4,7 +4,7 @@ A continuation may hold several *variants* of each prompt, stacked variant by va
 batch axis. They all read the one stored copy of the prompt's past.
 """
 
-from collections.abc import Hashable, MutableMapping
+from collections.abc import Callable, Hashable, MutableMapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -125,6 +125,8 @@ class Piece:
     keep: int
     # Whether a bar may show the layers that it has been through.
     progress: bool = True
+    # What computes it, if not the model's adapter.
+    compute: Callable[[Tensor, Past, Tap, int], Tensor] | None = None
 
 
 def with_new_variants(tensor: Tensor, batch: int, prompts: int) -> Tensor:

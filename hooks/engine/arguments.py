@@ -30,6 +30,7 @@ class Pass:
         block_elements: As for a ``Tap``.
         segment_tokens: The tokens that go through a fused layer at a time; 0 lets the model say.
         progress: Whether a packed or streamed model may show a bar for its layers.
+        left: Under a press, it is told the shares of the latest prompt's cache that were left.
     """
 
     question: int | None = None
@@ -40,6 +41,7 @@ class Pass:
     block_elements: int = LARGEST_BLOCK
     segment_tokens: int = 0
     progress: bool = True
+    left: dict[str, float] | None = None
 
 
 PLAIN = Pass()

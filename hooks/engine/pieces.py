@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.hooks.edits.base import Intervention
+from interp.hooks.edits.press import no_sites
 from interp.hooks.edits.writing import Edit, Remaining
 from interp.hooks.engine.arguments import Pass
 from interp.hooks.model.core import Core
@@ -108,7 +110,14 @@ def piece(
     tap = Tap(handlers, block_elements=how.block_elements, twins=model.twins())
     cuts = tuple(model.cut_in(length, how) for length in past.prompts) if model.scheme else ()
     own = replace(past, position=start, cuts=cuts)
-    return Piece(tokens.to(model.device), own, tap, keep, model.progress and how.progress)
+    new = Piece(tokens.to(model.device), own, tap, keep, model.progress and how.progress)
+    if model.press is None:
+        return new
+    if handlers:
+        raise no_sites(f"a hook on {next(iter(handlers))}")
+    from interp.hooks.adapters.pressing import pressed_logits  # Only now, as it imports kvpress.
+
+    return replace(new, compute=partial(pressed_logits, model, how))
 
 
 def edit_stage(model: Core, remaining: Remaining) -> Stage:

@@ -2,7 +2,7 @@
 
 Prompts that ask several questions of one haystack start with the same tokens, their *stem*. It is
 run once, as one row, and every question reads that past. Under a scheme, a prompt's pass up to the
-cut also depends on neither the grid nor the budget.
+cut also depends on neither the grid nor the budget. A press shares only that pass, and whole.
 """
 
 from collections import ChainMap, deque
@@ -70,7 +70,7 @@ class SharedPasts:
     ) -> list[Piece]:
         model, (prompt,) = self._model, past.prompts
         stop, under = how.stem, []
-        if not stop:
+        if not stop or model.press:
             return []
         if model.scheme is not None:
             stop = min(stop, model.cut_in(prompt, how) - model.scheme.lookback)
@@ -103,9 +103,10 @@ class SharedPasts:
     def _skip_to_cut(self, tokens: Tensor, past: Past, remaining: Remaining, how: Pass) -> None:
         model = self._model
         cut = model.cut_in(past.prompts[0], how)
-        if not (tokens := tokens[:, : max(0, cut - 1)]).numel():
+        tokens = tokens[:, : cut if model.press else max(0, cut - 1)]
+        if not tokens.numel() or (model.press and tokens.shape[1] < cut):
             return
-        key = past.prompts, cut, model.position_scheme(past.length)
+        key = not model.press and past.prompts, cut, model.position_scheme(past.length)
         if not (kept := next((x for x in self._dense if x.starts(key, tokens)), None)):
             if len(self._dense) == _DENSE_KEPT:
                 self._dense.popleft()

@@ -77,7 +77,8 @@ def sweeping(
     reaches = {i: _reach(model, variant, length - given, how) for i, variant in enumerate(variants)}
     forked = [i for i, reach in reaches.items() if reach is not None]
     reach = given + max((reaches[i] or 0 for i in forked), default=0)
-    if how.shared and model.scheme:  # Even a clean variant goes on from the shared pass.
+    # Even a clean variant goes on from the shared pass. A press's pass cannot take variants.
+    if how.shared and model.scheme and not model.press:
         reach = max(reach, given + 1)
     if prefill is not None and prefill.position <= length - max(reach, given + 1):
         reach = length - prefill.position

@@ -18,6 +18,7 @@ from interp.common.devices import free_memory
 from interp.common.heads import HeadLayout
 from interp.errors import InterpError
 from interp.hooks.edits.base import Intervention, require_intervention
+from interp.hooks.edits.press import Press, no_sites
 from interp.hooks.edits.schemes import Scheme
 from interp.hooks.engine.arguments import PLAIN, Pass
 from interp.hooks.info import ModelInfo
@@ -70,6 +71,8 @@ class Core(Sites, Weights, ABC):
         self.geometry = tuple(geometry)
         self.tokenizer = tokenizer
         self.interventions: tuple[Intervention, ...] = ()
+        # Its geometry before them, while any are in force.
+        self._own_geometry: tuple[Geometry, ...] = ()
         self.progress = True
         # Whether a user's class takes part in its passes. It is then checked before each run.
         self.runs_others_code = not type(self).__module__.startswith("interp.")
@@ -103,7 +106,8 @@ class Core(Sites, Weights, ABC):
     def compute_pieces(self, pieces: Iterable[Piece]) -> Iterator[Tensor]:
         """The logits of each piece that keeps any. By default, one piece after the other."""
         for piece in pieces:
-            logits = self.compute(piece.tokens, piece.past, piece.tap, max(1, piece.keep))
+            compute = piece.compute or self.compute
+            logits = compute(piece.tokens, piece.past, piece.tap, max(1, piece.keep))
             if piece.keep:
                 yield logits
 
@@ -228,8 +232,12 @@ class Core(Sites, Weights, ABC):
         with ExitStack() as stack:
             stack.callback(setattr, self, "interventions", self.interventions)
             stack.callback(setattr, self, "geometry", self.geometry)
+            stack.callback(setattr, self, "_own_geometry", self._own_geometry)
+            self._own_geometry = self._own_geometry or self.geometry
             for each in sorted(interventions, key=lambda each: not isinstance(each, Scheme)):
                 require_intervention(each)
+                if self.press is not None and not isinstance(each, Scheme):
+                    raise no_sites(type(each).__name__)
                 self.sites(each.edits(self))
                 self.geometry = self._geometry_under(each)
                 self.interventions += (each,)
@@ -243,13 +251,16 @@ class Core(Sites, Weights, ABC):
     def scheme(self) -> Scheme | None:
         return next((each for each in self.interventions if isinstance(each, Scheme)), None)
 
+    @property
+    def press(self) -> Press | None:
+        """Under one the model is a black box: it gives logits, and has no sites."""
+        return scheme if isinstance(scheme := self.scheme, Press) else None
+
     @contextmanager
-    def bare(self) -> Iterator[None]:
-        """For a block, no intervention edits a site, and no scheme is on."""
-        geometry = self.geometry
-        if self.scheme is not None:
-            geometry = tuple(Geometry(local=layer.local) for layer in geometry)
-        with self.only((), geometry):
+    def bare(self, wholly: bool = False) -> Iterator[None]:
+        """For a block, no intervention edits a site, and no scheme is on. If it is to be so
+        ``wholly``, its own windows are back too."""
+        with self.only((), self._own_geometry if wholly or self.scheme else ()):
             yield
 
     @contextmanager
@@ -292,6 +303,8 @@ class Core(Sites, Weights, ABC):
 
     def segment(self, batch: int, how: Pass = PLAIN) -> int:
         """How many positions of a batch go through a layer at a time, if no hook watches."""
+        if self.press is not None:
+            return self.cfg.n_ctx
         if self.twins():
             tokens = how.segment_tokens or self._segment_tokens
             return min(_LONGEST_FUSED_SEGMENT, max(_SHORTEST_SEGMENT, tokens // batch))

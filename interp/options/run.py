@@ -154,7 +154,11 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         return False
 
     def setup(self) -> Setup:
-        scoring = Scoring(self.metric, self.metric_function, self.judged, self.can_move_grid)
+        judged = self.judged
+        needs_sites = judged is not None and not self.servers
+        scoring = Scoring(
+            self.metric, self.metric_function, judged, self.can_move_grid, needs_sites
+        )
         return Setup(self._model(), self.task_spec, scoring)
 
     def _model(self) -> LocalModel | ServedModel:

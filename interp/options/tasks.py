@@ -35,6 +35,7 @@ class Subject:
         card: The suite that the model was trained for, and any held-out ``text``.
         examples: How many to ask by default.
         chunk: That of the scheme in force, and ``stride`` the smallest that is known; else 0.
+        pressed: Whether a press takes part. Its grid cannot be moved.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Subject:
     local_window: int
     chunk: int = 0
     stride: int = 0
+    pressed: bool = False
 
     def reader_of(self, text: str, advice: str = "") -> Tokenizer:
         if self.tokenizer is None:
@@ -74,7 +76,9 @@ class _Spec:
 
     def moves_grid(self, model: Subject) -> bool:
         against = self.fixed_grid
-        if model.chunk < 2:
+        if model.pressed:
+            against = "does not go with a press, which takes no offset"
+        elif model.chunk < 2:
             scheme = spelled("interventions", "ChunkKV")
             against = f"needs a local model under a scheme with chunks, such as {scheme}"
         elif not against and self.suite.get("modulus", 0) % model.chunk:

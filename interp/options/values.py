@@ -60,12 +60,14 @@ class Scoring:
     Attributes:
         function: A user's own metric.
         shares_grid: Whether all conditions have one grid, so that a row can say how it meets that.
+        needs_sites: Whether the experiment reads or edits the inside of the model.
     """
 
     metric: Metric = "accuracy"
     function: Callable[..., Any] | None = None
     judged: Judged = "answer"
     shares_grid: bool = False
+    needs_sites: bool = False
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from interp.plots.data import Curve
 from interp.results.base import CLEAN, Result
 from interp.results.manifest import FLOOR
 from interp.results.panels import scores_panel
+from interp.results.presses import press_notes
 from interp.results.query import QueryMap
 from interp.results.replies import backend_notes, backends, extra_tokens, unjudged, unjudged_notes
 from interp.results.straddling import Straddles
@@ -117,6 +118,7 @@ class Profiled(Result):
     def _cautions(self) -> list[str]:
         found = cautions(self._clean, self.manifest.identity.task.get("records", 0))
         found += unjudged_notes(self.rows) + backend_notes(self.rows)
+        found += [f"{note}." for note in press_notes(self.rows)]
         return self._scope() + found + cache_warnings(usage(self.rows))
 
     def _notes(self) -> list[str]:
@@ -176,6 +178,7 @@ class Measurement(Profiled):
             **({"floor": floor.accuracy, "floor_ci": floor._accuracy_ci} if floor else {}),
             "query": self._query and self._query.to_dict(),
             "unjudged": unjudged(self.rows),
+            **({"cache_per_token": manifest.cache_per_token} if "cache_kept" in self.rows else {}),
             **({"backends": backends(self.rows)} if "backend" in self.rows else {}),
             **usage(self.rows),
             "warnings": self.warnings(),
@@ -219,6 +222,11 @@ class Measurement(Profiled):
         findings, modulus = profile_lines(self._clean, self._units), self.manifest.modulus
         if self.period == modulus and len(self.manifest.boundaries) < 2:
             findings[2] += f" To see it repeat, use {spelled('modulus', 3 * modulus)}."
+        if "cache_kept" in self.rows:
+            findings.append(
+                f"The press left {self.rows.cache_kept.mean():.1%} of the cache, or "
+                f"{self.manifest.cache_per_token:,g} numbers per token."
+            )
         return findings + self._straddling() + ([self._query.finding()] if self._query else [])
 
     @cached_property

@@ -76,6 +76,11 @@ class Budget:
         segment = segment_tokens(self.model.cfg, self.size >> self.halvings)
         return replace(self.base, block_elements=self.block_elements, segment_tokens=segment)
 
+    @property
+    def left(self) -> dict[str, float]:
+        """What a press left of the cache of the latest batch, which is one prompt."""
+        return dict(self.base.left or {}) if self.model.press else {}
+
     def needs(self, batch: int, length: int, watched: bool) -> int:
         """Bytes, as if in FP32. A ``watched`` pass goes in one piece, and holds a site of every
         layer."""
@@ -99,6 +104,8 @@ class Budget:
         model = self.model
         if (scheme := model.scheme) is None:
             return 0
+        if model.press is not None:  # A guess, since a black box may hold anything.
+            return model.cfg.n_heads * _COPIES * min(QUERY_BLOCK, length) * length
         if isinstance(scheme, ChunkKV):
             return model.cfg.n_heads * _COPIES * min(scheme.window, length) * length
         after = length + 1 - scheme.cut_in(length, self.base.question or 1)
@@ -109,6 +116,8 @@ class Budget:
 
     def batch(self, length: int, watched: bool = False, stem: int = 0) -> int:
         """``watched`` says that hooks will see whole prompts. Else they fork from any ``stem``."""
+        if self.model.press is not None:  # It takes prompts singly, and each ends when it is done.
+            return 1
         room = 3 * self.size // 4
         most = self._largest_batch(length, watched, room)
         # A scheme's scores copy the keys for each prompt.

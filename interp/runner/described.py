@@ -21,7 +21,9 @@ _SMALL_MODEL = 10_000_000
 def subject_of(model: HookedModel) -> Subject:
     cfg, layers = model.cfg, model.geometry
     if (chunk := max(x.stride for x in layers) if model.scheme else 0) > MAX_MODULUS:
-        raise InterpError(f"a chunk has {chunk} phases, and the limit is {MAX_MODULUS}")
+        if model.press is None:
+            raise InterpError(f"a chunk has {chunk} phases, and the limit is {MAX_MODULUS}")
+        chunk = 1  # The result says that its phases cannot show this grid.
     stride = min((x.block for x in layers if 1 < x.block <= MAX_MODULUS), default=0)
     is_small = sum(shape.numel() for shape in model.parameter_shapes().values()) <= _SMALL_MODEL
     return Subject(
@@ -33,6 +35,7 @@ def subject_of(model: HookedModel) -> Subject:
         local_window=max((x.raw_reach or 0 for x in layers if x.compressed), default=0),
         chunk=chunk,
         stride=stride,
+        pressed=model.press is not None,
     )
 
 
@@ -45,6 +48,7 @@ def identity_of(model: HookedModel, weights: str) -> dict[str, Any]:
 def manifest_of(model: HookedModel, task: Task, grid: Geometry | None) -> dict[str, Any]:
     cfg = model.cfg
     environment = {"device": str(model.device), "weights": cfg.weights, "kernels": cfg.kernels}
+    environment |= library_versions("kvpress") if model.press else {}
     return {
         "boundaries": _boundaries(grid, task),
         "environment": environment | (library_versions("triton") if model.twins() else {}),
@@ -67,7 +71,7 @@ def finest_grid(model: HookedModel, task: Task) -> Geometry | None:
     pooling = [layer for layer in model.geometry if layer.block > 1]
     stride = min((layer.stride for layer in pooling), default=0)
     finest = {(x.window, x.offset % stride) for x in pooling if x.stride == stride}
-    if len(finest) != 1 or task.modulus % stride:
+    if len(finest) != 1 or task.modulus % stride or (model.press and not model.press.is_aligned):
         return None
     window, offset = finest.pop()
     return Geometry(window, stride, offset)

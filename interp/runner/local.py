@@ -25,6 +25,7 @@ from interp.hooks.analyses.checks import check_before_use
 from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.grid import on_grid
 from interp.hooks.edits.interventions import Quantise
+from interp.hooks.edits.press import no_sites
 from interp.hooks.engine.arguments import Pass
 from interp.hooks.engine.observe import last, observing
 from interp.hooks.engine.passes import Outcome, Passes, together
@@ -71,6 +72,8 @@ def open_local(
     is_ours = is_ours and not (model.runs_others_code or model.is_hooked)
     with ExitStack() as stack:
         stack.enter_context(model.intervene(*map(as_intervention, asked.interventions)))
+        if scoring.needs_sites and model.press is not None:
+            raise no_sites("this experiment")
         subject = _subject(model, asked.alternatives, spec)
         fields = task_fields(spec, subject, model.cfg.d_model, output)
         if (task := fields["task"]).length > model.cfg.n_ctx:
@@ -78,7 +81,8 @@ def open_local(
                 f"prompts of {task.length} tokens are too long: "
                 f"{model.cfg.name} takes at most {model.cfg.n_ctx}"
             )
-        how = Pass(task.first_prompt()[1] if model.scheme else None, progress=output.progress)
+        question = task.first_prompt()[1] if model.scheme else None
+        how = Pass(question, progress=output.progress, left={})
         budget = Budget.of(model, asked.memory, how)
         if scoring.judged and not output.dry_run:
             budget.require_one_prompt(task.length)
@@ -111,7 +115,10 @@ def _subject(model: HookedModel, alternatives: Sequence[Sequence[Any]], spec: Ta
     subject, chunks = described.subject_of(model), set()
     for each in alternatives:
         with model.intervene(*map(as_intervention, each)):
-            chunks.add(described.subject_of(model).chunk)
+            own = described.subject_of(model)
+        # A press's grid may be long. With a modulus that cannot show it, its row says so.
+        chunks.add(min(1, own.chunk) if own.pressed and "modulus" in spec.suite else own.chunk)
+        subject = replace(subject, pressed=subject.pressed or own.pressed)
     if not (chunks := chunks - {0}):
         return subject
     cycle, sizes = math.lcm(*chunks), ", ".join(map(str, sorted(chunks)))
@@ -263,7 +270,8 @@ class LocalEvaluator(Evaluator):
 
     def rows_of(self, prompts: Prompts, conditions: Sequence[str], read: Tensor) -> pd.DataFrame:
         """From what a ``reader`` gave."""
-        return plain_rows(self.model, prompts, self.task, list(conditions), read, self._column)
+        rows = plain_rows(self.model, prompts, self.task, list(conditions), read, self._column)
+        return rows.assign(**self.budget.left)
 
     def recall(self, examples: range, copies: int) -> Iterator[pd.DataFrame]:
         if copies == 1:
@@ -284,9 +292,9 @@ class LocalEvaluator(Evaluator):
 
     def with_backends(self, rows: pd.DataFrame, replies: Sequence[Reply]) -> pd.DataFrame:
         """A reply's text hides most changes of a model, and a rerun must see them."""
-        return rows.assign(
-            top_logprob=[round(max(x.logprobs.values(), default=0), 6) for x in replies]
-        )
+        top = [round(max(x.logprobs.values(), default=0), 6) for x in replies]
+        left = {name: [x.left[name] for x in replies] for name in replies[0].left}
+        return rows.assign(top_logprob=top, **left)
 
     @torch.no_grad()
     def _together(self, first: Prompts, jobs: Sequence[Passes[Outcome]]) -> list[Outcome]:
@@ -385,7 +393,8 @@ class LocalEvaluator(Evaluator):
         return float(1 - stem * (1 - len(sizes) / len(examples))), len(shared) * shifts
 
     def _sample(self, rows: pd.DataFrame) -> Sample | None:
-        sampler = replace(self._sampler(), kept=self._kept if self.model.scheme else None)
+        chooses = self.model.scheme and not self.model.press
+        sampler = replace(self._sampler(), kept=self._kept if chooses else None)
         return sampler.sample(rows, self.examples, self.shows_prompts)
 
     def _kept(self, prompt: Prompts) -> np.ndarray:

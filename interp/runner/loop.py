@@ -14,6 +14,7 @@ from interp.options.values import Output, Run
 from interp.results import store
 from interp.results.base import Result
 from interp.results.manifest import FLOOR, Manifest
+from interp.results.presses import cache_left
 from interp.runner.controls import control_job, has_floor, with_controls
 from interp.runner.cost import Cost
 from interp.runner.job import Job, MakeJob
@@ -88,6 +89,10 @@ def _checked(start: Start, job: Job, output: Output, held: ExitStack) -> Result:
     """A job's result, with its sample of prompts and its controls."""
     result = result_of(job, output, held)
     manifest = job.manifest
+    if "cache_kept" in (rows := result.rows):
+        first = rows[rows.condition == manifest.identity.conditions[0]]
+        size = cache_left(first, manifest.cache_per_token)
+        manifest = result.manifest = manifest.model_copy(update={"cache_per_token": size})
     if job.kind.shows_prompts:
         manifest = result.manifest = manifest.model_copy(update={"sample": job.sample(result.rows)})
 

@@ -107,6 +107,7 @@ def _replying(budget: Budget, queries: Sequence[Query], max_tokens: int) -> Pass
         query, said = queries[number], list(takewhile(lambda token: token not in stops, chosen))
         ending: Ending = "length" if said == chosen else "stop"
         reply = Reply(model.to_string(said), ending, logprobs[number], query.messages is not None)
+        reply = replace(reply, left=budget.left)
         return marks.answer_of(reply, opened=marks.opened_by(query.tokens))
 
     def finished(number: int, chosen: list[int]) -> Reply | None:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from interp.common.advice import spelled
+from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
 from interp.hooks.edits.chunkkv import ChunkKV
 from interp.hooks.model.hooked import HookedModel
@@ -28,9 +29,9 @@ def dense_tokens(model: HookedModel, sizes: Sizes) -> int:
 
 
 def drops_nothing(model: HookedModel, sizes: Sizes) -> bool:
-    """Whether the budget holds every chunk of the unmoved grid."""
-    scheme = model.scheme
-    assert scheme is not None
+    """Whether the budget holds every chunk of the unmoved grid. A press tells only once it ran."""
+    if (scheme := model.scheme) is None or model.press:
+        return False
     cut = scheme.cut_in(sizes.prompt, sizes.question)
     read = sizes.prompt if scheme.per_query else cut
     return not any(0 < x.budget(cut) < -(-read // x.stride) for x in model.geometry if x.stride)
@@ -83,9 +84,34 @@ def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
         )
     if kept:
         notes.append(f"In {kept} item(s) the fact stands in the window, which is always kept")
-    if sliding := [f"L{i}" for i, layer in enumerate(model.geometry) if layer.local]:
+    if unseen := unseen_grid(model, task):
+        notes.append(unseen)
+    if sliding := [f"L{i}" for i, x in enumerate(model.geometry) if x.local and not x.stride]:
         notes.append(f"Layers with a sliding window are left alone: {', '.join(sliding)}")
     return notes
+
+
+def unseen_grid(model: HookedModel, task: Task) -> str:
+    """Says so, if a press has a grid in these prompts whose gap these phases cannot show."""
+    if (press := model.press) is None or not task.modulus % press.stride:
+        return ""
+    if press.finest >= task.length:
+        return ""
+    way = f"use {spelled('modulus', press.stride)}"
+    if press.stride > MAX_MODULUS:
+        way = f"the limit is {MAX_MODULUS}"
+    return f"{task.modulus} phases cannot show the press's grid of {press.stride} tokens: {way}"
+
+
+def require_phases_of_press(model: HookedModel, task: Task, modulus_given: bool) -> None:
+    """A gate must not pass because it looked at the wrong modulus."""
+    if unseen := unseen_grid(model, task):
+        raise InterpError(unseen)
+    if model.press is not None and model.press.is_custom and not modulus_given:
+        raise InterpError(
+            f"a press of your own may have a grid that we cannot see: give {spelled('modulus')}, "
+            f"a multiple of its chunks' length, or {task.modulus} if it adds no grid"
+        )
 
 
 def out_of_reach(model: HookedModel, task: Task, max_tokens: int, least: float) -> list[float]:
@@ -128,8 +154,11 @@ def kept_chunks(model: HookedModel, selections: Mapping[str, Tensor], tokens: in
 
 
 def cache_per_token(model: HookedModel, task: Task) -> float:
-    """The numbers kept for each token of a prompt. A scheme that evicts keeps a share of them."""
-    if (scheme := model.scheme) is None or scheme.per_query:
+    """The numbers kept for each token of a prompt. A scheme that evicts keeps a share of them.
+
+    Under a press, each row says what share of this was kept.
+    """
+    if (scheme := model.scheme) is None or scheme.per_query or model.press:
         return model.cache_per_token
     layers = [layer for layer in model.geometry if layer.local is None]
 

@@ -53,6 +53,7 @@ class Reply:
         before: The reasoning and the marks that came before ``text``.
         prompt_tokens: By a server's count, of which ``cached_tokens`` came from its prefix cache.
         again: If a server computed this prompt whole, its reply once more from that cache.
+        left: Under a press, the shares of the KV cache that it left.
         verbatim: Whether a served text is known to have lost no space.
     """
 
@@ -66,4 +67,5 @@ class Reply:
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     again: "Reply | None" = None
+    left: Mapping[str, float] = field(default_factory=dict)
     verbatim: bool = False

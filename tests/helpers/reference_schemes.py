@@ -1,13 +1,10 @@
-"""Chunked schemes as loops, one prompt at a time, and kvpress in a process of its own."""
+"""Chunked schemes as loops, one prompt at a time."""
 
 import re
 from pathlib import Path
 
 import torch
-from transformers import AttentionInterface
-
-from benchmarks.presses import chunk_press, logits_after_cut
-from tests.helpers.models import hf_network, random_tokens
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 PAGE = Path(__file__).parents[2] / "docs/eviction.md"
 
@@ -18,19 +15,6 @@ def documented(name):
     names = {"__name__": __name__}
     exec(next(block for block in blocks if f"class {name}(" in block).split("\n\n\n# ")[0], names)
     return names[name]
-
-
-def kvpress_logits(cases):
-    """For each architecture, length, cut, chunk, window, ratio and ahead."""
-    found = []
-    for kind, length, cut, chunk, window, ratio, ahead in cases:
-        remedy = {"scorer": documented("AheadPress"), "ahead": ahead} if ahead else {}
-        press = chunk_press(chunk, window, ratio, **remedy)
-        tokens = random_tokens(1, length, seed=length)[0]
-        network = hf_network(kind)
-        network.set_attn_implementation("sdpa")
-        found.append(logits_after_cut(network, press, tokens, cut).tolist())
-    return found
 
 
 def reading(network, tokens, readable):
@@ -45,7 +29,7 @@ def reading(network, tokens, readable):
                 z[0, head, at] = (keys[read] @ query * scaling).softmax(dim=0) @ values[read]
         return z.transpose(1, 2), None
 
-    AttentionInterface.register("loops", attention)
+    ALL_ATTENTION_FUNCTIONS["loops"] = attention
     network.config._attn_implementation = "loops"
     try:
         return network(tokens[None], use_cache=False).logits[0]

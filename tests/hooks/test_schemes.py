@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import interp
-from benchmarks.timing import alone as in_a_process
+from benchmarks.presses import chunk_press, logits_after_cut
 from interp import ChunkKV, ForceBlocks, InterpError, KeepAll, Quest, SetBudget, ShiftWindows
 from interp.hooks.edits.grid import MoveGrid
 from interp.hooks.engine.arguments import PLAIN, Pass
@@ -17,7 +17,7 @@ from interp.hooks.engine.passes import alone
 from interp.hooks.engine.sharing import SharedPasts
 from interp.hooks.engine.sweep import sweeping
 from tests.helpers.models import hf_network, hooked, random_tokens
-from tests.helpers.reference_schemes import documented, kvpress_logits, quest_logits, reading
+from tests.helpers.reference_schemes import documented, quest_logits, reading
 
 CLOSE = {"atol": 2e-4, "rtol": 0, "check_device": False}
 SCHEMES = [
@@ -43,21 +43,19 @@ def model():
     return hooked("llama")
 
 
-@pytest.fixture(scope="module")
-def peer():
-    return dict(zip(PEER_CASES, in_a_process(kvpress_logits, PEER_CASES), strict=True))
-
-
 def forced(model, tokens, given, *variants, how=PLAIN):
     """The logits of each variant, where the last ``given`` tokens follow the prompt."""
     return alone(model, sweeping(model, tokens, given, variants or [()], how=how))
 
 
 @pytest.mark.parametrize("case", PEER_CASES, ids=str)
-def test_chunkkv_gives_the_logits_of_kvpress(case, peer):
+def test_chunkkv_gives_the_logits_of_kvpress(case, kvpress):
     kind, length, cut, chunk, window, ratio, ahead = case
     model, tokens = hooked(kind), random_tokens(1, length, seed=length)
-    theirs, scheme = torch.tensor(peer[case]), ChunkKV(chunk, window, ratio, ahead=ahead)
+    remedy = {"scorer": documented("AheadPress"), "ahead": ahead} if ahead else {}
+    (network := hf_network(kind)).set_attn_implementation("sdpa")
+    theirs = logits_after_cut(network, chunk_press(chunk, window, ratio, **remedy), tokens[0], cut)
+    scheme = ChunkKV(chunk, window, ratio, ahead=ahead)
     assert (model(tokens)[0, cut:].cpu() - theirs).abs().max() > 0.05
     with model.intervene(replace(scheme, cut=cut)):
         assert_close(model(tokens)[0, cut:], theirs, **CLOSE)

@@ -1,7 +1,8 @@
 """One model under each of several interventions, on the same prompts.
 
 Rows go through sweeps together. All that bring no scheme share one, and so do all budgets of one
-scheme. The dense model is such a scheme with every chunk kept.
+scheme. The dense model is such a scheme with every chunk kept. A press acts inside the prompt's
+pass, so it shares none.
 """
 
 import math
@@ -18,6 +19,7 @@ from interp.errors import InterpError
 from interp.experiments.compare.each.result import Alternatives
 from interp.hooks.edits.base import GeometryEdit, Intervention
 from interp.hooks.edits.chunkkv import ChunkKV
+from interp.hooks.edits.press import Press
 from interp.hooks.edits.quest import Quest
 from interp.hooks.edits.schemes import Scheme
 from interp.hooks.edits.selection import KeepAll, SetBudget, indexer_layers
@@ -190,6 +192,8 @@ def _name(intervention: Intervention) -> str:
 
 def _label(intervention: Intervention) -> str:
     """For a figure: without the fields that have their defaults."""
+    if isinstance(intervention, Press):
+        return repr(intervention)
     if not is_dataclass(intervention) or intervention.describe() != repr(intervention):
         return _name(intervention)
     values = ((x, getattr(intervention, x.name)) for x in fields(intervention))

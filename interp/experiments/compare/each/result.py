@@ -7,6 +7,7 @@ from interp import plots
 from interp.experiments.compare.result import SideBySide, distinct
 from interp.plots.data import PhaseMap
 from interp.results.panels import map_panel
+from interp.results.presses import cache_left, press_notes
 from interp.results.summary import Table
 
 _COLUMNS = 4
@@ -100,9 +101,17 @@ class Alternatives(SideBySide):
         pairs = zip(self._labels, self._rows, strict=True)
         return [f"{label}: {note}." for label, row in pairs for note in row["notes"]]
 
-    @property
+    @cached_property
     def _rows(self) -> list[dict[str, Any]]:
-        return list(self._about["rows"])
+        own = (self._by_condition[name] for name in self.manifest.identity.conditions)
+        return [
+            row
+            | {
+                "cache_per_token": cache_left(rows, row["cache_per_token"]),
+                "notes": [*row["notes"], *press_notes(rows)],
+            }
+            for row, rows in zip(self._about["rows"], own, strict=True)
+        ]
 
     @property
     def _names(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Telling a gap from a limit."""
+"""Telling a gap or a loss from a limit."""
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -22,6 +22,27 @@ def gap_at_worst(table: Array, haystacks: Haystacks = UNSHARED) -> float:
     best, worst = np.unravel_index(gaps.argmax(), gaps.shape)
     table[:, best], table[:, worst] = high[:, best], low[:, worst]
     return float(paired_profile(table, True, haystacks=haystacks).gap_ci[1])
+
+
+def mean_bounds(values: Array, haystacks: Haystacks = UNSHARED, times: Array | float = 1) -> Array:
+    """[2, ...]: a 95% interval for the mean of values from -1 to 1, or if there were so many
+    ``times`` as many like them.
+
+    For each end, four haystacks are made up: two at that extreme, and two at zero. On hits and
+    misses that is Agresti and Coull's interval. It allows for rare haystacks that are lost whole.
+    """
+    units = haystacks.each if haystacks else np.arange(len(values))
+    sums, sizes = np.bincount(units, values), np.bincount(units)
+    sums, sizes = sums / sizes.mean(), sizes / sizes.mean()
+    count, ends = times * len(sizes) + 4, []
+    quantile = stdtrit(times * (haystacks.freedom(len(values)) + 1) + 3, 1 - ALPHA / 2)
+    for side in (-1, 1):
+        centre = (times * sums.sum() + 2 * side) / count
+        squares = sums @ sums - 2 * centre * (sums @ sizes) + centre**2 * (sizes @ sizes)
+        squares = times * squares + 2 * (side - centre) ** 2 + 2 * centre**2
+        ends.append(centre + side * quantile * np.sqrt(squares) / count)
+    low, high = np.minimum(ends[0], values.mean()), np.maximum(ends[1], values.mean())
+    return np.clip([low, high], -1, 1)
 
 
 def examples_to_decide(

@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
+from interp.experiments.audit.loss import Loss
+from interp.stats.haystacks import Haystacks
 from tests.helpers.simulation import gate
 
 
@@ -64,3 +67,55 @@ def test_the_phases_must_cover_a_known_stride(modulus, passed):
 @pytest.mark.parametrize("touched", [0, 1])
 def test_a_scheme_must_be_able_to_affect_the_answers(touched):
     assert gate(np.ones((60, 8)), touched=touched).passed == touched
+
+
+def loss_gate(correct, dense, limit=0.1, gap=None, **more):
+    audit = gate(correct, gap, correct_dense=dense.ravel(), **more)
+    audit.loss_limit = limit
+    return audit
+
+
+def test_an_even_loss_has_no_gap_and_fails_on_the_mean():
+    dense = np.ones((200, 8))
+    correct = dense * (np.arange(200)[:, None] % 2)
+    assert gate(correct).passed
+    audit = loss_gate(correct, dense, gap=0.1)
+    assert (audit.verdict, audit.loss) == ("failed", 0.5)
+    assert [x in str(audit) for x in ("Passed: the gap", "FAILED: the loss")] == [True, True]
+    assert loss_gate(correct, dense, 0.6, gap=0.1).passed
+    assert "FAILED: the loss of 100" in str(loss_gate(0 * dense, dense))
+
+
+def test_a_small_loss_does_not_hide_a_gap():
+    dense = np.ones((200, 16))
+    correct = dense * (np.arange(16) > 0)
+    assert [loss_gate(correct, dense, gap=x).passed for x in (None, 0.1)] == [True, False]
+
+
+@pytest.mark.parametrize("items", [3, 12])
+def test_no_loss_passes_only_with_the_items_that_it_asks_for(items):
+    audit = loss_gate(*np.ones((2, items, 8)))
+    assert (audit.verdict, audit.passed) == ("inconclusive", False)
+    assert loss_gate(*np.ones((2, items + audit.items_needed, 8))).passed
+
+
+def test_a_dense_model_that_is_never_right_could_show_no_loss():
+    assert loss_gate(*np.zeros((2, 100, 8))).verdict == "failed"
+
+
+@pytest.mark.parametrize("items", [20, 40, 100])
+@pytest.mark.parametrize("together", [1, 5])
+def test_a_loss_at_the_limit_seldom_passes(items, together):
+    """Items are lost at all their phases, and those of one document together."""
+    rng, dense = np.random.default_rng(0), np.ones((items * together, 2))
+    documents = Haystacks.of(np.arange(len(dense)) // together * together if together > 1 else ())
+    lost = (np.repeat(rng.random(items) < 0.1, together) for _ in range(300))
+    spans = np.array([Loss(dense, dense * ~x[:, None], documents).ci for x in lost])
+    assert (spans[:, 1] < 0.1).mean() <= 0.04
+    assert (spans[:, 0] > 0.1).mean() <= 0.04
+
+
+def test_on_hits_and_misses_the_top_of_the_loss_is_near_the_exact_one():
+    dense = np.ones((200, 4))
+    loss = Loss(dense, dense * (np.arange(200)[:, None] >= 30), Haystacks.of(()))
+    assert loss.ci[1] == pytest.approx(binomtest(30, 200).proportion_ci().high, abs=0.003)

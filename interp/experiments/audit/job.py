@@ -11,18 +11,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from interp.common.advice import call_of, spelled
 from interp.common.options import takes
 from interp.errors import InterpError
 from interp.experiments.audit.options import AuditOptions
 from interp.experiments.audit.result import TOUCHED, Audit
 from interp.readers.items import Item
 from interp.results.base import CLEAN
+from interp.results.presses import dropped_nothing
 from interp.runner.evaluator import Evaluator
 from interp.runner.job import Job
 from interp.runner.loop import run
 from interp.tasks.matching import Match, choice_verdict, first_wrong, is_settled, tidy, verdict
 from interp.tasks.own import OwnTask
-from interp.tasks.queries import EMPTY, MOVED, Reply
+from interp.tasks.queries import EMPTY, MOVED, Query, Reply
 from interp.tasks.shifting import Shifted
 from interp.tasks.templated import with_turns
 from interp.tasks.tokenizer import Tokenizer
@@ -34,16 +36,20 @@ _SHORT = 4
 @takes(AuditOptions)
 def audit_documents(options: AuditOptions) -> Audit:
     """Shift each prompt of a file through all phases, and see whether its answer survives."""
-    job = partial(_job, options.match, options.max_tokens, options.fail_above is not None)
-    result = run(options.parsed(), job)
+    gates = options.fail_above is not None, options.fail_loss_above is not None
+    result = run(options.parsed(), partial(_job, options.match, options.max_tokens, *gates))
     if isinstance(result, Audit):
-        result.limit, result.inconclusive = options.fail_above, options.inconclusive
+        result.limit, result.loss_limit = options.fail_above, options.fail_loss_above
+        result.inconclusive = options.inconclusive
     if options.question is not None:
         options.save_items()
     return result
 
 
-def _job(match: Match | None, max_tokens: int | None, gates: bool, evaluator: Evaluator) -> Job:
+def _job(
+    match: Match | None, max_tokens: int | None, on_gap: bool, on_loss: bool, evaluator: Evaluator
+) -> Job:
+    """``on_gap`` and ``on_loss`` say what is gated."""
     task = evaluator.task
     assert isinstance(task, OwnTask)
     answers = (answer for item in task.items for answer in item.answer)
@@ -54,10 +60,26 @@ def _job(match: Match | None, max_tokens: int | None, gates: bool, evaluator: Ev
         return max_tokens or (max(64, usual) if evaluator.chats else usual)
 
     dense: list[float] = []
-    if (model := getattr(evaluator, "model", None)) is not None and model.scheme is not None:
-        from interp.runner.schemes import out_of_reach  # Only now, since a server needs no torch.
+    model: Any = getattr(evaluator, "model", None)
+    if on_loss and not (model and model.interventions):
+        raise InterpError(
+            f"{spelled('fail_loss_above')} sets a local model under {spelled('interventions')} "
+            f"against itself without them; for two models, use {call_of('compare')}"
+        )
+    if model is not None and model.scheme is not None:
+        from interp.runner import schemes  # Only now, since a server needs no torch.
 
-        dense = out_of_reach(model, task, limit(), TOUCHED if gates else 0)
+        dense = schemes.out_of_reach(model, task, limit(), TOUCHED * (on_gap or on_loss))
+        if on_gap:
+            schemes.require_phases_of_press(model, task, "modulus" in evaluator.spec.suite)
+
+    def dense_replies(queries: Sequence[Query]) -> list[Reply]:
+        """Under a moving grid, an item has one prompt for all its phases."""
+        keys = [(query.group, *query.tokens) for query in queries]
+        distinct = {key: replace(x, offset=0) for key, x in zip(keys, queries, strict=True)}
+        with model.bare(wholly=True):
+            found = dict(zip(distinct, evaluator.ask([*distinct.values()], limit()), strict=True))
+        return [found[key] for key in keys]
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         for number in examples if evaluator.chats else ():  # A server may insist on its template.
@@ -66,6 +88,7 @@ def _job(match: Match | None, max_tokens: int | None, gates: bool, evaluator: Ev
         drafts = {number: {} if max_tokens else _draft(task, number, match) for number in examples}
         queries = [replace(s.query, **drafts[n]) for n, each in shifted.items() for s in each]
         replies = iter(evaluator.ask(queries, limit()))
+        unedited = iter(dense_replies(queries) if on_loss else ())
         for number, each in shifted.items():
             own = [next(replies) for _ in each]
             table = pd.DataFrame(
@@ -89,7 +112,12 @@ def _job(match: Match | None, max_tokens: int | None, gates: bool, evaluator: Ev
             if any(repeated := [reply.again is not None for reply in own]):
                 again = _verdicts(task.items[number], [r.again or r for r in own], match)
                 table["correct_again"] = np.where(repeated, again, np.nan)
+            if on_loss:
+                theirs = [next(unedited) for _ in each]
+                table["correct_dense"] = _verdicts(task.items[number], theirs, match)
             table = evaluator.with_backends(table, own)
+            if "cache_kept" in table and not model.press.is_custom:
+                table["touched"] *= ~dropped_nothing(table)
             offset = np.array([s.query.offset for s in each])
             value = np.array([(s.value.start, s.value.stop) for s in each])
             tokens = [each[0].query.tokens[at] for at in each[0].value]
@@ -103,7 +131,8 @@ def _job(match: Match | None, max_tokens: int | None, gates: bool, evaluator: Ev
         Audit,
         [CLEAN],
         rows,
-        {"match": match, "max_tokens": max_tokens},
+        {"match": match, "max_tokens": max_tokens} | ({"dense": True} if on_loss else {}),
+        1 + on_loss / len(evaluator.offsets),
         about={"copies": _copies(task.items)},
         reply_tokens=limit(),
     )

@@ -66,21 +66,33 @@ class AuditOptions(RunOptions):
         ge=0,
         le=1,
     )
+    fail_loss_above: float | None = option(
+        None,
+        "the largest fall in the mean that passes, against the model with no interventions",
+        FRACTION,
+        ge=0,
+        le=1,
+    )
     inconclusive: Literal["pass", "fail"] = option(
-        "fail", "pass or fail, if the gap may lie on either side of that limit"
+        "fail", "pass or fail, if the gap or the loss may lie on either side of its limit"
     )
 
     @model_validator(mode="after")
     def _one_kind_of_check(self) -> Self:
         if self.has("task") or self.metric != "accuracy":
             raise InterpError("an audit's task is its file, and its metric is accuracy")
-        if self.fail_above is None:
-            self.refuse(["inconclusive"], f"goes with {spelled('fail_above')}")
+        if self.fail_above is None and self.fail_loss_above is None:
+            limits = f"{spelled('fail_above')} or {spelled('fail_loss_above')}"
+            self.refuse(["inconclusive"], f"goes with {limits}")
         return self
 
     def items(self) -> Items:
         items = self._read_items()
         _check_answers(items, self.match)
+        if self.fail_loss_above is not None and not items.items[0].answer:
+            raise InterpError(
+                f"{spelled('fail_loss_above')} needs answers, and {items.name} has none"
+            )
         return items
 
     def _read_items(self) -> Items:

@@ -1,9 +1,10 @@
 """The result of ``interp.audit``: the profile of a user's items, and those that flip."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,11 @@ import pandas as pd
 from interp.common.advice import spelled
 from interp.common.limits import MAX_MODULUS
 from interp.common.units import ACCURACY, Units
+from interp.errors import InterpError
+from interp.experiments.audit.loss import Loss
 from interp.results.base import CLEAN, plain
 from interp.results.measure import Measurement
+from interp.results.presses import dropped_nothing
 from interp.results.summary import Table, cut_short
 from interp.stats.haystacks import Haystacks
 from interp.stats.profile import Profile, paired_profile
@@ -30,11 +34,36 @@ _LEAST_ACCURACY = 0.05
 TOUCHED = 0.9
 
 
+class _Check(NamedTuple):
+    """A figure, which may lie from ``low`` to ``high``, against its limit.
+
+    Attributes:
+        unfit: Why it says nothing.
+        items: About how many in all would settle it.
+        causes: What lifts ``high`` above the figure's interval.
+    """
+
+    figure: str
+    limit: float
+    low: float
+    high: float
+    unfit: str
+    items: Callable[[], int | None]
+    causes: str = ""
+
+    @property
+    def verdict(self) -> str:
+        if self.unfit or self.low > self.limit:
+            return "failed"
+        return "passed" if self.high <= self.limit else "inconclusive"
+
+
 class Audit(Measurement):
     """Without expected answers, accuracy is how often an item gets its commonest reply.
 
     Attributes:
         limit: The gap that ``passed`` allows, as a fraction; ``None`` for any.
+        loss_limit: The same for the fall in the mean, against the dense model.
         inconclusive: Whether such a verdict should ``"pass"`` or ``"fail"``.
     """
 
@@ -42,6 +71,7 @@ class Audit(Measurement):
     _view = ""
     shows_prompts = False
     limit: float | None = None
+    loss_limit: float | None = None
     inconclusive: str = "fail"
 
     @property
@@ -57,12 +87,14 @@ class Audit(Measurement):
 
     @property
     def verdict(self) -> str | None:
-        """``passed``, ``failed`` or ``inconclusive``, by the gap's interval, if a limit is set."""
-        if self.limit is None:
-            return None
-        if self._unfit or self._evidence.gap_ci[0] > self.limit:
-            return "failed"
-        return "passed" if self._largest_gap[0] <= self.limit else "inconclusive"
+        """``passed``, ``failed`` or ``inconclusive``: the worst of the checks that have a limit."""
+        verdicts = [check.verdict for check in self._checks]
+        return next((x for x in ("failed", "inconclusive", "passed") if x in verdicts), None)
+
+    @property
+    def loss(self) -> float | None:
+        """By how much the mean is below the dense model's, if that was asked too."""
+        return self._loss and self._loss.mean
 
     @property
     def passed(self) -> bool:
@@ -74,14 +106,10 @@ class Audit(Measurement):
     @property
     def items_needed(self) -> int | None:
         """About how many more would settle an inconclusive verdict, if any number would."""
-        if self.limit is None or self.verdict != "inconclusive":
+        if self.verdict != "inconclusive":
             return None
-        if self._evidence.gap_ci[1] <= self.limit:  # It is not for want of items.
-            return None
-        needed = examples_to_decide(
-            self._evidence, self._distinct, self.limit, _MOST_ITEMS, self._documents
-        )
-        return needed and needed - len(self._distinct)
+        needed = [check.items() for check in self._checks if check.verdict == "inconclusive"]
+        return max(filter(None, needed)) - len(self._distinct) if all(needed) else None
 
     @property
     def documents_needed(self) -> int | None:
@@ -91,8 +119,10 @@ class Audit(Measurement):
         return math.ceil(items * len(self._documents) / len(self._distinct))
 
     def _json(self) -> dict[str, Any]:
-        check = {"fail_above": self.limit, "passed": self.passed, "verdict": self.verdict}
-        check["items_needed"] = self.items_needed
+        check: dict[str, Any] = {"fail_above": self.limit, "passed": self.passed}
+        check |= {"verdict": self.verdict, "items_needed": self.items_needed}
+        if self._loss is not None:
+            check |= {"fail_loss_above": self.loss_limit, **self._loss.to_dict()}
         if self.manifest.haystacks:
             check["documents_needed"] = self.documents_needed
         return super()._json() | {"flips": self.flips} | check
@@ -121,6 +151,42 @@ class Audit(Measurement):
         return paired_profile(self._distinct, True, haystacks=self._documents)
 
     @cached_property
+    def _loss(self) -> Loss | None:
+        if "correct_dense" not in self.rows:
+            return None
+        dense = self._table(CLEAN, "correct_dense")[self._is_new]
+        return Loss(dense, self._distinct, self._documents)
+
+    @property
+    def _checks(self) -> list[_Check]:
+        checks = [] if self.limit is None else [self._gap_check(self.limit)]
+        return checks if self.loss_limit is None else [*checks, self._loss_check(self.loss_limit)]
+
+    def _gap_check(self, limit: float) -> _Check:
+        profile, (largest, causes) = self._evidence, self._largest_gap
+
+        def items() -> int | None:
+            if profile.gap_ci[1] <= limit:  # It is not for want of items.
+                return None
+            return examples_to_decide(profile, self._distinct, limit, _MOST_ITEMS, self._documents)
+
+        gap = f"gap of {ACCURACY.number(profile.gap)} points {ACCURACY.span(profile.gap_ci)}"
+        unfit = self._unfit or self._hides_gap
+        return _Check(gap, limit, profile.gap_ci[0], largest, unfit, items, causes)
+
+    def _loss_check(self, limit: float) -> _Check:
+        if (loss := self._loss) is None:
+            raise InterpError(f"the dense model was not asked: give {spelled('fail_loss_above')}")
+        unfit = self._unfit
+        if not unfit and (loss.dense_mean < _LEAST_ACCURACY or loss.dense_mean <= limit < 1):
+            unfit = (
+                f"the dense model's accuracy is {loss.dense_mean:.1%}, which leaves no room for a "
+                f"loss; check the answers and {spelled('match')}"
+            )
+        items = partial(loss.items_to_decide, limit, _MOST_ITEMS)
+        return _Check(str(loss), limit, loss.ci[0], loss.ci[1], unfit, items)
+
+    @cached_property
     def _largest_gap(self) -> tuple[float, str]:
         """The most that the rows leave possible, and what lifts it above the gap's interval."""
         task, largest, causes = self.manifest.identity.task, self._evidence.gap_ci[1], []
@@ -140,20 +206,23 @@ class Audit(Measurement):
             return ""
         if (share := self.rows.groupby("example").touched.max().mean()) >= TOUCHED:
             return ""
-        return (
-            f"the scheme could affect the answer of only {share:.0%} of the items, since the "
-            'others came from dense attention; use cut="document"'
-        )
+        cause = 'the others came from dense attention; use cut="document"'
+        if "cache_kept" in self.rows and dropped_nothing(self.rows).any():
+            cause = "the press dropped nothing"
+        return f"the scheme could affect the answer of only {share:.0%} of the items, since {cause}"
 
     @property
     def _unfit(self) -> str:
-        """Why the gap says nothing."""
-        manifest, judged = self.manifest, np.isfinite(self._distinct).mean(axis=0)
+        """Why neither the gap nor the loss says anything."""
+        judged = np.isfinite(self._distinct).mean(axis=0)
         if judged.min() < _JUDGED:
             share = f"{math.floor(100 * judged.min())}%"
             return f"only {share} of the replies at phase {judged.argmin()} could be judged"
-        if self._untouched:
-            return self._untouched
+        return self._untouched
+
+    @property
+    def _hides_gap(self) -> str:
+        manifest = self.manifest
         if repeated := manifest.about.get("repeated"):
             return f"in {repeated} item(s) the answer stands more than once; add a fact column"
         stride = min((x.stride for x in manifest.geometry if x.stride > 1), default=1)
@@ -166,10 +235,11 @@ class Audit(Measurement):
         if manifest.identity.task["answers"] and (
             self.mean < _LEAST_ACCURACY or best <= (self.limit or 0) < 1
         ):
+            is_lost = self._loss is not None and self._loss.ci[0] > 0
             return (
                 f"the mean accuracy is {self.mean:.1%}, and the best phase's {best:.1%}, which "
-                f"leaves no room for a gap; check the answers and {spelled('match')}"
-            )
+                "leaves no room for a gap"
+            ) + f"; check the answers and {spelled('match')}" * (not is_lost)
         return ""
 
     def _probabilities(self) -> dict[str, Array]:
@@ -182,7 +252,9 @@ class Audit(Measurement):
             never = int((self.rows.groupby("example").correct.max() == 0).sum())
             found = f"The answer flips for {count}" + f", and {never} are never right" * bool(never)
         findings = [*super()._findings(), f"{found}."]
-        if self._untouched and self.limit is None:
+        if (loss := self._loss) is not None:
+            findings.append(f"The dense model's mean is {loss.dense_mean:.1%}: a {loss}.")
+        if self._untouched and not self._checks:
             findings.append(f"No gap could show: {self._untouched}.")
         return findings
 
@@ -202,38 +274,41 @@ class Audit(Measurement):
         return [*super()._tables(), table]
 
     def _notes(self) -> list[str]:
-        return super()._notes() + ([] if self.limit is None else [self._check()])
+        checks = sorted(self._checks, key=lambda check: check.verdict != "passed")
+        lines = list(dict.fromkeys(map(self._outcome, checks)))
+        if self.verdict == "inconclusive":
+            lines[-1] = f"{lines[-1]} {self._what_settles()}".rstrip()
+        return super()._notes() + lines
 
-    def _check(self) -> str:
-        if self._unfit:
-            return f"FAILED: {self._unfit}."
-        profile, (largest, causes) = self._evidence, self._largest_gap
-        gap = f"the gap of {ACCURACY.number(profile.gap)} points {ACCURACY.span(profile.gap_ci)}"
+    def _outcome(self, check: _Check) -> str:
+        if check.unfit:
+            return f"FAILED: {check.unfit}."
+        figure, limit = f"the {check.figure}", f"the limit of {ACCURACY.number(check.limit)}"
         if len(self._distinct) < self.manifest.examples:
-            gap += f" over {len(self._distinct)} distinct prompt(s)"
+            figure += f" over {len(self._distinct)} distinct prompt(s)"
         if self._scope():
-            gap += f" on these {len({*self.manifest.haystacks})} document(s)"
-        limit = f"the limit of {ACCURACY.number(self.limit or 0)}"
-        if self.verdict != "inconclusive":
-            return (
-                f"Passed: {gap} is within {limit}."
-                if self.passed
-                else f"FAILED: {gap} is above {limit}."
-            )
-        outcome = f"Let through by {spelled('inconclusive', 'pass')}" if self.passed else "FAILED"
-        said = [
-            f"{outcome}: the check is inconclusive, since {gap} may lie on either side of {limit}."
-        ]
-        if causes:
-            said.append(f"It may reach {ACCURACY.number(largest)}: {causes}.")
+            figure += f" on these {len({*self.manifest.haystacks})} document(s)"
+        if check.verdict == "passed":
+            return f"Passed: {figure} is within {limit}."
+        if check.verdict == "failed":
+            return f"FAILED: {figure} is above {limit}."
+        lets_through = self.inconclusive == "pass"
+        outcome = f"Let through by {spelled('inconclusive', 'pass')}" if lets_through else "FAILED"
+        reach = f" It may reach {ACCURACY.number(check.high)}: {check.causes}." * bool(check.causes)
+        return (
+            f"{outcome}: the check is inconclusive, since {figure} may lie on either side of "
+            f"{limit}.{reach}"
+        )
+
+    def _what_settles(self) -> str:
         if (documents := self.documents_needed) is not None:
-            said.append(f"About {documents:,} more document(s) like these would settle it.")
-        elif self.items_needed is not None:
-            where = " on them" * bool(self._scope())
-            said.append(f"About {self.items_needed:,} more item(s){where} would settle it.")
-        elif not causes:
-            said.append("No number of items is likely to settle it.")
-        return " ".join(said)
+            return f"About {documents:,} more document(s) like these would settle it."
+        if (items := self.items_needed) is not None:
+            return (
+                f"About {items:,} more item(s){' on them' * bool(self._scope())} would settle it."
+            )
+        is_explained = any(check.causes for check in self._checks)
+        return "" if is_explained else "No number of items is likely to settle it."
 
 
 def _short(text: str) -> str:

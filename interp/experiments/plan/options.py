@@ -13,7 +13,7 @@ def fraction(text: str) -> float:
     except ValueError:
         number = -1
     if not 0 <= number <= 100:
-        raise ArgumentTypeError(f"{text!r} is not a gap: give points, 10, or a fraction, 0.1")
+        raise ArgumentTypeError(f"{text!r} is not a share: give points, 10, or a fraction, 0.1")
     return number / 100 if number >= 1 or text.endswith("%") else number
 
 

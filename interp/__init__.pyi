@@ -37,6 +37,7 @@ from interp.hooks.edits.interventions import PatchHead as PatchHead
 from interp.hooks.edits.interventions import PatchSite as PatchSite
 from interp.hooks.edits.interventions import Quantise as Quantise
 from interp.hooks.edits.interventions import ZeroHead as ZeroHead
+from interp.hooks.edits.press import Press as Press
 from interp.hooks.edits.quest import Quest as Quest
 from interp.hooks.edits.selection import ForceBlocks as ForceBlocks
 from interp.hooks.edits.selection import KeepAll as KeepAll
@@ -163,6 +164,7 @@ def audit_documents(
     match: Literal["prefix", "exact", "substring", "regex"] | None = None,
     max_tokens: int | None = None,
     fail_above: float | None = None,
+    fail_loss_above: float | None = None,
     inconclusive: Literal["pass", "fail"] | None = "fail",
     examples: int | None = None,
     chat: bool | None = False,

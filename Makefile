@@ -35,9 +35,9 @@ $(BIN)/python:
 	$(INSTALL) .
 	touch $@
 
-# The tests' oracles for V4.1 and ChunkKV pin packages that they do not need here.
+# The tests' oracle for V4.1, and kvpress, pin packages that they do not need here.
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev]'
+	$(INSTALL) '.[dev,kvpress]'
 	$(BIN)/python -m pip install --no-deps nemo-automodel==0.7.0 kvpress==0.5.5
 	touch $@ .venv/installed
 

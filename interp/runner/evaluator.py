@@ -264,6 +264,8 @@ def task_fields(spec: TaskSpec, subject: Subject, width: int, output: Output) ->
     task, examples = spec.build(subject)
     each = width * task.length * (_GRID_PASSES if moves_grid else task.modulus)
     size = max(1, min(_LARGEST_SHARD, _SHARD_ELEMENTS // each))
+    if subject.pressed:  # It gains nothing from batches, and each shard shows as progress.
+        size = 1
     if task.items and (saved := resumed(output)):  # More items may be longer ones.
         size = saved.identity.shard_size
     fields = {"subject": subject, "spec": spec, "output": output}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from pandas.testing import assert_frame_equal
 import interp
 from interp import ChunkKV, InterpError
 from interp.runner.interventions import as_intervention
-from tests.experiments.test_eviction import CODES, ITEMS, OWN, tiny
+from tests.experiments.test_eviction import CODES, ITEMS, OWN, SMOL, tiny
+from tests.helpers.reference_schemes import PAGE
 
 pytestmark = [pytest.mark.usefixtures("kvpress"), pytest.mark.filterwarnings("ignore:kvpress")]
 
@@ -167,3 +169,26 @@ def test_under_a_scheme_the_dense_model_gets_the_same_prompts(model, scheme, ite
     audit = interp.audit_documents(model, items, interventions=scheme, fail_loss_above=0, **asked)
     assert np.array_equal(audit.rows.correct_dense, dense, equal_nan=True)
     assert audit.loss > 0
+
+
+@pytest.mark.slow
+def test_the_manuals_walk_runs(model, items, command, monkeypatch):
+    """On a small model. The install line is the one by which the tests get kvpress."""
+    section = PAGE.read_text(encoding="utf-8").partition("## Any press")[2].partition("\n## ")[0]
+    install, compare, gate, own = re.findall(r"```\w+\n(.*?)```", section, flags=re.DOTALL)
+    makefile = (PAGE.parents[1] / "Makefile").read_text()
+    assert ",kvpress]" in makefile
+    assert re.search(r"--no-deps .*" + install.split()[-1], makefile)
+    monkeypatch.chdir(items.parent)
+    for name in ("items", "held-out"):
+        items.with_stem(name).write_text(json.dumps(ITEMS[0]))
+    model.network.save_pretrained("small")
+    model.tokenizer.original.save_pretrained("small")
+    exec(compare.replace(SMOL, "small"), {})
+    rows = interp.load_result("runs/presses").to_dict()["models"]
+    assert len(rows) == 10
+    assert [repr(as_intervention(name)) for name in [*rows][1:]] == [*rows][1:]
+    run = command("audit", *shlex.split(gate.replace(SMOL, "small").replace("\\\n", ""))[3:])
+    assert (run.code, "no room for a loss" in run.out) == (1, True)
+    exec(own, names := {"__name__": __name__})
+    assert names["remedy"].stride == 20

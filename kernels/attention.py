@@ -43,8 +43,9 @@ class Source:
     """Keys and values, [batch, key, kv_head, dim], of which query t reads first[t]..stop[t]-1.
 
     With a ``selection`` it reads only those of them that are listed there, and with a ``mask``
-    only those that it allows. ``first`` and ``stop`` stay on the host, which sizes the blocks;
-    ``bounds`` is their copy on the device. ``lift`` is added to every score.
+    only those that it allows. Raw tokens may be listed by KV head: [batch, pos, kv_head, rank].
+    ``first`` and ``stop`` stay on the host, which sizes the blocks; ``bounds`` is their copy on the
+    device. ``lift`` is added to every score.
     """
 
     keys: CachedSequence
@@ -95,13 +96,16 @@ class Source:
         first, stop = self.bounds_on(device)
         return (first <= index) & (index < stop)
 
-    def bias(self, like: Tensor) -> Float[Tensor, "#batch #head pos key"]:
+    def bias(self, like: Tensor, heads: int) -> Float[Tensor, "#batch #head pos key"]:
         """What to add to the scores: the lift, and the log of how often each key is read."""
-        bias = like.new_zeros(1, 1, 1)
+        bias = like.new_zeros(1, 1, 1, 1)
         if self.selection is not None:
             counts = times_chosen(self.selection, self.keys.stop)[..., self.keys.start :]
             bias = counts.clamp(min=1).log().where(counts > 0, -torch.inf).to(like.dtype)
-        bias = (bias + self.lift).where(self.visible(like.device), -torch.inf)[:, None]
+            bias = bias.transpose(1, 2) if bias.ndim == 4 else bias[:, None]
+        bias = (bias + self.lift).where(self.visible(like.device), -torch.inf)
+        if bias.shape[1] > 1:
+            bias = bias.repeat_interleave(heads // bias.shape[1], dim=1)
         if self.mask is None:
             return bias
         keys = torch.arange(self.keys.start, self.keys.stop, device=like.device)
@@ -114,6 +118,8 @@ class Source:
         if indices is None:
             run = first + torch.arange(self.most_read, device=like.device)
             indices = run.expand(len(like), -1, -1)
+        if indices.ndim == 4:
+            first, stop = first[..., None], stop[..., None]
         return (indices - self.keys.start).where((first <= indices) & (indices < stop), -1)
 
 
@@ -229,7 +235,7 @@ def _gathered(
 def _fused(q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor | None) -> Tensor:
     keys = _join([source.keys.whole() for source in sources], dim=1)
     values = _join([source.values.whole() for source in sources], dim=1)
-    biases = [source.bias(q) for source in sources]
+    biases = [source.bias(q, q.shape[2]) for source in sources]
     bias = _join([part.expand(max(map(len, biases)), -1, -1, -1) for part in biases], dim=-1)
     dim = values.shape[-1]
     if sink is not None:
@@ -274,7 +280,7 @@ def _explicit(q: Tensor, sources: Sequence[Source], softmax: _Softmax, tap: Tap)
         score = _join([shared_product(q, k.permute(0, 2, 3, 1)) for k in source.keys.pieces], -1)
         if softcap is not None:
             score = softcap * torch.tanh(score / softcap)
-        scores.append(tap(source.sites[0], score + source.bias(q)))
+        scores.append(tap(source.sites[0], score + source.bias(q, q.shape[1])))
     if sink is not None:
         scores.append(tap(SINK_SITES[0], sink.to(q.dtype)[:, None, None].expand(*q.shape[:3], 1)))
 

@@ -89,7 +89,7 @@ def _launch(q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor | N
         for source in sources
     ]
     if (selection := sources[-1].selection) is not None:
-        selection = selection.expand(batch, positions, -1).int().contiguous()
+        selection = selection.expand(batch, positions, *selection.shape[2:]).int().contiguous()
     kv_heads, width = keys.shape[1], tiles.padded(dim, tiles.SHORTEST_SIDE)
     tile = _tile(heads // kv_heads, width * q.itemsize, tied, tiles.shared_memory(q.device))
     z = torch.empty_like(q, memory_format=torch.contiguous_format)
@@ -110,6 +110,7 @@ def _launch(q: Tensor, sources: Sequence[Source], scale: float, sink: Tensor | N
         SOURCES=len(sources),
         TIED=tied,
         KV_HEADS=kv_heads,
+        CHOICES=1 if selection is None else selection.shape[2:-1].numel(),
         GROUP=heads // kv_heads,
         DIM=dim,
         TILE_HEADS=tile.heads,
@@ -176,6 +177,7 @@ def _attend(
     SOURCES: tl.constexpr,
     TIED: tl.constexpr,
     KV_HEADS: tl.constexpr,
+    CHOICES: tl.constexpr,
     GROUP: tl.constexpr,
     DIM: tl.constexpr,
     TILE_HEADS: tl.constexpr,
@@ -211,7 +213,8 @@ def _attend(
         rank = (tile - is_last * leading_tiles) * TILE_KEYS + tl.arange(0, TILE_KEYS)
         key = first + rank
         if SELECTION is not None:
-            listed = tl.load(SELECTION + query * ranks + rank, rank < ranks, -1)
+            choice = query * CHOICES + kv_head % CHOICES
+            listed = tl.load(SELECTION + choice * ranks + rank, rank < ranks, -1)
             key = tl.where(is_last, listed, key)
         visible = (first <= key) & (key < stop)
         row = (key + tl.where(key < split, before, after)) * KV_HEADS + kv_head

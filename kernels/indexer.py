@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import pad
 
+from interp.kernels.geometry import Geometry
 from interp.kernels.past import CachedSequence, shared_product
 from interp.kernels.tap import NO_TAP, Tap
 from interp.kernels.transfer import to_device
@@ -49,6 +50,34 @@ def index_scores(
         parts.append((weights @ rectified)[:, :, 0])
     visible = torch.arange(keys.stop, device=q.device) < closed.to(q.device)[:, None]
     return torch.cat(parts, dim=-1).where(visible, -torch.inf)
+
+
+def best_token_scores(
+    q: Float[Tensor, "batch pos index_head dim"],
+    keys: CachedSequence,
+    geometry: Geometry,
+    tap: Tap = NO_TAP,
+) -> Float[Tensor, "batch pos index_head entry"]:
+    """In FP32, the highest q · key among the tokens of each block, the open one included.
+
+    The queries are those of the last tokens, and go a few at a time.
+    """
+    first, step = keys.stop - q.shape[1], _queries_per_block(q, keys.stop, tap)
+    keys = CachedSequence(tuple(piece.detach().float() for piece in keys.pieces))
+    blocks = geometry.entries_after(keys.stop - 1) + 1
+    scores = torch.full((*q.shape[:3], blocks), -torch.inf, device=q.device)
+    for at in range(0, q.shape[1], step):
+        part = q[:, at : at + step].detach().float().transpose(1, 2)
+        stop = first + at + part.shape[2]
+        seen = (shared_product(part, x.permute(0, 2, 3, 1)) for x in keys.between(0, stop).pieces)
+        tokens = torch.arange(stop, device=q.device)
+        products = torch.cat([*seen], dim=-1).masked_fill_(
+            tokens > tokens[first + at :, None], -torch.inf
+        )
+        margins = geometry.offset, -(stop + geometry.offset) % geometry.stride
+        by_block = pad(products, margins, value=-torch.inf).unflatten(-1, (-1, geometry.stride))
+        scores[:, at : at + step, :, : by_block.shape[3]] = by_block.amax(dim=-1).transpose(1, 2)
+    return scores
 
 
 def best(scores: Float[Tensor, "... item"], count: int) -> Int[Tensor, "... rank"]:

@@ -38,7 +38,7 @@ def selected_attn(
     q: Float[Tensor, "batch pos head dim"],
     keys: Float[Tensor, "batch key kv_head dim"],
     values: Float[Tensor, "batch key kv_head dim"],
-    indices: Int[Tensor, "#batch pos rank"],
+    indices: Int[Tensor, "#batch pos *kv_head rank"],
     scale: float,
     block_elements: int,
 ) -> Float[Tensor, "batch pos head dim"]:
@@ -53,6 +53,7 @@ def selected_attn(
     # The row of each prompt's first key, for each KV head.
     starts = torch.arange(len(keys), device=q.device).view(batch, count, kv_heads, 1)[:, :1]
     step = max(1, min(q.shape[1], block_elements // (batch * kv_heads * ranks * dim)))
+    indices = indices if indices.ndim == 4 else indices[:, :, None]
     z, memory = torch.empty_like(grouped), keys.new_empty(batch * step * kv_heads * ranks, dim)
 
     def gather(table: Tensor, rows: Tensor) -> Tensor:
@@ -60,7 +61,7 @@ def selected_attn(
         return found.view(*rows.shape, dim)
 
     for at in range(0, q.shape[1], step):
-        listed = indices[:, at : at + step, None]
+        listed = indices[:, at : at + step]
         rows = starts.add(listed.clamp(min=0), alpha=kv_heads)
         scores = grouped[:, at : at + step] @ gather(keys, rows).mT
         weights = scores.masked_fill_(listed[..., None, :] < 0, -torch.inf).softmax(dim=-1)

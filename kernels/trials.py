@@ -29,7 +29,8 @@ class Sizes:
 
     Attributes:
         entries: Whether attention is DeepSeek's, over local tokens, entries and a sink. Otherwise
-            it reads raw tokens alone, with values apart from their keys.
+            it reads raw tokens alone.
+        choices: If each KV head selects its own tokens, how many do.
     """
 
     dtype: torch.dtype
@@ -42,6 +43,7 @@ class Sizes:
     width: int
     entries: bool
     rotary_pairs: int = 1
+    choices: int = 0
 
 
 def trials(sizes: Sizes, device: torch.device) -> Iterator[tuple[Callable, tuple[Any, ...]]]:
@@ -84,7 +86,11 @@ def _attention(sizes: Sizes, draw: "_Draw") -> Iterator[tuple[Any, ...]]:
     selection = draw.integers(-1, _KEYS, _BATCH, _POSITIONS, 70).int()
     if not sizes.entries:
         raw = Source(keys, draw.track(sizes.kv_heads, sizes.dim), 0 * stop, stop)
-        yield from ((q, [source], scale) for source in (raw, replace(raw, selection=selection)))
+        if sizes.choices:
+            selection = draw.integers(-1, _KEYS, _BATCH, _POSITIONS, sizes.choices, 70).int()
+        # A lone KV head may be a latent, which is both key and value.
+        for source in [raw, replace(raw, values=keys)][: 1 + (sizes.kv_heads == 1)]:
+            yield from ((q, [x], scale) for x in (source, replace(source, selection=selection)))
         return
     local, entries = Source(keys, keys, stop - 66, stop), draw.track(sizes.kv_heads, sizes.dim)
     closed = Source(entries, entries, 0 * stop, torch.tensor([0, 65, _KEYS]), ENTRY_SITES)

@@ -17,7 +17,7 @@ from interp.kernels.attention import attend
 from interp.kernels.indexer import index_scores
 from interp.kernels.trials import trials
 from interp.kernels.twins import twin_of
-from tests.helpers.sizes import FLASH, QWEN
+from tests.helpers.sizes import FLASH, GLM, MINIMAX, QWEN
 
 
 def compiled(capability, shared, launches):
@@ -45,7 +45,8 @@ def compiled(capability, shared, launches):
 
 if __name__ == "__main__":
     cpu = torch.device("cpu")
-    qwen = [trial for trial in trials(QWEN, cpu) if trial[0] in (attend, index_scores)]
-    for kernel in compiled(*map(int, sys.argv[1:]), [*trials(FLASH, cpu), *qwen]):
+    others = (trial for sizes in (QWEN, GLM, MINIMAX) for trial in trials(sizes, cpu))
+    selectors = [trial for trial in others if trial[0] in (attend, index_scores)]
+    for kernel in compiled(*map(int, sys.argv[1:]), [*trials(FLASH, cpu), *selectors]):
         found = {"name": kernel.name, "shared": kernel.metadata.shared}
         print(json.dumps(found | {"tensor_cores": "mma" in kernel.asm["ptx"]}))

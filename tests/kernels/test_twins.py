@@ -63,6 +63,9 @@ def attention_case(draw, kind, length, before, variants):
         if "selected" in kind:
             raw = replace(raw, selection=selection(before + length))
             raw.selection[..., 0] = at
+        if "by head" in kind:
+            other = raw.selection.where(raw.selection % 3 > 0, at.to(q.device)[:, None])
+            raw = replace(raw, selection=torch.stack([raw.selection, other], dim=2))
         return q, [raw], 0.3
     held = min(before, 34)
     tokens = track(held, length, before - held)
@@ -77,7 +80,9 @@ def attention_case(draw, kind, length, before, variants):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("kind", ["local", "entries", "selected", "qwen", "qwen selected"])
+@pytest.mark.parametrize(
+    "kind", ["local", "entries", "selected", "qwen", "qwen selected", "qwen selected by head"]
+)
 @pytest.mark.parametrize(("length", "before", "variants"), [(1, 0, 1), (5, 0, 1), (2, 131, 2)])
 def test_attention(kind, length, before, variants, dtype):
     ours, exact = (

@@ -241,13 +241,17 @@ def _mixes_rows(model: HookedModel, prompt: Tensor) -> Fault:
     return _unless_close(model, model(tokens, last=TAIL), alone, "with the batch's other prompts")
 
 
-def _after_a_fork(model: HookedModel, prompt: Tensor, tail: int) -> Tensor:
-    """The final logits, from a past that other tokens have gone on from."""
+def _after_a_fork(model: HookedModel, prompt: Tensor, tail: int) -> tuple[Tensor, bool]:
+    """The final logits, from a past that other tokens have gone on from, and whether those left it
+    as it was. A small change, or one that this prompt hardly reads, could pass for rounding."""
     length = prompt.shape[1]
     past = Past(length=length)
     prefill(model, prompt[:, :-tail], past, countdown(length)[:, :-tail], PLAIN)
+    stored = [piece for track in past.tracks.values() for piece in track.pieces]
+    before = [piece.cpu().nan_to_num() for piece in stored]
     model.advance(_changed(model, prompt[:, -tail:]), past.fork(), [], keep=1)
-    return model.advance(prompt[:, -tail:], past.fork(), [], keep=1)
+    intact = all(x.cpu().nan_to_num().equal(y) for x, y in zip(stored, before, strict=True))
+    return model.advance(prompt[:, -tail:], past.fork(), [], keep=1), intact
 
 
 def _splits(model: HookedModel, prompt: Tensor) -> Fault:
@@ -261,9 +265,9 @@ def _splits(model: HookedModel, prompt: Tensor) -> Fault:
         pieces = in_pieces(model, prompt, trial_cuts(length))
         fault = _unless_close(model, pieces, whole, f"in pieces; {advice}")
         for tail in (1, min(length - 1, _longest_stride(model))):
-            fault = fault or _unless_close(
-                model, _after_a_fork(model, prompt, tail), whole[:, -1:], forked
-            )
+            logits, intact = _after_a_fork(model, prompt, tail)
+            fault = fault or _unless_close(model, logits, whole[:, -1:], forked)
+            fault = fault or ("" if intact else f"its KV cache has changed {forked}")
     except (RuntimeError, IndexError) as error:
         return f"a pass in pieces fails ({error!s:.80}); {advice}"
     sites = [x for x in model.site_axes if x.endswith("hook_z")]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from interp.common.heads import Unit
-from interp.kernels.geometry import Geometry
+from interp.kernels.geometry import SCAN_CHUNK, Geometry
 from interp.options.shared import KernelMode, WeightMode
 
 
@@ -17,6 +17,10 @@ class ModelInfo:
         unit: What the 3 of ``L12H3`` counts by default.
         n_ctx: The longest prompt that the model takes.
         cache_by_layer: The numbers by which each layer's cache grows with a token of a long prompt.
+        state_size: The numbers that its recurrent layers keep for a prompt of any length.
+        scan_width: Those that one of them makes for a token in its widest tensor, if that is large.
+        keys_from: For each layer that has no keys and values of its own, whose it reads.
+        kv_heads_by_layer: Given only if they differ. ``n_kv_heads`` and ``d_head`` are the largest.
         additive: Whether the logits are a sum of the sublayers' outputs, up to the final norm.
         sums_plainly: Whether the embeddings and those outputs enter the stream with no factor.
         adds_attention: Whether attention's output enters the stream with no factor and no norm.
@@ -36,6 +40,10 @@ class ModelInfo:
     n_ctx: int
     unit: Unit
     cache_by_layer: tuple[float, ...] = field(default=(), repr=False)
+    state_size: int = field(default=0, repr=False)
+    scan_width: int = field(default=0, repr=False)
+    keys_from: Mapping[int, int] = field(default_factory=dict, repr=False)
+    kv_heads_by_layer: tuple[int, ...] = field(default=(), repr=False)
     attn_only: bool = False
     n_streams: int = 1
     additive: bool = True
@@ -67,7 +75,13 @@ class ModelInfo:
     @property
     def work_per_token(self) -> int:
         """The numbers that are alive at once for a token inside a layer, its MLP's included."""
-        return 24 * self.d_model * self.n_streams + 4 * self.n_heads * self.d_head
+        heads = self.n_heads * self.d_head
+        return 24 * self.d_model * self.n_streams + 4 * heads + 3 * self.scan_width
+
+    @property
+    def work_per_prompt(self) -> int:
+        """The same for its recurrent states, and for the rest of a chunk that it does not fill."""
+        return self.state_size + 3 * SCAN_CHUNK * self.scan_width
 
     def caching(self, geometry: Iterable[Geometry]) -> Self:
         """With the cache size of layers that keep a key and a value for each KV head."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -11,7 +12,7 @@ from interp.kernels.attention import ENTRY_SITES, Source
 from interp.kernels.compress import windows
 from interp.kernels.geometry import Geometry
 from interp.kernels.indexer import Selection
-from interp.kernels.past import CachedSequence, Past
+from interp.kernels.past import CachedSequence, Past, tile, with_new_variants
 
 
 def closing_windows(
@@ -40,6 +41,21 @@ def raw_source(past: Past, name: Hashable, k: Tensor, v: Tensor, geometry: Geome
     positions = past.positions(k.shape[1])
     tracks = past.extend_pair(name, k, v, geometry.raw_reach)
     return Source(*tracks, geometry.first_raw(positions), positions + 1)
+
+
+def borrowed_source(source: Source, q: Tensor, prompts: int) -> Source:
+    """What an earlier layer read, for a later one's queries. A sweep may have added rows since."""
+
+    def grown(track: CachedSequence) -> CachedSequence:
+        *shared, last = (piece.to(q.device) for piece in track.pieces)
+        if len(last) == prompts < len(q):  # It may hold the whole prompt, so it stays shared.
+            shared, last = [*shared, last], tile(last[:, :0], len(q))
+        return replace(track, pieces=(*shared, with_new_variants(last, len(q), prompts)))
+
+    if (mask := source.mask) is not None:
+        kept = with_new_variants(mask.kept.to(q.device), len(q), prompts)
+        mask = replace(mask, kept=kept, free=mask.free.to(q.device))
+    return replace(source, keys=grown(source.keys), values=grown(source.values), mask=mask)
 
 
 def entry_source(

@@ -9,6 +9,9 @@ if TYPE_CHECKING:
 
 Position = TypeVar("Position", int, "Tensor", "ndarray")
 
+# transformers' recurrent layers take several tokens in whole chunks of so many.
+SCAN_CHUNK = 64
+
 
 @dataclass(frozen=True)
 class Geometry:

@@ -3,13 +3,16 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from threading import RLock
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from interp.errors import InterpError
 from interp.hooks.model.watching import every_module, is_patched
 from interp.hooks.model.weights import matrix
 from interp.models.calling import call_as
@@ -18,6 +21,8 @@ from interp.models.calling import call_as
 _VOCABULARY_BLOCK = 16_384
 # Tokens of several pieces whose logits are held at once.
 _SHARED_ROWS = 256
+# A thread that ended first would give the network its own attention back in another's pass.
+_LOCKS: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -36,14 +41,22 @@ def evaluating(network: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def replaced(table: dict[str, Any], key: str, value: Any) -> Iterator[None]:
-    """For a block, a module's attribute or parameter is another."""
-    before = {key: table[key]} if key in table else {}
-    table[key] = value
+def alone_with(network: nn.Module) -> Iterator[None]:
+    """As ``evaluating``, for a pass that swaps some of the network's parts for ours."""
+    lock = _LOCKS.setdefault(network, RLock())
+    if not lock.acquire(blocking=False):
+        raise InterpError("another thread is running this model: load one for each thread")
     try:
-        yield
+        with evaluating(network):
+            yield
     finally:
-        table.update(before) if before else table.pop(key)
+        lock.release()
+
+
+def input_like(module: nn.Module, dtype: torch.dtype) -> Tensor:
+    """An empty tensor where the module takes its inputs. An offloaded one fetches its own."""
+    device = next(module.parameters()).device
+    return torch.empty(0, dtype=dtype, device="cpu" if device.type == "meta" else device)
 
 
 def _is_adapted(head: nn.Module) -> bool:

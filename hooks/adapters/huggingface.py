@@ -1,7 +1,8 @@
 """Ordinary causal language models from transformers: the uncompressed control.
 
 The model's own forward pass does the work. For the length of one call, its attention function is
-ours and temporary hooks sit on its blocks; afterwards it is exactly as it was.
+ours and temporary hooks sit on its blocks; afterwards it is exactly as it was. In a hybrid, the
+recurrent modules stay its own, and their state is in our KV cache.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -15,28 +16,35 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from interp.hooks.adapters import vetting
-from interp.hooks.adapters.borrowed import evaluating, identity_of, read_out, vocabulary_weight
+from interp.hooks.adapters.borrowed import (
+    evaluating,
+    identity_of,
+    input_like,
+    read_out,
+    vocabulary_weight,
+)
 from interp.hooks.adapters.probing import Wiring, probe, skipped
-from interp.hooks.adapters.projections import attention_weight, own_projection
+from interp.hooks.adapters.projections import attention_weight
 from interp.hooks.adapters.scaled_rope import longest_prompt, rope_table, rotating_for
-from interp.hooks.adapters.vetting import attention_of
+from interp.hooks.adapters.tapping import Layer, final_norm, position_embedding, tapped
+from interp.hooks.adapters.vetting import attention_of, mixer_of
 from interp.hooks.analyses.additivity import parts_add_up
 from interp.hooks.edits.schemes import Step
 from interp.hooks.info import ModelInfo
 from interp.hooks.model.hooked import HookedModel
-from interp.hooks.model.sites import FINAL_SITES, RESULT, in_block, layer_of
+from interp.hooks.model.sites import FINAL_SITES, RESULT, Axes, in_block, layer_of
 from interp.hooks.model.watching import cache_withheld, hooks_must_fire
 from interp.kernels.attention import RAW_SITES, Source
-from interp.kernels.cache import raw_source
+from interp.kernels.cache import borrowed_source, raw_source
 from interp.kernels.geometry import Geometry
-from interp.kernels.norm import centres, rescaled
+from interp.kernels.norm import centres
 from interp.kernels.past import Past
 from interp.kernels.tap import Handler, Tap
+from interp.models import recurrent
 from interp.tasks.tokenizer import Tokenizer
 
 # From a layer's input, keys and values, to what its queries read.
 Memory = Callable[[Tensor, Tensor, Tensor, Past, Tap], list[Source]]
-Visit = Callable[[str, Tensor], Tensor]
 
 
 class HookedCausalLM(HookedModel):
@@ -54,75 +62,86 @@ class HookedCausalLM(HookedModel):
         config = network.config
         blocks = vetting.find_blocks(network)
         heads = config.num_attention_heads
+        each = config.per_layer_config if config.per_layer_attributes else [config] * len(blocks)
+        kv_heads = [getattr(x, "num_key_value_heads", None) or heads for x in each]
+        dims = [getattr(x, "head_dim", None) or config.hidden_size // heads for x in each]
         cfg = ModelInfo(
             name=name,
             suite=suite,
             n_layers=len(blocks),
             n_heads=heads,
-            n_kv_heads=getattr(config, "num_key_value_heads", None) or heads,
+            n_kv_heads=max(kv_heads),
             d_model=config.hidden_size,
-            d_head=getattr(config, "head_dim", None) or config.hidden_size // heads,
+            d_head=max(dims),
             d_vocab=config.vocab_size,
             n_ctx=longest_prompt(config),
             unit="query",
+            state_size=sum(
+                recurrent.state_size(mixer_of(x)) for x in blocks if not attention_of(x)
+            ),
+            kv_heads_by_layer=tuple(kv_heads) if len(set(kv_heads)) > 1 else (),
             settings=identity_of(network),
         )
         # transformers hands over queries and keys after any rotation.
         rotary = getattr(config, "rope_parameters", None) is not None
         self._inputs = ("hook_rot_q", "hook_rot_k") if rotary else ("hook_q", "hook_k")
-        super().__init__(network, cfg, [Geometry()] * len(blocks), [], tokenizer)
+        spans = vetting.configured_spans(config, list(blocks))
+        super().__init__(network, cfg, [Geometry(local=span) for span in spans], [], tokenizer)
         self._blocks, self._wiring = tuple(blocks), Wiring()
+        self._layers = [
+            Layer.of(block, replace(cfg, n_kv_heads=count, d_head=dim), rotary)
+            for block, count, dim in zip(blocks, kv_heads, dims, strict=True)
+        ]
+        self._layer_of = {x.mixer: i for i, x in enumerate(self._layers) if x.attends}
         self.declare(self._sites())
-        self._layer_of = {attention_of(block): i for i, block in enumerate(blocks)}
-        spans = vetting.configured_spans(config, len(blocks))
         if self.has_weights:
             try:
-                spans = vetting.vetted_spans(network, list(blocks), cfg.n_ctx)
-                self.geometry = tuple(Geometry(local=span) for span in spans)
-                self._check_parity()
-                self._wiring = probe(self._run_two_tokens, self.site_axes, self._blocks)
-                self.whole_passes = not self._wiring.grows
-                self.declare(self._sites())
-                self.adds_up = parts_add_up(self)
-                self.cfg = replace(
-                    self.cfg, additive=self.adds_up, adds_attention=self._wiring.adds
-                )
-                norm, like = _final_norm(network), self._like(self._blocks[-1])
-                if norm is not None and centres(norm.forward, like.new_zeros(cfg.d_model)):
-                    self.cfg = replace(self.cfg, normalization_type="LN")
+                self._try_out()
             except (RuntimeError, TypeError, AttributeError, KeyError, IndexError) as error:
                 cause = f"it fails with our attention ({error!r:.120})"
                 raise vetting.unsupported(network, cause) from error
+        cached = (
+            0 if i in self.cfg.keys_from else 2 * kv_heads[i] * dims[i] * layer.kept_per_token
+            for i, layer in enumerate(self.geometry)
+        )
+        self.cfg = replace(self.cfg, sums_plainly=self._wiring.sums, cache_by_layer=tuple(cached))
+        if self.heads.recurrent:
+            self.cfg = replace(self.cfg, additive=False)
+
+    def _try_out(self) -> None:
+        """Learn how it is wired, or raise unless we compute it exactly."""
+        spans, keys_from = vetting.vetted_reads(self.network, self._blocks, self.cfg.n_ctx)
         self.geometry = tuple(Geometry(local=span) for span in spans)
-        self.cfg = replace(self.cfg, sums_plainly=self._wiring.sums).caching(self.geometry)
+        self.cfg = replace(self.cfg, keys_from=keys_from)
+        self._check_parity()
+        self._wiring = probe(self._run_two_tokens, self.site_axes, self._blocks)
+        self.whole_passes = not self._wiring.grows
+        self.declare(self._sites())
+        self.adds_up = parts_add_up(self)
+        self.cfg = replace(self.cfg, additive=self.adds_up, adds_attention=self._wiring.adds)
+        norm, like = final_norm(self.network), input_like(self._blocks[-1], self.dtype)
+        if norm is not None and centres(norm.forward, like.new_zeros(self.cfg.d_model)):
+            self.cfg = replace(self.cfg, normalization_type="LN")
 
-    def _sites(self) -> Iterator[str]:
-        yield "hook_embed"
-        if _position_embedding(self.network) is not None:
-            yield "hook_pos_embed"
-        for layer, block in enumerate(self._blocks):
-            attention = [*self._unrotated(block), *self._inputs, "hook_v", *RAW_SITES, "hook_z"]
-            if self._wiring.projects and self._wiring.adds:
-                attention.append(RESULT)
-            names = ["hook_resid_pre", *(f"attn.{name}" for name in attention), "hook_attn_out"]
-            if self._wiring.sequential:
-                names.append("hook_resid_mid")
-            if hasattr(block, "mlp"):
-                names.append("hook_mlp_out")
-            yield from in_block(layer, [*names, "hook_resid_post"])
-        yield from FINAL_SITES if _final_norm(self.network) else ["ln_final.hook_normalized"]
-
-    def _unrotated(self, block: nn.Module) -> dict[str, nn.Module]:
-        """With RoPE, the sites of the queries and keys before it, and their projections."""
-        found = {f"hook_{x}": own_projection(attention_of(block), x, self.cfg) for x in "qk"}
-        return {site: x for site, x in found.items() if x is not None and site not in self._inputs}
+    def _sites(self) -> dict[str, Axes | None]:
+        sites = ["hook_embed"] + ["hook_pos_embed"] * (position_embedding(self.network) is not None)
+        for number, layer in enumerate(self._layers):
+            inputs = [*self._inputs, "hook_v"][: 1 if number in self.cfg.keys_from else None]
+            attention = [*layer.unrotated, *inputs, *RAW_SITES]
+            attention += ["hook_output_gate"] * (layer.gated is not None) + ["hook_z"]
+            attention += [RESULT] * (self._wiring.projects and self._wiring.adds)
+            mixer = [f"attn.{name}" for name in attention] if layer.attends else [recurrent.SITE]
+            names = ["hook_resid_pre", *mixer, "hook_attn_out"]
+            names += ["hook_resid_mid"] * self._wiring.sequential
+            names += ["hook_mlp_out"] * (layer.mlp is not None)
+            sites += in_block(number, [*names, "hook_resid_post"])
+        sites += FINAL_SITES if final_norm(self.network) else FINAL_SITES[1:]
+        return {x: recurrent.AXES if x.endswith(recurrent.SITE) else None for x in sites}
 
     def _run_two_tokens(self, tap: Tap) -> Tensor:
-        return self.compute(torch.arange(2, device=self.device)[None], Past(remember=False), tap, 2)
-
-    def _like(self, block: nn.Module) -> Tensor:
-        device = next(block.parameters()).device
-        return torch.empty(0, dtype=self.dtype, device="cpu" if device.type == "meta" else device)
+        """Of two prompts, since one would broadcast against any number of rows."""
+        tokens = torch.tensor([[0, 1], [1, 0]], device=self.device)
+        return self.compute(tokens, Past(remember=False), tap, 2)
 
     def weight(self, scope: str, name: str) -> Tensor | None:
         if not scope:
@@ -132,12 +151,14 @@ class HookedCausalLM(HookedModel):
             return found * self._logit_scale if found is not None and scaled else found
         if not scope.endswith(".attn") or (name in ("W_O", "b_O") and not self._wiring.projects):
             return None
-        block = self._blocks[layer_of(scope)]
-        with evaluating(block):
-            return attention_weight(attention_of(block), name, self.cfg, self._like(block))
+        if not (layer := self._layers[layer_of(scope)]).attends:
+            return None
+        with evaluating(layer.block):
+            like = input_like(layer.block, self.dtype)
+            return attention_weight(layer.mixer, name, layer.cfg, like)
 
     def final_norm(self) -> Handler:
-        norm = _final_norm(self.network)
+        norm = final_norm(self.network)
         return super().final_norm() if norm is None else norm.forward
 
     def position_scheme(self, length: int) -> Hashable:
@@ -148,29 +169,38 @@ class HookedCausalLM(HookedModel):
     ) -> Tensor:
         """With ``memories``, those say what each layer's queries read."""
         positions, scheme = past.positions(tokens.shape[1]), self.scheme
-        cuts = torch.tensor(past.cuts)
+        cuts, owners = torch.tensor(past.cuts), self.cfg.keys_from
+        shared: dict[int, Source] = {}
 
         def attention(module: nn.Module, *tensors: Tensor, **options: Any) -> Tensor:
             layer = self._layer_of[module]
             at = tap.at(f"blocks.{layer}.attn")
-            names = (*self._inputs, "hook_v")
-            q, k, v = (at(n, x.transpose(1, 2)) for n, x in zip(names, tensors, strict=False))
+            geometry, (q, k, v) = self.geometry[layer], (x.transpose(1, 2) for x in tensors[:3])
+            q = at(self._inputs[0], q)
+            if layer not in owners:
+                k, v = at(self._inputs[1], k), at("hook_v", v)
             if memories:
                 sources = memories[layer](inputs.pop(), k, v, past, at)
+            elif layer in owners:
+                sources = [borrowed_source(shared[owners[layer]], q, len(tokens))]
             else:
-                sources = [raw_source(past, layer, k, v, self.geometry[layer])]
-            if scheme is not None and (geometry := self.geometry[layer]).stride:
+                sources = [raw_source(past, layer, k, v, geometry)]
+            if scheme is not None and geometry.stride and geometry.entries_from is None:
                 pattern = partial(_pattern, q, sources[0], options)
                 step = Step(layer, geometry, q, sources[0], past, cuts, pattern)
                 sources = [scheme.applied(step, at.at("indexer"))]
-            return at("hook_z", vetting.attend_as(q, sources, options, at)).contiguous()
+            if layer in owners.values():
+                shared[layer] = sources[0]
+            z = vetting.attend_as(q, sources, options, at)
+            z = z * at("hook_output_gate", gates.pop().sigmoid()) if gates else z
+            return at("hook_z", z).contiguous()
 
         with (
             hooks_must_fire([self.network]),
             cache_withheld(self.network),
             vetting.using(self.network, attention),
             rotating_for(self.network, max(past.length, int(positions[-1]) + 1)),
-            self._tapped(tap, len(tokens)),
+            tapped(self.network, self._layers, past, tap, len(tokens)) as gates,
             skipped(self._blocks[: tap.first_layer] if self._wiring.skips else ()),
             _inputs_of(self._layer_of if memories else ()) as inputs,
         ):
@@ -189,53 +219,6 @@ class HookedCausalLM(HookedModel):
         logits = logits if self._logit_scale == 1 else logits * self._logit_scale
         cap = getattr(self.network.config, "final_logit_softcapping", None)
         return logits if cap is None else cap * torch.tanh(logits / cap)
-
-    @contextmanager
-    def _tapped(self, tap: Tap, batch: int) -> Iterator[None]:
-        streams: list[Tensor] = []
-        with ExitStack() as stack:
-
-            def after(module: nn.Module | None, site: str, visit: Visit = tap) -> None:
-                if module is not None and tap.watches(site):
-                    hook = module.register_forward_hook(lambda _, __, y: _on_first(visit, site, y))
-                    stack.enter_context(hook)
-
-            def before(module: nn.Module, site: str, visit: Visit = tap) -> None:
-                if tap.watches(site):
-                    hook = module.register_forward_pre_hook(lambda _, x: _on_first(visit, site, x))
-                    stack.enter_context(hook)
-
-            def by_head(site: str, x: Tensor) -> Tensor:
-                return tap(site, x.unflatten(-1, (-1, self.cfg.d_head))).flatten(-2)
-
-            def keep(site: str, x: Tensor) -> Tensor:
-                streams[:] = [x]
-                return x
-
-            def with_stream(site: str, output: Tensor) -> Tensor:
-                """No module is given that sum alone, so a change of it goes into the output."""
-                middle = streams[0] + output
-                return output + (tap(site, middle) - middle)
-
-            after(self.network.get_input_embeddings(), "hook_embed")
-            positions = _position_embedding(self.network)
-            after(positions, "hook_pos_embed", lambda site, x: tap(site, x.expand(batch, -1, -1)))
-            for layer, block in enumerate(self._blocks if tap.handlers else ()):
-                scope = f"blocks.{layer}"
-                before(block, f"{scope}.hook_resid_pre")
-                before(block, f"{scope}.hook_resid_mid", keep)
-                for name, projection in self._unrotated(block).items():
-                    after(projection, f"{scope}.attn.{name}", by_head)
-                after(attention_of(block), f"{scope}.hook_attn_out")
-                after(attention_of(block), f"{scope}.hook_resid_mid", with_stream)
-                after(getattr(block, "mlp", None), f"{scope}.hook_mlp_out")
-                after(block, f"{scope}.hook_resid_post")
-            if (norm := _final_norm(self.network)) is not None and tap.watches(FINAL_SITES[0]):
-                at = tap.at("ln_final")
-                stack.enter_context(
-                    norm.register_forward_hook(lambda m, x, y: rescaled(m, x[0], y, at))
-                )
-            yield
 
     @torch.no_grad()
     def _check_parity(self) -> None:
@@ -275,19 +258,3 @@ def _inputs_of(modules: Iterable[Any]) -> Iterator[list[Tensor]]:
         for module in modules:
             stack.enter_context(module.register_forward_pre_hook(keep, with_kwargs=True))
         yield inputs
-
-
-def _on_first(visit: Visit, site: str, value: Any) -> Any:
-    if isinstance(value, tuple):
-        return (visit(site, value[0]), *value[1:])
-    return visit(site, value)
-
-
-def _position_embedding(network: PreTrainedModel) -> nn.Module | None:
-    return getattr(network.base_model, "wpe", None)
-
-
-def _final_norm(network: PreTrainedModel) -> nn.Module | None:
-    names = ("norm", "ln_f", "final_layer_norm", "final_layernorm")
-    found = (getattr(network.base_model, name, None) for name in names)
-    return next((norm for norm in found if norm is not None), None)

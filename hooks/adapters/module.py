@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from interp.common.limits import MAX_LENGTH
 from interp.errors import InterpError, nearest
-from interp.hooks.adapters.borrowed import replaced
 from interp.hooks.info import ModelInfo
 from interp.hooks.model.digests import digest_value
 from interp.hooks.model.hooked import HookedModel
@@ -21,6 +20,7 @@ from interp.hooks.model.sites import Axes, layer_of, standard_axes, standard_nam
 from interp.kernels.geometry import Geometry
 from interp.kernels.past import Past
 from interp.kernels.tap import Tap
+from interp.models.calling import replaced
 from interp.tasks.tokenizer import Tokenizer
 
 _LAYER = "{layer}"

@@ -25,13 +25,14 @@ from torch import Tensor, nn
 from transformers import DynamicCache
 
 from interp.errors import InterpError
-from interp.hooks.adapters.borrowed import evaluating, replaced
+from interp.hooks.adapters.borrowed import evaluating
 from interp.hooks.edits.press import Press, copied
 from interp.hooks.engine.arguments import Pass
 from interp.hooks.model.core import Core
 from interp.hooks.model.watching import every_module
 from interp.kernels.past import CachedSequence, Past
 from interp.kernels.tap import Tap
+from interp.models.calling import replaced
 
 _TRACK = "press"
 Attributes = dict[nn.Module, dict[str, Any]]

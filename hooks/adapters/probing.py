@@ -1,4 +1,4 @@
-"""Trying out, on two tokens, how a transformers model is wired."""
+"""Trying out, on a few tokens, how a transformers model is wired."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,11 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from interp.hooks.adapters.borrowed import replaced
-from interp.hooks.adapters.projections import output_projection
 from interp.hooks.adapters.vetting import attention_of
 from interp.hooks.model.sites import input_site, mlp_site, output_site, z_site
 from interp.kernels.tap import Handler, Tap
+from interp.models.calling import output_projection, replaced
 
 
 @dataclass(frozen=True)
@@ -56,9 +55,11 @@ def probe(run: Callable[[Tap], Tensor], sites: Iterable[str], blocks: Sequence[A
     outputs = [f"blocks.{layer}.hook_attn_out" for layer in layers]
     projects = adds = skips = sums = sequential = grows = False
     with suppress(Exception):
-        projections: list[Any] = [output_projection(attention_of(block)) for block in blocks]
-        projected = (projections[i].forward(seen[z_site(i)].flatten(2)) for i in layers)
-        projects = all(map(close, projected, outputs))
+        projects = all(
+            close(output_projection(module).forward(seen[z_site(i)].flatten(2)), outputs[i])
+            for i, module in enumerate(map(attention_of, blocks))
+            if module
+        )
     with suppress(Exception):
         traded = _traded(run, seen, layers)
         adds = all(close(x, site) for site, x in traded.items())
@@ -71,7 +72,7 @@ def probe(run: Callable[[Tap], Tensor], sites: Iterable[str], blocks: Sequence[A
         skips = run(Tap(restore)).equal(logits)
     with suppress(Exception):
         grown = run(Tap({input_site(last): lambda x: torch.cat([x, x])}))
-        grows = grown.shape == (2, *logits.shape[1:])
+        grows = grown.shape == (2 * len(logits), *logits.shape[1:])
     if sums and mlp_site(last) in seen:
         moved: dict[str, Tensor] = {}
         mlp = mlp_site(last)

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from interp.hooks.info import ModelInfo
 from interp.hooks.model.weights import by_head, matrix
+from interp.models.calling import output_projection
 
-_OUTPUT_NAMES = ("o_proj", "out_proj", "c_proj", "dense")
 # Architectures with one projection for all three: its name, and whether it goes head by head.
 _FUSED = {
     "gpt2": ("c_attn", False),
@@ -16,10 +16,10 @@ _FUSED = {
 }
 
 
-def output_projection(attention: Any) -> nn.Module | None:
-    return next(
-        (getattr(attention, name) for name in _OUTPUT_NAMES if hasattr(attention, name)), None
-    )
+def gated_projection(attention: Any, cfg: ModelInfo) -> nn.Module | None:
+    """That of ``q``, if each head's query is followed by the logits of a gate on its output."""
+    module = getattr(attention, "q_proj", None)
+    return module if getattr(module, "out_features", None) == 2 * cfg.n_heads * cfg.d_head else None
 
 
 def own_projection(attention: Any, letter: str, cfg: ModelInfo) -> nn.Module | None:
@@ -44,6 +44,8 @@ def attention_weight(attention: Any, name: str, cfg: ModelInfo, like: Tensor) ->
         return None
     if (module := own_projection(attention, name[-1].lower(), cfg)) is not None:
         return by_head(name, matrix(module.forward, cfg.d_model, like), cfg.d_head)
+    if name == "W_Q" and (module := gated_projection(attention, cfg)) is not None:
+        return by_head(name, matrix(module.forward, cfg.d_model, like), cfg.d_head)[::2]
     if (fused := _FUSED.get(attention.config.model_type)) is None:
         return None
     whole = matrix(getattr(attention, fused[0]).forward, cfg.d_model, like)

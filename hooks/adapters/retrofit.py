@@ -31,9 +31,9 @@ class HookedRetrofit(HookedModel):
             HookedCausalLM(network.base, tokenizer, name, suite),
             network.config.attention,
         )
-        if any(layer.local for layer in base.geometry):
+        if any(layer.local is not None for layer in base.geometry):
             raise InterpError(
-                f"{network.config.retrofit} has sliding-window layers: "
+                f"{network.config.retrofit} has sliding-window or recurrent layers: "
                 "retrofit a model with full attention, such as Llama or Qwen"
             )
         added = [

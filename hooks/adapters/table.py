@@ -22,7 +22,7 @@ class Adapter(NamedTuple):
     """``name`` is its module and class. It is given a network, a tokenizer, a name and a suite."""
 
     name: str
-    opens: Callable[[Any], bool]
+    opens: Callable[[Any], object]
     applies_peft: bool = False
 
 
@@ -30,8 +30,13 @@ def _is_a(*names: str) -> Callable[[nn.Module], bool]:
     return lambda network: any(kind.__name__ in names for kind in type(network).__mro__)
 
 
-def _is_qwen(network: nn.Module) -> bool:
-    return str(getattr(getattr(network, "config", None), "model_type", "")).startswith("qwen4_exp")
+def family_of(network: nn.Module) -> str | None:
+    """The start of its ``model_type``, if any of its layers selects blocks in a way we know."""
+    kind = str(getattr(getattr(network, "config", None), "model_type", ""))
+    family = next(filter(kind.startswith, ("glm5_next", "minimax_m3", "qwen4_exp")), None)
+    return (
+        family if family and any(getattr(x, "indexer", None) for x in network.modules()) else None
+    )
 
 
 # The first that opens a network is taken.
@@ -39,7 +44,7 @@ ADAPTERS = (
     Adapter("lab.HookedLab", _is_a("LabNetwork")),
     Adapter("retrofit.HookedRetrofit", _is_a("Retrofit"), applies_peft=True),
     Adapter("deepseek.HookedDeepSeek", _is_a("DeepseekV4ForCausalLM", "V41Network")),
-    Adapter("qwen.HookedQwen", _is_qwen),
+    Adapter("selectors.HookedSelector", family_of),
     Adapter("huggingface.HookedCausalLM", _is_a("PreTrainedModel"), applies_peft=True),
 )
 

@@ -7,34 +7,30 @@ depend on a prompt's length or on the weights' precision.
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from threading import RLock
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
-from interp.checkpoints.grids import refuse_unknown_grid
-from interp.errors import InterpError
-from interp.hooks.adapters.borrowed import evaluating
+from interp.hooks.adapters.borrowed import alone_with, evaluating, input_like
 from interp.hooks.adapters.table import unsupported
 from interp.hooks.model.hooked import HookedModel
 from interp.kernels.attention import Source, attend
 from interp.kernels.past import CachedSequence, Past
 from interp.kernels.tap import NO_TAP, Tap
+from interp.models.calling import on_output, output_projection
+from interp.models.recurrent import cache_parameter, holding_state
 
 PROBE_TOKENS = 12
 _IMPLEMENTATION, _VETTING = "phase_interp", "phase_interp_vetting"
 _ATTENTION_NAMES = ("self_attn", "attn", "attention")
-_SIZES = {"num_attention_heads", "num_key_value_heads", "head_dim", "hidden_size"}
+_SIZES = {"num_attention_heads", "hidden_size"}
 # The tensors among an attention function's keywords that we use, or that change nothing.
 _KNOWN_TENSORS = ("attention_mask", "s_aux", "position_ids", "cache_position")
 _in_use: ContextVar[tuple[Callable[..., Tensor], Any]] = ContextVar(_IMPLEMENTATION)
-# A thread that ended first would give the network its own attention back in another's pass.
-_LOCKS: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()
 
 for _name in (_IMPLEMENTATION, _VETTING):
     AttentionInterface.register(_name, lambda *a, **k: (_in_use.get()[0](*a, **k), None))
@@ -46,18 +42,15 @@ def using(
     network: PreTrainedModel, attention: Callable[..., Tensor], mask: Any = None
 ) -> Iterator[None]:
     """For a block, the network attends by this function. Without ``mask``, it builds none."""
-    config, lock = network.config, _LOCKS.setdefault(network, RLock())
-    if not lock.acquire(blocking=False):
-        raise InterpError("another thread is running this model: load one for each thread")
-    theirs, token = config._attn_implementation, _in_use.set((attention, mask))
-    config._attn_implementation = _IMPLEMENTATION if mask is None else _VETTING
-    try:
-        with evaluating(network):
+    with alone_with(network):
+        config = network.config
+        theirs, token = config._attn_implementation, _in_use.set((attention, mask))
+        config._attn_implementation = _IMPLEMENTATION if mask is None else _VETTING
+        try:
             yield
-    finally:
-        config._attn_implementation = theirs
-        _in_use.reset(token)
-        lock.release()
+        finally:
+            config._attn_implementation = theirs
+            _in_use.reset(token)
 
 
 def attend_as(
@@ -72,10 +65,15 @@ def attention_of(block: nn.Module) -> nn.Module | None:
     return next((getattr(block, name) for name in _ATTENTION_NAMES if hasattr(block, name)), None)
 
 
+def mixer_of(block: nn.Module) -> Any:
+    """Its attention, or else a recurrent module: one that takes a cache. It may have neither."""
+    recurrent = (x for x in block.children() if cache_parameter(type(x)) and output_projection(x))
+    return attention_of(block) or next(recurrent, None)
+
+
 def find_blocks(network: PreTrainedModel) -> nn.ModuleList:
     """Raises if the configuration alone rules the model out."""
     config = network.config
-    refuse_unknown_grid(config.model_type, type(network).__name__)
     if network.get_output_embeddings() is None or getattr(config, "is_encoder_decoder", False):
         raise unsupported(network, "it is not a causal language model with an output head")
     if uneven := _SIZES & (config.per_layer_attributes or set()):
@@ -87,34 +85,38 @@ def find_blocks(network: PreTrainedModel) -> nn.ModuleList:
         raise unsupported(network, nested if config.sub_configs else "it has no attention heads")
     if "position_ids" not in inspect.signature(network.base_model.forward).parameters:
         raise unsupported(network, "it takes no position ids")
-    kinds = set(getattr(config, "layer_types", None) or ())
+    stacks = (x for x in network.base_model.modules() if isinstance(x, nn.ModuleList))
+    blocks = next((x for x in stacks if any(map(attention_of, x)) and all(map(mixer_of, x))), None)
+    if blocks is None:
+        raise unsupported(network, "it has no stack of attention blocks")
+    typed = zip(getattr(config, "layer_types", None) or (), blocks, strict=False)
+    kinds = {kind for kind, block in typed if attention_of(block)}
     if unknown := kinds - {"full_attention", "sliding_attention"}:
         raise unsupported(network, f"it has layers of type {', '.join(sorted(unknown))}")
     if getattr(config, "attn_temperature_tuning", False):
         raise unsupported(network, "it scales its queries by the length of its own cache")
-    for module in network.base_model.modules():
-        if isinstance(module, nn.ModuleList) and len(module) and all(map(attention_of, module)):
-            if not network._supports_attention_backend:
-                raise unsupported(network, "it does not use transformers' attention interface")
-            return module
-    raise unsupported(network, "it has no stack of attention blocks")
+    if not (network._supports_attention_backend or network._can_set_attn_implementation()):
+        raise unsupported(network, "it does not use transformers' attention interface")
+    return blocks
 
 
-def configured_spans(config: Any, layers: int) -> list[int | None]:
+def configured_spans(config: Any, blocks: Sequence[nn.Module]) -> list[int | None]:
     """For a model that has no weights to run."""
     span = getattr(config, "sliding_window", None)
-    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * layers
-    return [span if kind == "sliding_attention" else None for kind in kinds]
+    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * len(blocks)
+    spans = (span if kind == "sliding_attention" else None for kind in kinds)
+    return [x if attention_of(block) else 0 for x, block in zip(spans, blocks, strict=False)]
 
 
 @torch.no_grad()
-def vetted_spans(
+def vetted_reads(
     network: PreTrainedModel, blocks: Sequence[nn.Module], n_ctx: int
-) -> list[int | None]:
-    """How many tokens each layer's queries read, by its mask. Raises unless that is all there is
-    to its attention, and tokens meet nowhere else."""
+) -> tuple[list[int | None], dict[int, int]]:
+    """How many tokens each layer's queries read, by its mask, and which layers are handed the keys
+    and values of which earlier one. Raises unless that is all there is to its attention, and tokens
+    meet nowhere else but in recurrent modules whose state we can keep."""
     masks: list[tuple[Any, int | None]] = []
-    seen: list[tuple[nn.Module, int | None]] = []
+    seen: list[tuple[nn.Module, int | None, Tensor, Tensor]] = []
 
     def mask(
         mask_function: Any, q_length: int, device: Any, local_size: Any = None, **_: Any
@@ -138,7 +140,7 @@ def vetted_spans(
                 raise unsupported(network, f"its attention takes {name}")
         if not _attends_as_we_do(module, q, k, v, options):
             raise unsupported(network, "its attention does something that ours does not")
-        seen.append((module, span))
+        seen.append((module, span, k, v))
         # Each token reads only itself.
         k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], dim=1) for x in (k, v))
         return (v + (q * k).mean(dim=-1, keepdim=True).tanh()).transpose(1, 2).contiguous()
@@ -148,14 +150,48 @@ def vetted_spans(
 
     embedding = network.get_input_embeddings()
     tokens = torch.arange(min(PROBE_TOKENS, n_ctx))[None] % network.config.vocab_size
-    with using(network, attention, mask), embedding.register_forward_hook(spoil_first):
+    attending = [i for i, block in enumerate(blocks) if attention_of(block)]
+    recurrent = [mixer_of(block) for block in blocks if not attention_of(block)]
+    with ExitStack() as stack, using(network, attention, mask):
+        stack.enter_context(embedding.register_forward_hook(spoil_first))
+        for module in recurrent:
+            stack.enter_context(on_output(module, torch.zeros_like))
         device = "cpu" if network.device.type == "meta" else network.device
         final = network.base_model(input_ids=tokens.to(device), use_cache=False)[0]
-    if [module for module, _ in seen] != [*map(attention_of, blocks)]:
+    if [module for module, *_ in seen] != [attention_of(blocks[i]) for i in attending]:
         raise unsupported(network, "its layers do not each attend once")
     if final[:, 1:].isnan().any():
         raise unsupported(network, "its tokens also meet outside attention")
-    return [span for _, span in seen]
+    for module in {type(module): module for module in recurrent}.values():
+        if not _goes_on_from_our_state(module, network):
+            raise unsupported(network, f"we cannot keep the state of its {type(module).__name__}")
+    reads = {layer: each[1:] for layer, each in zip(attending, seen, strict=True)}
+    owners = {i: next(j for j in reads if _read_alike(reads[i], reads[j])) for i in reads}
+    spans = [reads[i][0] if i in reads else 0 for i in range(len(blocks))]
+    return spans, {layer: owner for layer, owner in owners.items() if owner != layer}
+
+
+def _read_alike(ours: tuple, theirs: tuple) -> bool:
+    """The same span of the very same keys and values, or of their copies on another device."""
+
+    def same(x: Tensor, y: Tensor) -> bool:
+        return x is y or (
+            x.device != y.device and x.nan_to_num().equal(y.nan_to_num().to(x.device))
+        )
+
+    return ours[0] == theirs[0] and all(map(same, ours[1:], theirs[1:]))
+
+
+def _goes_on_from_our_state(module: nn.Module, network: PreTrainedModel) -> bool:
+    """It is tried alone, since in 16 bits the other layers' rounding could hide a lost state."""
+    shape, past = (1, PROBE_TOKENS, network.config.hidden_size), Past()
+    x = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    x = x.to(input_like(module, network.dtype))
+    with evaluating(module):
+        whole = module(x).float()
+        with holding_state(module, past):
+            pieces = torch.cat([module(part) for part in x.tensor_split([4, 5, 6, 9], 1)], dim=1)
+    return bool((pieces - whole).norm() <= max(1e-3, 4 * torch.finfo(x.dtype).eps) * whole.norm())
 
 
 def goes_on_alike(model: HookedModel, tokens: Tensor, theirs: Tensor) -> bool:

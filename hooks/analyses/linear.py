@@ -47,9 +47,10 @@ class Linearised(NamedTuple):
 
 def require_additive(model: HookedModel) -> None:
     if not is_additive(model):
+        cause = "has recurrent layers" if model.heads.recurrent else "rescales outputs or logits"
         raise InterpError(
-            f"{model.cfg.name} rescales its sublayers' outputs or its logits, so they do not add "
-            "up: use method patch or gradient"
+            f"{model.cfg.name} {cause}, so its heads and MLPs do not add up to its logits: use "
+            "method patch or gradient"
         )
 
 

@@ -55,11 +55,7 @@ def gates_of(model: HookedModel) -> list[Gate]:
             separate = scope.replace("compress_k", "compress_v") in scopes
             gates.append(Gate(scope, "keys" if separate else "tied", geometry))
     if not gates and any(layer.index_only for layer in model.geometry):
-        cause = (
-            "a scheme only selects its tokens"
-            if model.scheme
-            else "it only averages its index keys"
-        )
+        cause = "a scheme only selects its tokens" if model.scheme else "it only selects its blocks"
         raise InterpError(
             f"{model.cfg.name} has no gates, since {cause}: use "
             f"{call_of('attribute', method='selection')}, or {call_of('cycle', windows=True)}"

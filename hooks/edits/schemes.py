@@ -89,13 +89,15 @@ class Scheme(GeometryEdit):
                 f"{kind} is for Hugging Face models, and {name} is not one: take one such as "
                 "HuggingFaceTB/SmolLM2-135M-Instruct"
             )
-        layers = [i for i, x in enumerate(model.geometry) if i >= self.first_layer and not x.local]
-        if not layers:
+        full = (i for i, layer in enumerate(model.geometry) if layer.local is None)
+        if not (layers := [i for i in full if i >= self.first_layer]):
             raise InterpError(
                 f"{kind} needs a layer of full attention from layer {self.first_layer} on, and "
                 f"{name} has none: take another model"
             )
-        return dict.fromkeys(layers, self._geometry())
+        # What is evicted from a cache that several layers read is gone for all of them.
+        owners = {} if self.per_query else model.cfg.keys_from
+        return {i: replace(self._geometry(), entries_from=owners.get(i)) for i in layers}
 
     def sites(self, layer: int) -> dict[str, Axes]:
         axes = ("batch", "pos", "head") if self.per_query else ("batch", "pos")

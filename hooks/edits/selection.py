@@ -26,8 +26,8 @@ def indexer_layers(model: HookedModel, where: str | Sequence[str] = "all") -> li
     owners = [layer for layer in layers if indexer_site(layer, "selection") in model.site_axes]
     if not owners:
         raise InterpError(
-            f"{model.cfg.name} has no indexer, so it selects nothing: use a DeepSeek or a "
-            "Qwen3.8-Flash-Next, such as v4-mini, or a scheme such as ChunkKV"
+            f"{model.cfg.name} has no indexer, so it selects nothing: use a DeepSeek such as "
+            "v4-mini, a block selector such as GLM-5.3-Flash, or a scheme such as ChunkKV"
         )
     places = parse_places(where)
     for place in places or ():
@@ -62,8 +62,8 @@ class SetBudget(GeometryEdit):
     """Let each query keep another number of blocks. The model's own is ``geometry[i].topk``.
 
     Attributes:
-        blocks: Entries on DeepSeek. On Qwen, blocks of tokens: its budget of 2,048 is 512 blocks.
-            Under a scheme, its chunks or pages.
+        blocks: Entries on DeepSeek. On a block selector, blocks of tokens: Qwen's budget of 2,048
+            is 512 blocks. Under a scheme, its chunks or pages.
         where: As for ``KeepAll``.
     """
 

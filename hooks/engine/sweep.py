@@ -31,6 +31,7 @@ from interp.hooks.engine.pieces import countdown, edit_stage, piece, pieces_of, 
 from interp.hooks.engine.variants import ELEMENTS, Variant, first_layer, in_groups, stacked
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import input_site
+from interp.kernels.geometry import SCAN_CHUNK
 from interp.kernels.past import Past, Piece
 
 # Receives final logits [variant, batch, vocab] and keeps the variant axis first.
@@ -258,7 +259,8 @@ def _passes(
         edits = chain(model.interventions, *variants)
         if not queries_edited(model, edits, remaining):  # Only the indexer's scores are made.
             scores = max(keys, cfg.n_heads * cfg.d_head)
-    width = max(keep * cfg.d_vocab, reach * scores, reach * cfg.d_model)
+    scan = cfg.scan_width * (reach + SCAN_CHUNK if reach > 1 else 1)
+    width = max(keep * cfg.d_vocab, reach * scores, reach * cfg.d_model, scan)
     groups, own = in_groups(variants, elements // (prompts * width)), remaining[:, -reach:]
     # Between layers a group holds only its streams, so several can share a pass with the prompts.
     for sharing in in_groups(groups, width // (reach * cfg.d_model * cfg.n_streams)):

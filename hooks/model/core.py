@@ -140,7 +140,8 @@ class Core(Sites, Weights, ABC):
     def heads(self) -> HeadLayout:
         cfg = self.cfg
         recurrent = tuple(i for i, layer in enumerate(self.geometry) if layer.local == 0)
-        return HeadLayout(cfg.n_layers, cfg.n_heads, cfg.n_kv_heads, cfg.unit, recurrent)
+        counts = cfg.n_layers, cfg.n_heads, cfg.n_kv_heads
+        return HeadLayout(*counts, cfg.unit, recurrent, cfg.kv_heads_by_layer)
 
     @property
     def device(self) -> torch.device:
@@ -180,8 +181,12 @@ class Core(Sites, Weights, ABC):
         """Those that one token passes through: no embedding, and only its share of the experts."""
         settings = getattr(self.network, "config", None)
         settings = getattr(settings, "text_config", settings)
-        experts = getattr(settings, "n_routed_experts", None) or getattr(settings, "num_experts", 1)
-        share = getattr(settings, "num_experts_per_tok", 1) / experts
+
+        def count(*names: str) -> int:
+            return next(filter(None, (getattr(settings, name, None) for name in names)), 1)
+
+        routed = count("n_routed_experts", "num_experts")
+        share = count("num_experts_per_tok", "top_k_experts") / routed
         return sum(
             shape.numel() * (min(1, share) if ".experts." in name else 1)
             for name, shape in self.parameter_shapes().items()
@@ -242,8 +247,11 @@ class Core(Sites, Weights, ABC):
                 self.geometry = self._geometry_under(each)
                 self.interventions += (each,)
                 if isinstance(each, Scheme):
-                    chunked = (i for i, layer in enumerate(self.geometry) if layer.stride)
-                    sites = {f"blocks.{i}.attn.hook_v": each.sites(i) for i in chunked}
+                    sites = {
+                        f"blocks.{i}.attn.hook_attn_scores": each.sites(i)
+                        for i, layer in enumerate(self.geometry)
+                        if layer.stride and layer.entries_from is None
+                    }
                     stack.enter_context(self.with_sites(sites))
             yield self
 

@@ -38,7 +38,7 @@ def chosen_twins(
         return {}
     if fusable is None:
         if choice == "fused":
-            raise _refusal(f"they are for DeepSeek and Qwen3.8-Flash-Next, not {name}")
+            raise _refusal(f"they are for DeepSeek and the block selectors, not {name}")
         return {}
     kernels, sizes = fusable
     if obstacle := twins.obstacle(devices, sizes.dtype):

@@ -86,12 +86,12 @@ class Sites(nn.Module):
         return {name: self._add_site(name) for name in self.site_axes}
 
     @contextmanager
-    def with_sites(self, after: Mapping[str, Mapping[str, Axes]]) -> Iterator[None]:
-        """For a block, further sites follow each of these. Their scopes must be new."""
-        before, added = self.site_axes, [name for more in after.values() for name in more]
+    def with_sites(self, ahead: Mapping[str, Mapping[str, Axes]]) -> Iterator[None]:
+        """For a block, further sites precede each of these. Their scopes must be new."""
+        before, added = self.site_axes, [name for more in ahead.values() for name in more]
         self.site_axes = {}
         for name, axes in before.items():
-            self.site_axes |= {name: axes, **after.get(name, {})}
+            self.site_axes |= {**ahead.get(name, {}), name: axes}
         if (points := vars(self).get("hook_dict")) is not None:
             self.hook_dict = {x: points.get(x) or self._add_site(x) for x in self.site_axes}
         try:

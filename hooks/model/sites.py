@@ -40,6 +40,7 @@ _AXES: dict[str, Axes] = {
     "hook_rot_q": _HEADS,
     "hook_local_z": _HEADS,
     "hook_entry_z": _HEADS,
+    "hook_output_gate": _HEADS,
     "hook_z": _HEADS,
     "hook_k": _KV_HEADS,
     "hook_rot_k": _KV_HEADS,

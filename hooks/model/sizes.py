@@ -23,7 +23,7 @@ def site_bytes(model: Core, site: str, batch: int, span: range) -> int:
         "neuron": 4 * cfg.d_model,
         "stream": cfg.n_streams,
         "head": cfg.n_heads,
-        "index_head": cfg.n_heads,
+        "index_head": cfg.index_heads or cfg.n_heads,
         "recurrent_head": cfg.n_heads,
         "kv_head": cfg.n_kv_heads,
         "dim": cfg.d_head,

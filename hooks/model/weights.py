@@ -74,6 +74,10 @@ class Weights(Tokenising):
                 f"take it by layer, as model.blocks[i].attn.{name}"
             )
         layers = [self._required(f"blocks.{layer}.attn", name) for layer in range(cfg.n_layers)]
+        if len({x.shape for x in layers}) > 1:
+            raise InterpError(
+                f"its layers' heads differ: take it by layer, as model.blocks[i].attn.{name}"
+            )
         return torch.stack([x.to(layers[0].device) for x in layers])
 
     def _required(self, scope: str, name: str) -> Tensor:

@@ -32,7 +32,6 @@ from interp.checkpoints.contents import (
     unreadable,
 )
 from interp.checkpoints.download import download, is_large_download
-from interp.checkpoints.grids import refuse_unknown_grid
 from interp.checkpoints.hub import cached_file, snapshot
 from interp.checkpoints.locate import has_tokenizer, revision_of
 from interp.checkpoints.placement import SHARE_FOR_WORK, SPREADING
@@ -198,7 +197,13 @@ def load_tokenizer(source: Path | str) -> Any:
 def read_settings(source: Path | str) -> dict[str, Any]:
     """The configuration as it is written, which transformers need not know."""
     settings = read_json(snapshot(source) / CONFIG)
-    refuse_unknown_grid(settings.get("model_type"), source)
+    text = settings.get("text_config") or settings
+    sparse = text.get("sparse_attention_config") if isinstance(text, dict) else None
+    if isinstance(sparse, dict) and sparse.get("sparse_init_block"):
+        raise InterpError(
+            f"{source} always keeps its first blocks (sparse_init_block), which transformers "
+            f"ignores: serve it, and give its URL as {spelled('model')} to measure or audit"
+        )
     return settings
 
 

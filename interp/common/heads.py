@@ -107,10 +107,17 @@ class HeadLayout:
     n_kv_heads: int
     unit: Unit
     recurrent: tuple[int, ...] = ()
+    # Only if they differ.
+    kv_heads_by_layer: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if self.unit not in get_args(Unit):
             raise InterpError(f"unknown head unit {self.unit!r}: use 'kv' or 'query'")
+        if self.unit == "kv" and self.kv_heads_by_layer:
+            raise InterpError("this model's layers differ in their KV heads: use the unit 'query'")
+
+    def kv_heads_in(self, layer: int) -> int:
+        return self.kv_heads_by_layer[layer] if self.kv_heads_by_layer else self.n_kv_heads
 
     @property
     def per_layer(self) -> int:

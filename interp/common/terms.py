@@ -13,7 +13,7 @@ TERMS = {
     "Tied": "using one vector as both key and value",
     "Local tokens": "the last few tokens, which a layer reads raw and not through entries",
     "Sink": "a score that takes up attention and gives nothing back",
-    "Stream": "the running sum that layers read and add to; DeepSeek and Qwen have several",
+    "Stream": "the running sum that layers read and add to; some models have several",
     "Indexer": "the part of a layer that selects which entries a query may read",
     "Chunk": "a window of raw tokens that is kept or dropped whole",
     "Scheme": "a way of dropping chunks of the KV cache, laid over an ordinary model",

@@ -90,7 +90,7 @@ class Budget:
         width, pair = cfg.d_model * cfg.n_streams, 2 * cfg.n_kv_heads * cfg.d_head
         recent = sum(min(length, layer.raw_reach or 0) for layer in model.geometry) * pair
         past = model.cache_per_token * length + recent + _COPIES * pair * length
-        work = piece * cfg.work_per_token
+        work = piece * cfg.work_per_token + cfg.work_per_prompt
         work += _COPIES * (min(piece, QUERY_BLOCK) * length + cfg.d_vocab)
         work += self._choosing(length, piece, watched)
         if whole:  # Its network may make logits for every position.
@@ -139,7 +139,7 @@ class Budget:
             recent + max(x.most_keys(length) for x in layers)
         )
         work = own * cfg.work_per_token + _COPIES * (min(own, QUERY_BLOCK) * length + cfg.d_vocab)
-        return int(4 * (past + work))
+        return int(4 * (past + work + cfg.work_per_prompt))
 
     @property
     def _most_tokens(self) -> int:

@@ -88,6 +88,10 @@ def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
         notes.append(unseen)
     if sliding := [f"L{i}" for i, x in enumerate(model.geometry) if x.local and not x.stride]:
         notes.append(f"Layers with a sliding window are left alone: {', '.join(sliding)}")
+    if recurrent := [f"L{i}" for i in model.heads.recurrent]:
+        notes.append(
+            f"Recurrent layers are left alone, and may hold a fact: {', '.join(recurrent)}"
+        )
     return notes
 
 
@@ -160,7 +164,7 @@ def cache_per_token(model: HookedModel, task: Task) -> float:
     """
     if (scheme := model.scheme) is None or scheme.per_query or model.press:
         return model.cache_per_token
-    layers = [layer for layer in model.geometry if layer.local is None]
+    layers = [x for x in model.geometry if x.local is None and x.entries_from is None]
 
     def share(sizes: Sizes) -> float:
         cut = min(sizes.prompt, scheme.cut_in(sizes.prompt, sizes.question))

@@ -153,16 +153,6 @@ def test_an_ordinary_model_too_large_is_refused_too(tmp_path, monkeypatch):
         interp.load(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("model_type", "name"),
-    [("glm5_next", "GLM-5.3-Flash"), ("minimax_m3_vl", "MiniMax-M3")],
-)
-def test_a_grid_that_we_cannot_open_is_refused_by_name(model_type, name, tmp_path, command):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
-    outcome = command("measure", "--model", tmp_path)
-    assert (outcome.code, name in outcome.err, "server" in outcome.err) == (2, True, True)
-
-
 @pytest.mark.slow
 def test_a_sweep_of_flash_is_estimated_from_its_configuration_alone(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(official.FLASH))

@@ -12,7 +12,7 @@ import interp
 from interp import InterpError
 from interp.hooks.adapters import vetting
 from tests.helpers.hub import serving_hub
-from tests.helpers.models import VOCAB, hf_network, random_tokens
+from tests.helpers.models import hf_network, random_tokens
 
 GGUF = b"GGUF\x03\0\0\0"
 AS_GGUF = "GGUF format.* safetensors.*llama-server"
@@ -51,18 +51,6 @@ def test_a_gguf_as_ollama_and_llama_cpp_name_it(tmp_path):
 def test_a_gguf_beside_the_original_weights_is_left_alone(original):
     (original / "q4.gguf").write_bytes(GGUF)
     assert interp.load(original).cfg.n_layers == 3
-
-
-def test_gemma_4_is_refused_for_its_uneven_heads(tmp_path, command):
-    kinds = ["sliding_attention", "sliding_attention", "full_attention"]
-    per_layer = {"vocab_size_per_layer_input": VOCAB, "hidden_size_per_layer_input": 8}
-    network = hf_network("gemma4_text", layer_types=kinds, global_head_dim=16, **per_layer)
-    with pytest.raises(InterpError, match=r"Gemma4.* differ in head_dim.* URL"):
-        interp.wrap(network)
-    network.save_pretrained(tmp_path)
-    for flags in ([], ["--dry-run"]):
-        done = command("measure", "--model", tmp_path, *flags)
-        assert (done.code, "differ in head_dim" in done.err) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Overruling an indexer, on DeepSeek and on Qwen."""
+"""Overruling an indexer, on DeepSeek and on the block selectors."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,9 @@ from torch.testing import assert_close
 
 import interp
 from tests.helpers.models import (
+    glm_network,
     hooked,
+    minimax_network,
     original_logits,
     qwen_network,
     random_tokens,
@@ -22,6 +24,8 @@ WITH_BUDGET = {
     "v4": lambda blocks: v4_network(index_topk=blocks),
     "v41": lambda blocks: v41_network(index_topk=blocks),
     "qwen-next": lambda blocks: qwen_network(indexer_budget=4 * blocks),
+    "glm": lambda blocks: glm_network(index_topk=4 * blocks),
+    "minimax": lambda blocks: minimax_network(index_topk_blocks=blocks),
 }
 
 
@@ -54,7 +58,8 @@ def test_a_forced_block_is_kept_or_dropped_by_every_indexer(name, keep):
             cache = model.run_with_cache(TOKENS, names_filter=sites)[1]
         for site in sites:
             chosen, geometry = cache[site][:, -2:], model.geometry[int(site.split(".")[1])]
-            holds = geometry.holds(chosen, torch.tensor(positions)[..., None]) & (chosen >= 0)
+            position = torch.tensor(positions).view(-1, *[1] * (chosen.ndim - 1))
+            holds = geometry.holds(chosen, position) & (chosen >= 0)
             assert (holds.any(dim=-1) == keep).all()
             assert torch.equal(cache[site][:, :-2], clean[site][:, :-2])
 

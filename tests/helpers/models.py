@@ -46,7 +46,7 @@ def hf_network(model_type, **changes):
         sizes |= {"num_key_value_heads": 2, "head_dim": 8}
     no_specials = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
     config = transformers.AutoConfig.for_model(
-        model_type, vocab_size=VOCAB, **no_specials, **sizes | changes
+        model_type, vocab_size=VOCAB, **no_specials | sizes | changes
     )
     build = transformers.AutoModelForCausalLM.from_config
     return randomised(build(config, attn_implementation="eager"))
@@ -113,13 +113,72 @@ def qwen_config(**changes):
     return transformers.Qwen4ExpTextConfig(num_hidden_layers=len(sizes["layer_types"]), **sizes)
 
 
-def qwen_network(**changes):
+def _with_gains_from_one(network):
     """Its norms' gains are 1 + weight."""
-    network = randomised(transformers.Qwen4ExpForCausalLM(qwen_config(**changes)))
     for module in network.modules():
-        if type(module).__name__ == "Qwen4ExpTextRMSNorm":
+        if type(module).__name__.endswith("RMSNorm"):
             module.weight.data -= 1
     return network
+
+
+def qwen_network(**changes):
+    network = transformers.Qwen4ExpForCausalLM(qwen_config(**changes))
+    return _with_gains_from_one(randomised(network))
+
+
+def glm_config(**changes):
+    """Layer 1 shares the choice of layer 0."""
+    indexed, linear = "indexed_attention", "linear_attention"
+    sizes = {"vocab_size": VOCAB, "hidden_size": 16, "intermediate_size": 8, "pad_token_id": None}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 4, "hc_mult": 2}
+    sizes |= {"kv_lora_rank": 12, "q_lora_rank": 8, "qk_nope_head_dim": 6, "v_head_dim": 4}
+    sizes |= {"linear_head_dim": 4, "linear_num_heads": 2, "hc_sinkhorn_iters": 2}
+    sizes |= {"n_routed_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 8}
+    sizes |= {"index_n_heads": 32, "index_head_dim": 8, "index_topk": 8, "index_kpool": 4}
+    sizes |= {"layer_types": [indexed, indexed, linear, indexed], "num_hidden_layers": 4}
+    sizes |= {"indexer_types": ["full", "shared", "full", "full"]}
+    vision = {"depth": 1, "hidden_size": 8, "num_heads": 2, "intermediate_size": 8, "patch_size": 2}
+    vision |= {"out_hidden_size": 16, "projection_intermediate_size": 8}
+    return transformers.Glm5NextConfig(text_config=sizes | changes, vision_config=vision)
+
+
+def glm_network(**changes):
+    """Its gates start at zero, which is mean pooling, so they too are randomised."""
+    return randomised(transformers.Glm5NextForConditionalGeneration(glm_config(**changes)))
+
+
+def minimax_network(**changes):
+    sizes = {"layer_types": ["full_attention", *["minimax_m3_sparse"] * 2], "hidden_size": 16}
+    sizes |= {"mlp_layer_types": ["dense", "dense", "sparse"], "dense_intermediate_size": 8}
+    sizes |= {"num_local_experts": 2, "num_experts_per_tok": 1, "shared_intermediate_size": 8}
+    sizes |= {"index_n_heads": 2, "index_head_dim": 8, "index_block_size": 4}
+    rope = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.5}
+    sizes |= {"index_topk_blocks": 2, "rope_parameters": rope}
+    return _with_gains_from_one(hf_network("minimax_m3_vl_text", **sizes | changes))
+
+
+def qwen35_network(model_type="qwen3_5_text", **changes):
+    full, linear = "full_attention", "linear_attention"
+    sizes = {"layer_types": [full, full, linear, full], "num_hidden_layers": 4, "hidden_size": 16}
+    sizes |= {"linear_key_head_dim": 4, "linear_value_head_dim": 4}
+    sizes |= {"linear_num_key_heads": 1, "linear_num_value_heads": 2}
+    rope = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 1.0}
+    sizes |= {"rope_parameters": rope | {"mrope_section": [2, 1, 1]}}
+    return _with_gains_from_one(hf_network(model_type, **sizes | changes))
+
+
+def lfm2_network(**changes):
+    kinds = ["full_attention", "full_attention", "conv", "full_attention"]
+    sizes = {"layer_types": kinds, "num_hidden_layers": 4, "hidden_size": 16}
+    return hf_network("lfm2", block_auto_adjust_ff_dim=False, **sizes | changes)
+
+
+def gemma4_network(**changes):
+    """Layers 2 and 3 read the keys and values of 0 and 1. Full attention has the wider heads."""
+    sizes = {"layer_types": ["sliding_attention", "full_attention"] * 2, "num_hidden_layers": 4}
+    sizes |= {"hidden_size": 16, "head_dim": 4, "global_head_dim": 8, "sliding_window": 5}
+    sizes |= {"vocab_size_per_layer_input": VOCAB, "hidden_size_per_layer_input": 4}
+    return hf_network("gemma4_text", **sizes | {"num_kv_shared_layers": 2} | changes)
 
 
 def retrofit_network(base="llama", **attention):
@@ -132,6 +191,8 @@ NETWORKS = {
     "v41": v41_network,
     "v41-engram": v41_engram_network,
     "qwen-next": qwen_network,
+    "glm": glm_network,
+    "minimax": minimax_network,
     "lab": lab_network,
     "lab-mixed": lambda: lab_network(
         [
@@ -152,6 +213,9 @@ NETWORKS = {
     "mistral": lambda: hf_network("mistral", sliding_window=5),
     "gemma2": lambda: hf_network("gemma2", sliding_window=5, attn_logit_softcapping=2.0),
     "gpt_neox": lambda: hf_network("gpt_neox"),
+    "qwen3.5": qwen35_network,
+    "lfm2": lfm2_network,
+    "gemma4": gemma4_network,
 }
 
 

@@ -28,7 +28,7 @@ def traces(model):
 
 
 def output_projection(network, layer):
-    names = ("o_proj", "o_a_proj", "attn.c_proj", "attention.dense")
+    names = ("o_proj", "self_attn.out_proj", "o_a_proj", "attn.c_proj", "attention.dense")
     return [m for name, m in network.named_modules() if name.endswith(names)][layer]
 
 
@@ -112,6 +112,14 @@ def test_cached_decoding_matches_a_full_pass(model):
     assert_close(torch.cat(logits, dim=1), model(TOKENS), **CLOSE)
 
 
+@pytest.mark.parametrize("tail", [1, 5])
+def test_two_forks_of_one_past_each_equal_the_original(model, tail):
+    model.advance(TOKENS[:, :-tail], past := Past(), [], 1)
+    for end in ((TOKENS[:, -tail:] + 1) % VOCAB, TOKENS[:, -tail:]):
+        expected = original_logits(model.network, torch.cat([TOKENS[:, :-tail], end], dim=1))
+        assert_close(model.advance(end, past.fork(), [], tail), expected[:, -tail:], **CLOSE)
+
+
 @pytest.mark.parametrize("cut", [3, 4, 13])
 def test_later_tokens_never_change_earlier_logits(model, cut):
     changed = torch.cat([TOKENS[:, :cut], (TOKENS[:, cut:] + 1) % VOCAB], dim=1)
@@ -158,22 +166,23 @@ def test_zeroing_a_head_equals_editing_the_original_model(model, unit):
 @pytest.mark.parametrize("last", [1, 6])
 def test_the_sweep_engine_equals_plain_hooks(model, length, last):
     tokens, cfg = TOKENS[:, :length], model.cfg
-    donor = torch.randn(
-        2, last, cfg.n_heads, cfg.d_head, generator=torch.Generator().manual_seed(1)
-    )
+    sites = {layer: f"blocks.{layer}.attn.hook_z" for layer in model.heads.layers}
+    cache = model.run_with_cache(TOKENS[:, :last], names_filter=[*sites.values()])[1]
+    draws = torch.Generator().manual_seed(1)
+    donors = {i: torch.randn(cache[site].shape, generator=draws) for i, site in sites.items()}
     groups = [[], [(1, 3)], [(0, 0)], [(0, 1), (1, 2)], [(cfg.n_layers - 1, 0)], [(0, 2)]]
 
     def plain(layer, head):
         def hook(z, hook):
-            z[:, -last:, head] = donor[:, :, head]
+            z[:, -last:, head] = donors[layer][:, :, head]
 
-        return f"blocks.{layer}.attn.hook_z", hook
+        return sites[layer], hook
 
     with model.intervene(interp.ZeroHead(0, 3, unit="query")):
         hooks = [[plain(*head) for head in group] for group in groups]
         expected = [model.run_with_hooks(tokens, fwd_hooks=each)[:, -1] for each in hooks]
         variants = [
-            [interp.PatchHead(*head, z=donor, last=last, unit="query") for head in group]
+            [interp.PatchHead(i, h, z=donors[i], last=last, unit="query") for i, h in group]
             for group in groups
         ]
         assert_close(sweep(model, tokens, variants), torch.stack(expected), **CLOSE)

@@ -82,7 +82,9 @@ def test_heads_are_checked_against_the_pass_at_hand(name):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("name", ["v4", "v41-engram", "qwen-next", "llama", "lab", "retrofit"])
+@pytest.mark.parametrize(
+    "name", ["v4", "v41-engram", "qwen-next", "minimax", "llama", "lab", "retrofit"]
+)
 def test_a_hook_on_any_module_fires_or_is_refused(name, dtype):
     network = lab_network(tie_embeddings=False) if name == "lab" else NETWORKS[name]()
     model = interp.wrap(network.to(dtype).requires_grad_(False))

@@ -83,7 +83,7 @@ class Scale(interp.Intervention):
         return {self.site: edit}
 
 
-@pytest.mark.parametrize("name", ["v4", "v41", "v41-engram", "qwen-next"])
+@pytest.mark.parametrize("name", ["v4", "v41", "v41-engram", "qwen-next", "glm", "minimax"])
 @pytest.mark.slow
 def test_a_model_keeps_its_logits_and_uses_every_twin(name, monkeypatch, plain_queries):
     network, called = NETWORKS[name]().requires_grad_(False), Counter()
@@ -265,7 +265,7 @@ def test_the_choice_is_made_again_when_the_weights_change_type(monkeypatch):
 
 
 def test_without_triton_or_a_gpu_auto_is_plain_and_fused_says_why(monkeypatch, command):
-    with pytest.raises(interp.InterpError, match=r"they are for DeepSeek and Qwen.*, not default"):
+    with pytest.raises(interp.InterpError, match=r"they are for DeepSeek.*, not default"):
         interp.load(device=DEVICE, kernels="fused")
     with pytest.raises(interp.InterpError, match="use one of auto, fused, plain"):
         interp.load(kernels="fast")

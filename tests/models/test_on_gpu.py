@@ -79,7 +79,7 @@ def test_at_flashs_sizes_a_copy_of_the_keys_as_values_changes_no_bit():
         assert torch.equal(*(twin_of(attend)(q, each, *rest) for each in (sources, untied)))
 
 
-@pytest.mark.parametrize("name", ["v4", "v41", "qwen-next"])
+@pytest.mark.parametrize("name", ["v4", "v41", "qwen-next", "glm", "minimax"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_in_16_bits_fused_logits_are_as_close_to_exact_as_plain_ones(name, dtype):
     network = NETWORKS[name]().requires_grad_(False).to("cuda", dtype).float()

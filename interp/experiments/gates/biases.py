@@ -28,6 +28,7 @@ from interp.stats.resampling import Array
 
 _LAYER = r"(?:model\.)?layers\.(\d+)\.(?:(?:self_)?attn\.)?"
 _DEEPSEEK = re.compile(_LAYER + r"(.*compressor.*)\.(?:ape|position_bias)")
+_GLM = re.compile(r"(?:.*language_model\.)?" + _LAYER + r"indexer\.index_kpool_compress_ape")
 _LAB = re.compile(_LAYER + r"(?:compress_([kv])\.gate_bias|compressor\.z_([kv])\w+\.bias)")
 
 
@@ -44,8 +45,9 @@ def read_gate_biases(options: GateBiasOptions) -> Gates:
     else:
         checkpoint = Checkpoint(source)
     config = checkpoint.config()
-    deepseek = str(config.get("model_type")).startswith("deepseek_v4")
-    pattern = _DEEPSEEK if deepseek else _LAB
+    kind = str(config.get("model_type"))
+    released = (("deepseek_v4", _DEEPSEEK, _deepseek), ("glm5_next", _GLM, _glm))
+    pattern, read = next((x[1:] for x in released if kind.startswith(x[0])), (_LAB, None))
     tensors = checkpoint.read(lambda tensor: bool(pattern.fullmatch(tensor)), progress)
     if not tensors:
         raise InterpError(
@@ -55,7 +57,7 @@ def read_gate_biases(options: GateBiasOptions) -> Gates:
         )
     biases: dict[GateSpec, Array] = {}
     matches = [match for tensor in tensors if (match := pattern.fullmatch(tensor))]
-    read = _deepseek if deepseek else partial(_lab, layers=1 + max(int(m[1]) for m in matches))
+    read = read or partial(_lab, layers=1 + max(int(m[1]) for m in matches))
     for match in matches:
         biases |= read(match, tensors[match[0]], config)
     specs = sorted(biases, key=lambda spec: (spec.layer, spec.head, spec.branch))
@@ -92,6 +94,14 @@ def _deepseek(match: re.Match[str], ape: Array, config: dict[str, Any]) -> dict[
     shape = {"window": len(by_slot), "stride": rate}
     spec = GateSpec(layer=int(match[1]), head=0, branch="indexer" if indexer else "tied", **shape)
     return {spec: by_slot}
+
+
+def _glm(match: re.Match[str], ape: Array, config: dict[str, Any]) -> dict[GateSpec, Array]:
+    """A draft layer follows the model's own."""
+    layer, shape = int(match[1]), {"window": len(ape), "stride": len(ape)}
+    if layer >= config.get("text_config", config).get("num_hidden_layers", layer + 1):
+        return {}
+    return {GateSpec(layer=layer, head=0, branch="indexer", **shape): ape}
 
 
 def _lab(

@@ -69,6 +69,11 @@ def slots_job(options: Knockouts, evaluator: LocalEvaluator, kind: type[Result])
 def _gates(model: HookedModel, asked: Sequence[Sequence[Slot]]) -> list[Gate]:
     """Those that make the entries of the layers asked for."""
     every = [gate for gate in gates_of(model) if gate.branch != "indexer"]
+    if not every:
+        raise InterpError(
+            f"{model.cfg.name} pools only index keys, so no head reads a group of channels: "
+            f"knock out its heads, as with {spelled('heads', 'all')}"
+        )
     for site in (gate.site(name) for gate in every for name in ("gate", "pooled")):
         if site not in model.site_axes:
             raise lacks(model, "a group of channels", site)

@@ -120,7 +120,7 @@ def _targets(model: HookedModel, layout: HeadLayout, sites: Sequence[str]) -> di
             for head in (Head(layer_of(site), h) for h in range(layout.per_layer)):
                 targets[f"{head}{suffix}"] = site, (axes.index("head"), layout.query_heads(head))
         elif "kv_head" in axes and layout.n_kv_heads > 1:
-            for h in range(layout.n_kv_heads):
+            for h in range(layout.kv_heads_in(layer_of(site))):
                 letter = "H" if layout.unit == "kv" else "KV"
                 part = axes.index("kv_head"), slice(h, h + 1)
                 targets[f"L{layer_of(site)}{letter}{h}{suffix}"] = site, part

@@ -1,0 +1,1 @@
+"""Models that select blocks of raw tokens: transformers' own layers, with our attention."""

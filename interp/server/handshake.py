@@ -34,7 +34,7 @@ _HOSTS = {
     "openrouter.ai": "openrouter",
     "api.openai.com": "api.openai.com",
 }
-_OWNERS = {"library": "ollama"}
+_OWNERS, _OLLAMA = {"library": "ollama"}, "fp_ollama"
 # How many likely tokens to ask for, and whether in a field of their own. The best comes first.
 _LISTINGS = ((20, False), (10, False), (5, False), (10, True))
 # Under these two repetition penalties, a few tokens of any model differ.
@@ -83,7 +83,10 @@ class Handshake:
         answer = self.transport.send(form.route, body, read_answer, probing, beta)
         return answer.model_copy(update={"prompt_tokens": None}) if form.miscounts else answer
 
-    def only_model(self) -> str:
+    def only_model(self, likely: str = "") -> str:
+        """Or else the ``likely`` one, unless the server lists others and not that."""
+        if likely and (likely in self.models or not self.models):
+            return likely
         if len(self.models) != 1:
             listed = f"{len(self.models)} models, such as {', '.join(list(self.models)[:3])}"
             raise InterpError(
@@ -102,6 +105,9 @@ class Handshake:
         owner = str(listed.get("owned_by", ""))
         form = Form(model=model, engine=self.known_host or _OWNERS.get(owner, owner))
         form, answer = self._first_that_works(form, probe)
+        # Ollama lists a model only with its tag, and not always under the owner that we know.
+        if _OLLAMA in answer.backend and form.engine != "ollama":
+            form, answer = self._first_that_works(Form(model=model, engine="ollama"), probe)
         # llama.cpp answers to any name, with the one model that it has.
         if not listed and answer.model != model and answer.model in self.models:
             raise self._unknown(model)
@@ -138,10 +144,17 @@ class Handshake:
                     f"{self.transport.url} puts a completion's text into a template, so it "
                     f"would answer and not continue: use {spelled('api', 'chat')}"
                 )
-        if self.models and form.model not in self.models:
+        # transformers' server lists its cache, and names its real model only in a refusal.
+        is_pinned = any("is pinned to" in refusal.detail for refusal in refusals)
+        if self.models and form.model not in self.models and not is_pinned:
             raise self._unknown(form.model)
         # A route that exists says more than one that does not.
-        raise min(reversed(refusals), key=lambda refusal: refusal.status in (404, 405))
+        telling = min(reversed(refusals), key=lambda refusal: refusal.status in (404, 405))
+        raise (
+            InterpError(f"{telling} Name it with {spelled('served_model')}")
+            if is_pinned
+            else telling
+        )
 
     def _fullest(self, full: Form, prompt: Prompt) -> tuple[Form, Answer]:
         """With as many optional fields as the server takes. A refusal need not say which it

@@ -193,7 +193,7 @@ def _detail(response: httpx.Response) -> str:
     text = response.text
     with suppress(*_MALFORMED):
         error = response.json()
-        error = error.get("error", error)
+        error = error.get("error", error.get("detail", error))
         text = str(error)
         codes = (f"[{error[k]}]" for k in ("param", "code") if isinstance(error.get(k), str))
         text = " ".join([error["message"], *codes])

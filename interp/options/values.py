@@ -8,7 +8,7 @@ from typing import Any
 
 from interp.common.addresses import is_server
 from interp.options.shared import ClusterOptions, Judged, Metric, ServerOptions
-from interp.options.tasks import TaskSpec
+from interp.options.tasks import Subject, TaskSpec
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,11 @@ def is_served(model: object) -> bool:
 
 @dataclass(frozen=True)
 class ServedModel:
-    """A server's URL, or a function in its place."""
+    """A server's URL, or a function in its place. It is asked what the model ``like`` would be."""
 
     source: str | ReplyFunction
     options: ServerOptions
+    like: Subject | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Scoring:
     Attributes:
         function: A user's own metric.
         shares_grid: Whether all conditions have one grid, so that a row can say how it meets that.
+        margins: Whether a row says how near its answer came to a tie.
         needs_sites: Whether the experiment reads or edits the inside of the model.
     """
 
@@ -67,6 +69,7 @@ class Scoring:
     function: Callable[..., Any] | None = None
     judged: Judged = "answer"
     shares_grid: bool = False
+    margins: bool = False
     needs_sites: bool = False
 
 

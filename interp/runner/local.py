@@ -50,13 +50,15 @@ from interp.runner.interventions import as_intervention
 from interp.runner.metrics import kl_from, own_metric
 from interp.runner.prompt_set import PromptSet
 from interp.runner.replies import as_the_model_spells, judge_replies, reply_to
-from interp.runner.scoring import answer_outcomes, best_answer, plain_rows
+from interp.runner.scoring import answer_outcomes, best_answer, plain_rows, with_margin
 from interp.tasks.prompts import Prompts, Split, Task, joined
 from interp.tasks.queries import Query, Reply
 
 # From an answer and its logits to ``answer_outcomes``, and any metric beyond those.
 Reader = Callable[[np.ndarray, Tensor], Tensor]
 Conditions = Mapping[str, Variant]
+
+_OWN_COLUMN = ("kl", "custom")
 
 
 @contextmanager
@@ -134,6 +136,12 @@ def _subject(model: HookedModel, alternatives: Sequence[Sequence[Any]], spec: Ta
         )
     card = {**subject.card, "modulus": cycle} if cycle > 1 else subject.card
     return replace(subject, card=card, chunk=cycle, stride=cycle * (cycle > 1))
+
+
+def subject_of(asked: LocalModel) -> Subject:
+    """Under its interventions. No weights are read."""
+    with _loaded(asked, estimate=True).intervene(*map(as_intervention, asked.interventions)) as x:
+        return described.subject_of(x)
 
 
 def _loaded(asked: LocalModel, estimate: bool) -> HookedModel:
@@ -336,7 +344,7 @@ class LocalEvaluator(Evaluator):
             clean = yield from sweeping(self.model, tokens, 0, [()], prefill=prefill, how=how)
             metric = partial(kl_from, clean[0, :, 0])
         else:
-            return partial(answer_outcomes, prompts)
+            return partial(with_margin if self.scoring.margins else answer_outcomes, prompts)
 
         def read(answer: np.ndarray, logits: Tensor) -> Tensor:
             more = metric(logits[:, :, 0]).cpu()[..., None]
@@ -346,8 +354,9 @@ class LocalEvaluator(Evaluator):
 
     @property
     def _column(self) -> str:
-        metric = self.scoring.metric
-        return UNITS[metric].column if metric in ("kl", "custom") else ""
+        if (metric := self.scoring.metric) in _OWN_COLUMN:
+            return UNITS[metric].column
+        return "margin" * self.scoring.margins
 
     # What a job is made of
 
@@ -411,7 +420,8 @@ class LocalEvaluator(Evaluator):
 
     def _about_model(self) -> tuple[dict[str, Any], dict[str, Any]]:
         identity = described.identity_of(self.model, self._weights())
-        identity["settings"] = {"scored": self.scoring.metric} if self._column else {}
+        metric = self.scoring.metric
+        identity["settings"] = {"scored": metric} if metric in _OWN_COLUMN else {}
         return identity, described.manifest_of(self.model, self.task, self.grid)
 
     def _weights(self) -> str:

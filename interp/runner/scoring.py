@@ -77,10 +77,26 @@ def answer_outcomes(
     return torch.cat([found, judged], dim=2)
 
 
+def with_margin(
+    prompts: Prompts, answer: np.ndarray, logits: Float[Tensor, "variant batch token vocab"]
+) -> Tensor:
+    """``answer_outcomes``, and the top token's least lead over the next, up to the first wrong one.
+    Logits that move apart by less leave those outcomes as they are."""
+    found, (first, second) = (
+        answer_outcomes(prompts, answer, logits),
+        logits.topk(2).values.unbind(3),
+    )
+    last = found[..., 4].where(found[..., 3] == 0, torch.from_numpy((answer >= 0).sum(axis=1) - 1))
+    is_read = torch.arange(answer.shape[1]) <= last[..., None]
+    margin = (first - second).cpu().where(is_read, torch.inf).amin(dim=2, keepdim=True)
+    return torch.cat([found, margin], dim=2)
+
+
 def best_answer(reads: list[Tensor]) -> Tensor:
     """The ``answer_outcomes`` of several answers, of which any will do."""
     best = reads[0].clone()
     best[..., 1:4:2] = torch.stack(reads).amax(dim=0)[..., 1:4:2]
+    best[..., 5:] = torch.stack(reads).amin(dim=0)[..., 5:]  # A margin; a metric is alike in all.
     return best
 
 

@@ -2,9 +2,10 @@
 
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,18 +63,23 @@ def open_served(
     asked: ServedModel, spec: TaskSpec, scoring: Scoring, output: Output
 ) -> Iterator["ServerEvaluator"]:
     log = output.folder and output.folder / REPLIES
-    source, options = asked.source, asked.options
+    source, options, like = asked.source, asked.options, asked.like
     with ExitStack() as stack:
         if isinstance(source, ReplyFunction):
             tokenizer, card = _tokenizer(source.tokenizer, source.name)
             server = Server(Caller(source, tokenizer, options), log)
         else:
-            server = Server(stack.enter_context(closing(Transport(source, options))), log)
+            transport = stack.enter_context(closing(Transport(source, options)))
+            server = Server(transport, log, like.name if like else "")
             if not output.dry_run and not (log and log.exists()):
                 _ = server.handshake.models  # A dead server or a wrong key, before anything slow.
-            tokenizer, card = _tokenizer(options.tokenizer, server.model)
+            tokenizer, card = _tokenizer(
+                options.tokenizer or (like and like.tokenizer), server.model
+            )
         size = len(tokenizer.vocabulary())
         subject = Subject(server.model, tokenizer, size, card, _USUAL_EXAMPLES, _LOCAL_WINDOW)
+        if like is not None:
+            subject = replace(like, name=server.model, tokenizer=tokenizer)
         fields = task_fields(spec, subject, _WIDTH, output)
         rounding = ROUNDING if server.is_function else None
         evaluator = ServerEvaluator(**fields, scoring=scoring, server=server, rounding=rounding)
@@ -322,7 +328,11 @@ class ServerEvaluator(Evaluator):
         return messages, list(self.server.tokenizer.chat(messages))
 
     def _outcomes(self, prompt: Prompts, replies: list[Reply], limit: int) -> dict[str, Any]:
-        outcome = self._outcome(prompt, replies, limit)
+        outcome, sent = self._outcome(prompt, replies, limit), prompt.as_sent().tokens[0].tolist()
+        is_answered = replies[0].ending != "refused"
+        outcome["same_tokens"] = (
+            float(self.server.got(sent, replies[0])) if is_answered else math.nan
+        )
         if any(reply.again for reply in replies):
             again = self._outcome(prompt, [reply.again or reply for reply in replies], limit)
             outcome |= {f"{name}_again": again[name] for name in _ASKED_AGAIN}
@@ -339,17 +349,19 @@ class ServerEvaluator(Evaluator):
         logprobs = reply.logprobs if usable and not prompt.blank[0] else {}
         correct, items = math.nan, self.task.items
         item = items[prompt.example[0]] if items else None
+        top, strict = max(logprobs, key=logprobs.__getitem__, default=None), None
         if len(replies) > 1 and usable:
             logprobs, correct = _averaged(replies, gold)
+            top = max(logprobs, key=logprobs.__getitem__, default=None)
         elif limit > 1 and item is not None and item.is_lettered:
-            correct = choice_verdict(reply, item)
+            correct, strict = choice_verdict(reply, item), _strictly(reply, answers, False)
         elif self.task.reply_tokens > 1:
             correct = starts_with(reply, answers[0])
         elif limit > 1 or prompt.blank[0] or (prompt.answers[0, :, 1:] >= 0).any():
             correct = verdict(reply, [answer.strip() for answer in answers], "prefix")
+            strict = _strictly(reply, answers, bool(prompt.blank[0]))
         elif usable and (reply.text or reply.ending == "stop" or logprobs):
             # Its text may have lost a leading space, and "x" is not the token " x".
-            top = max(logprobs, key=logprobs.__getitem__, default=None)
             said = reply.text if top is None else self.server.tokenizer.decode([top])
             is_sure = not reply.chat and said.strip() == reply.text.strip()
             is_sure &= top is not None or reply.verbatim or said != said.lstrip()
@@ -358,10 +370,13 @@ class ServerEvaluator(Evaluator):
             )
         rivals = prompt.rivals[0].tolist() or [token for token in logprobs if token != gold]
         best_rival = max((logprobs[t] for t in rivals if t in logprobs), default=math.nan)
+        if len(replies) == 1 and usable and not prompt.blank[0]:
+            top = self._first_token(reply, top, limit)
         return {
             "gold": gold,
-            "predicted": max(logprobs, key=logprobs.__getitem__, default=math.nan),
+            "predicted": math.nan if top is None else top,
             "correct": correct,
+            "strict": correct if strict is None else strict,
             # A server gives the probabilities of the first token alone.
             "logprob": math.nan
             if prompt.has_long_answers
@@ -370,6 +385,29 @@ class ServerEvaluator(Evaluator):
             "ending": "stop" if len(replies) > 1 and usable else reply.ending,
             "extra_tokens": reply.extra_tokens,
         }
+
+    def _first_token(self, reply: Reply, top: int | None, limit: int) -> int | None:
+        """The likeliest listed, unless the text says otherwise, as it may under a penalty."""
+        words, text = self.server.tokenizer, reply.text
+        if reply.before or "\ufffd" in text:
+            return top
+        if top is not None and (not text or text.lstrip().startswith(words.decode([top]).strip())):
+            return top
+        if limit == 1 and reply.verbatim:
+            with suppress(InterpError):
+                ids = words.encode(text, special=False)
+                # Twice, since some tokenizers decode a first token without its space.
+                if len(ids) == 1 and words.decode(2 * ids) == 2 * text:
+                    return ids[0]
+        return None
+
+
+def _strictly(reply: Reply, answers: Sequence[str], after_blank: bool) -> float:
+    """Nearly as a local model's tokens are judged. That is given the blank before a digit, so a
+    reply that leaves the blank out has answered another question."""
+    if after_blank and not re.match(r"\s*\d", reply.text):
+        return math.nan
+    return max(starts_with(reply, answer) for answer in answers)
 
 
 def _dollars(price: tuple[float, float], tokens: int, cached: int) -> float:

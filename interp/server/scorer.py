@@ -43,12 +43,12 @@ _FEW_SLOTS = ("llamacpp", "ollama")
 class Server:
     """One model, on a server or in a function. Until ``connect``, nothing costs money."""
 
-    def __init__(self, transport: Transport | Caller, log: Path | None) -> None:
+    def __init__(self, transport: Transport | Caller, log: Path | None, likely: str = "") -> None:
         self.options = options = transport.options
         self.transport, self.log = transport, ReplyLog(log)
         self.is_function = isinstance(transport, Caller)
         self.handshake = Handshake(self.transport)
-        self.model = options.served_model or self.handshake.only_model()
+        self.model = options.served_model or self.handshake.only_model(likely)
         # Only a digest is ever saved, since these fields may hold a key.
         extra = {k: v for k, v in (options.extra_body or {}).items() if k != "cache_salt"}
         self.extra_body = {"extra_body": digest(extra)} if extra else {}
@@ -172,6 +172,14 @@ class Server:
                 replies[place] = replace(replies[place], again=checked[place])
         return replies
 
+    def got(self, tokens: list[int], reply: Reply) -> bool:
+        """Whether a plain prompt reached the model as these very tokens, as far as we can check."""
+        if self.form.carrier == "ids":
+            return not abs(reply.extra_tokens) > 0
+        if self.form.carrier == "chat" or reply.extra_tokens != 0:
+            return False
+        return self.tokenizer.encode(self.tokenizer.decode(tokens[len(self._start) :])) == tokens
+
     def _run(self, at_once: int, calls: Iterable[Callable[[], object]]) -> None:
         """After a failure, those in flight are still saved, and no more are sent."""
         if self.is_function:  # It may rely on its thread's state, as torch's modes do.
@@ -272,6 +280,8 @@ class Server:
         counts: dict[int, Counter[float]] = {}
         for query, extra in zip(queries, extras, strict=True):
             counts.setdefault(query.group, Counter()).update(filter(math.isfinite, [extra]))
+        # Some servers strip a reply's first space. One that does not shows it sooner or later.
+        keeps_spaces = self.form.carrier != "chat" and any(x.text[:1] == " " for x in answers)
         replies = []
         for query, answer, extra in zip(queries, answers, extras, strict=True):
             moved = math.isfinite(extra) and not self._as_expected(
@@ -287,7 +297,8 @@ class Server:
                 and (chat or not (logprobs or answer.text))
             ):
                 ending = EMPTY
-            counted = answer.model_dump(include={"prompt_tokens", "cached_tokens", "verbatim"})
+            counted = answer.model_dump(include={"prompt_tokens", "cached_tokens"})
+            counted["verbatim"] = answer.verbatim or keeps_spaces
             reply = Reply(answer.text, ending, logprobs, chat, extra, answer.backend, **counted)
             # On the chat route the template is the server's, and it may take the reasoning out.
             is_ours = self.form.carrier != "chat"

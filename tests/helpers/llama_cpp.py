@@ -1,14 +1,9 @@
-"""llama.cpp's server on loopback, with a Llama-style Hugging Face model converted for it."""
+"""A Llama-style Hugging Face model, converted for llama.cpp and Ollama."""
 
 import json
 import re
-import socket
-import subprocess
-import time
-from contextlib import contextmanager, suppress
 
 import gguf
-import httpx
 
 
 def write_gguf(network, tokenizer, path):
@@ -46,25 +41,3 @@ def write_gguf(network, tokenizer, path):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-
-
-@contextmanager
-def llama_server(program, model, alias, key, context=512, slots=1):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    flags = f"--host 127.0.0.1 --port {port} -c {context * slots} -np {slots} -t 1"
-    flags += f" --alias {alias} --api-key {key}"
-    flags += " --repeat-penalty 2 --presence-penalty 1"  # Requests must turn these off.
-    with model.with_suffix(".log").open("w") as log:
-        server = subprocess.Popen([program, "-m", model, *flags.split()], stdout=log, stderr=log)
-    try:
-        while server.poll() is None:
-            with suppress(httpx.HTTPError):
-                if httpx.get(f"http://127.0.0.1:{port}/health").is_success:
-                    break
-            time.sleep(0.1)
-        assert server.poll() is None, model.with_suffix(".log").read_text()
-        yield f"http://127.0.0.1:{port}/v1"
-    finally:
-        server.kill()
-        server.wait()

@@ -10,6 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
+import interp
+
 _ONE_PASS = threading.Lock()
 HOSTED_FIELDS = {"model", "messages", "temperature", "max_completion_tokens"}
 
@@ -192,3 +194,29 @@ class Proxy:
             return self.FAULTS[fault]
         reply = self.client.request("POST" if body else "GET", self.target + path, content=body)
         return reply.status_code, {}, reply.content
+
+
+def at_phase(model, phase, **task):
+    """Tells whether a prompt, as ids or as text, is one of the task's at this phase."""
+    prompts = interp.make_prompts(model, **task)
+    ids = [row[row >= 0].tolist() for row in prompts[prompts.phase == phase].tokens]
+    return [*ids, *map(model.to_string, ids)].__contains__
+
+
+def rewriting(target, before=lambda request: None, after=lambda request, reply: None):
+    """A proxy, in which ``before`` may change a completion's request, and ``after`` its reply."""
+
+    def handle(path, headers, body):
+        url = target.removesuffix("/v1") + path
+        key = {name: x for name, x in headers.items() if name.lower() == "authorization"}
+        if not body:
+            return 200, {}, client.get(url, headers=key).content
+        before(request := json.loads(body))
+        response = client.post(url, json=request, headers=key)
+        reply = response.json()
+        if response.is_success:
+            after(request, reply)
+        return response.status_code, {}, json.dumps(reply).encode()
+
+    client = httpx.Client(timeout=300)
+    return handle

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,20 +18,24 @@ from interp.common.files import differences
 from interp.common.limits import MAX_MODELS
 from interp.common.options import takes
 from interp.errors import InterpError
+from interp.experiments.compare.answers import beside, is_from_replies
 from interp.experiments.compare.options import CompareOptions
 from interp.experiments.compare.result import SideBySide, distinct
-from interp.experiments.measure.job import measure_phases
+from interp.experiments.measure.job import measure_job, measure_phases
+from interp.experiments.measure.options import MeasureOptions
 from interp.experiments.saved import load_result
 from interp.options.command_line import command_line
-from interp.options.shared import LOCAL, OVER_HTTP, ServerOptions
-from interp.options.tasks import ItemsSpec
-from interp.options.values import is_served
+from interp.options.shared import LOCAL, OVER_HTTP, PLACEMENT, ServerOptions
+from interp.options.tasks import ItemsSpec, Subject
+from interp.options.values import LocalModel, is_served
 from interp.readers.documents import STDLIB
 from interp.results.base import Result
 from interp.results.manifest import FILE, Identity, Manifest
 from interp.results.measure import Measurement, Paired
-from interp.results.store import MODELS
+from interp.results.store import KEY, MODELS
 from interp.results.usage import usage
+from interp.runner.evaluator import Evaluator
+from interp.runner.job import Job
 from interp.runner.loop import run
 
 _SUITE = ("length", "modulus", "records", "value_tokens", "padding", "seed")
@@ -65,11 +71,15 @@ def compare_models(options: CompareOptions) -> SideBySide:
         asked["task"] = spec.source
     elif spec.documents is not None:
         asked["text"] = spec.documents
-    for number, entry in enumerate(given):
+    subject = None
+    if any(map(is_served, given)):
+        asked["move"], subject = options.move or "text", _local_subject(options, found)
+    # Servers come last, so that they are asked what a local model was.
+    for number, entry in sorted(enumerate(given), key=lambda pair: is_served(pair[1])):
         if found[number] is None:
             first = next(filter(None, found), None)
             out = options.folder and options.folder / MODELS / str(number)
-            found[number] = _measure(entry, first, asked | {"out": out}, given)
+            found[number] = _measure(entry, first, asked | {"out": out}, given, subject)
     return _side_by_side(list(filter(None, found)), options)
 
 
@@ -99,8 +109,26 @@ def _as_result(entry: Any) -> Measurement | None:
     return entry if isinstance(entry, Measurement) else None
 
 
+def _local_subject(options: CompareOptions, found: list[Measurement | None]) -> Subject | None:
+    """That of the first entry that is a local model, or the result of one that can be found."""
+    for entry, result in zip(options.entries, found, strict=True):
+        if not is_served(entry) and not (result and is_from_replies(result)):
+            from interp.runner.local import subject_of  # Only now, since it loads torch.
+
+            if result is None:
+                placement = options.model_dump(include=set(PLACEMENT), exclude_none=True)
+                return subject_of(LocalModel(entry, placement, options.interventions))
+            with suppress(InterpError):
+                return subject_of(LocalModel(result.manifest.model_name))
+    return None
+
+
 def _measure(
-    model: Any, like: Measurement | None, options: Mapping[str, Any], every: tuple
+    model: Any,
+    like: Measurement | None,
+    options: Mapping[str, Any],
+    every: tuple,
+    subject: Subject | None,
 ) -> Measurement:
     """In a mixed list, a server's options go to servers and the others to local models."""
     others: set[str] = set()
@@ -120,7 +148,7 @@ def _measure(
             same |= {name: task[name] for name in ("length", "distance", "seed")}
             if like.manifest.task_name in STDLIB:
                 same["text"] = like.manifest.task_name
-            elif "text" not in chosen and not _has_own_text(model):
+            elif "text" not in chosen and not _has_own_text(model, subject):
                 raise InterpError(
                     f"the first result holds no copy of its text, {like.manifest.task_name}: "
                     f"give it with {spelled('text')}"
@@ -134,14 +162,41 @@ def _measure(
             same |= {name: task[name] for name in ("chat", "shift")}
         same["move"] = task.get("move", "text")
         chosen = same | chosen
-    return measure_phases(model, **chosen)
+    if like is None or not is_served(model):
+        return measure_phases(model, **chosen)
+    return _measure_served(MeasureOptions.of(model, **chosen), like.manifest, subject)
 
 
-def _has_own_text(model: Any) -> bool:
-    """Whether its card names held-out text."""
+def _measure_served(
+    options: MeasureOptions, first: Manifest, subject: Subject | None
+) -> Measurement:
+    def job(evaluator: Evaluator) -> Job:
+        made = measure_job(options.average, options.max_tokens, evaluator)
+        _require_same_prompts(first, made.manifest)  # Before they are paid for.
+        return made
+
+    asked: Any = options.parsed()
+    setup = replace(asked.setup, model=replace(asked.setup.model, like=subject))
+    result: Measurement = run(replace(asked, setup=setup), job)
+    return result
+
+
+def _require_same_prompts(first: Manifest, other: Manifest) -> None:
+    ours, theirs = ({**each.identity.task, "notes": ()} for each in (first, other))
+    if found := differences(ours, theirs):
+        raise InterpError(
+            f"{first.model_name} and {other.model_name} were not asked the same prompts "
+            f"({found[0]}), so they cannot be paired: give both one task and tokenizer"
+        )
+
+
+def _has_own_text(model: Any, subject: Subject | None) -> bool:
+    """Whether its card names held-out text. A server has that of the ``subject``."""
+    if is_served(model):
+        return subject is not None and "text" in subject.card
     if not isinstance(model, str | os.PathLike):
         return hasattr(model, "cfg") and "text" in model.cfg.suite
-    source = None if is_server(model) else locate(model)
+    source = locate(model)
     card = Card.read(source) if isinstance(source, Path) and source.is_dir() else None
     return card is not None and "text" in card.suite
 
@@ -164,21 +219,36 @@ def _require_one_design(models: list[dict[str, Any]], names: list[str]) -> None:
             raise InterpError(f"{names[number]} is given twice, and a seed counts once")
 
 
+def _with_answers(
+    rows: pd.DataFrame, results: list[Measurement]
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """Add how each server's answers compare with those of the first local model."""
+    served = [number for number, result in enumerate(results) if is_from_replies(result)]
+    if not 0 < len(served) < len(results):
+        return rows, {}
+    local, columns, about = min({*range(len(results))} - {*served}), [], {}
+    for number in served:
+        found, about[str(number)] = beside(results[local], results[number], rows.example.max() + 1)
+        columns.append(found.assign(condition=str(number)))
+    return rows.merge(pd.concat(columns), "left", on=KEY), {"local": local, "agreement": about}
+
+
 def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBySide:
     first = results[0].manifest
-    names = distinct([result.manifest.title for result in results])
+    local = {result.manifest.title for result in results if not is_from_replies(result)}
+    names = distinct(
+        [
+            x.manifest.title + " (served)" * (is_from_replies(x) and x.manifest.title in local)
+            for x in results
+        ]
+    )
     for result in results:
-        manifest = result.manifest
-        ours, theirs = ({**each.identity.task, "notes": ()} for each in (first, manifest))
-        if found := differences(ours, theirs):
-            raise InterpError(
-                f"{first.model_name} and {manifest.model_name} were not asked the same prompts "
-                f"({found[0]}), so they cannot be paired: give both one task and tokenizer"
-            )
+        _require_same_prompts(first, result.manifest)
     examples = min(options.examples or first.examples, *(r.manifest.examples for r in results))
     rows = pd.concat(
         [result.rows.assign(condition=str(i)) for i, result in enumerate(results)], join="inner"
     )
+    rows, about = _with_answers(rows[rows.example < examples], results)
     models = [r.manifest.identity.model_dump(mode="json", exclude={"task"}) for r in results]
     if options.as_seeds:
         _require_one_design(models, names)
@@ -200,7 +270,7 @@ def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBy
         model_name=f"{len(results)} models",
         task_name=first.task_name,
         haystacks=haystacks if len({*haystacks}) < examples else (),
-        about={"usage": used} if any(used) else {},
+        about=about | ({"usage": used} if any(used) else {}),
         environment=first.environment,
         command=command_line(options),
         periods={
@@ -210,7 +280,7 @@ def _side_by_side(results: list[Measurement], options: CompareOptions) -> SideBy
             and result._clean.period_check != "unconfirmed"
         },
     )
-    together = SideBySide(manifest, rows[rows.example < examples].reset_index(drop=True))
+    together = SideBySide(manifest, rows.reset_index(drop=True))
     if options.folder is not None:
         together.save(options.folder)
     return together

@@ -8,6 +8,7 @@ import numpy as np
 
 from interp import plots
 from interp.errors import InterpError
+from interp.experiments.compare.answers import Agreement
 from interp.plots.data import Curve, Frame
 from interp.results.measure import Profiled, against_first, contrast_cells, listed_profile
 from interp.results.summary import Table
@@ -51,6 +52,17 @@ class SideBySide(Profiled):
             design |= {name: float(mean), f"{name}_ci": span}
         return design | {"null_gap": float(np.mean(chance))}
 
+    @cached_property
+    def agreement(self) -> dict[str, Agreement]:
+        """For each server or function, by name: whether it answers as the first local model does.
+        Each has a ``verdict``, the ``phases`` that differ, and a ``bound`` on what could hide."""
+        found = {}
+        for condition, about in dict(self._about.get("agreement", {})).items():
+            name, model = self._names[int(condition)], self._names[self._about["local"]]
+            changed, tipped = (self._table(condition, x) for x in ("changed", "tipped"))
+            found[name] = Agreement(name, model, changed, tipped, self._haystacks, about)
+        return found
+
     def _json(self) -> dict[str, Any]:
         effects = self._by_phase_effects
         change, ci = (np.insert(x, 0, 0, axis=0) for x in (effects.change, effects.change_ci))
@@ -60,6 +72,7 @@ class SideBySide(Profiled):
             | self._contrasts[i]
             | {"change_by_phase": change[i], "change_by_phase_ci": ci[i]}
             | self._usage[i]
+            | ({"agreement": self.agreement[name].to_dict()} if name in self.agreement else {})
             for i, (name, profile) in enumerate(self.profiles.items())
         }
         summary: dict[str, Any] = {
@@ -74,6 +87,7 @@ class SideBySide(Profiled):
     def plot(self) -> "plots.Figure":
         curves = [Curve.of(name, each) for name, each in self.profiles.items()]
         title = f"The same {self.manifest.examples} examples at each phase"
+        title = "\n".join([title, *(each.headline for each in self.agreement.values())])
         if (design := self.design) is not None:
             from interp.experiments.compare.plot import seeds_figure
 
@@ -106,12 +120,13 @@ class SideBySide(Profiled):
             {"model": name, **x} for name, x in zip(models, self._contrast_cells, strict=True)
         ]
         caption = f"Less {self._names[0]}, in {units.difference}, with paired 95% intervals:"
-        return [Table(levels), Table(changes[1:], caption)]
+        answers = [each.table() for each in self.agreement.values()]
+        return [Table(levels), Table(changes[1:], caption), *answers]
 
     def _findings(self) -> list[str]:
         units, design = self._units, self.design
         if design is None:
-            return []
+            return [line for each in self.agreement.values() for line in each.findings()]
         mean, worst, gap = (
             f"{units.number(design[x])} {units.span(design[f'{x}_ci'])}" for x in SUMMARIES
         )

@@ -1,5 +1,6 @@
 """The options of ``interp.measure``."""
 
+from dataclasses import replace
 from typing import Self
 
 from pydantic import model_validator
@@ -10,7 +11,7 @@ from interp.errors import InterpError
 from interp.options.run import RunOptions
 from interp.options.shared import Judged
 from interp.options.tasks import ItemsSpec
-from interp.options.values import ReplyFunction
+from interp.options.values import ReplyFunction, Setup
 
 
 class MeasureOptions(RunOptions):
@@ -31,6 +32,10 @@ class MeasureOptions(RunOptions):
     @property
     def can_move_grid(self) -> bool:
         return self.average == 1
+
+    def setup(self) -> Setup:
+        setup = super().setup()
+        return replace(setup, scoring=replace(setup.scoring, margins=True))
 
     @model_validator(mode="after")
     def _can_average(self) -> Self:

@@ -94,6 +94,8 @@ class HookedCausalLM(HookedModel):
         ]
         self._layer_of = {x.mixer: i for i, x in enumerate(self._layers) if x.attends}
         self.declare(self._sites())
+        for module in {type(x.mixer): x.mixer for x in self._layers if not x.attends}.values():
+            vetting.require_our_state(network, module, self.has_weights)
         if self.has_weights:
             try:
                 self._try_out()

@@ -9,12 +9,14 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
+from interp.common.devices import resolve_device
 from interp.hooks.adapters.borrowed import alone_with, evaluating, input_like
 from interp.hooks.adapters.table import unsupported
 from interp.hooks.model.hooked import HookedModel
@@ -114,7 +116,7 @@ def vetted_reads(
 ) -> tuple[list[int | None], dict[int, int]]:
     """How many tokens each layer's queries read, by its mask, and which layers are handed the keys
     and values of which earlier one. Raises unless that is all there is to its attention, and tokens
-    meet nowhere else but in recurrent modules whose state we can keep."""
+    meet nowhere else but in recurrent modules."""
     masks: list[tuple[Any, int | None]] = []
     seen: list[tuple[nn.Module, int | None, Tensor, Tensor]] = []
 
@@ -162,9 +164,6 @@ def vetted_reads(
         raise unsupported(network, "its layers do not each attend once")
     if final[:, 1:].isnan().any():
         raise unsupported(network, "its tokens also meet outside attention")
-    for module in {type(module): module for module in recurrent}.values():
-        if not _goes_on_from_our_state(module, network):
-            raise unsupported(network, f"we cannot keep the state of its {type(module).__name__}")
     reads = {layer: each[1:] for layer, each in zip(attending, seen, strict=True)}
     owners = {i: next(j for j in reads if _read_alike(reads[i], reads[j])) for i in reads}
     spans = [reads[i][0] if i in reads else 0 for i in range(len(blocks))]
@@ -182,16 +181,26 @@ def _read_alike(ours: tuple, theirs: tuple) -> bool:
     return ours[0] == theirs[0] and all(map(same, ours[1:], theirs[1:]))
 
 
-def _goes_on_from_our_state(module: nn.Module, network: PreTrainedModel) -> bool:
-    """It is tried alone, since in 16 bits the other layers' rounding could hide a lost state."""
-    shape, past = (1, PROBE_TOKENS, network.config.hidden_size), Past()
-    x = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+@torch.no_grad()
+def require_our_state(network: PreTrainedModel, module: nn.Module, has_weights: bool) -> None:
+    """Raise unless a recurrent module goes on from the state that we keep for it.
+
+    It is tried alone, since in 16 bits the other layers' rounding could hide a lost state. Without
+    its weights it gets random ones, so that a refusal comes before a download.
+    """
+    draws = torch.Generator().manual_seed(0)
+    if not has_weights:
+        module = deepcopy(module).to_empty(device=resolve_device(None))
+        for weight in module.state_dict().values():
+            weight.copy_(torch.randn(weight.shape, generator=draws) / weight.shape[-1] ** 0.5)
+    x = torch.randn(1, PROBE_TOKENS, network.config.hidden_size, generator=draws)
     x = x.to(input_like(module, network.dtype))
     with evaluating(module):
         whole = module(x).float()
-        with holding_state(module, past):
+        with holding_state(module, Past()):
             pieces = torch.cat([module(part) for part in x.tensor_split([4, 5, 6, 9], 1)], dim=1)
-    return bool((pieces - whole).norm() <= max(1e-3, 4 * torch.finfo(x.dtype).eps) * whole.norm())
+    if not (pieces - whole).norm() <= max(1e-3, 4 * torch.finfo(x.dtype).eps) * whole.norm():
+        raise unsupported(network, f"we cannot keep the state of its {type(module).__name__}")
 
 
 def goes_on_alike(model: HookedModel, tokens: Tensor, theirs: Tensor) -> bool:

@@ -21,23 +21,23 @@ class RecurrentState:
     def __init__(self, past: Past, batch: int) -> None:
         self.past, self.batch = past, batch
 
-    def get_conv_state(self, layer: int, state_idx: int = 0) -> Tensor | None:
+    def get_conv_state(self, layer_idx: int, state_idx: int = 0) -> Tensor | None:
         """Given its first state, a module would edit that in place, and not call for an update."""
-        stored = self._stored(("convolved", layer, state_idx)) if state_idx else None
+        stored = self._stored(("convolved", layer_idx, state_idx)) if state_idx else None
         return None if stored is None else stored.movedim(1, -1)
 
     def update_conv_state(
-        self, new: Tensor, layer: int, state_idx: int = 0, *, conv_kernel_size: int
+        self, new: Tensor, layer_idx: int, state_idx: int = 0, *, conv_kernel_size: int
     ) -> Tensor:
-        name = ("convolved", layer, state_idx)
+        name = ("convolved", layer_idx, state_idx)
         return self.past.extend(name, new.movedim(-1, 1), conv_kernel_size).whole().movedim(1, -1)
 
-    def get_recurrent_state(self, layer: int, state_idx: int = 0) -> Tensor | None:
-        stored = self._stored(("recurrent", layer))
+    def get_recurrent_state(self, layer_idx: int, state_idx: int = 0) -> Tensor | None:
+        stored = self._stored(("recurrent", layer_idx))
         return None if stored is None else stored[:, 0]
 
-    def update_recurrent_state(self, state: Tensor, layer: int) -> None:
-        self.past.extend(("recurrent", layer), state[:, None], keep=1)
+    def update_recurrent_state(self, state: Tensor, layer_idx: int) -> None:
+        self.past.extend(("recurrent", layer_idx), state[:, None], keep=1)
 
     def _stored(self, name: tuple) -> Tensor | None:
         track = self.past.tracks.get(name)

@@ -13,6 +13,7 @@ from interp.kernels.past import Past
 from tests.helpers.models import (
     NETWORKS,
     gemma4_network,
+    hf_network,
     hooked,
     lfm2_network,
     original_logits,
@@ -80,6 +81,15 @@ def test_a_module_that_keeps_its_state_otherwise_is_refused_in_half_precision():
     module.forward = lambda hidden_states, forward=module.forward, **_: forward(hidden_states)
     with pytest.raises(interp.InterpError, match="cannot keep the state of its Lfm2ShortConv"):
         interp.wrap(network)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_that_is_decided_before_the_weights_are_there(dtype):
+    for name in ("lfm2", "qwen3.5"):
+        assert interp.wrap(NETWORKS[name]().to("meta", dtype)).heads.recurrent == (2,)
+    sizes = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 4, "mamba_chunk_size": 8}
+    with pytest.raises(interp.InterpError, match="cannot keep the state of its BambaMixer"):
+        interp.wrap(hf_network("bamba", attn_layer_indices=[1], **sizes).to("meta", dtype))
 
 
 def test_a_hook_that_takes_keywords_does_not_lose_the_state():

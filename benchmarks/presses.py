@@ -59,7 +59,8 @@ def logits_after_cut(network: Any, press: Any, tokens: Tensor, cut: int) -> Tens
 
 def _row(model: Any, text: str) -> dict[str, object]:
     scheme, replies = as_intervention(f"Press({text}, cut=-8)"), {}
-    prompts = interp.make_prompts(model, interventions=scheme, **TASK).tokens.split(1)
+    with model.intervene(scheme):
+        prompts = interp.make_prompts(model, **TASK).tokens.split(1)
     pipeline = pipeline_of(model.network, model.tokenizer.original)
 
     def theirs() -> None:
@@ -75,7 +76,7 @@ def _row(model: Any, text: str) -> dict[str, object]:
             ]
 
     measure = partial(interp.measure_phases, model, interventions=scheme, **TASK)
-    base, *ours = best_of(3, theirs, generate, measure)
+    base, *ours = best_of(2, theirs, generate, measure)
     if replies["ours"] != replies["theirs"]:
         raise AssertionError(f"the replies of {text} differ: {replies}")
     ratios = {

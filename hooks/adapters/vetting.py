@@ -69,7 +69,7 @@ def attention_of(block: nn.Module) -> nn.Module | None:
 
 def mixer_of(block: nn.Module) -> Any:
     """Its attention, or else a recurrent module: one that takes a cache. It may have neither."""
-    recurrent = (x for x in block.children() if cache_parameter(type(x)) and output_projection(x))
+    recurrent = (x for x in block.children() if cache_parameter(x) and output_projection(x))
     return attention_of(block) or next(recurrent, None)
 
 

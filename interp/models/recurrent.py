@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
 from typing import Any
 
 from torch import Tensor, nn
@@ -44,16 +43,15 @@ class RecurrentState:
         return None if track is None else tile(track.whole(), self.batch).clone()
 
 
-@cache
-def cache_parameter(kind: type[nn.Module]) -> tuple[int, str] | None:
-    """The place and the name of the argument by which such a module takes a cache."""
-    names = list(inspect.signature(kind.forward).parameters)[1:]
+def cache_parameter(module: nn.Module) -> tuple[int, str] | None:
+    """The place and the name of the argument by which it takes a cache."""
+    names = list(inspect.signature(type(module).forward).parameters)[1:]
     return next((x for x in enumerate(names) if x[1] in ("cache_params", "past_key_values")), None)
 
 
 def holding_state(module: nn.Module, past: Past) -> AbstractContextManager:
     """For a block, the module goes on from ``past``, whatever cache it is called with."""
-    parameter = cache_parameter(type(module))
+    parameter = cache_parameter(module)
     assert parameter is not None
     place, name = parameter
 

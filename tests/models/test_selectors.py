@@ -250,7 +250,7 @@ def test_gates_finds_a_planted_slot_from_activations_and_from_the_weights_alone(
 
 
 @pytest.mark.slow
-def test_cycling_and_selection_run_and_groups_of_channels_are_refused(glm):
+def test_cycling_and_selection_run_and_what_needs_pooled_values_is_refused(glm):
     cycled = interp.cycle_gates(glm, [1], metric="logprob", **IDS)
     assert cycled.manifest.modulus == 4
     assert cycled.rows.groupby("condition").logprob.mean().nunique() == 2
@@ -258,6 +258,8 @@ def test_cycling_and_selection_run_and_groups_of_channels_are_refused(glm):
     assert selected.rows.groupby("condition").logprob.mean().nunique() > 2
     with pytest.raises(interp.InterpError, match="pools only index keys"):
         interp.ablate_heads(glm, "L0S3", **IDS)
+    with pytest.raises(interp.InterpError, match="pools only index keys"):
+        interp.rebalance_heads(glm, **IDS | {"examples": 16})
 
 
 # MiniMax

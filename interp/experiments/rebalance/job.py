@@ -46,6 +46,11 @@ def _job(count: int, evaluator: LocalEvaluator) -> Job:
             "moves are chosen on separate examples, so this needs a needle suite or text"
         )
     CycleGates(1).edits(evaluator.model)  # Or refuse.
+    if all(gate.branch == "indexer" for gate in gates_of(evaluator.model)):
+        raise InterpError(
+            f"{evaluator.model.cfg.name} pools only index keys, so no head has a gate of its own "
+            "to move: cycling moves the indexer's"
+        )
     moves: Any = evaluator.saved and evaluator.saved.identity.settings.get("moves")
     # At most: the gates, the knockouts, and some moves for each phase.
     search = count * (2 + _HEADS_TRIED * evaluator.task.modulus) if moves is None else 0

@@ -73,9 +73,8 @@ def open_served(
             server = Server(transport, log, like.name if like else "")
             if not output.dry_run and not (log and log.exists()):
                 _ = server.handshake.models  # A dead server or a wrong key, before anything slow.
-            tokenizer, card = _tokenizer(
-                options.tokenizer or (like and like.tokenizer), server.model
-            )
+            named = options.tokenizer or (like.tokenizer if like else None)
+            tokenizer, card = _tokenizer(named, server.model)
         size = len(tokenizer.vocabulary())
         subject = Subject(server.model, tokenizer, size, card, _USUAL_EXAMPLES, _LOCAL_WINDOW)
         if like is not None:

@@ -21,7 +21,7 @@ def url(tmp_path_factory):
 
 def test_its_weak_phases_are_the_models_own(url, command):
     summary = json.loads(command("compare", url, FOLDER, "--examples", 12, "--json").out)
-    served, local = summary["models"].values()
+    served, local = (summary["models"][name] for name in (f"{FOLDER} (served)", FOLDER))
     assert served["accuracy"] == local["accuracy"]
     assert served["gap"] > 0
     found = served["agreement"]

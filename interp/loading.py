@@ -67,7 +67,7 @@ def load(
         weights: How a V4 or V4.1 keeps them: ``"widened"`` to ``dtype`` once; ``"packed"`` in
             memory as they are stored, and widened as they are used; or ``"streamed"`` from disk in
             each pass. ``"auto"`` takes the first of these that fits.
-        kernels: A DeepSeek or a Qwen3.8-Flash-Next on a CUDA GPU can use ``"fused"`` kernels for
+        kernels: A DeepSeek or a block selector on a CUDA GPU can use ``"fused"`` kernels for
             the steps that nothing watches. They are first compared with the ``"plain"`` ones.
             ``"auto"`` takes them if they agree, and ``model.cfg.kernels`` says which it took.
         revision: A branch, a tag or a commit of a Hugging Face id.

@@ -206,7 +206,7 @@ class ModelOptions(Options):
     offload: PathLike | None = option(None, "a folder for weights that do not fit in memory", DIR)
     kernels: Kernels | None = option(
         None,
-        "fused ones are for a DeepSeek or a Qwen on a GPU",
+        "fused ones are for a DeepSeek or a block selector on a GPU",
         default_text="fused if they work here",
     )
     quantise: bool = option(False, "round a DeepSeek's cache and indexer as its reference does")

@@ -1,5 +1,6 @@
 """Where a transformers attention module keeps its projections."""
 
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -18,8 +19,9 @@ _FUSED = {
 
 def gated_projection(attention: Any, cfg: ModelInfo) -> nn.Module | None:
     """That of ``q``, if each head's query is followed by the logits of a gate on its output."""
-    module = getattr(attention, "q_proj", None)
-    return module if getattr(module, "out_features", None) == 2 * cfg.n_heads * cfg.d_head else None
+    if own_projection(attention, "k", cfg) is None:  # The configuration's size may be another.
+        return None
+    return own_projection(attention, "q", replace(cfg, d_head=2 * cfg.d_head))
 
 
 def own_projection(attention: Any, letter: str, cfg: ModelInfo) -> nn.Module | None:

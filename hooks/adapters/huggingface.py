@@ -29,7 +29,7 @@ from interp.hooks.adapters.scaled_rope import longest_prompt, rope_table, rotati
 from interp.hooks.adapters.tapping import Layer, final_norm, position_embedding, tapped
 from interp.hooks.adapters.vetting import attention_of, mixer_of
 from interp.hooks.analyses.additivity import parts_add_up
-from interp.hooks.edits.schemes import Step
+from interp.hooks.edits.schemes import Chunked, Step
 from interp.hooks.info import ModelInfo
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import FINAL_SITES, RESULT, Axes, in_block, layer_of
@@ -187,7 +187,7 @@ class HookedCausalLM(HookedModel):
                 sources = [borrowed_source(shared[owners[layer]], q, len(tokens))]
             else:
                 sources = [raw_source(past, layer, k, v, geometry)]
-            if scheme is not None and geometry.stride and geometry.entries_from is None:
+            if isinstance(scheme, Chunked) and geometry.stride and geometry.entries_from is None:
                 pattern = partial(_pattern, q, sources[0], options)
                 step = Step(layer, geometry, q, sources[0], past, cuts, pattern)
                 sources = [scheme.applied(step, at.at("indexer"))]

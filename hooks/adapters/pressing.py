@@ -25,7 +25,7 @@ from torch import Tensor, nn
 from transformers import DynamicCache
 
 from interp.errors import InterpError
-from interp.hooks.adapters.borrowed import evaluating
+from interp.hooks.adapters.borrowed import alone_with
 from interp.hooks.edits.press import Press, copied
 from interp.hooks.engine.arguments import Pass
 from interp.hooks.model.core import Core
@@ -82,7 +82,7 @@ class _Prompt:
         self.cache = DynamicCache()
         self.attributes = _copy_of({x: vars(x) for x in every_module(self.network)})
         self._attention = [x.self_attn for x in self.attributes if "self_attn" in x._modules]
-        # The layers whose cache counts, as in any model's: all but those with a sliding window.
+        # The layers whose cache counts, as in any model's: those with no sliding window, if any.
         self._full = [i for i, x in enumerate(model.geometry) if x.local is None]
         self._open: ExitStack | None = None
         self._draws: list[Tensor] = []
@@ -115,7 +115,7 @@ class _Prompt:
 
         That is at the prompt's end, or for a press that cuts as it decodes, at the latest token.
         """
-        layers = [self.cache.layers[i].keys for i in self._full]
+        layers = [self.cache.layers[i].keys for i in self._full or range(len(self.cache.layers))]
         tokens = self.length if self._decodes else max(end, self.cut)
         dropped = self.length - sum(x.shape[2] for x in layers) / len(layers)
         masked = sum(map(len, self._masks())) / sum(x.keys.shape[1] for x in self.cache.layers)
@@ -177,7 +177,7 @@ class _Prompt:
     def _running(self, tokens: Tensor) -> Iterator[None]:
         scheme, config = self.scheme, self.network.config
         with ExitStack() as stack:
-            stack.enter_context(evaluating(self.network))
+            stack.enter_context(alone_with(self.network))
             stack.callback(setattr, config, "_attn_implementation", config._attn_implementation)
             if any(isinstance(x, kvpress.ObservedAttentionPress) for x in scheme.parts):
                 config._attn_implementation = "eager"  # Only that gives the pattern.

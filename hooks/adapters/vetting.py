@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from interp.common.devices import resolve_device
 from interp.hooks.adapters.borrowed import alone_with, evaluating, input_like
@@ -34,8 +35,13 @@ _SIZES = {"num_attention_heads", "hidden_size"}
 _KNOWN_TENSORS = ("attention_mask", "s_aux", "position_ids", "cache_position")
 _in_use: ContextVar[tuple[Callable[..., Tensor], Any]] = ContextVar(_IMPLEMENTATION)
 
+
+def _attention(*arguments: Any, **options: Any) -> tuple[Tensor, None]:
+    return _in_use.get()[0](*arguments, **options), None
+
+
 for _name in (_IMPLEMENTATION, _VETTING):
-    AttentionInterface.register(_name, lambda *a, **k: (_in_use.get()[0](*a, **k), None))
+    AttentionInterface.register(_name, _attention)
 AttentionMaskInterface.register(_VETTING, lambda **k: _in_use.get()[1](**k))
 
 
@@ -48,6 +54,8 @@ def using(
         config = network.config
         theirs, token = config._attn_implementation, _in_use.set((attention, mask))
         config._attn_implementation = _IMPLEMENTATION if mask is None else _VETTING
+        # Importing kvpress wraps every attention function, ours too.
+        ALL_ATTENTION_FUNCTIONS[config._attn_implementation] = _attention
         try:
             yield
         finally:

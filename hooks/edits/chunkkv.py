@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool1d, max_pool1d, pad
 
 from interp.errors import InterpError
-from interp.hooks.edits.schemes import Cut, Scheme, Step
+from interp.hooks.edits.schemes import Chunked, Cut, Step
 from interp.kernels.chunks import chunk_means
 from interp.kernels.geometry import Geometry
 
@@ -18,7 +18,7 @@ _SMOOTHING = 5
 
 
 @dataclass(frozen=True)
-class ChunkKV(Scheme):
+class ChunkKV(Chunked):
     """At the cut, each layer keeps the chunks that its last queries attend to, and drops the rest.
 
     For a rule of your own, subclass it and override ``score``.
@@ -40,8 +40,6 @@ class ChunkKV(Scheme):
     keep: int | None = field(default=None, kw_only=True)
     ahead: int = field(default=0, kw_only=True)
     cut: Cut = field(default="prompt", kw_only=True)
-
-    per_query = False
 
     def __post_init__(self) -> None:
         self._require(chunk=1, window=1, ahead=0)

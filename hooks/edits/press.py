@@ -88,25 +88,16 @@ class Press(Scheme):
             raise InterpError("Press: no token stands before the cut: cut later")
 
     def layer_geometries(self, model: Any) -> dict[int, Geometry]:
-        super().layer_geometries(model)
-        if model.heads.recurrent:
+        self._require_fit(model)
+        if model.heads.recurrent or model.cfg.keys_from:
             raise InterpError(
-                f"{model.cfg.name} has recurrent layers, whose cache kvpress cannot hold: ChunkKV "
-                "and Quest take it"
+                f"a press needs every layer to have its own keys, and some of {model.cfg.name}'s "
+                "are recurrent or read another's: use ChunkKV or Quest"
             )
         if model.interventions:
             raise no_sites(type(model.interventions[0]).__name__)
         grid = {"window": self.stride, "stride": self.stride, "index_only": True}
         return {i: replace(layer, **grid) for i, layer in enumerate(model.geometry)}
-
-    def _geometry(self) -> Geometry:
-        return Geometry()
-
-    def sites(self, layer: int) -> dict[str, Any]:
-        return {}
-
-    per_query = False
-    _scores = _read_from = None  # type: ignore[assignment]
 
     def describe(self) -> str:
         values = [x for part in self.parts for x in _unshown(part)]

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from interp.hooks.edits.schemes import Cut, Scheme, Step
+from interp.hooks.edits.schemes import Chunked, Cut, Step
 from interp.kernels.chunks import page_bounds
 from interp.kernels.geometry import Geometry
 
 
 @dataclass(frozen=True)
-class Quest(Scheme):
+class Quest(Chunked):
     """After the cut, each query head reads the pages whose keys could match it best.
 
     Nothing is dropped, and the first two layers stay dense.

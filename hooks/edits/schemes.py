@@ -1,6 +1,6 @@
-"""Deploying an ordinary model with a chunked KV cache, which gives its layers an indexer.
+"""Deploying an ordinary model with a smaller KV cache.
 
-Attention is dense up to a *cut*. After it, a query reads only the chunks that the scheme selects.
+Attention is dense up to a *cut*. After it, a query reads only what the scheme selects.
 """
 
 from abc import abstractmethod
@@ -49,23 +49,11 @@ class Step:
 
 
 class Scheme(GeometryEdit):
-    """It is applied before all other interventions, which may then edit its grid and its choice."""
+    """It is applied before all other interventions."""
 
     cut: Cut
     # Whether each head chooses at each token. Otherwise a layer chooses once, at the cut.
-    per_query: ClassVar[bool]
-    first_layer: ClassVar[int] = 0
-
-    @abstractmethod
-    def _geometry(self) -> Geometry: ...
-
-    @abstractmethod
-    def _scores(self, step: Step, queries: slice) -> Float[Tensor, "batch pos head entry"]:
-        """Size 1 stands for all queries or heads. A piece before the cut has no such queries."""
-
-    @abstractmethod
-    def _read_from(self, step: Step) -> Int[Tensor, "#batch #pos"]:
-        """From which position on a query after the cut reads every token."""
+    per_query: ClassVar[bool] = False
 
     @property
     def lookback(self) -> int:
@@ -75,7 +63,24 @@ class Scheme(GeometryEdit):
     def require_choice(self, geometry: Geometry, cut: int) -> None:
         """Raise unless there is something to choose among the first ``cut`` tokens."""
 
-    def layer_geometries(self, model: Any) -> dict[int, Geometry]:
+    def sites(self, layer: int) -> dict[str, Axes]:
+        """Those that it adds to one of its layers."""
+        return {}
+
+    def cut_in(self, length: int, question: int | None) -> int:
+        """The first position after the cut, in a prompt whose question has so many tokens."""
+        if self.cut == "prompt":
+            return length
+        if isinstance(self.cut, str):
+            if not question:
+                raise InterpError(
+                    'cut="document" needs a prompt with a question, and this one has none: give '
+                    "the position of the first token after the cut, as in cut=200"
+                )
+            return length - int(question)
+        return self.cut if self.cut >= 0 else max(0, length + self.cut)
+
+    def _require_fit(self, model: Any) -> None:
         name, kind = model.cfg.name, type(self).__name__
         if model.scheme is not None:
             raise InterpError(f"{kind}: {type(model.scheme).__name__} is on already; use only one")
@@ -89,6 +94,37 @@ class Scheme(GeometryEdit):
                 f"{kind} is for Hugging Face models, and {name} is not one: take one such as "
                 "HuggingFaceTB/SmolLM2-135M-Instruct"
             )
+
+    def _require(self, **least: int) -> None:
+        """Check the cut, and that these fields are whole numbers of at least so much."""
+        kind = type(self).__name__
+        for name, lowest in least.items():
+            require_whole(self, name)
+            if (value := getattr(self, name)) < lowest:
+                raise InterpError(f"{kind}: {name} is {value}: give at least {lowest}")
+        if self.cut not in ("prompt", "document"):
+            require_whole(self, "cut", '; it may also be "prompt" or "document"')
+
+
+class Chunked(Scheme):
+    """It selects chunks inside our attention. Other interventions may edit its grid and choice."""
+
+    first_layer: ClassVar[int] = 0
+
+    @abstractmethod
+    def _geometry(self) -> Geometry: ...
+
+    @abstractmethod
+    def _scores(self, step: Step, queries: slice) -> Float[Tensor, "batch pos head entry"]:
+        """Size 1 stands for all queries or heads. A piece before the cut has no such queries."""
+
+    @abstractmethod
+    def _read_from(self, step: Step) -> Int[Tensor, "#batch #pos"]:
+        """From which position on a query after the cut reads every token."""
+
+    def layer_geometries(self, model: Any) -> dict[int, Geometry]:
+        self._require_fit(model)
+        name, kind = model.cfg.name, type(self).__name__
         full = (i for i, layer in enumerate(model.geometry) if layer.local is None)
         if not (layers := [i for i in full if i >= self.first_layer]):
             raise InterpError(
@@ -105,19 +141,6 @@ class Scheme(GeometryEdit):
             indexer_site(layer, "index_scores"): (*axes, "entry"),
             indexer_site(layer, "selection"): (*axes, "rank"),
         }
-
-    def cut_in(self, length: int, question: int | None) -> int:
-        """The first position after the cut, in a prompt whose question has so many tokens."""
-        if self.cut == "prompt":
-            return length
-        if isinstance(self.cut, str):
-            if not question:
-                raise InterpError(
-                    'cut="document" needs a prompt with a question, and this one has none: give '
-                    "the position of the first token after the cut, as in cut=200"
-                )
-            return length - int(question)
-        return self.cut if self.cut >= 0 else max(0, length + self.cut)
 
     def applied(self, step: Step, tap: Tap) -> Source:
         """What the step's queries read. The last one before the cut shows a choice too."""
@@ -142,13 +165,3 @@ class Scheme(GeometryEdit):
         kept = times_chosen(selection if self.per_query else selection[:, :, None], entries) > 0
         free = self._read_from(step).where(since >= 0, 0).to(device)
         return replace(step.source, mask=ChunkMask(step.geometry, kept.transpose(1, 2), free))
-
-    def _require(self, **least: int) -> None:
-        """Check the cut, and that these fields are whole numbers of at least so much."""
-        kind = type(self).__name__
-        for name, lowest in least.items():
-            require_whole(self, name)
-            if (value := getattr(self, name)) < lowest:
-                raise InterpError(f"{kind}: {name} is {value}: give at least {lowest}")
-        if self.cut not in ("prompt", "document"):
-            require_whole(self, "cut", '; it may also be "prompt" or "document"')

@@ -119,7 +119,8 @@ def _subject(model: HookedModel, alternatives: Sequence[Sequence[Any]], spec: Ta
         with model.intervene(*map(as_intervention, each)):
             own = described.subject_of(model)
         # A press's grid may be long. With a modulus that cannot show it, its row says so.
-        chunks.add(min(1, own.chunk) if own.pressed and "modulus" in spec.suite else own.chunk)
+        is_unseen = own.pressed and spec.suite.get("modulus", 0) % own.chunk
+        chunks.add(1 if is_unseen else own.chunk)
         subject = replace(subject, pressed=subject.pressed or own.pressed)
     if not (chunks := chunks - {0}):
         return subject

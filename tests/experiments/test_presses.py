@@ -73,6 +73,12 @@ def test_each_row_is_that_press_alone_with_the_cache_that_it_left(model, tmp_pat
     assert interp.load_result(tmp_path).to_dict() == result.to_dict()
 
 
+def test_a_row_says_if_the_phases_cannot_show_its_grid(model):
+    each = [CHUNKS.format("prompt"), "Press(CURPress(0.5, local_window_size=2))"]
+    result = interp.compare_models(model, each=each, **CODES | {"examples": 1, "modulus": 2})
+    assert [len(row["notes"]) for row in result.to_dict()["models"].values()] == [0, 1, 0]
+
+
 def test_questions_on_one_document_share_its_pressed_cache(model, kvpress):
     cuts = []
 
@@ -189,6 +195,6 @@ def test_the_manuals_walk_runs(model, items, command, monkeypatch):
     assert len(rows) == 10
     assert [repr(as_intervention(name)) for name in [*rows][1:]] == [*rows][1:]
     run = command("audit", *shlex.split(gate.replace(SMOL, "small").replace("\\\n", ""))[3:])
-    assert (run.code, "no room for a loss" in run.out) == (1, True)
+    assert (run.code, "dense model's mean" in run.out) == (1, True)
     exec(own, names := {"__name__": __name__})
     assert names["remedy"].stride == 20

@@ -190,9 +190,9 @@ def test_a_model_is_pressed_or_refused(name):
     dense = model(tokens, last=1)
     try:
         with model.intervene(pressed("KnormPress(0.9)", -3)):
-            is_pressed = not model(tokens, last=1).allclose(dense, atol=1e-3)
+            is_pressed = not model(tokens, last=1, how=Pass(left={})).allclose(dense, atol=1e-3)
     except InterpError:
-        is_pressed = name not in ("llama", "qwen3", "gemma2")
+        is_pressed = name not in ("llama", "qwen3", "gemma2", "mistral")
     assert is_pressed
     assert model(tokens, last=1).equal(dense)
 

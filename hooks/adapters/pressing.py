@@ -81,7 +81,7 @@ class _Prompt:
         self.cut, self.length, self.press = cut, 0, copied(self.scheme.press)
         self.cache = DynamicCache()
         self.attributes = _copy_of({x: vars(x) for x in every_module(self.network)})
-        self._attention = [x.self_attn for x in self.attributes if "self_attn" in x._modules]
+        self._attention = [*filter(None, (x._modules.get("self_attn") for x in self.attributes))]
         # The layers whose cache counts, as in any model's: those with no sliding window, if any.
         self._full = [i for i, x in enumerate(model.geometry) if x.local is None]
         self._open: ExitStack | None = None

@@ -94,7 +94,7 @@ class Audit(Measurement):
     @property
     def loss(self) -> float | None:
         """By how much the mean is below the dense model's, if that was asked too."""
-        return self._loss and self._loss.mean
+        return None if self._loss is None else self._loss.mean
 
     @property
     def passed(self) -> bool:

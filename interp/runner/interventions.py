@@ -35,8 +35,8 @@ def _made(kind: type, call: Call, text: str) -> Any:
     try:
         fields = signature.bind(*call.arguments, **call.keywords).arguments
     except TypeError as error:
-        takes = f"{call.name} takes {', '.join(signature.parameters)}"
-        raise InterpError(f"{text}: {error}; {takes}") from None
+        takes = ", ".join(signature.parameters)
+        raise InterpError(f"{text}: {call.name}: {error}; it takes {takes}") from None
     values = {name: _with_presses(value, text) for name, value in fields.items()}
     try:
         made = kind(**values)

@@ -7,7 +7,7 @@ The export wants an older transformers, so it gets an environment of its own:
     export/bin/optimum-cli export openvino --weight-format fp32 \\
         --model HuggingFaceTB/SmolLM2-135M-Instruct smollm2
     pip install openvino-genai==2026.4.1.0 && pip uninstall -y openvino-telemetry
-    python -m benchmarks.openvino_eviction smollm2 runs/openvino   # 16 minutes of one core
+    python -m benchmarks.openvino_eviction smollm2 runs/openvino   # 18 minutes of one core
 
 These rules were fixed before the run:
 
@@ -68,7 +68,7 @@ def write_items(tokenizer, path: Path) -> None:
 
     def item(prompts, phase: int) -> dict[str, str]:
         document, _, question = tokenizer.decode(prompts.tokens[phase % BLOCK]).rpartition("\n")
-        # The model writes the space, so every digit comes after the first eviction.
+        # The model writes the space before the code, as it would in use.
         code, question = tokenizer.decode(prompts.answers[0, 0]), question.rstrip()
         return {"document": document, "question": question, "answer": code, "fact": code}
 

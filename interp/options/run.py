@@ -120,6 +120,14 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         ge=1,
         le=MAX_LENGTH,
     )
+    half: int | None = option(
+        None,
+        "ask only half 1 or 2 of a file's documents, or of a text's copies: one to choose on, and "
+        "one to test on",
+        {"metavar": "{1,2}"},
+        ge=1,
+        le=2,
+    )
     move: Literal["grid", "text"] | None = option(
         None,
         "get the phases by moving a scheme's grid under a fixed text, or by moving the text",
@@ -186,6 +194,7 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
         shared: dict[str, Any] = {
             "suite": self._suite(),
             "examples": self.examples,
+            "half": self.half,
             "move": self.move,
             "fixed_grid": self._fixed_grid(),
         }

@@ -1,20 +1,21 @@
 """What a run is to ask: needles, a user's items, or the copies in a text."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Literal
 
 from interp.common.advice import spelled
 from interp.common.limits import MAX_MODULUS
 from interp.errors import InterpError
 from interp.readers.documents import Documents, read_documents
-from interp.readers.items import Items, Shift
+from interp.readers.items import Item, Items, Shift
 from interp.tasks import long
 from interp.tasks.codes import CodeSuite
 from interp.tasks.copies import LEAST_DISTANCE, CopyTask
 from interp.tasks.options import SuiteOptions
-from interp.tasks.own import OwnTask
+from interp.tasks.own import OwnTask, half_of
 from interp.tasks.prompts import Split, Task
 from interp.tasks.suites import build_suite
 from interp.tasks.templated import with_turns
@@ -60,6 +61,7 @@ class _Spec:
 
     Attributes:
         suite: Those of ``SuiteOptions`` that were given.
+        half: Which half of the items or copies to keep to, if any.
         move: How the phases are to come about, if that was said.
         fixed_grid: Why the grid cannot be moved, whatever the model; empty if it can.
     """
@@ -67,6 +69,7 @@ class _Spec:
     suite: Mapping[str, Any] = field(default_factory=dict)
     examples: int | None = None
     split: Split = "evaluation"
+    half: int | None = None
     move: Literal["grid", "text"] | None = None
     fixed_grid: str = ""
 
@@ -107,6 +110,7 @@ class TextSpec(_Spec):
             (sizes if "text" in model.card else self.suite).get("length"),
             self.seed,
             self.split,
+            self.half,
         )
         if task.size < (self.examples or 0):
             warnings.warn(f"the text has only {task.size} copies to evaluate", stacklevel=2)
@@ -126,6 +130,11 @@ class NeedlesSpec(TextSpec):
             return super().build(model)
         if self.distance is not None:
             raise InterpError(f"{spelled('distance')} goes with {spelled('text')}")
+        if self.half is not None:
+            raise InterpError(
+                f"{spelled('half')} is for a file or a text: a suite gives other examples with "
+                f"another {spelled('seed')}"
+            )
         task: Task
         if name == "codes":
             tokenizer = model.reader_of("task codes", ": use task ids")
@@ -162,8 +171,11 @@ class ItemsSpec(_Spec):
         modulus, unmoved = model.card.get("modulus") or _USUAL_MODULUS, self.moves_grid(model)
         if not unmoved and 0 < self.strides * model.stride <= MAX_MODULUS:
             modulus = self.strides * model.stride
+        items: Iterable[Item] = (with_turns(x, words, self.chat) for x in source.items)
+        if self.half is not None:
+            items = half_of([*items], self.half)
         task = OwnTask(
-            tuple(with_turns(x, words, self.chat) for x in source.items[: self.examples]),
+            tuple(islice(items, self.examples)),
             words,
             self.suite.get("modulus", modulus),
             self.shift,
@@ -172,7 +184,7 @@ class ItemsSpec(_Spec):
             unmoved=unmoved,
             whole_turn=model.chunk > 0,
             title=source.name,
-            notes=source.notes,
+            notes=source.notes + (f"Only half {self.half} is asked",) * bool(self.half),
         )
         task.require_one_fact()
         return task, task.size

@@ -37,6 +37,7 @@ class CopyTask(Task):
     Attributes:
         distance: The earlier token stands more than this many tokens back.
         split: The places that are evaluated. A search takes those for calibration.
+        half: 1 or 2, if only every other one of those is.
         overwritten: Whether the answer is taken out of the excerpt, where it followed that token.
     """
 
@@ -53,9 +54,10 @@ class CopyTask(Task):
         length: int | None,
         seed: int,
         split: Split = "evaluation",
+        half: int | None = None,
     ) -> None:
         self.documents, self.tokenizer, self.split = documents, tokenizer, split
-        self.modulus, self.distance, self.seed = modulus, distance, seed
+        self.modulus, self.distance, self.seed, self.half = modulus, distance, seed, half
         self.start = np.array(Reader(tokenizer).start(), np.int64)
         overhead = len(self.start) + modulus + _LEAD
         self.length = length or max(_USUAL_LENGTH, 4 * distance, 2 * (distance + overhead))
@@ -77,7 +79,7 @@ class CopyTask(Task):
         apart = np.arange(len(self.places)) % _CALIBRATION_ONE_IN == 0
         shuffle = np.random.default_rng(seed).permutation
         self._by_split = {
-            "evaluation": shuffle(self.places[~apart]),
+            "evaluation": shuffle(self.places[~apart][slice(half - 1, None, 2) if half else ...]),
             "calibration": shuffle(self.places[apart]),
         }
 
@@ -98,11 +100,12 @@ class CopyTask(Task):
         found = (
             f"It has {places:,} copies from over {self.distance} tokens back, "
             f"{places / tokens:.1%} of its {tokens:,} tokens"
-        )
+        ) + f"; only half {self.half} is asked" * bool(self.half)
         return {
             "name": "copies",
             "text": hashlib.sha256(self.tokens.tobytes() + self.places.tobytes()).hexdigest()[:16],
             **{x: getattr(self, x) for x in ("modulus", "length", "distance", "seed", "split")},
+            **({"half": self.half} if self.half else {}),
             "sources": 0 if self.overwritten else 1,
             "places": places,
             "share": places / tokens,

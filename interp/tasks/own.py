@@ -142,17 +142,7 @@ class OwnTask(Task):
 
     @cached_property
     def _on_document(self) -> list[list[int]]:
-        """For each item, all that have the same filler and the same text before their question."""
-        documents: dict[object, list[int]] = {}
-        found = []
-        for number, item in enumerate(self.items):
-            turns, (message, offset) = item.turns, item.question_at
-            texts = [turn["content"] for turn in turns[:message]]
-            texts.append(turns[message]["content"][:offset].rstrip())
-            key = (item.filler, item.filler_tokens, item.is_chat, *texts) if any(texts) else number
-            found.append(documents.setdefault(key, []))
-            found[-1].append(number)
-        return found
+        return _by_document(self.items)
 
     @cached_property
     def _stems(self) -> dict[int, dict[int, int]]:
@@ -310,3 +300,27 @@ class OwnTask(Task):
         corrupt = tokens.copy()
         corrupt[~filler] = np.tile(words, len(tokens))
         return corrupt
+
+
+def _by_document(items: Sequence[Item]) -> list[list[int]]:
+    """For each item, all that have the same filler and the same text before their question."""
+    documents: dict[object, list[int]] = {}
+    found = []
+    for number, item in enumerate(items):
+        turns, (message, offset) = item.turns, item.question_at
+        texts = [turn["content"] for turn in turns[:message]]
+        texts.append(turns[message]["content"][:offset].rstrip())
+        key = (item.filler, item.filler_tokens, item.is_chat, *texts) if any(texts) else number
+        found.append(documents.setdefault(key, []))
+        found[-1].append(number)
+    return found
+
+
+def half_of(items: Sequence[Item], half: int) -> list[Item]:
+    """Those on every other document, or if they all have one, every other item."""
+    if len(items) < 2:
+        raise InterpError(f"{spelled('half')} takes at least two items")
+    firsts = [numbers[0] for numbers in _by_document(items)]
+    firsts = firsts if any(firsts) else [*range(len(items))]
+    chosen = {*sorted({*firsts})[half - 1 :: 2]}
+    return [item for item, first in zip(items, firsts, strict=True) if first in chosen]

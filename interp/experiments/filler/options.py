@@ -21,7 +21,7 @@ from interp.tasks.tokenizer import WordTokenizer
 
 class FillerOptions(RunOptions):
     positional = ("model", "prompt", "candidates")
-    unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns", "keep_prompts")
+    unused = (*NEEDLES, "half", "move", "examples", "metric", "seed", "columns", "keep_prompts")
     servers = True
     quoting = ("prompt",)
 

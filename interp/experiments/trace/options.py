@@ -14,7 +14,7 @@ from interp.readers.items import Item, Items
 class TraceOptions(UnitOptions, RunOptions):
     positional = ("model", "prompt")
     quoting = ("prompt",)
-    unused = (*NEEDLES, "move", "examples", "metric", "seed", "columns", "encoding")
+    unused = (*NEEDLES, "half", "move", "examples", "metric", "seed", "columns", "encoding")
 
     prompt: str = option(
         ..., "the text, up to where the answer would come", {"name": "prompt", "metavar": "TEXT"}

@@ -39,8 +39,14 @@ def command_line(options: Options) -> str:
     except NoCommand as why:
         return f"# No command makes this result: {why}."
     words = [*flags, "--", *leading] if any(x[:1] == "-" for x in leading) else leading + flags
-    line = shlex.join(["python", "-m", f"interp.{folder}", *options.implied_flags(), *words])
+    words = ["python", "-m", f"interp.{folder}", *options.implied_flags(), *words]
+    line = " ".join(map(quoted, words))
     return line.replace("--extra-body '$EXTRA_BODY'", '--extra-body "$EXTRA_BODY"')
+
+
+def quoted(word: str) -> str:
+    """Where double quotes are safe, they spare the escapes of single ones."""
+    return f'"{word}"' if "'" in word and not re.search(r'["$`\\!]', word) else shlex.quote(word)
 
 
 def _given(options: Options) -> dict[str, Any]:

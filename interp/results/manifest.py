@@ -20,7 +20,10 @@ FILE = "manifest.json"
 LABELS = "rows/labels.json"
 # Parts that check a result: its suite with the query's phase varied, and its copies with no source.
 VARIED, FLOOR = CONTROLS = "varied-query", "floor"
-
+# The parts of a diagnosis, in the order in which they run.
+Step = Literal[
+    "profile", "layers", "heads", "channels", "selection", "trial", "remedies", "before", "averaged"
+]
 
 # A row for each prompt; for each channel of a gate, with sums over a shard's prompts; for each
 # phase of a group of prompts, with counts; or for each token of a prompt.
@@ -105,7 +108,7 @@ class Manifest(Schema):
     haystacks: tuple[int, ...] = ()
     cache_per_token: float | None = None
     boundaries: tuple[int, ...] = ()
-    parts: tuple[Literal["knockouts", "varied-query", "floor"], ...] = ()
+    parts: tuple[Literal["knockouts", "varied-query", "floor", Step], ...] = ()
     # For each condition whose period was checked on more than its rows, what was left of it.
     periods: dict[str, int | None] = {}
     environment: dict[str, str] = {}

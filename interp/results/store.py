@@ -6,18 +6,19 @@ import json
 from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import get_args
 
 import pandas as pd
 
 from interp.common.files import replacing, sole_writer
 from interp.errors import InterpError
 from interp.results import migrate
-from interp.results.manifest import FILE, FORMAT_VERSION, Manifest
+from interp.results.manifest import FILE, FORMAT_VERSION, Manifest, Step
 
 KEY = ["condition", "example", "phase"]
 # What a run may put in its folder before its manifest.
 REPLIES, MODELS = "replies.jsonl", "models"
-_BESIDE = (REPLIES, MODELS, *migrate.ASIDE.values())
+BESIDE = (REPLIES, MODELS, *get_args(Step), *migrate.ASIDE.values())
 # Saved as JSON strings, so that no spreadsheet takes a model's words for a formula.
 _QUOTED = ("reply", "text", "backend")
 _DAMAGED = "is damaged or was edited: delete it and run the same command again"
@@ -84,7 +85,7 @@ def writing(
     """
     with ExitStack() as stack:
         if folder is not None:
-            stack.enter_context(sole_writer(folder, FILE, "result", beside=_BESIDE))
+            stack.enter_context(sole_writer(folder, FILE, "result", beside=BESIDE))
             if (saved := same_run(folder, manifest)) and saved.version < FORMAT_VERSION:
                 migrate.set_aside(folder, saved.version)
         shards = Shards(folder, manifest.model_copy(update={"version": FORMAT_VERSION}))

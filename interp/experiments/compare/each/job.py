@@ -87,7 +87,7 @@ def each_job(
             about.append(
                 {
                     "name": name,
-                    "label": _joined([*map(_label, interventions)]) or name,
+                    "label": _joined([*map(label_of, interventions)]) or name,
                     "cache_per_token": schemes.cache_per_token(own.model, task),
                     "passes": copies,
                     "notes": [note for note in notes if note not in evaluator.notes],
@@ -190,8 +190,8 @@ def _name(intervention: Intervention) -> str:
     return intervention.describe() if is_unfit else text
 
 
-def _label(intervention: Intervention) -> str:
-    """For a figure: without the fields that have their defaults."""
+def label_of(intervention: Intervention) -> str:
+    """For people: without the fields that have their defaults."""
     if isinstance(intervention, Press):
         return repr(intervention)
     if not is_dataclass(intervention) or intervention.describe() != repr(intervention):

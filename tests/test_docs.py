@@ -133,7 +133,7 @@ def test_the_eviction_tables_are_the_saved_study(capsys):
     assert [table in text("runs.md") for table in tables] == [True] * 5
 
 
-def test_the_glossary_is_the_one_that_the_outputs_use():
+def test_the_glossary_is_the_one_that_the_page_shows():
     glossary = text("concepts.md").partition("## Glossary")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| (.+) \| (.+) \|$", glossary, flags=re.MULTILINE)[1:]
     assert {term: words[0].lower() + words[1:] for term, words in rows} == TERMS

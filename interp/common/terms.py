@@ -1,4 +1,4 @@
-"""The glossary. The outputs, the page and the manual all take their definitions from here."""
+"""The glossary. The explorer's page and the manual take their definitions from here."""
 
 TERMS = {
     "KV cache": "what a model keeps of earlier tokens, for later ones to read",

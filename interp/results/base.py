@@ -35,7 +35,10 @@ if TYPE_CHECKING:
 CLEAN = "clean"
 FIGURE = "figure.png"
 _AXIS = "the key's position"
-_HEADS = {"kv": "; a head is a KV head with its query heads", "query": "; a head is a query head"}
+_HEADS = {
+    "kv": "; LxHy is KV head y of layer x, with its query heads",
+    "query": "; LxHy is query head y of layer x",
+}
 
 
 class Result(ABC):
@@ -52,8 +55,6 @@ class Result(ABC):
     # Whether a run checks its ``periods``, and whether its page shows a sample of its prompts.
     states_periods: ClassVar[bool] = False
     shows_prompts: ClassVar[bool] = False
-    # Those of the glossary that its summary uses.
-    _terms: ClassVar[tuple[str, ...]] = ()
     # The view of the explorer's page that draws its ``_panel``, if there is one.
     _view: ClassVar[str] = ""
 
@@ -153,11 +154,9 @@ class Result(ABC):
         return f'{self._summary().as_html()}\n<img alt="{self.experiment} by phase" src="{source}">'
 
     def _summary(self) -> Summary:
-        marked = ["Boundary"] if self.manifest.boundaries and self.layout != "channels" else []
-        terms = [*marked, *self._terms]
         notes = self._notes()
         notes = [*(line for line in self._scope() if line not in notes), *notes]
-        return Summary(self._heading(), self._tables(), self._findings(), notes, terms)
+        return Summary(self._heading(), self._tables(), self._findings(), notes)
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -265,7 +264,7 @@ class Result(ABC):
         if start := task.get("start_tokens"):
             phase += f", counting {start} start token(s)"
         if manifest.boundaries:
-            phase += "; * marks a window boundary"
+            phase += "; * marks a boundary, the last token of a window"
         lines = [*self._setting(), phase]
         if manifest.moves_grid:
             lines.append("The text stays, and the grid moves")

@@ -97,7 +97,9 @@ class EditResult(Paired):
     def _tables(self) -> list[Table]:
         if len(self.heads) > _SHOWN_SINGLY:
             return [Table(self._ranked(), legend=cut_short(_RANKED, len(self.heads)))]
-        return [*map(self._side_by_side, self.heads), self._straddling_table()]
+        first, *others = map(self._side_by_side, self.heads)
+        first.legend = [f"Clean is with no {self._noun}."]
+        return [first, *others, self._straddling_table()]
 
     def _findings(self) -> list[str]:
         if len(self.heads) <= _SHOWN_SINGLY:

@@ -130,7 +130,6 @@ class Measurement(Profiled):
 
     experiment = "measure"
     shows_prompts = True
-    _terms = ("Gold", "Gap", "Period")
     _view = "measure"
 
     @property
@@ -209,6 +208,7 @@ class Measurement(Profiled):
         if gold and np.isfinite(gold["gold_probability"]).all():
             table["P(gold) %"] = cells(gold["gold_probability"], ACCURACY)
             table["interval"] = cells(gold["gold_probability_ci"], ACCURACY)
+            legend.append("P(gold) is the probability of the right answer.")
         if not units.proportion:
             table |= {units.name: profile.value, " interval": profile.ci}
         if self.floor is not None:
@@ -216,6 +216,7 @@ class Measurement(Profiled):
             legend.append("The floor is the accuracy with each copy's source overwritten.")
         if straddles := self._straddles(CLEAN):
             table["straddles %"] = [f"{100 * share:.0f}" for share in straddles.share]
+            legend.append("A fact straddles if it lies across two windows.")
         return [self._by_phase(table, "", legend), *([self._query.table()] if self._query else [])]
 
     def _findings(self) -> list[str]:
@@ -321,8 +322,15 @@ def period_words(profile: Profile) -> str:
     return f"Period {profile.period}{', unconfirmed' * (profile.period_check == 'unconfirmed')}"
 
 
+def period_sentence(words: str) -> str:
+    """``words`` state a period, or that none was detected. This adds what a period is."""
+    if words.startswith("No period"):
+        return "No period (repeating pattern) detected."
+    return f"{words} (the length of the repeating pattern)."
+
+
 def profile_lines(profile: Profile, units: Units) -> list[str]:
-    period = f"{period_words(profile)}."
+    period = period_sentence(period_words(profile))
     if profile.moved_grid:
         period = "A moved grid repeats by construction, so no period is given."
     elif profile.period is None:
@@ -338,8 +346,9 @@ def profile_lines(profile: Profile, units: Units) -> list[str]:
     return [
         f"Mean {units.amount(profile.mean)}; worst phase {profile.worst} "
         f"at {units.amount(profile.value[profile.worst])}.",
-        f"Gap {units.number(profile.gap)} {units.difference} {units.span(profile.gap_ci)}; "
-        f"chance alone gives up to {units.number(profile.null_gap)} (p = {profile.p_value:.2g}).",
+        f"Gap from best to worst: {units.number(profile.gap)} {units.difference} "
+        f"{units.span(profile.gap_ci)}; chance alone gives up to {units.number(profile.null_gap)} "
+        f"(p = {profile.p_value:.2g}).",
         period,
         *([caveat] if caveat else []),
     ]

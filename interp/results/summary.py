@@ -1,15 +1,15 @@
 """What a result says to people. It is worded once, for the terminal, the notebook and the page."""
 
 import html
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from interp.common.advice import either
-from interp.common.terms import TERMS
 from interp.common.units import Units
 from interp.errors import printable
 from interp.stats.resampling import Array
@@ -33,44 +33,43 @@ class Table:
 class Summary:
     """Each string is a line. A table with no cells is left out.
 
+    A term is defined once, in the heading, legend or sentence that uses it.
+
     Attributes:
         heading: What was asked of which model.
         findings: What came out, in sentences that stand without the tables.
         notes: What limits the findings.
-        terms: Those of the glossary that it uses.
     """
 
     heading: Sequence[str]
     tables: Sequence[Table]
     findings: Sequence[str] = ()
     notes: Sequence[str] = ()
-    terms: Sequence[str] = ()
 
     def as_text(self) -> str:
         blocks = (
-            block.to_string(index=False) if isinstance(block, pd.DataFrame) else "\n".join(block)
+            "\n".join(x if isinstance(x, str) else x.to_string(index=False) for x in block)
             for block in self._blocks()
         )
         return printable("\n\n".join(blocks))
 
     def as_html(self) -> str:
         return "\n".join(
-            block.to_html(index=False, border=0, escape=True)
-            if isinstance(block, pd.DataFrame)
-            else f"<p>{'<br>'.join(map(html.escape, block))}</p>"
+            f"<p>{'<br>'.join(map(html.escape, run))}</p>"
+            if is_text
+            else next(run).to_html(index=False, border=0, escape=True)
             for block in self._blocks()
+            for is_text, run in groupby(block, lambda x: isinstance(x, str))
         )
 
-    def _blocks(self) -> Iterator[Sequence[str] | pd.DataFrame]:
-        blocks: list[Sequence[str] | pd.DataFrame] = [self.heading]
-        for table in self.tables:
-            if not table.cells.empty:
-                blocks += [[table.caption] if table.caption else [], table.cells, table.legend]
-        blocks += [
-            [*self.findings, *self.notes],
-            [f"{term}: {TERMS[term]}." for term in self.terms],
-        ]
-        return (block for block in blocks if len(block))
+    def _blocks(self) -> list[Sequence[Any]]:
+        """Each has lines, and at most one table among them."""
+        tables = (
+            [*filter(None, [table.caption]), table.cells, *table.legend]
+            for table in self.tables
+            if not table.cells.empty
+        )
+        return [x for x in (self.heading, *tables, [*self.findings, *self.notes]) if x]
 
 
 def cut_short(shown: int, count: int) -> list[str]:

@@ -22,7 +22,7 @@ def test_ablation_on_the_text_suite_equals_plain_hooks(model):
     options = {"examples": 1, "records": 6, "modulus": 4, "progress": False}
     result = interp.ablate_heads(model, "L5H3", mode="zero", **options)
     assert result.manifest.identity.task["name"] == "text"
-    assert "a head is a query head" in str(result)
+    assert "is query head" in str(result)
 
     def zero(z, hook):
         z[:, -1, 3] = 0

@@ -22,7 +22,7 @@ def test_the_main_job_prints_a_row_for_each_phase_and_a_finding(command):
     assert outcome.code == 0
     first_cells = [line.split()[0] for line in outcome.out.splitlines() if "[" in line]
     assert first_cells == [*"0123456", "7*"]
-    assert "a head is a KV head" in outcome.out
+    assert "is KV head" in outcome.out
     assert "Knocking out L12H3 costs" in outcome.out
 
 

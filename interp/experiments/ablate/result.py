@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from interp.results.summary import Summary
 from interp.stats.resampling import Array
 
 _GROUPS_DRAWN = 12
+_REPLACEMENTS = {"mean": "its mean", "zero": "zero", "resample": "that on another example"}
 _PLACES = {
     1: "the final position",
     None: "every position",
@@ -30,7 +31,6 @@ class Ablation(EditResult):
     """Clean and ablated scores by phase, paired on the same prompts."""
 
     experiment = "ablate"
-    _terms: ClassVar[tuple[str, ...]] = ("Clean", "Knockout", "KV head")
     _noun, _key, _verb = "knockout", "knockouts", "Knocking out"
     _view = "knockouts"
     shows_prompts = True
@@ -67,8 +67,17 @@ class Ablation(EditResult):
         if not self.slot_groups:
             return summary
         table = groups_table(self.slot_groups, self.change, self._units)
-        terms = [*(x for x in summary.terms if x != "KV head"), "Slot", "Slot group"]
-        return replace(summary, tables=[*summary.tables, table], terms=terms)
+        return replace(summary, tables=[*summary.tables, table])
+
+    def _heading(self) -> list[str]:
+        what = "a group of channels" if self.slot_groups else "a part's output"
+        lines = [f"A knockout replaces {what} with {_REPLACEMENTS[self._settings['mode']]}"]
+        if self.slot_groups:
+            lines.append(
+                "LxSy is the channels of layer x that weigh slot y most, as a window is pooled "
+                "into an entry"
+            )
+        return [*super()._heading(), *lines]
 
     def _findings(self) -> list[str]:
         return [*super()._findings(), *self._served()]

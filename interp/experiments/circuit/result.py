@@ -34,7 +34,6 @@ class Circuit(Paired):
     """Every figure is from the examples that played no part in choosing it."""
 
     experiment = "circuit"
-    _terms = ("Clean", "Circuit", "Path")
     _view = "circuit"
 
     @property
@@ -197,14 +196,16 @@ class Circuit(Paired):
             for edge in self._edges
         ]
         legend = (
-            "A share is of the change in the logit difference when the sender takes its output "
-            "from a prompt with another value."
+            "Each row is a path. Its share is of the change in the logit difference when the "
+            "sender takes its output from a prompt with another value."
         )
         scores = {
             label + " %" * (name == CLEAN): cells(self._mean(name, "correct"), ACCURACY)
             for name, label in self._labels.items()
         }
-        return [Table(paths, legend=[legend]), self._by_phase(scores)]
+        parts = ", with only the circuit's parts, and without them" if self._parts else ""
+        caption = f"Accuracy with nothing knocked out{parts}:"
+        return [Table(paths, legend=[legend]), self._by_phase(scores, caption)]
 
     def _findings(self) -> list[str]:
         return [self._finding()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,6 @@ class SideBySide(Profiled):
     """Profiles on the same examples, and how each differs from the first."""
 
     experiment = "compare"
-    _terms: ClassVar[tuple[str, ...]] = ("Gap", "Period")
     # Each model's period was checked as it was measured.
     states_periods, _profiled = False, ()
 
@@ -98,8 +97,8 @@ class SideBySide(Profiled):
         return plots.panels_figure(panels, title)
 
     def _heading(self) -> list[str]:
-        label = self._units.label.capitalize()
-        return [*self._setting(), f"{label}; cache is numbers kept per token"]
+        label, modulus = self._units.label.capitalize(), self.manifest.modulus
+        return [*self._setting(), f"{label} over the phases, which are positions mod {modulus}"]
 
     def _tables(self) -> list[Table]:
         units, models = self._units, self._json()["models"]
@@ -114,14 +113,18 @@ class SideBySide(Profiled):
             }
             for name, each in models.items()
         ]
+        legend = [
+            "The gap is from the best phase to the worst; chance alone gives up to the chance gap.",
+            "A period is the length of a repeating pattern. Cache is numbers kept per token.",
+        ]
         if self.design is not None:
-            return [Table(levels)]
+            return [Table(levels, legend=legend)]
         changes = [
             {"model": name, **x} for name, x in zip(models, self._contrast_cells, strict=True)
         ]
         caption = f"Less {self._names[0]}, in {units.difference}, with paired 95% intervals:"
         answers = [each.table() for each in self.agreement.values()]
-        return [Table(levels), Table(changes[1:], caption), *answers]
+        return [Table(levels, legend=legend), Table(changes[1:], caption), *answers]
 
     def _findings(self) -> list[str]:
         units, design = self._units, self.design

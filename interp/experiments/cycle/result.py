@@ -38,6 +38,13 @@ def shift_method(settings: Mapping[str, Any]) -> str:
     return f"{verb} in {where}{only}"
 
 
+def shift_meaning(settings: Mapping[str, Any]) -> str:
+    moved = (
+        "the windows" if settings.get("windows") else "the gates, which weigh a window's tokens,"
+    )
+    return f"A shift moves {moved} along by so many tokens; clean is with none"
+
+
 def payload_advice(manifest: Manifest) -> list[str]:
     advice = (
         "This model's slots have payload parameters of their own, which stayed where they are: "
@@ -59,7 +66,6 @@ class Cycling(Paired):
     """If gates set the phases, a shift by δ gives phase r the score that phase r - δ had."""
 
     experiment = "cycle"
-    _terms = ("Clean", "Shift")
     _view = "cycle"
     shows_prompts = True
 
@@ -101,6 +107,9 @@ class Cycling(Paired):
 
     def _method(self) -> str:
         return shift_method(self._settings)
+
+    def _heading(self) -> list[str]:
+        return [*super()._heading(), shift_meaning(self._settings)]
 
     @property
     def _moves_grid(self) -> bool:
@@ -213,7 +222,12 @@ class Cycling(Paired):
         if not self._moves_all:
             return [self._by_phase(profiles, f"{caption}:")]
         fits = Table([self._fit_row(*pair) for pair in summaries.items()], legend=self._legend())
-        return [fits, self._by_phase(profiles, f"{caption}, observed (predicted):")]
+        return [
+            fits,
+            self._by_phase(
+                profiles, f"{caption}, observed (predicted by moving the clean column):"
+            ),
+        ]
 
     def _findings(self) -> list[str]:
         return [f"Shift {shift:+d}: {self._finding(shift)}" for shift in self.shifts]

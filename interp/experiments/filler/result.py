@@ -7,6 +7,7 @@ import numpy as np
 
 from interp import plots
 from interp.results.base import Result
+from interp.results.measure import period_sentence
 from interp.results.replies import backend_notes, extra_tokens
 from interp.results.summary import Table
 from interp.stats.period import repeating_period, testable_periods
@@ -20,7 +21,6 @@ class FillerSweep(Result):
     """
 
     experiment = "filler"
-    _terms = ("Filler", "Period")
 
     @property
     def lengths(self) -> list[int]:
@@ -81,7 +81,9 @@ class FillerSweep(Result):
 
     def _heading(self) -> list[str]:
         asked = f"{self.manifest.model_name} on {self.manifest.task_name}"
-        shown = f"{self._formula()}, by the family of the filler and its length"
+        shown = (
+            f"{self._formula()}, by the family and length of the filler, which only shifts the text"
+        )
         return [asked, *self.manifest.notes, shown]
 
     def _tables(self) -> list[Table]:
@@ -97,11 +99,12 @@ class FillerSweep(Result):
         lines = [f"{a!r} leads in {(lead > 0).sum()} of {np.isfinite(lead).sum()} prompts."]
         if self._unknown < lead.size:
             swing = np.nanmax(lead) - np.nanmin(lead)
-            lines[0] += f" The difference spans {swing:.3f}. {self._period_words()}."
+            lines[0] += f" The difference spans {swing:.3f}."
             longest = max(testable_periods(len(self.lengths)), default=0)
             tested = (
                 f"Periods up to {longest} were tested" if longest else "No period could be tested"
             )
+            lines.append(period_sentence(self._period_words()))
             lines.append(f"{tested}, beside a trend; a larger modulus tests longer ones.")
         if self._unknown:
             why = "the server did not give both probabilities"

@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 KNOCKOUTS = "knockouts"
 WEIGHTS_ONLY = "weights only"
 _SHOWN = _MOST_CHANNELS = 32
+_LEGENDS = {
+    "static": "Static counts the slots that the mean gate spreads over.",
+    "per window": "Per window counts those in one window; far fewer there make it content-driven.",
+    "after key": "After key is how many slots the values' gate stands after the keys'.",
+    "hurt at": "Hurt at is the phase that the head's knockout costs most.",
+}
 _NO_CONTENT = (
     "These are the gate biases alone. They ignore content: on real tokens the gates may prefer "
     "other slots, and a gate that follows its content looks uniform here."
@@ -60,7 +66,6 @@ class Gates(Result):
     """Each KV head's gates, and how well they predict the phases at which it matters."""
 
     experiment = "gates"
-    _terms = ("Slot", "Gate")
     layout = "channels"
     _view = "gates"
 
@@ -182,7 +187,8 @@ class Gates(Result):
         return {"gates": [_drawn(spec, self.gates[spec.name]) for spec in self._specs]}
 
     def _heading(self) -> list[str]:
-        return [self.manifest.model_name] if self._weights_only else self._setting()
+        setting = [self.manifest.model_name] if self._weights_only else self._setting()
+        return [*setting, "A gate is the weights with which a head pools a window's slots (places)"]
 
     def _notes(self) -> list[str]:
         return [_NO_CONTENT] if self._weights_only else []
@@ -195,8 +201,9 @@ class Gates(Result):
         )
         shown = shown[:_SHOWN]
         table = pd.DataFrame([self._row(spec, peaks) for spec in shown]).fillna("")
-        legend = cut_short(len(shown), len(self.gates))
-        return [Table(table.loc[:, (table != "").any()], "", legend)]
+        table = table.loc[:, (table != "").any()]
+        legend = [words for column, words in _LEGENDS.items() if column in table]
+        return [Table(table, "", legend + cut_short(len(shown), len(self.gates)))]
 
     def _findings(self) -> list[str]:
         kinds = Counter(gate.kind for gate in self.gates.values())

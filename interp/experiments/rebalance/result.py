@@ -22,7 +22,6 @@ class Rebalancing(Paired):
     """The profile before and after some heads are moved to other phases."""
 
     experiment = "rebalance"
-    _terms = ("Clean", "Gap")
     _profiled = CLEAN, MOVED
 
     @property
@@ -46,7 +45,9 @@ class Rebalancing(Paired):
         return plots.profile_figure([self._curve(CLEAN), moved], self._frame(""))
 
     def _method(self) -> str:
-        return f"{self._units.label}; the moves were chosen on others"
+        return (
+            f"{self._units.label} before (clean) and after moving heads, chosen on other examples"
+        )
 
     def _tables(self) -> list[Table]:
         return [self._by_phase({CLEAN: self._clean.value, MOVED: self._moved.value})]
@@ -58,7 +59,7 @@ class Rebalancing(Paired):
         changes = (" ".join(pair) for pair in contrast_cells(self._contrast, self._units).items())
         return [
             f"Moved {', '.join(moves)}.",
-            f"Change in {self._units.difference}: {'; '.join(changes)}.",
+            f"Change in {self._units.difference}: {'; '.join(changes)} (from best to worst).",
         ]
 
     @cached_property

@@ -32,7 +32,6 @@ class Scores(Result):
     """A profile for each model of a file."""
 
     experiment = "score"
-    _terms = ("Gap", "Period")
     layout = "counts"
 
     @cached_property

@@ -18,7 +18,6 @@ class Specialization(Ablation):
     """An ablation, with a test for each head of whether its effect keeps to some phases."""
 
     experiment = "specialize"
-    _terms = ("Knockout", "Specialist")
 
     @property
     def specialists(self) -> dict[str, tuple[int, ...]]:
@@ -64,15 +63,19 @@ class Specialization(Ablation):
             }
             for name, v in self._shown.items()
         ]
-        return [Table(rows)]
+        legend = [
+            "A break is a right answer that the knockout makes wrong.",
+            "The index is 1 if all breaks fall at one phase, and 0 if they fall evenly.",
+        ]
+        return [Table(rows, legend=legend)]
 
     def _findings(self) -> list[str]:
         picked = sum(bool(v.phases) for v in self._verdicts.values())
         units = "haystacks" if self._haystacks else "examples"
         noun = "groups" if self.slot_groups else "heads"
         lines = [
-            f"Of {len(self.heads)} {noun}, {picked} were picked on the even {units}, and "
-            f"{len(self.specialists)} of those are confirmed on the odd ones."
+            f"Of {len(self.heads)} {noun}, {picked} were picked on the even {units} as serving "
+            f"only some phases, and {len(self.specialists)} of those are confirmed on the odd ones."
         ]
         if left_out := np.flatnonzero(np.isnan(self._verdicts[self.heads[0]].rate)).tolist():
             lines.append(f"Phases {left_out} have too few right answers to count.")

@@ -31,7 +31,6 @@ class Trace(Result):
     """Attention, gates and shares of the answer's logit are those of the final position."""
 
     experiment = "trace"
-    _terms = ("Entry", "Share")
     layout = "tokens"
     _view = "trace"
 
@@ -190,12 +189,12 @@ class Trace(Result):
                     else f"{source['share']:+.2f} of {phase['logit']:.2f}",
                 }
             )
-        shares = "Shares are direct, in logits. " if self._measure == "share" else ""
-        legend = (
-            f"{shares}In Python, .sources(head, phase) has each token's gates, selection and "
-            "attention."
-        )
-        return [Table(rows, legend=[legend])]
+        share = " Its share is what it adds directly to the logit." * (self._measure == "share")
+        legend = [
+            f"A token is read raw, or through the entry that pools its window.{share}",
+            "In Python, .sources(head, phase) has each token's gates, selection and attention.",
+        ]
+        return [Table(rows, legend=legend)]
 
     def _findings(self) -> list[str]:
         found = f"The model gives {self._answer!r} at every phase."

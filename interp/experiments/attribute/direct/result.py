@@ -23,7 +23,6 @@ class Contributions(LogitShares):
     """What each head, each MLP and the embedding add directly to the answer's logit."""
 
     experiment = "attribute direct"
-    _terms = ("Logit", "Needle", "Entry")
 
     @cached_property
     def components(self) -> dict[str, Array]:
@@ -91,7 +90,12 @@ class Contributions(LogitShares):
                 share = self._table(name, read)[:, phase].mean()
                 row[label] = "" if np.isnan(share) else units.number(share, signed=True)
             rows.append(row)
-        return [self._by_phase({name: x.mean(axis=0) for name, x in groups.items()}), Table(rows)]
+        legend = [
+            f"The {units.name} is the sum of the rest. The needle is the record that is asked for.",
+            "Heads read the last few (local) tokens raw, and the others as one entry for a window.",
+        ]
+        means = {name: x.mean(axis=0) for name, x in groups.items()}
+        return [self._by_phase(means, legend=legend), Table(rows)]
 
     def _notes(self) -> list[str]:
         return [

@@ -51,7 +51,9 @@ class Estimates(Patching):
         ranked, estimate = self._ranked(), self.estimate
         peaks = zip(ranked[self._noun], ranked["at phase"], strict=True)
         ranked.insert(1, "estimate", [self._units.number(estimate[h][p], True) for h, p in peaks])
-        return [Table(ranked)]
+        return [
+            Table(ranked, legend=["The estimate is from gradients, and the changes from patching."])
+        ]
 
     def _findings(self) -> list[str]:
         r = {name: "undefined" if x is None else f"{x:.2f}" for name, x in self.agreement.items()}

@@ -1,7 +1,7 @@
 """The result of activation patching."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from interp.results.edits import EditResult
 
@@ -16,11 +16,15 @@ class Patching(EditResult):
     """Clean scores, and those with activations taken from a donor prompt."""
 
     experiment = "attribute patch"
-    _terms: ClassVar[tuple[str, ...]] = ("Clean", "Patching")
     _noun, _key, _verb = "patch", "patches", "Patching"
 
     def _method(self) -> str:
         return f"patching {', '.join(self._settings['sites'])} {source_words(self._settings)}"
+
+    def _heading(self) -> list[str]:
+        differs = "value" if self._settings["donor"] == "value" else "phase"
+        patch = f"A patch copies activations from the same prompt with another {differs}"
+        return [*super()._heading(), patch]
 
     def _edited(self, name: str) -> str:
         return f"{name} patched"

@@ -27,7 +27,6 @@ class PathPatching(Patching):
     """Each path's effect, and its share of the effect of patching its sender along all paths."""
 
     experiment = "attribute path"
-    _terms = ("Patching", "Path")
     _noun = "path"
 
     @cached_property
@@ -54,6 +53,10 @@ class PathPatching(Patching):
 
     def _method(self) -> str:
         return f"patching paths {source_words(self._settings)}"
+
+    def _heading(self) -> list[str]:
+        path = "A path leads from one part, its sender, to one input of a later part"
+        return [*super()._heading(), path]
 
     def _tables(self) -> list[Table]:
         units, change, rows = self._units, self.change, []

@@ -30,7 +30,6 @@ class Probes(Shares):
     """How often a linear probe reads each slot's token back from an entry, on held-out prompts."""
 
     experiment = "attribute probe"
-    _terms = ("Entry", "Slot", "Probe")
 
     @cached_property
     def probes(self) -> dict[str, dict[str, Array]]:
@@ -66,9 +65,15 @@ class Probes(Shares):
 
     def _method(self) -> str:
         return (
-            f"linear probes among up to {CLASSES} common tokens, fitted on other prompts; a head "
-            "is a KV head"
+            f"linear probes among up to {CLASSES} common tokens, fitted on other prompts; LxHy is "
+            "KV head y of layer x"
         )
+
+    def _heading(self) -> list[str]:
+        probe = (
+            "A probe reads a token back from an entry, the key and value that stand for a window"
+        )
+        return [*super()._heading(), probe]
 
     def _curves(self) -> list[Curve]:
         labels = {"key": "best key probe", "value": "best value probe, next token"}
@@ -96,8 +101,15 @@ class Probes(Shares):
         blank = {column: "" for row in sorted(by_slot, key=len, reverse=True) for column in row}
         legend = cut_short(len(by_slot) // 2, len(self.probes))
         return [
-            self._by_phase(by_phase, "Recall, and the best probe for a token at that phase, in %:"),
-            Table([blank | row for row in by_slot], "The heads that store most, in %:", legend),
+            self._by_phase(
+                by_phase,
+                "Recall, and the best probes for the token at that phase and the next, in %:",
+            ),
+            Table(
+                [blank | row for row in by_slot],
+                "The heads that store most, in % by slot (place in the window):",
+                legend,
+            ),
         ]
 
     def _findings(self) -> list[str]:

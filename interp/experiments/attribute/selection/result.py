@@ -31,7 +31,6 @@ class SelectionEffects(EditResult):
     """Clean scores and ranks, and the scores under each change of the selection."""
 
     experiment = "attribute selection"
-    _terms = ("Needle", "Indexer")
     _noun, _key, _verb = "change", "changes", "Setting the"
 
     @property
@@ -82,7 +81,11 @@ class SelectionEffects(EditResult):
 
     def _heading(self) -> list[str]:
         budget, blocks = self._about["budget"], self._about["blocks"]
-        return [*super()._heading(), f"A query keeps {budget or 'all'} of up to {blocks} blocks"]
+        return [
+            *super()._heading(),
+            f"A query keeps {budget or 'all'} of up to {blocks} blocks, which the indexer selects; "
+            "the needle is the record asked for",
+        ]
 
     def _tables(self) -> list[Table]:
         units, queries, ranks = self._units, self._settings["last"], {}
@@ -93,7 +96,7 @@ class SelectionEffects(EditResult):
         forced = f"the last {queries} queries" if queries else "every query after the cut"
         whose = "needle's first and last blocks" if "scheme" in self._about else "needle's blocks"
         ranked = f"The last query's median rank of the {whose}, in the layer that ranks them"
-        scored = f"The {units.name} ({units.level}), with blocks forced for {forced}:"
+        scored = f"The {units.name} ({units.level}), as it is (clean) and forced for {forced}:"
         return [
             self._by_phase(ranks, f"{ranked} highest:"),
             self._by_phase(scores, scored),

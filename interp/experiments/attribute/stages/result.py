@@ -29,7 +29,6 @@ class Stages(Shares):
     """Each miss is blamed on the stage whose repair mends it."""
 
     experiment = "attribute stages"
-    _terms = ("Gate", "Entry")
 
     @property
     def repairs(self) -> dict[str, Any] | None:
@@ -55,10 +54,7 @@ class Stages(Shares):
         return stages_figure(self._curves(), self._repairs, self._frame("where the misses happen"))
 
     def _method(self) -> str:
-        return (
-            "in the head that got furthest: gate weight on the key and on its value, entry kept, "
-            "attention to it; all in %"
-        )
+        return "a record is written into an entry (a pooled window), which is selected, then read"
 
     def _curves(self) -> list[Curve]:
         return [
@@ -118,7 +114,9 @@ class Stages(Shares):
 
     def _tables(self) -> list[Table]:
         columns = {"accuracy": self._hits, **self._best}
-        tables = [self._by_phase({name: x.mean(axis=0) for name, x in columns.items()})]
+        means = {name: x.mean(axis=0) for name, x in columns.items()}
+        legend = "Key and value are their weights in the entry, and read is the attention to it."
+        tables = [self._by_phase(means, "In the head that got furthest, in %:", [legend])]
         if self._repairs and self._repairs.misses.any():
             caption = "The % of misses that each repair mends (and when aimed at another record):"
             tables.append(self._by_phase(self._repairs.columns(), caption))

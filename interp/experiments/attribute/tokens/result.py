@@ -38,7 +38,6 @@ class TokenShares(LogitShares):
     """Which tokens each head's attention, and its share of the answer's logit, come from."""
 
     experiment = "attribute tokens"
-    _terms = ("Entry", "Share")
 
     @cached_property
     def sources(self) -> dict[str, dict[str, Array]]:
@@ -98,7 +97,8 @@ class TokenShares(LogitShares):
             "share": [units.change(x["share"], x["share_ci"]) for x in largest],
             "attention %": [ACCURACY.number(x["attention"]) for x in largest],
         }
-        return [self._by_phase(table)]
+        legend = f"A share is what a source adds to the {units.name}. An entry is a pooled window."
+        return [self._by_phase(table, legend=[legend])]
 
     def _notes(self) -> list[str]:
         notes = [

@@ -17,7 +17,6 @@ class Alternatives(SideBySide):
     """One model as it is and under each of several interventions, with what each costs."""
 
     experiment = "compare each"
-    _terms = ("Gap",)
     _view = "attribution"
 
     def _json(self) -> dict[str, Any]:
@@ -73,7 +72,11 @@ class Alternatives(SideBySide):
         ]
         changes = [{"row": i, **x} for i, x in enumerate(self._contrast_cells)]
         caption = f"Less row 0, in {units.difference}, with paired 95% intervals:"
-        effects, tables = self._by_phase_effects, [Table(levels), Table(changes[1:], caption)]
+        gap = "The gap is from the best phase to the worst."
+        effects, tables = (
+            self._by_phase_effects,
+            [Table(levels), Table(changes[1:], caption, [gap])],
+        )
         for first in range(0, len(effects.change), _COLUMNS):
             columns = {
                 f"row {i + 1}": [*map(units.change, effects.change[i], effects.change_ci[i])]

@@ -2,7 +2,12 @@
 
 from typing import Any
 
-from interp.experiments.cycle.result import left_and_reached, payload_advice, shift_method
+from interp.experiments.cycle.result import (
+    left_and_reached,
+    payload_advice,
+    shift_meaning,
+    shift_method,
+)
 from interp.results.edits import EditResult
 from interp.results.summary import Table
 
@@ -11,7 +16,6 @@ class HeadCycling(EditResult):
     """A head owns a phase if that phase detectably loses when the head's gates move."""
 
     experiment = "cycle heads"
-    _terms = ("Clean", "Shift")
     _noun, _key, _verb = "move", "moves", "The move"
 
     @property
@@ -36,6 +40,9 @@ class HeadCycling(EditResult):
     def _method(self) -> str:
         return f"{shift_method(self._settings)}, one KV head at a time"
 
+    def _heading(self) -> list[str]:
+        return [*super()._heading(), shift_meaning(self._settings)]
+
     def _tables(self) -> list[Table]:
         units, change, rows = self._units, self.change, []
         for name in self.ranking():
@@ -50,7 +57,8 @@ class HeadCycling(EditResult):
             f"clean {units.level}": self._clean.value,
             "owned by": [", ".join(heads) or "-" for heads in self.owners.values()],
         }
-        return [self._by_phase(owners), Table(rows)]
+        legend = "A head owns a phase that detectably loses when the head's gates move."
+        return [self._by_phase(owners, legend=[legend]), Table(rows)]
 
     def _findings(self) -> list[str]:
         effects = self._effects

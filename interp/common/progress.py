@@ -2,10 +2,16 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from threading import Event, Thread
 from typing import Any
 
 from tqdm import tqdm
+
+_FORMAT = "{l_bar}{bar}| {whole}/{total} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
+_of_job: ContextVar["_Bar | None"] = ContextVar("bar", default=None)
 
 
 class _NotebookLine:
@@ -28,7 +34,18 @@ class _NotebookLine:
 
 
 class _Bar(tqdm):
-    """Its clock runs while one step takes long."""
+    """While one step takes long, its clock runs, and shows how far ``into_step`` the work is."""
+
+    into_step = 0.0
+
+    @property
+    def format_dict(self) -> dict[str, Any]:
+        done = min(self.n + self.into_step, self.total)
+        return {**super().format_dict, "n": done, "whole": int(done)}
+
+    def update(self, n: float | None = 1) -> bool | None:
+        self.into_step = 0
+        return super().update(n)
 
     def __enter__(self) -> "_Bar":
         self._ended = Event()
@@ -60,7 +77,7 @@ def progress_bar(
     done: int = 0,
     inner: bool = False,
     at_once: bool = False,
-) -> tqdm:
+) -> _Bar:
     """For a ``with`` block. It appears after a second, or in a notebook perhaps ``at_once``. An
     ``inner`` one gets the second line of a terminal."""
     shell = sys.modules["IPython"].get_ipython() if "IPython.display" in sys.modules else None
@@ -70,6 +87,7 @@ def progress_bar(
         total=total,
         initial=done,
         unit=f" {unit}",
+        bar_format=_FORMAT,
         disable=not shown,
         delay=0 if at_once and in_notebook else 1,
         mininterval=0.5,
@@ -78,6 +96,23 @@ def progress_bar(
         position=1 if inner and not in_notebook and sys.stderr.isatty() else 0,
         file=_NotebookLine() if in_notebook else None,
     )
+
+
+@contextmanager
+def job_bar(label: str, examples: int, shown: bool, done: int) -> Iterator[tqdm]:
+    """The bar that ``partway`` moves."""
+    with progress_bar(label, examples, "examples", shown, done, at_once=True) as bar:
+        token = _of_job.set(bar)
+        try:
+            yield bar
+        finally:
+            _of_job.reset(token)
+
+
+def partway(examples: float) -> None:
+    """So many examples' worth of the shards in hand is done. A small run has only one shard."""
+    if (bar := _of_job.get()) is not None:
+        bar.into_step = max(bar.into_step, examples)
 
 
 def announce(text: str) -> None:

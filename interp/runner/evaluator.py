@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from interp.common.advice import spelled
 from interp.common.limits import MAX_ROWS
+from interp.common.progress import partway
 from interp.errors import InterpError
 from interp.kernels.geometry import Geometry
 from interp.options.tasks import Subject, TaskSpec
@@ -19,6 +20,7 @@ from interp.options.values import Output, Scoring
 from interp.results.base import CLEAN, Result
 from interp.results.manifest import FILE, FORMAT_VERSION, Identity, Manifest, Sample
 from interp.results.measure import Measurement
+from interp.results.store import KEY
 from interp.runner.cost import Cost, Effort
 from interp.runner.environment import library_versions
 from interp.runner.haystacks import linked
@@ -35,6 +37,8 @@ _LARGEST_SHARD = 32
 _SHARD_ELEMENTS = 1 << 22
 # Under a moving grid, an example counts as this many prompts.
 _GRID_PASSES = 4
+# The layouts in which a row belongs to one prompt.
+_BY_PROMPT = ("prompts", "tokens")
 
 
 def clean_job(evaluator: "Evaluator") -> Job:
@@ -141,8 +145,16 @@ class Evaluator(ABC):
             **of_manifest,
         )
 
+        def counted(examples: range) -> Iterator[pd.DataFrame]:
+            done = 0
+            for part in rows(examples):
+                if identity.layout in _BY_PROMPT:
+                    done += len(part.drop_duplicates(KEY))
+                    partway(done / len(conditions) / self.task.modulus)
+                yield part
+
         def table(examples: range) -> pd.DataFrame:
-            return _in_order(self._computed(rows, examples), identity)
+            return _in_order(self._computed(counted, examples), identity)
 
         return Job(
             kind,
@@ -282,7 +294,7 @@ def resumed(output: Output) -> Manifest | None:
 def _in_order(parts: Sequence[pd.DataFrame], identity: Identity) -> pd.DataFrame:
     """One that does not depend on the batches."""
     rows = pd.concat(parts, ignore_index=True)
-    if identity.layout not in ("prompts", "tokens"):
+    if identity.layout not in _BY_PROMPT:
         return rows
     place = rows.condition.map({name: i for i, name in enumerate(identity.conditions)})
     return rows.iloc[np.lexsort((rows.phase, rows.example, place))].reset_index(drop=True)

@@ -297,7 +297,7 @@ class LocalEvaluator(Evaluator):
         return map(averaged, self.batches(examples, forks=True))
 
     def ask(self, queries: Sequence[Query], max_tokens: int) -> list[Reply]:
-        return reply_to(queries, max_tokens, self.budget)
+        return reply_to(queries, max_tokens, self.budget, self.task.modulus)
 
     def with_backends(self, rows: pd.DataFrame, replies: Sequence[Reply]) -> pd.DataFrame:
         """A reply's text hides most changes of a model, and a rerun must see them."""

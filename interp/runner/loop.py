@@ -8,7 +8,7 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
-from interp.common.progress import progress_bar
+from interp.common.progress import job_bar
 from interp.errors import InterpError
 from interp.options.values import Output, Run
 from interp.results import store
@@ -50,9 +50,7 @@ def result_of(job: Job, output: Output, held: ExitStack | None = None, label: st
     with ExitStack() as stack:
         shards = (held or stack).enter_context(store.writing(output.folder, manifest, check))
         done, label = sum(map(len, shards.done)), label or job.kind.experiment
-        with progress_bar(
-            label, manifest.examples, "examples", output.progress, done, at_once=True
-        ) as bar:
+        with job_bar(label, manifest.examples, output.progress, done) as bar:
             for examples, rows in job.compute(shards.runs(job.shards_at_once, job.links)):
                 shards.add(examples, rows)
                 bar.update(len(examples))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from interp.common.progress import partway
 from interp.hooks.edits.grid import on_grid
 from interp.hooks.engine.arguments import Pass
 from interp.hooks.engine.generation import continuing
@@ -55,7 +56,7 @@ def judge_replies(
 
 
 @torch.no_grad()
-def reply_to(queries: Sequence[Query], max_tokens: int, budget: Budget) -> list[Reply]:
+def reply_to(queries: Sequence[Query], max_tokens: int, budget: Budget, phases: int) -> list[Reply]:
     """As a server would, but with the probability of every candidate."""
     model, replies = budget.model, dict[int, Reply]()
 
@@ -66,6 +67,7 @@ def reply_to(queries: Sequence[Query], max_tokens: int, budget: Budget) -> list[
         jobs = [_replying(budget, [queries[i] for i in batch], max_tokens) for batch in group]
         with on_grid(model, queries[group[0][0]].offset):
             replies.update(zip(chain(*group), chain(*together(model, jobs)), strict=True))
+        partway(len(replies) / phases)
     return [replies[number] for number in range(len(queries))]
 
 

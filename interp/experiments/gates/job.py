@@ -14,6 +14,7 @@ from transformer_lens.hook_points import HookPoint
 from interp.common.advice import spelled
 from interp.common.heads import Head
 from interp.common.options import takes
+from interp.common.progress import partway
 from interp.errors import InterpError
 from interp.experiments.ablate.job import knockout_job
 from interp.experiments.ablate.options import Knockouts
@@ -67,9 +68,12 @@ def gates_job(evaluator: LocalEvaluator) -> Job:
 
     def rows(examples: range) -> Iterator[pd.DataFrame]:
         shards: dict[int, list[dict[Gate, tuple]]] = {}
+        done = 0
         for prompts in evaluator.batches(examples, watched=True):
             for start, sums in _sums(evaluator, gates, prompts).items():
                 shards.setdefault(start, []).append(sums)
+            done += len(prompts)
+            partway(done / evaluator.task.modulus)
         for start, gate in product(shards, gates):
             totals: list[Any] = [
                 sum(x) for x in zip(*(b[gate] for b in shards[start]), strict=True)

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from interp.common.options import takes
+from interp.common.progress import partway
 from interp.common.timing import seconds
 from interp.experiments.theory.options import TheoryOptions
 from interp.experiments.theory.result import Descent, gate_names
@@ -85,6 +86,7 @@ def _descend(setting: Setting, runs: range) -> pd.DataFrame:
         losses = idealised.loss(gates, setting)
         (gradient,) = torch.autograd.grad(losses.sum(), c)
         c = (c.detach() - setting.rate * gradient).requires_grad_()
+        partway(len(runs) * step / (setting.steps + 1))
     keys = itertools.product(gate_names(setting.heads), runs, range(setting.slots))
     rows = pd.DataFrame(keys, columns=["condition", "example", "phase"])
     final_loss = losses.detach().cpu().double().numpy().round(6)[rows.example - runs.start]

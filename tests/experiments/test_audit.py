@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -54,6 +55,23 @@ def test_an_audit_finds_the_boundary_and_lists_the_flips(default, tmp_path):
         said = [reply.split()[0] for reply in flip["replies"]]
         assert flip["right"] == [phase for phase in range(16) if said[phase] == answer]
     assert interp.load_result(tmp_path / "run").to_dict() == summary
+
+
+def test_an_item_that_is_never_right_is_listed_beside_the_dense_model(default):
+    first, second, third = lab_items(3)
+    items = [first, second | {"answer": third["answer"], "fact": second["question"]}]
+    asked = {"modulus": 2, "max_tokens": 1, **QUIET}
+    dense = interp.audit_documents(default, items, **asked)
+    assert dense.rows.groupby("example").correct.max().tolist() == [1, 0]
+    assert [item["id"] for item in dense.never_right] == ["item 2"]
+    assert re.search(r"item 2 +all +- ", str(dense))
+
+    silenced = [interp.ZeroHead(12, head) for head in range(4)]
+    audit = interp.audit_documents(default, items, interventions=silenced, dense=True, **asked)
+    assert [item["dense"] for item in audit.never_right] == [dense.rows.correct[:2].mean(), 0]
+    assert (audit.flips, audit.loss, audit.verdict) == ([], dense.mean, None)
+    with pytest.raises(interp.InterpError, match=r"dense=True .* without them"):
+        interp.audit_documents(default, items, dense=True)
 
 
 def test_items_of_one_template_get_their_period_at_twice_the_stride(tmp_path):

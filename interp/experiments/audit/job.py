@@ -37,7 +37,8 @@ _SHORT = 4
 def audit_documents(options: AuditOptions) -> Audit:
     """Shift each prompt of a file through all phases, and see whether its answer survives."""
     gates = options.fail_above is not None, options.fail_loss_above is not None
-    result = run(options.parsed(), partial(_job, options.match, options.max_tokens, *gates))
+    job = partial(_job, options.match, options.max_tokens, options.dense, *gates)
+    result = run(options.parsed(), job)
     if isinstance(result, Audit):
         result.limit, result.loss_limit = options.fail_above, options.fail_loss_above
         result.inconclusive = options.inconclusive
@@ -47,7 +48,12 @@ def audit_documents(options: AuditOptions) -> Audit:
 
 
 def _job(
-    match: Match | None, max_tokens: int | None, on_gap: bool, on_loss: bool, evaluator: Evaluator
+    match: Match | None,
+    max_tokens: int | None,
+    baseline: bool,
+    on_gap: bool,
+    on_loss: bool,
+    evaluator: Evaluator,
 ) -> Job:
     """``on_gap`` and ``on_loss`` say what is gated."""
     task = evaluator.task
@@ -61,10 +67,12 @@ def _job(
 
     dense: list[float] = []
     model: Any = getattr(evaluator, "model", None)
-    if on_loss and not (model and model.interventions):
+    baseline = baseline or on_loss
+    if baseline and not (model and model.interventions):
+        option = spelled("fail_loss_above") if on_loss else spelled("dense", True)
         raise InterpError(
-            f"{spelled('fail_loss_above')} sets a local model under {spelled('interventions')} "
-            f"against itself without them; for two models, use {call_of('compare')}"
+            f"{option} sets a local model under {spelled('interventions')} against itself "
+            f"without them; for two models, use {call_of('compare')}"
         )
     if model is not None and model.scheme is not None:
         from interp.runner import schemes  # Only now, since a server needs no torch.
@@ -87,8 +95,8 @@ def _job(
         shifted = {number: _at_every_phase(evaluator, task, number) for number in examples}
         drafts = {number: {} if max_tokens else _draft(task, number, match) for number in examples}
         queries = [replace(s.query, **drafts[n]) for n, each in shifted.items() for s in each]
+        unedited = iter(dense_replies(queries) if baseline else ())
         replies = iter(evaluator.ask(queries, limit()))
-        unedited = iter(dense_replies(queries) if on_loss else ())
         for number, each in shifted.items():
             own = [next(replies) for _ in each]
             table = pd.DataFrame(
@@ -112,7 +120,7 @@ def _job(
             if any(repeated := [reply.again is not None for reply in own]):
                 again = _verdicts(task.items[number], [r.again or r for r in own], match)
                 table["correct_again"] = np.where(repeated, again, np.nan)
-            if on_loss:
+            if baseline:
                 theirs = [next(unedited) for _ in each]
                 table["correct_dense"] = _verdicts(task.items[number], theirs, match)
             table = evaluator.with_backends(table, own)
@@ -131,8 +139,8 @@ def _job(
         Audit,
         [CLEAN],
         rows,
-        {"match": match, "max_tokens": max_tokens} | ({"dense": True} if on_loss else {}),
-        1 + on_loss / len(evaluator.offsets),
+        {"match": match, "max_tokens": max_tokens} | ({"dense": True} if baseline else {}),
+        1 + baseline / len(evaluator.offsets),
         about={"copies": _copies(task.items)},
         reply_tokens=limit(),
     )

@@ -1,5 +1,6 @@
 """The options of ``interp.audit``."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -7,7 +8,6 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from interp.common.advice import spelled
-from interp.common.files import PathLike
 from interp.common.limits import MAX_MODULUS, MAX_REPLY_TOKENS
 from interp.common.options import UNSET, option
 from interp.errors import InterpError
@@ -30,10 +30,12 @@ class AuditOptions(RunOptions):
     strides = 2
 
     model: Any = option(..., str(RunOptions.model_fields["model"].description), accepts=MODEL)
-    path: PathLike = option(
+    path: Any = option(
         ...,
-        "a table with document, question and answer, or with messages; or one text",
+        "a table with document, question and answer, or with messages; or one text; in Python "
+        "also a list or a DataFrame",
         {"name": "path", "nargs": "?", "metavar": "FILE"},
+        accepts="PathLike | Sequence[Mapping[str, Any]] | DataFrame",
     )
     modulus: int = option(
         8, "the number of phases", UNSET, "twice the smallest stride, or 8", ge=2, le=MAX_MODULUS
@@ -59,6 +61,7 @@ class AuditOptions(RunOptions):
     max_tokens: int | None = option(
         None, "the longest reply", default_text="64 in a chat", ge=1, le=MAX_REPLY_TOKENS
     )
+    dense: bool = option(False, "also ask the model with no interventions, as a baseline")
     fail_above: float | None = option(
         None,
         "the largest gap that passes, as a fraction; a flag also takes points",
@@ -89,13 +92,17 @@ class AuditOptions(RunOptions):
     def items(self) -> Items:
         items = self._read_items()
         _check_answers(items, self.match)
-        if self.fail_loss_above is not None and not items.items[0].answer:
-            raise InterpError(
-                f"{spelled('fail_loss_above')} needs answers, and {items.name} has none"
-            )
+        if not items.items[0].answer:
+            limit = ["fail_loss_above"] * (self.fail_loss_above is not None)
+            self.refuse([*limit, "dense"], f"needs answers, and {items.name} has none")
         return items
 
     def _read_items(self) -> Items:
+        is_file = isinstance(self.path, str | os.PathLike)
+        if not is_file:
+            if not (isinstance(self.path, list | tuple) or hasattr(self.path, "columns")):
+                raise InterpError("path takes a file, a list of items or a DataFrame")
+            self.refuse(["question"], "goes with a file of one text; items have their own")
         if self.question is not None:
             fields = {"question": self.question, "answer": self.answer, "fact": self.fact or ""}
             return one_document(self.path, self.encoding, **fields)
@@ -107,7 +114,7 @@ class AuditOptions(RunOptions):
         try:
             return read_items(self.path, self.columns, self.encoding)
         except InterpError as error:
-            if Path(self.path).suffix.lower() in _TABLES:
+            if not is_file or Path(self.path).suffix.lower() in _TABLES:
                 raise
             advice = f"if it is one document, add {spelled('question')}"
             raise InterpError(f"{error}; {advice}") from None

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from interp.common.advice import spelled
 from interp.common.limits import MAX_MODULUS
@@ -77,13 +76,12 @@ class Audit(Measurement):
     @property
     def flips(self) -> list[dict[str, Any]]:
         """The items that are right at some phases and wrong at others, with their replies."""
-        found = []
-        for number, rows in self.rows.sort_values("phase").groupby("example"):
-            right, wrong = (rows.phase[rows.correct == outcome].tolist() for outcome in (1, 0))
-            if right and wrong:
-                item = {"id": self.manifest.item_names[number], "example": number}
-                found.append(item | {"right": right, "wrong": wrong, "replies": [*rows.reply]})
-        return list(plain(found))
+        return [item for item in self._missed() if item["right"]]
+
+    @property
+    def never_right(self) -> list[dict[str, Any]]:
+        """The items that are right at no phase, in the form of ``flips``."""
+        return [item for item in self._missed() if not item["right"]]
 
     @property
     def verdict(self) -> str | None:
@@ -118,6 +116,18 @@ class Audit(Measurement):
             return None
         return math.ceil(items * len(self._documents) / len(self._distinct))
 
+    def _missed(self) -> list[dict[str, Any]]:
+        found = []
+        for number, rows in self.rows.sort_values("phase").groupby("example"):
+            right, wrong = (rows.phase[rows.correct == outcome].tolist() for outcome in (1, 0))
+            if wrong:
+                item = {"id": self.manifest.item_names[number], "example": number}
+                item |= {"right": right, "wrong": wrong, "replies": [*rows.reply]}
+                if "correct_dense" in rows:
+                    item["dense"] = rows.correct_dense.fillna(0).mean()
+                found.append(item)
+        return list(plain(found))
+
     def _json(self) -> dict[str, Any]:
         check: dict[str, Any] = {"fail_above": self.limit, "passed": self.passed}
         check |= {"verdict": self.verdict, "items_needed": self.items_needed}
@@ -125,7 +135,7 @@ class Audit(Measurement):
             check |= {"fail_loss_above": self.loss_limit, **self._loss.to_dict()}
         if self.manifest.haystacks:
             check["documents_needed"] = self.documents_needed
-        return super()._json() | {"flips": self.flips} | check
+        return super()._json() | {"flips": self.flips, "never_right": self.never_right} | check
 
     @property
     def _units(self) -> Units:
@@ -249,7 +259,7 @@ class Audit(Measurement):
         count = f"{len(self.flips)} of {self.manifest.examples} item(s)"
         found = f"No answers were given. The reply changes with the phase for {count}"
         if self.manifest.identity.task["answers"]:
-            never = int((self.rows.groupby("example").correct.max() == 0).sum())
+            never = len(self.never_right)
             found = f"The answer flips for {count}" + f", and {never} are never right" * bool(never)
         findings = [*super()._findings(), f"{found}."]
         if (loss := self._loss) is not None:
@@ -259,19 +269,25 @@ class Audit(Measurement):
         return findings
 
     def _tables(self) -> list[Table]:
-        flips, names = self.flips, ("item", "differs at", "usual reply", "another")
+        missed = self.flips + self.never_right
+        rows = [*map(self._item_row, missed[:_LISTED])]
+        return [*super()._tables(), Table(rows, legend=cut_short(_LISTED, len(missed)))]
+
+    def _item_row(self, item: dict[str, Any]) -> dict[str, str]:
+        where, right, wrong = "differs at", "usual reply", "another"
         if self.manifest.identity.task["answers"]:
-            names = ("item", "wrong at", "right reply", "wrong reply")
-        rows = [
-            (
-                _short(flip["id"]),
-                " ".join(map(str, flip["wrong"])),
-                *(repr(_short(flip["replies"][flip[side][0]])) for side in ("right", "wrong")),
-            )
-            for flip in flips[:_LISTED]
-        ]
-        table = Table(pd.DataFrame(rows, columns=names), legend=cut_short(_LISTED, len(flips)))
-        return [*super()._tables(), table]
+            where, right, wrong = "wrong at", "right reply", "wrong reply"
+
+        def reply(phases: list[int]) -> str:
+            return repr(_short(item["replies"][phases[0]])) if phases else "-"
+
+        is_all = len(item["wrong"]) == self.manifest.modulus
+        return {
+            "item": _short(item["id"]),
+            where: "all" if is_all else " ".join(map(str, item["wrong"])),
+            right: reply(item["right"]),
+            wrong: reply(item["wrong"]),
+        } | ({"dense %": ACCURACY.number(item["dense"])} if "dense" in item else {})
 
     def _notes(self) -> list[str]:
         checks = sorted(self._checks, key=lambda check: check.verdict != "passed")

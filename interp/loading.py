@@ -17,6 +17,7 @@ from interp.checkpoints.hub import fetched_file, refuse_gguf
 from interp.checkpoints.locate import ARTIFACTS, DEFAULT, has_tokenizer, is_replication, locate
 from interp.checkpoints.tuned import base_of, language_model, with_adapter
 from interp.checkpoints.weights import CONFIG
+from interp.common.advice import call_of
 from interp.common.devices import require_type, resolve_device
 from interp.common.files import PathLike, read_json
 from interp.errors import InterpError
@@ -106,7 +107,7 @@ def open_model(
     name = str(source) if local is None else os.fspath(model or DEFAULT)
     card = None if local is None else Card.read(local)
     if card is not None and card.training is None:
-        raise InterpError(f"{name} is still in training: run the same interp.train command again")
+        raise InterpError(f"{name} is still in training: run {call_of('train')} again, as before")
 
     is_file = is_replication(source) or (local is not None and local.is_file())
     is_bundled = local is not None and local.is_relative_to(ARTIFACTS)

@@ -32,7 +32,7 @@ def test_a_bundled_model_is_its_preset(name):
 
 @pytest.mark.parametrize("name", sorted(presets().keys() - bundled_models().keys()))
 def test_a_preset_without_weights_says_how_to_train_it(name):
-    with pytest.raises(interp.InterpError, match=f"interp.train --preset {name} --out"):
+    with pytest.raises(interp.InterpError, match=rf"interp.train_model\(.{name}., out="):
         interp.load(name)
 
 

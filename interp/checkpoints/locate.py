@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from interp.common.addresses import is_server
-from interp.common.advice import spelled
+from interp.common.advice import either, spelled
 from interp.common.files import PathLike
 from interp.errors import InterpError, nearest
 
@@ -89,9 +89,12 @@ def _locate(model: PathLike | None) -> Path | str:
     if name and path.exists():
         return path
     if name in presets() and name not in bundled:
+        train = either(
+            f"python -m interp.train --preset {name} --out runs/{name}",
+            f"interp.train_model({name!r}, out='runs/{name}')",
+        )
         raise InterpError(
-            f"{name} is a recipe that comes without weights. Train it, and give its folder: "
-            f"python -m interp.train --preset {name} --out runs/{name}"
+            f"{name} is a recipe that comes without weights. Train it, and give its folder: {train}"
         )
     if name.startswith(f"{REPLICATION}/") and name.endswith(".pt"):
         return name

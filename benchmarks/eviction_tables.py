@@ -1,4 +1,4 @@
-"""The tables of ``docs/runs.md``: ``python -m benchmarks.eviction_tables``."""
+"""Every run of the study of eviction: ``python -m benchmarks.eviction_tables``."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -74,8 +74,15 @@ def checks(summary: dict[str, Any]) -> Rows:
 
 def main() -> None:
     summary = json.loads(SUMMARY.read_text())
-    by_cut = (recall(summary, cut) for cut in ("prompt", "document"))
-    for rows in (*by_cut, checks(summary), one_token(summary), loss(summary)):
+    tables = {
+        "Recall in %, with the cut after the prompt": recall(summary, "prompt"),
+        "With the cut before the question": recall(summary, "document"),
+        "The cause: codes on the 135M model, with 6 of 26 chunks": checks(summary),
+        "A fact of one token, on the 135M model at 256 tokens": one_token(summary),
+        "The 135M model's loss on ordinary text, in nats": loss(summary),
+    }
+    for title, rows in tables.items():
+        print(f"{title}\n")
         print_table(rows)
         print()
 

@@ -11,9 +11,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 import interp
+from benchmarks.remedies_tables import show
 from interp.cli.flags import add_flags, given_flags
 from interp.common.files import read_json, write_json
 from interp.options.shared import ClusterOptions
@@ -112,17 +111,6 @@ def study(out: Path, examples: int, cluster: ClusterOptions) -> list[dict[str, A
     return rows
 
 
-def table(rows: list[dict[str, Any]], load: str) -> str:
-    """In Markdown, with each seed's figure in points."""
-    lines = ["| Remedy | Mean | Worst phase | Gap | On target |", "|---|---|---|---|---|"]
-    frame = pd.DataFrame([row for row in rows if row["load"] == load])
-    for remedy, each in frame.groupby("remedy", sort=False):
-        cells = [" ".join(f"{100 * x:.1f}" for x in each[key]) for key in ("mean", "worst", "gap")]
-        met = (each.gap <= 0.05) & each.change.map(lambda change: change["mean"] >= 0)
-        lines.append(f"| {remedy} | {' | '.join(cells)} | {met.sum()} of {len(each)} |")
-    return "\n".join(lines)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/remedies"))
@@ -132,8 +120,7 @@ def main() -> None:
     cluster = ClusterOptions.of(**given_flags(parser, arguments, ClusterOptions))
     rows = study(arguments.out, arguments.examples, cluster)
     write_json(arguments.out / "remedies.json", {"format_version": 1, "rows": rows})
-    for load in LOADS:
-        print(f"{load} load\n\n{table(rows, load)}\n")
+    show(rows)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import eviction_tables, remedies
+from benchmarks import eviction_tables, remedies, remedies_tables
 from interp.common.terms import TERMS
 from interp.training.recipe import read_recipe
 from tests.helpers.models import NETWORKS, hooked
@@ -109,7 +109,7 @@ def test_links_lead_somewhere(page):
         target = PAGES[page].parent / (name or page)
         assert target.exists(), name
         if anchor:
-            headings = re.findall(r"^#+ (.+)", text(target.name), flags=re.MULTILINE)
+            headings = re.findall(r"^#+ (.+)", target.read_text("utf-8"), flags=re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
@@ -120,17 +120,29 @@ def test_every_site_is_documented():
             assert f"{site.rpartition('.')[2]}`" in manual, site
 
 
-def test_the_remedy_tables_are_the_saved_study():
-    rows = json.loads((ROOT / "artifacts" / "results" / "remedies.json").read_text())["rows"]
+def printed_rows(capsys):
+    """The body of each table that was printed."""
+    parts = capsys.readouterr().out.strip().split("\n\n")
+    return [part.splitlines()[2:] for part in parts if part.startswith("|")]
+
+
+def test_the_remedy_tables_have_every_run_of_the_saved_study(capsys):
+    rows = json.loads(remedies_tables.SAVED.read_text())["rows"]
     assert {row["remedy"] for row in rows} >= set(remedies.REMEDIES)
-    for load in remedies.LOADS:
-        assert remedies.table(rows, load) in text("runs.md")
+    remedies_tables.show(rows)
+    printed = dict(zip(remedies.LOADS, printed_rows(capsys), strict=True))
+    for row in rows:
+        (line,) = (x for x in printed[row["load"]] if x.startswith(f"| {row['remedy']} |"))
+        assert line.split("|")[2].split()[row["seed"]] == f"{100 * row['mean']:.1f}"
 
 
-def test_the_eviction_tables_are_the_saved_study(capsys):
+def test_the_eviction_tables_have_every_run_and_the_manual_has_the_cause(capsys):
+    saved = json.loads(eviction_tables.SUMMARY.read_text())
     eviction_tables.main()
-    tables = capsys.readouterr().out.strip().split("\n\n")
-    assert [table in text("runs.md") for table in tables] == [True] * 5
+    after, before, cause, digits, loss = printed_rows(capsys)
+    assert len(after + before + digits) == len(saved["recall"])
+    assert (len(cause), len(loss)) == (len(saved["checks"]), len(saved["loss"]))
+    assert "\n".join(cause) in text("findings.md")
 
 
 def test_the_glossary_is_the_one_that_the_page_shows():

@@ -1,10 +1,12 @@
-"""The study's runs as Markdown."""
+"""Every run of the study of seeds: ``python -m benchmarks.seeds.tables``."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from benchmarks.seeds.runs import CODE, FAMILIES
+from interp.common.files import read_json
 from interp.reproduction.swap import LEAST_LEAD
+from interp.reproduction.verdicts import STUDY
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -47,3 +49,7 @@ def _of_text(row: Mapping[str, Any]) -> list[str]:
 def _table(columns: list[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [columns, ["---"] * len(columns), *rows]
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+if __name__ == "__main__":
+    print(*tables(read_json(STUDY)["runs"]), sep="\n")

@@ -1,4 +1,4 @@
-"""Knock out attention heads, MLPs or groups of channels, and see what that costs at each phase."""
+"""Knock out heads, MLPs or channels, and see the cost at each phase."""
 
 from argparse import Namespace
 from typing import Any
@@ -13,14 +13,18 @@ def main(argv: Argv = None) -> int:
     examples = [
         "--head L12H3",
         "--all --out runs/heads",
-        "--head L12H2 --head L12H3 --together --mode zero",
-        "--keep-only --head L4H0,L12H3,L12MLP",
+        "--head L12H2,L12H3 --together --mode zero",
+        "--head L4H0,L12H3,L12MLP --keep-only",
         "--all-slots --model v4-code --examples 32",
         "--head L12H3 --model HuggingFaceTB/SmolLM2-135M-Instruct",
     ]
     command = Command("ablate", __doc__, examples, AblateOptions)
     add_head_flags(command, mlps=True)
-    command.add("--together", action="store_true", help="knock these out at once, not one by one")
+    command.add(
+        "--together",
+        action="store_true",
+        help="knock out all that is named at once, not one by one",
+    )
     command.add("--all", action="store_true", help="every head in turn, ranked")
     command.add("--all-layers", action="store_true", help="every layer in turn, ranked")
     command.add("--all-slots", action="store_true", help=ALL_SLOTS)

@@ -1,4 +1,4 @@
-"""Say, for each phase, what produced the answer or where it was lost."""
+"""Say what produced the answer at each phase, or where it was lost."""
 
 from interp.cli.command import Argv, Command
 from interp.experiments.attribute.options import AttributeOptions

@@ -1,4 +1,4 @@
-"""Shift your own documents through every phase, and list the answers that flip."""
+"""Move your own documents through the phases, and list what flips."""
 
 from argparse import SUPPRESS, Namespace
 from typing import Any

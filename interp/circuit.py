@@ -1,4 +1,4 @@
-"""Find the few heads and MLPs that carry a phase, and the paths between them."""
+"""Find the few heads and MLPs that carry a phase, and their paths."""
 
 from interp.cli.command import Argv, Command
 from interp.experiments.circuit.options import CircuitOptions

@@ -1,4 +1,4 @@
-"""Put models, saved results or interventions side by side, on the same examples."""
+"""Put models, saved results or interventions side by side."""
 
 from interp.cli.command import Argv, Command
 from interp.experiments.compare.options import CompareOptions
@@ -11,7 +11,7 @@ def main(argv: Argv = None) -> int:
         'v4-code --each "ExtraGrids(2)" --each "ExtraGrids(4)"',
     ]
     command = Command("compare", __doc__, examples, CompareOptions)
-    command.add("--model", action="append", default=[], help="one more of those")
+    command.add("--model", action="append", default=[], help="one more model to compare")
     return command.run(argv, lambda flags: {"entries": flags.entries + flags.model})
 
 

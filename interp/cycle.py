@@ -1,4 +1,4 @@
-"""Shift the gates or the windows, and see whether the profile moves with them."""
+"""Shift the gates or the windows, and see if the scores move along."""
 
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads

@@ -1,4 +1,4 @@
-"""Grow a decoration in front of a prompt, and watch two next tokens trade places."""
+"""Grow a filler before a prompt, and watch two tokens trade places."""
 
 from argparse import Namespace
 from typing import Any
@@ -12,7 +12,12 @@ def main(argv: Argv = None) -> int:
     examples = ["", "--model smollm2-retrofit", "snippet.py --candidates 8 32 --model MODEL"]
     command = Command("filler", __doc__, examples, FillerOptions)
     command.usage = "%(prog)s [FILE --candidates A B] [options]"
-    command.add("path", nargs="?", metavar="FILE", help="the prompt, less one final line break")
+    command.add(
+        "path",
+        nargs="?",
+        metavar="FILE",
+        help="a file with your own prompt; one final line break is dropped",
+    )
     return command.run(argv, _prompt)
 
 

@@ -1,4 +1,4 @@
-"""Show which slots each gate prefers, and whether that predicts its head's phases."""
+"""Show which slots of a window each head's gates prefer."""
 
 from typing import Any, cast
 
@@ -12,10 +12,20 @@ class _Options(GatesOptions):
 
 
 def main(argv: Argv = None) -> int:
-    examples = ["", "--model v4-mini", "--weights-only --model deepseek-ai/DeepSeek-V4-Flash"]
+    examples = [
+        "",
+        "--model v4-mini --no-knockouts",
+        "--weights-only --model deepseek-ai/DeepSeek-V4-Flash",
+    ]
     command = Command("gates", __doc__, examples, _Options)
-    command.add("--weights-only", action="store_true", help="read just the gate biases")
-    command.add("--no-knockouts", action="store_true", help="skip the comparison with knockouts")
+    command.add(
+        "--weights-only", action="store_true", help="read just the gates' biases, and run no prompt"
+    )
+    command.add(
+        "--no-knockouts",
+        action="store_true",
+        help="do not check the gates against each head's knockout",
+    )
     return command.run(
         argv,
         lambda flags: {"weights_only": flags.weights_only, "knockouts": not flags.no_knockouts},

@@ -8,9 +8,9 @@ def main(argv: Argv = None) -> int:
     examples = [
         "",
         "--modulus 24 --out runs/profile",
-        "--model HuggingFaceTB/SmolLM2-135M-Instruct",
         '--model HuggingFaceTB/SmolLM2-135M-Instruct --task codes --with "ChunkKV(10, 8, keep=6)"',
-        "--model http://localhost:8000/v1 --tokenizer deepseek-ai/DeepSeek-V4-Flash --dry-run",
+        "--model http://localhost:8000/v1 --dry-run",
+        "--average 8",
     ]
     command = Command("measure", __doc__, examples, MeasureOptions)
     return command.run(argv)

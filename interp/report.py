@@ -1,4 +1,4 @@
-"""Turn saved results into one HTML page to explore, which works offline."""
+"""Turn saved results into one offline HTML page to explore."""
 
 from argparse import Namespace
 from typing import Any

@@ -1,4 +1,4 @@
-"""Give the statistics and plot for results that were made elsewhere."""
+"""Give the statistics and plot for results made elsewhere."""
 
 from interp.cli.command import Argv, Command
 from interp.experiments.score.options import ScoreOptions

@@ -7,7 +7,10 @@ from interp.experiments.specialize.options import SpecializeOptions
 
 def main(argv: Argv = None) -> int:
     command = Command(
-        "specialize", __doc__, ["", "--reads compressed --layer 12"], SpecializeOptions
+        "specialize",
+        __doc__,
+        ["", "--reads compressed --layer 12", "--all-slots --model v4-code"],
+        SpecializeOptions,
     )
     add_head_flags(command)
     command.add("--all-slots", action="store_true", help=ALL_SLOTS)

@@ -1,4 +1,4 @@
-"""Follow one prompt through the windows, gates and heads, at each phase."""
+"""Follow one prompt through the windows and heads, at each phase."""
 
 from interp.cli.command import Argv, Command
 from interp.cli.heads import add_head_flags, named_heads

@@ -15,8 +15,9 @@ from interp.training.recipe import read_recipe
 def main(argv: Argv = None) -> int:
     examples = ["--preset quick --out runs/quick", "--config mine.toml --seeds 0-7 --out runs/mine"]
     command = Command("train", __doc__, examples, TrainOptions, figures=())
+    bundled = "a bundled recipe, such as quick or default; they are %(choices)s"
     source = command.own.add_mutually_exclusive_group(required=True)
-    source.add_argument("--preset", choices=list(presets()), metavar="NAME", help="%(choices)s")
+    source.add_argument("--preset", choices=list(presets()), metavar="NAME", help=bundled)
     source.add_argument("--config", metavar="FILE", help="a recipe in TOML, JSON or YAML")
     return command.run(argv, lambda flags: {"recipe": flags.preset or flags.config}, _train)
 

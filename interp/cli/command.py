@@ -18,6 +18,7 @@ from typing import Any, NoReturn, Protocol
 import interp
 from interp.checkpoints.locate import locate
 from interp.cli.flags import add_flags, given_flags
+from interp.cli.help import LINES, Formatter, HelpAll, introduction, one_screen
 from interp.common.addresses import is_server
 from interp.common.advice import as_flags
 from interp.common.options import Options
@@ -52,7 +53,10 @@ def _skip_last_collection() -> None:
 
 
 class Command(argparse.ArgumentParser):
-    """A parser whose mistakes are one line, like all others."""
+    """A parser whose mistakes are one line, like all others.
+
+    ``--help`` shows the first ``examples``, and the options that any of them uses.
+    """
 
     def __init__(
         self,
@@ -63,11 +67,11 @@ class Command(argparse.ArgumentParser):
         figures: tuple[str, ...] = FIGURES,
     ) -> None:
         prog = f"python -m interp.{name}"
-        listed = "\n".join(f"  {prog} {example}".rstrip() for example in examples)
+        self.purpose, self.examples = description or "", examples
         super().__init__(
             prog=prog,
-            description=f"{description}\n\nexamples:\n{listed}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            description=introduction(prog, self.purpose, examples),
+            formatter_class=Formatter,
             # An abbreviation would stop working when a later option shares its start.
             allow_abbrev=False,
             add_help=False,
@@ -77,15 +81,25 @@ class Command(argparse.ArgumentParser):
         self.add = own.add_argument  # For the flags that are no option of the function.
         self.own = own
         add_flags(self, schema, {Options.title: own, **dict.fromkeys(_COMMON, common)})
-        common.add_argument("--json", action="store_true", help="print one JSON object instead")
+        common.add_argument(
+            "--json", action="store_true", help="print one JSON object in place of the text"
+        )
         if figures:
             text = f"also write the figure, as {', '.join(figures)}"
             common.add_argument("--figure", metavar="FILE", help=text)
-        common.add_argument("-h", "--help", action="help", help="show this")
+        common.add_argument("-h", "--help", action="help", help="show the usual options")
+        common.add_argument(
+            "--help-all", action=HelpAll, nargs=0, default=argparse.SUPPRESS, help="show them all"
+        )
         leading = [str(action.metavar) for action in self._get_positional_actions()]
         self.usage = " ".join(["%(prog)s", *leading, "[options]"])
 
     def format_help(self) -> str:
+        if (everything := self.format_all()).count("\n") <= LINES:
+            return everything
+        return one_screen(self, self.purpose, self.examples, [f"--{name}" for name in _COMMON])
+
+    def format_all(self) -> str:
         # Those that were added by hand say what to work on, so they come first.
         self.own._group_actions.sort(key=lambda action: action.dest in self.schema.advertised())
         return super().format_help()

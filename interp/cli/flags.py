@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
+from interp.cli.help import clauses
 from interp.common.options import Options
 
 
@@ -23,9 +24,10 @@ def add_flags(
     for name, title in titles.items():
         field: Any = schema.model_fields[name]
         if (extra := field.json_schema_extra["flag"]) is not None and "by_hand" not in extra:
+            is_hidden = title == "server" and not schema.servers
             flag = {
                 "default": None if field.is_required() else field.default,
-                "help": field.description if schema.servers or title != "server" else SUPPRESS,
+                "help": SUPPRESS if is_hidden else clauses(field.description).replace("%", "%%"),
                 **_by_type(field.annotation),
                 **extra,
             }

@@ -6,17 +6,20 @@ from interp.cli.command import Command
 from interp.errors import InterpError
 
 ALL_SLOTS = (
-    "where each channel has a gate, every group of channels that prefer one slot; --head L0S3 is "
-    "one such group, and --head L0S those of layer 0"
+    "every group of channels in turn, in a model like V4; a group is the channels whose gates "
+    "prefer one slot of a window; --head L0S3 is that of slot 3 in layer 0, and --head L0S each of "
+    "that layer's"
 )
 
 
 def add_head_flags(command: Command, what: str = "head", mlps: bool = False) -> None:
-    text = f"layer 12, {what} 3, both from 0; repeat it, or list several with commas"
+    text = f"{what} 3 of layer 12, both counted from 0; repeat it, or list several with commas"
     if mlps:
-        text += "; L12MLP is the layer's MLP"
+        text += "; L12MLP is the layer's MLP, and L3H0+L12H3 go together"
     command.add("--head", action="append", default=[], metavar="L12H3", help=text)
-    command.add("--layer", action="append", default=[], type=int, metavar="N", help="all its heads")
+    command.add(
+        "--layer", action="append", default=[], type=int, metavar="N", help="all heads of a layer"
+    )
 
 
 def named_heads(flags: Namespace) -> list[str]:

@@ -39,6 +39,8 @@ def option(
 
     Args:
         default: ``...`` if the option is required.
+        text: Clauses between semicolons. ``--help`` shows the first, and ``--help-all`` all but
+            those that start with "in Python".
         flag: For argparse, beyond what the type says, and the flag's ``name`` if that differs.
             ``write`` turns a value into its text. ``None`` if there is no flag.
         default_text: The default in words, where it depends on the model or the task.
@@ -59,7 +61,7 @@ class Options(Schema):
     """The options of a function and its command. Only those with a description are advertised.
 
     Attributes:
-        title: The heading in ``--help`` of the options that a class declares.
+        title: The heading in ``--help-all`` of the options that a class declares.
         positional: The function's leading arguments.
         rest: The name of its ``**`` argument, if it has one.
         unused: Inherited options that do not apply.

@@ -77,39 +77,40 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
 
     task: Any = option(
         None,
-        "a needle suite as text, as raw ids or as the paper's 128k; codes of several tokens; or a "
-        "file of your own items, in Python also a list or a DataFrame",
+        "the prompts, from a generated suite or a file of your own items; text and ids are "
+        "key-value records of single tokens, as words or as raw ids; 128k is the paper's long "
+        "test; codes has values of several tokens; in Python also a list or a DataFrame",
         {"metavar": "{text,ids,128k,codes,FILE}"},
-        default_text="text if there is a tokenizer",
+        default_text="text, or ids with no tokenizer",
         accepts="PathLike | Sequence[Mapping[str, Any]] | DataFrame",
     )
     examples: int | None = option(
         None,
         "examples per phase",
-        default_text="100; 32 above 10M parameters",
+        default_text="100; 32 above 10M parameters; 256 for 128k; all of a file",
         ge=1,
         le=MAX_EXAMPLES,
     )
     metric: Metric = option(
         "accuracy",
-        "what is compared: accuracy, logprob, logit-diff, or an edit's kl from the clean run; in "
-        "Python also a function from final logits [prompt, vocab], and perhaps the prompts, to "
-        "[prompt]",
+        "the score; logprob is the answer's log-probability, logit-diff its lead over the best "
+        "other value, and kl an edit's divergence from the clean run; in Python also a function "
+        "from final logits [prompt, vocab], and perhaps the prompts, to [prompt]",
         UNSET | {"choices": get_args(NamedMetric)},
         accepts="str | Callable[..., Any]",
     )
     metric_function: Callable[..., Any] | None = None
     wording: Any = option(
         None,
-        "a file with your own instruction, question or prose for 128k",
+        "a TOML, JSON or YAML file with your own instruction, question or prose for 128k",
         {"metavar": "FILE"},
         accepts="PathLike | Mapping[str, str]",
     )
-    chat: bool = option(False, "put a file's plain prompts into the chat template")
+    chat: bool = option(False, "put plain prompts of your own into the model's chat template")
     text: Any = option(
         None,
-        "make the task the copies in this ordinary text: a file, or a folder of .txt, .md "
-        "and .py files; there may be several",
+        "test on ordinary text, by the tokens that repeat an earlier pair (copies); a file, or a "
+        "folder of .txt, .md and .py files; there may be several",
         {"action": "append", "metavar": "PATH"},
         accepts="PathLike | Sequence[PathLike]",
     )
@@ -130,7 +131,8 @@ class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOpti
     )
     move: Literal["grid", "text"] | None = option(
         None,
-        "get the phases by moving a scheme's grid under a fixed text, or by moving the text",
+        "get the phases by moving the grid of a scheme, such as ChunkKV, under a fixed text, or "
+        "by moving the text",
         default_text="grid under a scheme, where the experiment allows it",
     )
     keep_prompts: bool = option(False, "save excerpts of your own text or items, for the explorer")

@@ -45,9 +45,7 @@ MODEL = "PathLike | HookedModel | ReplyFunction"
 class OutputOptions(Options):
     title = "output"
 
-    out: PathLike | None = option(
-        None, "a folder for the rows and the figure; a rerun does only what is missing", DIR
-    )
+    out: PathLike | None = option(None, "a folder for the results, where a rerun resumes", DIR)
     progress: bool = option(True, "show progress on stderr", None)
 
     @property
@@ -65,7 +63,7 @@ class ClusterOptions(Options):
     )
     ray_workers: int | None = option(
         None,
-        "how many workers",
+        "how many Ray workers",
         default_text="one for each GPU, or else each CPU",
         ge=1,
         le=MAX_WORKERS,
@@ -85,7 +83,9 @@ class DeviceOptions(Options):
     title = "running"
 
     device: str | None = option(
-        None, "cpu, cuda, cuda:1, mps, or auto for all", default_text="cuda if there is one"
+        None,
+        "cpu, cuda, cuda:1, mps, or auto to spread the model over all GPUs",
+        default_text="cuda if there is one",
     )
 
 
@@ -94,7 +94,8 @@ class FileOptions(Options):
 
     columns: dict[str, str] = option(
         {},
-        "read a column under our name (in Python, a mapping); OURS= says that it is absent",
+        "read a file's column THEIRS as our column OURS; OURS= says that it is absent; there may "
+        "be several; in Python a mapping",
         {"name": "--column", "action": "append", "default": None, "metavar": "OURS=THEIRS"},
         default_text="by the usual names",
         accepts="Mapping[str, str] | str | Iterable[str]",
@@ -117,7 +118,7 @@ class FileOptions(Options):
 class UnitOptions(Options):
     unit: Unit | None = option(
         None,
-        "whether head numbers count kv or query heads",
+        "whether a head is a KV head with its query heads, or one query head",
         default_text="kv on a lab model with several, else query",
     )
 
@@ -126,15 +127,20 @@ class ServerOptions(Options):
     title = "server"
 
     served_model: str | None = option(
-        None, "the server's name for it", default_text="its only model"
+        None, "the server's name for the model", default_text="its only model"
     )
     tokenizer: PathLike | None = option(
-        None, "a Hugging Face id or folder", default_text="that name"
+        None,
+        "the served model's tokenizer, in whose tokens phases are counted; a Hugging Face id, a "
+        "folder or a bundled model",
+        default_text="the served name",
     )
-    api: Api | None = option(None, "the route", default_text="the one that fixes the phase best")
+    api: Api | None = option(
+        None, "the server's route", default_text="the first that works of token ids, text and chat"
+    )
     key_env: str | None = option(
         None,
-        "the environment variable with the key",
+        "the environment variable that holds the API key",
         {"metavar": "NAME"},
         default_text="OPENAI_API_KEY for api.openai.com, and no key elsewhere",
     )
@@ -142,7 +148,11 @@ class ServerOptions(Options):
     timeout: float = option(300, "seconds to wait for one reply", UNSET, gt=0, le=86_400)
     retries: int = option(8, "further tries of a request that fails", UNSET, ge=0, le=100)
     max_tokens: int | None = option(
-        None, "the longest reply", default_text="what the answer needs", ge=1, le=MAX_REPLY_TOKENS
+        None,
+        "the longest reply, in tokens",
+        default_text="what the answer needs",
+        ge=1,
+        le=MAX_REPLY_TOKENS,
     )
     extra_body: dict[str, JsonValue] | None = option(
         None,
@@ -154,13 +164,14 @@ class ServerOptions(Options):
     )
     price: tuple[float, float] | None = option(
         None,
-        "dollars for a million prompt tokens, new and cached",
+        "dollars for a million prompt tokens, new and cached, to give a run's cost",
         {"metavar": "NEW,CACHED", "type": str, "write": lambda pair: "{},{}".format(*pair)},
         accepts="tuple[float, float] | str",
     )
     prefix_cache: Literal["try", "off"] | None = option(
         None,
-        "for shared prefixes: try the server's cache, even if it never hits; or turn it off",
+        "the server's cache of shared prefixes: try goes on even if it never hits, and off asks "
+        "for none",
         default_text="use it, and stop a paid run that gets no hits",
     )
 
@@ -194,28 +205,37 @@ class ModelOptions(Options):
 
     model: Any = option(
         None,
-        "a bundled name, a folder, a Hugging Face id or a hooked model; for measure, audit and "
-        "filler also a server's URL, or in Python a wrapped function",
-        default_text="default",
+        "a bundled name, a folder or a Hugging Face id; a command with server options also takes "
+        "a server's URL; write ./NAME for a folder that has a bundled name; in Python also a "
+        "hooked model, or a wrapped function where a server will do",
+        default_text='the bundled "default"',
         accepts=MODEL,
     )
     revision: str | None = option(None, "a branch, a tag or a commit of a Hugging Face id")
     weights: Weights | None = option(
-        None, "how a V4 keeps them", default_text="the fastest that fits"
+        None,
+        "how a DeepSeek keeps its weights: widened once as they load, packed in memory as they "
+        "are stored, or streamed from disk",
+        default_text="the fastest that fits",
     )
-    offload: PathLike | None = option(None, "a folder for weights that do not fit in memory", DIR)
+    offload: PathLike | None = option(
+        None, "a folder for widened weights that do not fit in memory", DIR
+    )
     kernels: Kernels | None = option(
         None,
-        "fused ones are for a DeepSeek or a block selector on a GPU",
+        "fused GPU kernels, for a DeepSeek or a block selector, or plain PyTorch",
         default_text="fused if they work here",
     )
-    quantise: bool = option(False, "round a DeepSeek's cache and indexer as its reference does")
+    quantise: bool = option(
+        False, "round a DeepSeek's cache and indexer as its reference code does"
+    )
     memory: float | None = option(
         None, "gigabytes for a batch", {"metavar": "GB"}, "most of what is free", gt=0
     )
     interventions: Annotated[tuple[Any, ...], OneOrMany] = option(
         (),
-        "in force for the whole run, such as \"CycleGates(1, where='L12')\"; there may be several",
+        "an intervention or a scheme for the whole run; for example \"CycleGates(1, where='L12')\" "
+        'or "ChunkKV(10, 8, keep=6)"; there may be several',
         {"name": "--with", "action": "append", "default": None, "metavar": "INTERVENTION"},
         accepts="Intervention | str | Iterable[Intervention | str]",
     )

@@ -15,8 +15,8 @@ class ReproduceOptions(OutputOptions, DeviceOptions, ClusterOptions):
 
     out: PathLike | None = option(
         None,
-        "a folder for every result and the table, for the command runs/reproduce; a rerun does "
-        "only what is missing",
+        "a folder for every result and the table, where a rerun resumes; the command's default is "
+        "runs/reproduce",
         DIR | {"default": "runs/reproduce"},
     )
     retrain: bool = option(False, "train the family anew, and use that in place of the bundled one")

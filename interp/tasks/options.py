@@ -19,29 +19,43 @@ class SuiteOptions(Options):
 
     task: TaskName | None = None
     length: int | None = option(
-        None, "tokens per prompt", default_text="the card's, or to fit", ge=1, le=MAX_LENGTH
+        None,
+        "tokens per prompt",
+        default_text="the model's own, or what the records need",
+        ge=1,
+        le=MAX_LENGTH,
     )
     modulus: int = option(
-        8, "the number of phases", UNSET, "the smallest stride, or 8", ge=2, le=MAX_MODULUS
+        8,
+        "the number of phases; a phase is a position modulo this, and a multiple of the stride "
+        "shows the period repeat",
+        UNSET,
+        "the smallest stride above 1, a scheme's chunk, or 8",
+        ge=2,
+        le=MAX_MODULUS,
     )
     records: int | None = option(
         None,
-        "records per prompt",
-        default_text="the card's, or 16; 3 codes",
+        "key-value records per prompt",
+        default_text="the model's own, or 16, or 3 codes",
         ge=FEWEST_RECORDS,
         le=MAX_LENGTH,
     )
     questions: int | None = option(
         None,
-        "how many records of each haystack are asked for, in one pass over it",
+        "how many records of each haystack (one set of records) are asked for, in one pass over it",
         default_text="32 for 128k, else 1",
         ge=1,
         le=MAX_EXAMPLES,
     )
     value_tokens: int = option(6, "tokens in a code", UNSET, ge=1, le=MAX_VALUE_TOKENS)
     demos: int | None = Field(default=None, ge=0, le=MAX_LENGTH)
-    padding: PaddingKind = option("prefix", "filler around the records, or among them", UNSET)
-    vary_query: bool = option(False, "give each example's query another phase, and map both")
+    padding: PaddingKind = option(
+        "prefix", "where the filler goes that moves the records: around them, or among them", UNSET
+    )
+    vary_query: bool = option(
+        False, "give each example's last token another phase too, and map both phases"
+    )
     link: str = ""
     end: str = "\n"
     seed: int = option(0, "decides the examples", UNSET, ge=0, le=MAX_SEED)

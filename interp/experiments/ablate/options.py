@@ -29,20 +29,23 @@ class Knockouts(UnitOptions):
         "the layers of the smallest stride",
         HEAD_FLAG,
     )
-    keep_only: bool = option(False, "keep what is named, and knock out every other head and MLP")
+    keep_only: bool = option(False, "knock out every head and MLP but those named")
     mode: Literal["mean", "zero", "resample"] = option(
         "mean",
-        "what replaces a head's output: its mean over separate examples, zero, or (resample) its "
-        "output on a separate example at the same phase",
+        "what replaces a head's output; the mean is over separate examples, and resample takes "
+        "its output on a separate example at the same phase",
     )
     positions: Places | PositiveInt = option(
         "final",
-        "the final position, this many last ones, or all; or where a needle suite's question names "
-        "the key first, second, or each time",
+        "where to knock out: at the final position, the last K, or all, which costs a pass for "
+        "each knockout; or where a needle suite's question names the key first, second, or each "
+        "time",
         {"metavar": "{final,K,all,first-key,second-key,keys}"},
     )
     reads: Reads = option(
-        "all", "knock out all of a head's output, or only its local or its compressed reads"
+        "all",
+        "knock out all of a head's output, or only what it reads from the last few (local) "
+        "tokens, or from pooled windows",
     )
     selection: Literal["recomputed", "frozen"] = option(
         "recomputed", "whether later indexers are recomputed, or frozen to their clean choice"

@@ -40,25 +40,28 @@ class Method(UnitOptions):
         "direct", "patch", "gradient", "stages", "tokens", "lens", "path", "selection", "probe"
     ] = option(
         "direct",
-        "direct: each head's and MLP's share of the answer's logit; patch: activation patching; "
-        "gradient: its linear estimate, beside the true values; stages: whether a miss happened in "
-        "writing, selecting or reading; tokens: the source tokens behind each head's share; lens: "
-        "what each layer would answer; path: path patching; selection: the needle's rank in each "
-        "indexer, and what forcing its blocks in or out does; probe: which tokens of its window "
-        "an entry stores",
+        "each part's share of the answer's logit (direct), and its source tokens (tokens), "
+        "activation patching (patch), its linear estimate (gradient), path patching (path), "
+        "whether a miss was in writing, selecting or reading (stages), what each layer would "
+        "answer (lens), what the indexer drops (selection), or what a pooled window stores "
+        "(probe)",
     )
     sites: Annotated[tuple[str, ...], OneOrMany] | None = option(
         None,
-        "what to patch: a site, or the end of a name for every layer",
+        "for patch: a site, or the end of a site's name for every layer; there may be several; a "
+        "site with heads is patched head by head",
         {"name": "--site", "action": "append", "metavar": "NAME"},
         default_text="attn.hook_z",
         min_length=1,
     )
     donor: Literal["value", "phase"] | None = option(
-        None, "patch from the prompt with another value, or at a strong phase", default_text="value"
+        None,
+        "patch from the prompt with another value, or at a strong phase; the first shows what "
+        "carries the answer, and the second what a weak phase lacks",
+        default_text="value",
     )
     from_phase: int | None = option(
-        None, "that phase", default_text="the best on other examples", ge=0
+        None, "the donor's phase", default_text="the best on other examples", ge=0
     )
     at: Role | None = option(
         None,
@@ -69,26 +72,30 @@ class Method(UnitOptions):
 
     senders: Annotated[tuple[str, ...], OneOrMany] | None = option(
         None,
-        "where paths start: a head or an MLP such as L4H0 or L4MLP; there may be several",
+        "for path: where paths start, a head or an MLP such as L4H0 or L4MLP; there may be several",
         {"name": "--from", "action": "append", "metavar": "PART"},
         default_text="each one",
         min_length=1,
     )
     receivers: Annotated[tuple[str, ...], OneOrMany] | None = option(
         None,
-        "where they end: L12H3.q, .k, .v or .gate, L12H3 for the first three, L12MLP or logits",
+        "for path: where paths end, such as L12H3.q, .k, .v or .gate, L12H3 for the first three, "
+        "L12MLP or logits; there may be several",
         {"name": "--to", "action": "append", "metavar": "INPUT"},
         default_text="the logits, and with senders every later input",
         min_length=1,
     )
     budgets: Annotated[tuple[PositiveInt, ...], OneOrMany] | None = option(
         None,
-        "also let each query keep this many blocks; there may be several",
+        "for selection: also let each query keep this many blocks; there may be several",
         {"name": "--budget", "action": "append", "type": int, "metavar": "N"},
         min_length=1,
     )
     last: int | None = option(
-        None, "force blocks for this many final queries", default_text=str(FORCED_QUERIES), ge=1
+        None,
+        "for selection: force blocks for this many final queries",
+        default_text=str(FORCED_QUERIES),
+        ge=1,
     )
 
     @field_validator("senders", "receivers")

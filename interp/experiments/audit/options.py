@@ -32,52 +32,64 @@ class AuditOptions(RunOptions):
     model: Any = option(..., str(RunOptions.model_fields["model"].description), accepts=MODEL)
     path: Any = option(
         ...,
-        "a table with document, question and answer, or with messages; or one text; in Python "
-        "also a list or a DataFrame",
+        "a table of items, or one text; a table has the columns document, question and answer, or "
+        "messages",
         {"name": "path", "nargs": "?", "metavar": "FILE"},
         accepts="PathLike | Sequence[Mapping[str, Any]] | DataFrame",
     )
     modulus: int = option(
         8, "the number of phases", UNSET, "twice the smallest stride, or 8", ge=2, le=MAX_MODULUS
     )
-    question: Any = option(None, "what to ask of that one text", _TEXT, accepts="str")
+    question: Any = option(None, "what to ask, if the file is one text", _TEXT, accepts="str")
     answer: Any = option(
         None,
-        "what to expect; of several, any will do",
+        "the right answer to that question; of several, any will do",
         _TEXT | {"action": "append"},
         accepts="str | Sequence[str]",
     )
     fact: Any = option(
-        None, "its words whose phase counts", _TEXT, "the token before the answer", accepts="str"
+        None,
+        "the words of that text whose phase counts",
+        _TEXT,
+        "the token before the answer",
+        accepts="str",
     )
     shift: Shift = option(
-        "fact", "what moves: the fact, at a fixed length; all of the prompt; or the question"
+        "fact",
+        "what the filler moves: the fact, while the length stays; all of the prompt; or only the "
+        "question",
     )
     match: Match | None = option(
         None,
-        "how a reply must give the answer: prefix, exact, substring or regex",
+        "how a reply must give the answer; case never matters, and only regex matches inside a "
+        "word",
         default_text="substring in a chat, else prefix",
     )
     max_tokens: int | None = option(
-        None, "the longest reply", default_text="64 in a chat", ge=1, le=MAX_REPLY_TOKENS
+        None,
+        "the longest reply, in tokens",
+        default_text="64 in a chat, else a few past the answer",
+        ge=1,
+        le=MAX_REPLY_TOKENS,
     )
     dense: bool = option(False, "also ask the model with no interventions, as a baseline")
     fail_above: float | None = option(
         None,
-        "the largest gap that passes, as a fraction; a flag also takes points",
+        "exit 1 if the gap between phases is above this; 10, 10% and 0.1 mean the same, and the "
+        "gap's 95% interval is what is compared; in Python a fraction",
         FRACTION,
         ge=0,
         le=1,
     )
     fail_loss_above: float | None = option(
         None,
-        "the largest fall in the mean that passes, against the model with no interventions",
+        "exit 1 if the mean falls by more than this, against the model with no interventions",
         FRACTION,
         ge=0,
         le=1,
     )
     inconclusive: Literal["pass", "fail"] = option(
-        "fail", "pass or fail, if the gap or the loss may lie on either side of its limit"
+        "fail", "the verdict if the gap or the loss may lie on either side of its limit"
     )
 
     @model_validator(mode="after")

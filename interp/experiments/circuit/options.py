@@ -12,7 +12,7 @@ from interp.options.shared import Judged, UnitOptions
 class Sought(UnitOptions):
     phase: int = option(..., "the phase whose circuit to find", {"required": True}, ge=0)
     positions: Literal["final", "all"] = option(
-        "final", "where parts are knocked out and paths start; all costs a pass for each"
+        "final", "where parts are knocked out and paths start; all costs a pass for each part"
     )
 
 

@@ -27,16 +27,18 @@ class CompareOptions(RunOptions):
 
     entries: Annotated[tuple[Any, ...], OneOrMany] = option(
         ...,
-        "models, servers, results, or folders of saved results; models are asked what the first "
-        "result was, or else the first model's suite",
+        "models, servers, or folders of saved results; models are asked what the first result "
+        "was, or else the first model's suite; in Python also results",
         {"name": "entries", "nargs": "*", "metavar": "FIRST OTHER"},
         accepts=f"{MODEL} | Iterable[{MODEL} | Result]",
     )
-    as_seeds: bool = option(False, "take them as seeds of one design, and give its gap over seeds")
+    as_seeds: bool = option(
+        False, "take the models as training seeds of one design, and give its gap over seeds"
+    )
     each: Annotated[tuple[Any, ...], OneOrMany] = option(
         (),
-        "set one model beside itself under this intervention, or [list, of, them]; there may be "
-        "several",
+        'compare one model with itself under this intervention; each use adds a row, and "[A, B]" '
+        "is one row under both",
         {"action": "append", "default": None, "metavar": "INTERVENTION", "write": _written},
         accepts="Intervention | str | Iterable[Intervention | str | Sequence[Intervention | str]]",
     )

@@ -14,27 +14,30 @@ from interp.options.shared import HEAD_FLAG
 class Shifts(Options):
     shifts: Annotated[tuple[int, ...], OneOrMany] | None = option(
         None,
-        "slots or tokens to move by; there may be several",
+        "tokens to move by; there may be several",
         {"name": "--shift", "action": "append", "type": int, "metavar": "N"},
-        default_text="1 to 3 each way, as far as they differ at the stride; for each head, 1",
+        default_text="1 to 3 each way, or 1 for each head alone",
         min_length=1,
         max_length=1024,
     )
     where: Annotated[tuple[str, ...], OneOrMany] = option(
         "all", 'layers and KV heads such as ["L4", "L12H3"]', HEAD_FLAG, min_length=1
     )
-    branch: Branch = option("both", "which gates: both, keys, values, tied or indexer")
+    branch: Branch = option("both", "which gates move; both is every gate, an indexer's included")
     roll_weights: bool = option(
         False, "move the weights that the gates computed, not their parameters"
     )
 
     payload: bool = option(
-        False, "move each slot's payload parameters too, around the whole window"
+        False,
+        "move what each slot stores too, as V4 needs; that is its payload parameters, around the "
+        "whole window",
     )
-    windows: bool = option(False, "move the grid of windows, and leave the gates as they are")
-    each_head: bool = option(
-        False, "move each KV head alone in turn, and map which owns which phase"
+    windows: bool = option(
+        False,
+        "move the grid of windows, and leave the gates as they are; only this moves the boundary",
     )
+    each_head: bool = option(False, "move each KV head in turn, to see which owns which phase")
 
 
 class CycleOptions(Shifts, RunOptions):

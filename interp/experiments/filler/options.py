@@ -33,17 +33,18 @@ class FillerOptions(RunOptions):
     )
     candidates: Annotated[tuple[str, ...], OneOrMany] | None = option(
         None,
-        "a and b, as they would follow the prompt; each counts by its first token",
+        "the two next tokens, as they would follow the prompt; each counts by its first token",
         {"nargs": 2, "metavar": ("A", "B")},
     )
     families: Annotated[tuple[str, ...], OneOrMany] | None = option(
         None,
-        "a docstring (A), comments with = or * (B, C), a reworded comment (D), or dots (plain)",
+        "the kind of filler: a docstring (A), comments with = or * (B, C), a reworded comment "
+        "(D), or dots (plain); there may be several",
         {"name": "--family", "action": "append", "metavar": "{A,B,C,D,plain}"},
         default_text="A to D; for a lab model, plain",
     )
-    shortest: int = option(24, "the first filler's tokens")
-    modulus: int = option(16, "how many lengths in a row", UNSET, ge=2, le=MAX_MODULUS)
+    shortest: int = option(24, "tokens in the shortest filler")
+    modulus: int = option(16, "how many lengths of filler, in a row", UNSET, ge=2, le=MAX_MODULUS)
 
     @property
     def judged(self) -> Judged:

@@ -19,8 +19,8 @@ class MeasureOptions(RunOptions):
 
     average: int = option(
         1,
-        "average the answer's probabilities over this many copies of each prompt, each shifted by "
-        "one more token and costing a pass",
+        "average over this many shifted copies of each prompt; each is one more token along and "
+        "costs a pass, and the answer's probabilities are averaged",
         ge=1,
         le=MAX_MODULUS,
     )

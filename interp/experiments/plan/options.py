@@ -25,17 +25,22 @@ class PlanOptions(Options):
 
     gap: float = option(
         ...,
-        "best phase minus worst, as a fraction; a flag also takes points",
+        "the gap to detect, from the best phase to the worst; 10, 10% and 0.1 mean the same; in "
+        "Python a fraction",
         FRACTION | {"required": True},
         gt=0,
         le=1,
     )
     modulus: int = option(8, "the number of phases", ge=2, le=MAX_MODULUS)
-    accuracy: float = option(0.5, "the expected mean; 0.5 needs the most", FRACTION, gt=0, lt=1)
+    accuracy: float = option(
+        0.5, "the expected mean accuracy; 0.5 needs the most examples", FRACTION, gt=0, lt=1
+    )
     power: float = option(0.8, "the chance of detecting the gap", FRACTION, ge=0.5, lt=1)
-    questions: int = option(1, "how many are asked of each haystack", ge=1, le=MAX_EXAMPLES)
+    questions: int = option(
+        1, "how many are asked of each haystack (set of records)", ge=1, le=MAX_EXAMPLES
+    )
     correlation: float = option(
-        0.02, "with questions, that of two answers from one haystack at one phase", ge=0, le=1
+        0.02, "that of two answers from one haystack at one phase", ge=0, le=1
     )
 
     @property

@@ -20,8 +20,8 @@ class ScoreOptions(FileOptions, OutputOptions):
     )
     modulus: int | None = option(
         None,
-        "fold positions by this",
-        default_text="they are groups, 0 to 127",
+        "the number of phases; a phase is a position modulo this",
+        default_text="none, so positions are the phases, from 0 to 127",
         ge=2,
         le=MAX_MODULUS,
     )

@@ -156,7 +156,7 @@ def attribute_phases(
 
 def audit_documents(
     model: PathLike | HookedModel | ReplyFunction,
-    path: PathLike,
+    path: PathLike | Sequence[Mapping[str, Any]] | DataFrame,
     *,
     modulus: int | None = None,
     question: str | None = None,
@@ -165,6 +165,7 @@ def audit_documents(
     shift: Literal["fact", "all", "question"] | None = "fact",
     match: Literal["prefix", "exact", "substring", "regex"] | None = None,
     max_tokens: int | None = None,
+    dense: bool | None = False,
     fail_above: float | None = None,
     fail_loss_above: float | None = None,
     inconclusive: Literal["pass", "fail"] | None = "fail",

@@ -85,7 +85,7 @@ def test_the_readme_leads_to_every_page():
 @pytest.mark.parametrize(
     "page",
     [
-        downloading(x) if x in ("eviction.md", "deployment.md") else x
+        downloading(x) if x in ("eviction.md", "servers.md") else x
         for x in PAGES
         if blocks(x, "python") and x not in WALKED
     ],

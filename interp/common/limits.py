@@ -1,4 +1,4 @@
-"""Sizes past which a request is refused at once. ``docs/commands.md`` lists them."""
+"""Sizes past which a request is refused at once."""
 
 MAX_EXAMPLES = 100_000
 MAX_LENGTH = 1_048_576

@@ -8,6 +8,7 @@ EXPORTS = {
     "experiments.circuit.job": ["find_circuit"],
     "experiments.compare.job": ["compare_models"],
     "experiments.cycle.job": ["cycle_gates"],
+    "experiments.diagnose.job": ["diagnose_model"],
     "experiments.filler.job": ["sweep_filler"],
     "experiments.gates.biases": ["read_gate_biases"],
     "experiments.gates.job": ["analyse_gates"],

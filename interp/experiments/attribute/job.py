@@ -26,10 +26,10 @@ def attribute_phases(options: AttributeOptions) -> Result:
     """Say, for each phase, what produced the answer or where it was lost."""
     if options.method in ("gradient", "path") and not options.has("metric"):
         options = options.model_copy(update={"metric": "logit-diff"})
-    return run(options.parsed(), partial(_job, options.part(Method)))
+    return run(options.parsed(), partial(attribute_job, options.part(Method)))
 
 
-def _job(options: Method, evaluator: LocalEvaluator) -> Job:
+def attribute_job(options: Method, evaluator: LocalEvaluator) -> Job:
     if options.method != "selection" or evaluator.model.scheme is None:
         evaluator = replace(evaluator, scores="first token")
     # The others first say whether the model has gates or an indexer at all, or take any site.

@@ -96,6 +96,14 @@ def _gates(model: HookedModel, asked: Sequence[Sequence[Slot]]) -> list[Gate]:
     return [gate for gate in gates if gate.layer in layers]
 
 
+def has_groups(model: HookedModel, layer: Slot) -> bool:
+    """Whether this layer has a gate for each channel."""
+    try:
+        return bool(_gates(model, [[layer]]))
+    except InterpError:
+        return False
+
+
 @torch.no_grad()
 def _by_channel(model: HookedModel, gates: list[Gate]) -> list[Gate]:
     """One window shows which they are. A model that is too large for that is taken on trust."""

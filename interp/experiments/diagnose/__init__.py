@@ -1,0 +1,1 @@
+"""From a weak phase to its cause and its remedy, by way of the other experiments."""

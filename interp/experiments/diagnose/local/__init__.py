@@ -1,0 +1,1 @@
+"""The steps of a diagnosis that need the weights."""

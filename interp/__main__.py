@@ -1,4 +1,4 @@
-"""``python -m interp`` lists the commands."""
+"""``python -m interp`` says where to start, and lists the commands."""
 
 import sys
 from collections.abc import Sequence
@@ -13,9 +13,17 @@ COMMANDS = sorted(
     - {"errors", "exports", "loading"}
 )
 
+_FIRST = "diagnose"
+_START = f"""\
+A model that pools windows of tokens may recall a fact worse at some places in
+the window, or phases. To find a weak phase, its cause and a remedy, start with:
+
+  python -m interp.{_FIRST} [--model MODEL]
+
+Each step is a command too: run python -m interp.NAME, or add --help."""
 # A command that is not named here is listed last.
 _PURPOSES = {
-    "Find a weak phase": "measure audit filler score compare plan",
+    "Find a weak phase": "measure audit compare filler score plan",
     "Find its cause": "ablate specialize gates cycle attribute trace circuit",
     "Mend it, or train a model": "rebalance train",
     "Learn and share": "notebooks report theory reproduce",
@@ -31,14 +39,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv and argv[0] not in ("-h", "--help"):
         print(f"error: no command {argv[0]!r}; commands: {', '.join(COMMANDS)}", file=sys.stderr)
         return 2
-    print("phase-interp: interpretability for models with a chunk-compressed KV cache")
+    print(_START, end="\n\n")
     groups = {purpose: names.split() for purpose, names in _PURPOSES.items()}
-    groups["More"] = [name for name in COMMANDS if not any(name in x for x in groups.values())]
+    listed = {_FIRST}.union(*groups.values())
+    groups["More"] = [name for name in COMMANDS if name not in listed]
     for purpose in filter(groups.get, groups):
-        print(f"\n{purpose}")
+        print(f"{purpose}:")
         for name in groups[purpose]:
-            print(f"  python -m interp.{name:<12}{import_module(f'interp.{name}').__doc__}")
-    print("\nStart with: python -m interp.ablate --head L12H3. Every command takes --help.")
+            print(f"  {name:<12}{import_module(f'interp.{name}').__doc__}")
     return 0
 
 

@@ -53,3 +53,11 @@ def test_help_all_has_every_option_and_examples_that_parse(parser, capsys):
     assert [*map(shlex.split, examples_in(text))] == [*map(shlex.split, parser.examples)]
     for example in parser.examples:
         parser.parse_args(shlex.split(example))
+
+
+def test_the_list_of_commands_fits_a_screen_and_starts_at_diagnose(capsys):
+    assert main([]) == 0
+    text = capsys.readouterr().out
+    assert fits_a_screen(text), text
+    named = re.findall(r"^  (?:python -m interp\.)?(\w+)", text, re.MULTILINE)
+    assert (named[0], sorted(named)) == ("diagnose", COMMANDS)

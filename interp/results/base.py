@@ -71,6 +71,11 @@ class Result(ABC):
             return str(private)
         return self.manifest.command or f"# No command was recorded for this result: {why}."
 
+    @property
+    def findings(self) -> list[str]:
+        """What came out and what limits it, in sentences. Their advice names keywords."""
+        return self._findings() + self._notes()
+
     def to_dict(self) -> dict[str, Any]:
         """The summary that ``--json`` prints."""
         with as_flags():

@@ -28,6 +28,9 @@ RUNS = {
     "measure": lambda: interp.measure_phases(**SMALL),
     "ablate": lambda: interp.ablate_heads(heads="L1H0", mode="zero", **SMALL),
     "gates": lambda: interp.analyse_gates(knockouts=False, **SMALL),
+    "each": lambda: interp.compare_models(
+        "reference", each="ZeroHead(1, 0)", examples=2, memory=0.01
+    ),
     "audit": lambda: interp.audit_documents("reference", [*lab_items(2)], memory=0.01),
     "theory": lambda: interp.train_idealised(runs=2, steps=8),
 }

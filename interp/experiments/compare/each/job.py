@@ -98,7 +98,7 @@ def each_job(
     job = evaluator.job(
         Alternatives,
         conditions,
-        lambda examples: [x for sweep in sweeps for x in _scored(sweep, evaluator, examples)],
+        lambda examples: (x for sweep in sweeps for x in _scored(sweep, evaluator, examples)),
         settings | ({"averages": list(average)} if average else {}),
         about={"rows": about},
         check=None,
@@ -140,24 +140,28 @@ def _sweeps(rows: Sequence[_Row], evaluator: LocalEvaluator) -> list[_Sweep]:
     return [plain, *by_scheme.values(), *apart]
 
 
-def _scored(sweep: _Sweep, evaluator: LocalEvaluator, examples: range) -> list[pd.DataFrame]:
-    first, found = sweep.members[0][0], []
+def _scored(sweep: _Sweep, evaluator: LocalEvaluator, examples: range) -> Iterator[pd.DataFrame]:
+    first = sweep.members[0][0]
     with evaluator.under(*sweep.under, whole=sweep.whole) as own:
         if first.copies > 1:
-            return [x.assign(condition=first.condition) for x in own.recall(examples, first.copies)]
+            for table in own.recall(examples, first.copies):
+                yield table.assign(condition=first.condition)
+            return
         for group in own.sharing(examples):
             offset = group[0].offset[0]
             if new := {row.condition: x for row, x in sweep.members if offset < row.cycle}:
-                found += own.score_together([(prompts, new) for prompts in group])
-    if not evaluator.moves_grid:
-        return found
-    table, modulus = pd.concat(found), evaluator.task.modulus
-    return [
+                for table in own.score_together([(prompts, new) for prompts in group]):
+                    yield _repeated(table, sweep, own.task.modulus) if own.moves_grid else table
+
+
+def _repeated(table: pd.DataFrame, sweep: _Sweep, modulus: int) -> pd.DataFrame:
+    """With each row again wherever its grid comes round."""
+    return pd.concat(
         part.assign(phase=(part.phase + later) % modulus, offset=part.offset + later)
         for row, _ in sweep.members
-        for part in [table[table.condition == row.condition]]
+        if len(part := table[table.condition == row.condition])
         for later in range(0, modulus, row.cycle)
-    ]
+    )
 
 
 def _cost(sweep: _Sweep, evaluator: LocalEvaluator, shards: Sequence[range]) -> Cost:

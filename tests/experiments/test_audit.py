@@ -65,6 +65,8 @@ def test_an_item_that_is_never_right_is_listed_beside_the_dense_model(default):
     assert dense.rows.groupby("example").correct.max().tolist() == [1, 0]
     assert [item["id"] for item in dense.never_right] == ["item 2"]
     assert re.search(r"item 2 +all +- ", str(dense))
+    cut_off = dense.rows.assign(correct=dense.rows.correct.where(dense.rows.example == 0))
+    assert re.search(r"item 2 +unjudged", str(type(dense)(dense.manifest, cut_off)))
 
     silenced = [interp.ZeroHead(12, head) for head in range(4)]
     audit = interp.audit_documents(default, items, interventions=silenced, dense=True, **asked)

@@ -80,7 +80,7 @@ class Audit(Measurement):
 
     @property
     def never_right(self) -> list[dict[str, Any]]:
-        """The items that are right at no phase, in the form of ``flips``."""
+        """The items that are right at no phase, judged or not, in the form of ``flips``."""
         return [item for item in self._missed() if not item["right"]]
 
     @property
@@ -120,7 +120,7 @@ class Audit(Measurement):
         found = []
         for number, rows in self.rows.sort_values("phase").groupby("example"):
             right, wrong = (rows.phase[rows.correct == outcome].tolist() for outcome in (1, 0))
-            if wrong:
+            if wrong or not right:
                 item = {"id": self.manifest.item_names[number], "example": number}
                 item |= {"right": right, "wrong": wrong, "replies": [*rows.reply]}
                 if "correct_dense" in rows:
@@ -284,9 +284,9 @@ class Audit(Measurement):
         is_all = len(item["wrong"]) == self.manifest.modulus
         return {
             "item": _short(item["id"]),
-            where: "all" if is_all else " ".join(map(str, item["wrong"])),
+            where: "all" if is_all else " ".join(map(str, item["wrong"])) or "unjudged",
             right: reply(item["right"]),
-            wrong: reply(item["wrong"]),
+            wrong: reply(item["wrong"] or [0]),
         } | ({"dense %": ACCURACY.number(item["dense"])} if "dense" in item else {})
 
     def _notes(self) -> list[str]:

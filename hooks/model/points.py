@@ -87,8 +87,9 @@ class Sites(nn.Module):
 
     @contextmanager
     def with_sites(self, ahead: Mapping[str, Mapping[str, Axes]]) -> Iterator[None]:
-        """For a block, further sites precede each of these. Their scopes must be new."""
-        before, added = self.site_axes, [name for more in ahead.values() for name in more]
+        """For a block, further sites precede each of these. A new site's scope must be new."""
+        before = self.site_axes
+        added = [name for more in ahead.values() for name in more if name not in before]
         self.site_axes = {}
         for name, axes in before.items():
             self.site_axes |= {**ahead.get(name, {}), name: axes}

@@ -15,7 +15,7 @@ from interp.results.base import CLEAN
 from interp.results.measure import Measurement
 from interp.stats.effects import paired_effects
 
-CAUSE_STEPS = ("layers", "heads", "channels", "selection")
+CAUSE_STEPS = ("selection", "layers", "heads", "channels")
 _MOST_NAMED = 4
 
 
@@ -57,37 +57,37 @@ def find_cause(parts: Mapping[str, Any], weak: Sequence[int]) -> Cause:
             "dropped."
         )
         return cause
-    explained = _boundary(cause, profile, weak)
+    is_pressed, selection = "cache_kept" in profile.rows, parts.get("selection")
+    noun = "chunk" if is_pressed or (selection and "scheme" in selection._about) else "window"
+    explained = _boundary(cause, profile, weak, noun)
+    rest = [phase for phase in weak if phase not in explained]
+    if selection is not None:
+        _selection(cause, selection, weak, noun)
     if "layers" in parts:
         _layers(cause, parts["layers"])
     if "heads" in parts:
-        _heads(cause, parts["heads"], [phase for phase in weak if phase not in explained])
+        _heads(cause, parts["heads"], rest)
     if "channels" in parts:
-        _channels(cause, parts["channels"])
-    if "selection" in parts:
-        _selection(cause, parts["selection"], weak)
-    if "cache_kept" in profile.rows:
-        cause.evidence.append(
-            "A press is a black box. Under ChunkKV this would test what is dropped."
-        )
+        _channels(cause, parts["channels"], rest)
+    if is_pressed:
+        cause.evidence.append("A press is a black box. Under ChunkKV, what it drops can be tested.")
     return cause
 
 
-def _boundary(cause: Cause, profile: Measurement, weak: Sequence[int]) -> list[int]:
+def _boundary(cause: Cause, profile: Measurement, weak: Sequence[int], noun: str) -> list[int]:
     """The weak phases that it explains."""
     units, straddles = rough(profile._units), profile._straddles(CLEAN)
-    noun = "window (tokens that are stored or dropped as one)"
+    split, seen = [phase for phase in weak if phase in profile.manifest.boundaries], ""
     if straddles is not None and straddling_costs(profile):
-        found = straddles.to_dict()
-        cause.found["boundary"] = "Facts straddle two windows."
-        cause.evidence.append(
-            f"Inside one {noun} a fact scores {units.amount(found['inside'])}, and across two "
-            f"{units.amount(found['straddling'])}."
-        )
-        return [phase for phase in weak if straddles.share[phase] > 0.5]
-    if split := [phase for phase in weak if phase in profile.manifest.boundaries]:
-        cause.found["boundary"] = f"At {phases_named(split)} a fact straddles two windows."
-        cause.evidence.append(f"There it starts on the last token of a {noun}.")
+        inside, across = (units.amount(straddles.to_dict()[x]) for x in ("inside", "straddling"))
+        cause.found["boundary"] = f"Facts straddle two {noun}s."
+        seen = f" A fact scores {inside} inside one, and {across} across two."
+        split = [phase for phase in weak if straddles.share[phase] > 0.5]
+    elif split:
+        cause.found["boundary"] = f"At {phases_named(split)} a fact straddles two {noun}s."
+        seen = " Such a fact starts on the last of them."
+    if any(layer.stride > 1 for layer in profile.manifest.geometry):
+        cause.evidence.append(f"A {noun} is a few tokens that are kept as one.{seen}")
     return split
 
 
@@ -99,7 +99,7 @@ def _layers(cause: Cause, layers: Ablation) -> None:
     top = cause.layers[0]
     cost = f"{units.number(-layers.change[top].mean())} {units.difference}"
     cause.evidence.append(
-        f"Recall needs layer {top[1:]} most: a knockout, which puts in its average output, costs "
+        f"Recall needs layer {top[1:]} most: its knockout (its average output in its place) costs "
         f"{cost}."
     )
 
@@ -117,18 +117,21 @@ def _heads(cause: Cause, heads: Ablation, unexplained: Sequence[int]) -> None:
         cause.found["heads"] = f"No head serves {phases_named(unexplained)} well."
 
 
-def _channels(cause: Cause, channels: Ablation) -> None:
+def _channels(cause: Cause, channels: Ablation, unexplained: Sequence[int]) -> None:
     cause.serves = _serving(channels, channels._effects.change_ci[..., 1] < 0)
     if not cause.serves:
         cause.evidence.append("No group of one layer's channels is detectably needed at any phase.")
         return
     layer, slot = (first := next(iter(cause.serves)))[1:].split("S")
-    if len(cause.serves) > 1:
-        cause.found["channels"] = f"Groups of layer {layer}'s channels seem to divide the phases."
+    if unexplained:
+        poorly = phases_named(unexplained)
+        cause.found["channels"] = (
+            f"No group of layer {layer}'s channels seems to serve {poorly} well."
+        )
     cause.evidence += [
         f"By knockouts, {_serves(cause, first)}.",
-        f"{first} is the channels that favour place {slot} of a window. Random groups were not "
-        "tried, so this is untested.",
+        f"{first} is the stored numbers, or channels, that favour a window's place {slot}. This is "
+        "untested.",
     ]
 
 
@@ -148,7 +151,7 @@ def _serves(cause: Cause, first: str) -> str:
     return "; ".join(each[:_MOST_NAMED] + [f"{more} more the rest"] * (more > 0))
 
 
-def _selection(cause: Cause, selection: SelectionEffects, weak: Sequence[int]) -> None:
+def _selection(cause: Cause, selection: SelectionEffects, weak: Sequence[int], noun: str) -> None:
     """Forcing the fact in must do better than nothing, and than forcing other tokens in."""
     units = rough(selection._units)
     clean, fact, other = (selection._table(x)[:, weak].mean(axis=1) for x in (CLEAN, *FORCED[:2]))
@@ -156,9 +159,10 @@ def _selection(cause: Cause, selection: SelectionEffects, weak: Sequence[int]) -
     effects = paired_effects(gains, units.proportion, selection._haystacks)
     change, ci = effects.change[:, 0], effects.change_ci[:, 0]
     if min(ci[0, 0], ci[2, 0]) > 0:
-        cause.found["selection"] = "Only some windows are read, and the fact's are passed over."
+        cause.found["selection"] = f"Only some {noun}s are read, and the fact's are missed."
+    gain = f"{units.change(change[0], ci[0])} {units.difference}"
+    control = f", and forcing others {units.number(change[1], signed=True)}"
     cause.evidence.append(
-        f"Forcing the fact's windows to be read changes the weak phases "
-        f"by {units.change(change[0], ci[0])} {units.difference}; forcing others, by "
-        f"{units.number(change[1], signed=True)}."
+        f"Forcing the fact's {noun}s to be read gains the weak phases {gain}"
+        f"{control if ci[0, 0] > 0 else ': no clear help'}."
     )

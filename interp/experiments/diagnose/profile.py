@@ -32,25 +32,24 @@ def straddling_costs(result: Measurement) -> bool:
 
 
 def first_answer(result: Measurement) -> Answer:
-    profile, units, weak = result._clean, rough(result._units), weak_phases(result)
+    profile, units, weak = result._clean, result._units, weak_phases(result)
     lines = [
-        f"The best and the worst differ by {units.number(profile.gap)} {units.difference}, and "
+        f"The gap from best to worst is {units.number(profile.gap)} {units.difference}; "
         f"chance alone gives up to {units.number(profile.null_gap)}."
     ]
     if weak and profile.p_value > ALPHA:
-        lines.append("What shows it is the cost of straddling, below, and not that difference.")
+        lines.append("What shows it is the cost of straddling, below, and not that gap.")
     if not weak:
-        bound = f"{result._units.number(profile.gap_bound)} {units.difference}"
-        advice = "items" if result.manifest.task_kind == "items" else spelled("examples")
-        lines.append(
-            f"A true gap of up to {bound} could still hide; more {advice} would narrow it."
-        )
+        bound = f"{units.number(profile.gap_bound)} {units.difference}"
+        is_file = result.manifest.task_kind == "items"
+        advice = "add items" if is_file else f"raise {spelled('examples')}"
+        lines.append(f"A true gap of up to {bound} could still hide. To narrow that, {advice}.")
         if profile.p_value <= ALPHA:
             why = "is too weak to go on" if profile.moved_grid else "may come from position alone"
-            lines.append(f"The difference (p = {profile.p_value:.2g}) {why}.")
+            lines.append(f"The gap (p = {profile.p_value:.2g}) {why}.")
     table = [
         ["phase", *map(str, range(len(profile.value)))],
-        [units.label, *map(units.number, profile.value)],
+        [units.label, *map(rough(units).number, profile.value)],
     ]
     return Answer(
         "Is there a weak phase?",

@@ -1,5 +1,6 @@
 """What mends a weak phase?"""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,8 @@ import numpy as np
 
 from interp.common.advice import either, spelled
 from interp.common.units import Units
-from interp.experiments.compare.answers import is_from_replies
 from interp.experiments.compare.each.result import Alternatives
-from interp.experiments.diagnose.answers import Answer, rough
+from interp.experiments.diagnose.answers import Answer, phases_named, rough
 from interp.options.command_line import quoted
 from interp.results.base import CLEAN
 from interp.results.measure import Measurement, against_first
@@ -22,11 +22,14 @@ STEPS = ("trial", "remedies", "before", "averaged")
 GRIDS, AVERAGE, AHEAD, BUDGET, READS = "extra grids", "averaging", "ahead", "budget", "reads"
 # What each kind does, and what it takes in time.
 _KINDS = {
-    GRIDS: ("also pools the tokens in shifted windows", "one pass, with more windows to pool"),
-    AVERAGE: ("averages over shifted copies of each prompt", "{} passes in place of one"),
-    AHEAD: ("keeps the end of a fact with its start", "the same time"),
-    BUDGET: ("drops less", "one pass, with more tokens to read"),
-    READS: ("reads twice as many windows", "one pass, with more to read"),
+    GRIDS: ("{label}, which also pools shifted windows", "one pass, with more windows to pool"),
+    AVERAGE: (
+        "Averaging over {passes} shifted copies of a prompt",
+        "{passes} passes in place of 1",
+    ),
+    AHEAD: ("{label}, which keeps the end of a fact with its start", "the same time"),
+    BUDGET: ("{label}, which drops less", "one pass, with more tokens to read"),
+    READS: ("{label}, which reads twice as much of the cache", "one pass, with more to read"),
 }
 _COLUMNS = ("worst", "change", "mean", "change", "largest loss", "cache", "passes")
 _MOST_PASSES = 16
@@ -80,8 +83,10 @@ class Remedy:
 
 
 def copies_to_average(profile: Measurement) -> int | None:
-    """A whole period, where prompts can be shifted and their probabilities are known."""
-    manifest, copies = profile.manifest, profile.period or profile.manifest.modulus
+    """A whole period and stride, where prompts can be shifted and their probabilities are known."""
+    manifest = profile.manifest
+    stride = min((x.stride for x in manifest.geometry if x.stride > 1), default=1)
+    copies = math.lcm(profile.period or manifest.modulus, stride)
     can_shift = manifest.task_kind != "items" and manifest.identity.task["name"] != "codes"
     is_known = profile.rows.logprob.notna().any()
     return copies if can_shift and is_known and copies <= _MOST_PASSES else None
@@ -156,8 +161,11 @@ def how_to_use(remedy: Remedy) -> str:
 def third_answer(rows: Sequence[Remedy], profile: Measurement) -> Answer:
     question, units = "What mends it?", rough(profile._units)
     if not rows:
-        why = "Averaging takes a suite or a text, and probabilities; the others take the weights."
-        return Answer(question, "No remedy was tried.", [why] * is_from_replies(profile), STEPS)
+        why = (
+            "Averaging takes probabilities, on a suite or a text. The others take a local model "
+            "that pools or drops."
+        )
+        return Answer(question, "No remedy was tried.", [why], STEPS)
     remedies = [x for x in rows if x.kind]
     heading = f"on {rows[0].profile.n.max()} other examples"
     table = [[heading, *_COLUMNS], *(_cells(row, units) for row in rows)]
@@ -167,25 +175,21 @@ def third_answer(rows: Sequence[Remedy], profile: Measurement) -> Answer:
         if any(x.raises("worst") for x in remedies):
             lines.append("Lifting the worst phase at the cost of the others is no cure.")
         return Answer(question, "Nothing that was tried.", lines, STEPS, table)
-    does, time = _KINDS[best.kind]
-    cache = (
-        "the same cache"
-        if best.cache_ratio in (None, 1)
-        else f"{best.cache_ratio:.2f} times the cache"
-    )
-    loses, phase = best.change_by_phase_ci[:, 1] < 0, best.change_by_phase.argmin()
+    answer, time = (words.format(**vars(best)) for words in _KINDS[best.kind])
+    cache = f"{best.cache_ratio:.2f} times the" if best.cache_ratio not in (None, 1) else "the same"
     others = "No phase detectably loses."
-    if loses.any():
-        phase = np.where(loses, best.change_by_phase, 0).argmin()
-        loss = units.change(best.change_by_phase[phase], best.change_by_phase_ci[phase])
-        others = f"Phase {phase} changes by {loss}."
+    if len(losing := np.flatnonzero(best.change_by_phase_ci[:, 1] < 0)):
+        phase = losing[best.change_by_phase[losing].argmin()]
+        before, after = (units.amount(x.profile.value[phase]) for x in (rows[0], best))
+        answer += f", at a cost to {phases_named(losing.tolist())}"
+        others = f"Phase {phase} falls from {before} to {after}."
     instead = ", in place of yours" * (len(rows) > 1 + len(remedies) and best.call is not None)
     lines = [
         f"It is the cheapest that {rule}.",
-        f"It takes {cache} and {time.format(best.passes)}. {others}",
+        f"It takes {cache} cache, and {time}. {others}",
         f"To use it: {how_to_use(best)}{instead}",
     ]
-    return Answer(question, f"{best.label}, which {does}.", lines, STEPS, table)
+    return Answer(question, f"{answer}.", lines, STEPS, table)
 
 
 def _cells(row: Remedy, units: Units) -> list[str]:

@@ -22,6 +22,7 @@ from interp.plots.data import Curve
 from interp.results.base import Result
 from interp.results.measure import Measurement
 from interp.results.panels import axes_of
+from interp.results.replies import extra_tokens
 from interp.results.summary import Summary, Table
 
 _MOST_LINES = 30
@@ -98,7 +99,7 @@ class Diagnosis(Result):
 
         answers = [
             vars(x) | {"steps": [{"name": n, "command": self._command(n)} for n in x.steps]}
-            for x in self._answers()
+            for x in self._answers(self.manifest.shows_prompts)
         ]
         return {
             **axes_of(self.manifest, self._units),
@@ -115,9 +116,11 @@ class Diagnosis(Result):
         return [f"{x.question} {x.answer}" for x in self._answers()]
 
     def _notes(self) -> list[str]:
+        hidden = extra_tokens(self.rows)
+        notes = [*[f"Phases are relative: {hidden}"] * bool(hidden), *self.manifest.notes]
         return [
             *self.profile._cautions(),
-            *(f"{x.removesuffix('.')}." for x in self.manifest.notes),
+            *(f"{x.removesuffix('.')}." for x in notes),
         ]
 
     def _tables(self) -> list[Table]:
@@ -129,34 +132,37 @@ class Diagnosis(Result):
         return [
             setting[0],
             *["; ".join(setting[1:])] * (len(setting) > 1),
-            f"A phase is {axis} mod {self.manifest.modulus}.",
+            f"Each example is asked at every phase: {axis}, modulo {self.manifest.modulus}.",
         ]
 
     def _summary(self) -> Summary:
         return Summary(self._heading(), [])
 
-    def _answers(self) -> list[Answer]:
+    def _answers(self, quotes: bool = True) -> list[Answer]:
+        """Why a step was refused is said only with ``quotes``, since it may hold an item."""
         answers = [first_answer(self.profile)]
         if self.weak_phases:
             evidence = [*self.cause.evidence]
             if self.cause.serves and "channels" in self.parts:
                 command = self._command("channels")
                 test = either((command and command.replace(_UNTESTED, "")) or "", "")
-                evidence.append(f"To test it: {test or 'repeat that step with random_groups=19'}")
+                evidence.append(
+                    f"To test it against random channels: {test or 'repeat that step with random_groups=19'}"
+                )
             answers.append(Answer("Why?", self.cause.finding, evidence, CAUSE_STEPS))
             answers.append(third_answer(self._rows, self.profile))
         return [
             replace(
                 x,
-                lines=[*x.lines, *self._refusals(x)],
+                lines=[*x.lines, *self._refusals(x, quotes)],
                 steps=[name for name in x.steps if name in self.parts],
             )
             for x in answers
         ]
 
-    def _refusals(self, answer: Answer) -> list[str]:
+    def _refusals(self, answer: Answer, quotes: bool) -> list[str]:
         refused = (x for x in self._refused.items() if x[0] in answer.steps)
-        return [f"The step '{name}' could not run: {why}." for name, why in refused]
+        return [f"The step '{name}' could not run{f': {why}' * quotes}." for name, why in refused]
 
     def _command(self, step: str) -> str | None:
         command = self.parts[step].command
@@ -167,19 +173,19 @@ class Diagnosis(Result):
         return [steps] * (not uses_flags()) + [f"To explore it, open {self.page}"] * bool(self.page)
 
     def __str__(self) -> str:
-        lines = self._heading()
+        heading, body, notes, ending = self._heading(), [], self._notes(), self._ending()
         for number, answer in enumerate(self._answers(), 1):
             first, *rest = answer.as_lines()
             commands = filter(None, map(self._command, answer.steps if uses_flags() else ()))
             rest += [f"$ {command}" for command in commands]
-            lines += ["", f"{number}. {first}", *(f"   {line}" for line in rest)]
-        notes, ending = self._notes(), self._ending()
-        lines += [""] * bool(notes or ending)
-        if len(lines) + len(notes) + len(ending) > _MOST_LINES:
-            lines = [*filter(None, lines)]
-        if len(notes) > (room := max(1, _MOST_LINES - len(lines) - len(ending))):
-            notes[room - 1 :] = [" ".join(notes[room - 1 :])]
-        return printable("\n".join([*lines, *notes, *ending]))
+            body += ["", f"{number}. {first}", *(f"   {line}" for line in rest)]
+        body += [""] * bool(notes or ending)
+        if len([*heading, *body, *notes, *ending]) > _MOST_LINES:
+            body = [*filter(None, body)]
+        if len([*heading, *body, *notes, *ending]) > _MOST_LINES:
+            heading = ["; ".join(heading[:-1]), heading[-1]]
+            notes = [" ".join(notes)] * bool(notes)
+        return printable("\n".join([*heading, *body, *notes, *ending]))
 
     __repr__ = __str__
 

@@ -14,6 +14,7 @@ from interp.results.base import Result
 
 PAGE = Path(__file__).with_suffix(".md")
 GROUPS = {
+    "A weak phase, its cause and a remedy": "diagnose_model",
     "Models and prompts": "load wrap check_model make_prompts",
     "Finding a weak phase": """measure_phases audit_documents sweep_filler score_file compare_models
         plan_examples dry_run""",

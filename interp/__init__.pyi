@@ -13,6 +13,7 @@ from interp.experiments.circuit.result import Circuit
 from interp.experiments.compare.result import SideBySide
 from interp.experiments.cycle.heads.result import HeadCycling
 from interp.experiments.cycle.result import Cycling
+from interp.experiments.diagnose.result import Diagnosis
 from interp.experiments.filler.result import FillerSweep
 from interp.experiments.gates.result import Gates
 from interp.experiments.rebalance.result import Rebalancing
@@ -345,6 +346,52 @@ def cycle_gates(
     ray_gpus: float | None = None,
 ) -> Cycling | HeadCycling:
     """Move the gates' slot preferences or the windows, and see whether the profile moves too."""
+
+def diagnose_model(
+    model: PathLike | HookedModel | ReplyFunction | None = None,
+    *,
+    task: PathLike | Sequence[Mapping[str, Any]] | DataFrame | None = None,
+    examples: int | None = None,
+    metric: str | Callable[..., Any] | None = "accuracy",
+    wording: PathLike | Mapping[str, str] | None = None,
+    chat: bool | None = False,
+    text: PathLike | Sequence[PathLike] | None = None,
+    distance: int | None = None,
+    move: Literal["grid", "text"] | None = None,
+    keep_prompts: bool | None = False,
+    length: int | None = None,
+    modulus: int | None = None,
+    records: int | None = None,
+    questions: int | None = None,
+    value_tokens: int | None = 6,
+    padding: Literal["prefix", "in-sequence"] | None = "prefix",
+    vary_query: bool | None = False,
+    seed: int | None = 0,
+    columns: Mapping[str, str] | str | Iterable[str] | None = None,
+    encoding: str | None = None,
+    revision: str | None = None,
+    weights: Literal["auto", "widened", "packed", "streamed"] | None = None,
+    offload: PathLike | None = None,
+    kernels: Literal["auto", "fused", "plain"] | None = None,
+    quantise: bool | None = False,
+    memory: float | None = None,
+    interventions: Intervention | str | Iterable[Intervention | str] | None = (),
+    device: str | None = None,
+    out: PathLike | None = None,
+    progress: bool | None = True,
+    served_model: str | None = None,
+    tokenizer: PathLike | None = None,
+    api: Literal["completions", "chat"] | None = None,
+    key_env: str | None = None,
+    concurrency: int | None = 4,
+    timeout: float | None = 300,
+    retries: int | None = 8,
+    max_tokens: int | None = None,
+    extra_body: Mapping[str, Any] | str | None = None,
+    price: tuple[float, float] | str | None = None,
+    prefix_cache: Literal["try", "off"] | None = None,
+) -> Diagnosis:
+    """Ask whether there is a weak phase, why, and what mends it."""
 
 def sweep_filler(
     model: PathLike | HookedModel | ReplyFunction | None = None,

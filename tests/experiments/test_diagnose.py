@@ -9,7 +9,7 @@ import pytest
 
 import interp
 from interp.common.advice import as_flags
-from tests.experiments.test_eviction import CODES, tiny
+from tests.experiments.test_eviction import CODES, OWN, tiny
 from tests.helpers import planted
 from tests.helpers.planted import SUITE
 from tests.helpers.servers import Engine, serving
@@ -204,6 +204,17 @@ def test_a_remedy_takes_the_place_of_a_scheme_in_force(scheme, kinds, monkeypatc
     assert [x.kind for x in diagnosis.remedies] == kinds
     assert "selection" in diagnosis.parts
     assert_rows_are_those_of_their_calls(diagnosis, model, scheme)
+
+
+@pytest.mark.slow
+def test_ahead_is_chosen_on_other_items(monkeypatch):
+    as_if_weak(monkeypatch)
+    asked = {"interventions": interp.ChunkKV(4, 6, keep=5), "metric": "logprob", **OWN}
+    diagnosis = interp.diagnose_model(tiny(), **asked)
+    _, _, *rivals = diagnosis.parts["trial"].to_dict()["models"].items()
+    best, _ = max(rivals, key=lambda pair: pair[1]["worst"] + pair[1]["mean"])
+    assert (len(rivals), remedy(diagnosis, "ahead").name) == (2, best)
+    assert diagnosis.parts["remedies"].manifest.examples == 1
 
 
 @pytest.mark.slow

@@ -183,9 +183,11 @@ def third_answer(rows: Sequence[Remedy], profile: Measurement) -> Answer:
         before, after = (units.amount(x.profile.value[phase]) for x in (rows[0], best))
         answer += f", at a cost to {phases_named(losing.tolist())}"
         others = f"Phase {phase} falls from {before} to {after}."
-    instead = ", in place of yours" * (len(rows) > 1 + len(remedies) and best.call is not None)
+    instead = ", in place of your scheme" * (
+        len(rows) > 1 + len(remedies) and best.call is not None
+    )
     lines = [
-        f"It is the cheapest that {rule}.",
+        f"It is the cheapest here that {rule}.",
         f"It takes {cache} cache, and {time}. {others}",
         f"To use it: {how_to_use(best)}{instead}",
     ]

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from interp import plots
-from interp.common.advice import either, uses_flags
+from interp.common.advice import uses_flags
 from interp.errors import printable
+from interp.experiments.ablate.options import FEWEST_RANDOM
 from interp.experiments.diagnose.answers import Answer, listed
 from interp.experiments.diagnose.cause import CAUSE_STEPS, Cause, find_cause
 from interp.experiments.diagnose.profile import first_answer, weak_phases
@@ -144,11 +145,10 @@ class Diagnosis(Result):
         if self.weak_phases:
             evidence = [*self.cause.evidence]
             if self.cause.serves and "channels" in self.parts:
-                command = self._command("channels")
-                test = either((command and command.replace(_UNTESTED, "")) or "", "")
-                evidence.append(
-                    f"To test it against random channels: {test or 'repeat that step with random_groups=19'}"
-                )
+                test = f"repeat that step with random_groups={FEWEST_RANDOM}"
+                if uses_flags() and (command := self._command("channels")):
+                    test = command.replace(_UNTESTED, "")
+                evidence.append(f"To test it against random channels: {test}")
             answers.append(Answer("Why?", self.cause.finding, evidence, CAUSE_STEPS))
             answers.append(third_answer(self._rows, self.profile))
         return [

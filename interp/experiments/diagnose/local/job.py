@@ -44,8 +44,8 @@ from interp.tasks.copies import CopyTask
 
 # Of a text, by default; and of the layers whose heads are knocked out one by one.
 _MOST_COPIES, _MOST_LAYERS = 200, 2
-# Where the task does not say how long a fact's value is.
-_USUAL_VALUE_TOKENS = 6
+# ``ahead`` should be a little above a value's length. These are tried where that is not known.
+_REACHES = (8, 16)
 
 
 class _Candidate(NamedTuple):
@@ -148,8 +148,9 @@ def _other_schemes(scheme: Scheme, manifest: Manifest) -> Iterator[_Candidate]:
         return _Candidate(kind, f"{name}={value}", replace(scheme, **fields))
 
     if isinstance(scheme, ChunkKV):
-        reach = manifest.identity.task.get("value_tokens", _USUAL_VALUE_TOKENS) + 2
-        yield from (changed(AHEAD, "ahead", scheme.ahead + n) for n in (reach, 2 * reach))
+        value = manifest.identity.task.get("value_tokens")
+        for reach in (value + 2,) if value else _REACHES:
+            yield changed(AHEAD, "ahead", scheme.ahead + reach)
         if scheme.keep:
             yield changed(BUDGET, "keep", 2 * scheme.keep)
         elif scheme.ratio:

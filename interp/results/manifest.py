@@ -20,6 +20,8 @@ FILE = "manifest.json"
 LABELS = "rows/labels.json"
 # Parts that check a result: its suite with the query's phase varied, and its copies with no source.
 VARIED, FLOOR = CONTROLS = "varied-query", "floor"
+# The text that a page advises to trace.
+TRACED = "cat Alice dog Bob fox Carl owl Emma . . . . . . . . dog"
 # The parts of a diagnosis, in the order in which they run.
 Step = Literal[
     "profile", "layers", "heads", "channels", "selection", "trial", "remedies", "before", "averaged"
@@ -70,6 +72,7 @@ class Excerpt(Schema):
         value_tokens: How many tokens the value has.
         offset: How many tokens early the grid's windows close.
         kept: Under a scheme, by chunk, the share of layers and heads that keep it.
+        answer: The right answer, if it has several tokens; ``reply`` is then the clean model's.
     """
 
     example: int
@@ -83,6 +86,15 @@ class Excerpt(Schema):
     value_tokens: int = 1
     offset: int = 0
     kept: dict[int, float] = {}
+    answer: str | None = None
+    reply: str | None = None
+
+
+class MovedGate(Schema):
+    """One gate's mean weight on each slot, by condition."""
+
+    name: str
+    weights: dict[str, list[float]]
 
 
 class Sample(Schema):
@@ -93,6 +105,7 @@ class Sample(Schema):
     texts: dict[int, str] = {}
     # How many first examples it has, before the misses.
     first: int
+    gate: MovedGate | None = None
 
 
 class Manifest(Schema):
@@ -116,6 +129,8 @@ class Manifest(Schema):
     geometry: tuple[LayerGeometry, ...] = ()
     sample: Sample | None = None
     about: dict[str, JsonValue] = {}
+    # Of the experiments that a page may advise, why this model and task rule any out.
+    refusals: dict[str, str] | None = None
     command: str | None = None
     # Whether a page may show its prompts and answers, which may be a user's own.
     shows_prompts: bool = False

@@ -11,6 +11,7 @@ from interp.kernels.geometry import Geometry
 from interp.options.tasks import Subject
 from interp.results.manifest import LayerGeometry
 from interp.runner.environment import library_versions
+from interp.runner.refusals import refusals
 from interp.runner.schemes import cache_per_token
 from interp.tasks.own import OwnTask
 from interp.tasks.prompts import Task
@@ -53,6 +54,7 @@ def manifest_of(model: HookedModel, task: Task, grid: Geometry | None) -> dict[s
         "boundaries": _boundaries(grid, task),
         "environment": environment | (library_versions("triton") if model.twins() else {}),
         "queries_per_kv": cfg.n_heads // cfg.n_kv_heads,
+        "refusals": refusals(model, task),
         "cache_per_token": cache_per_token(model, task),
         "geometry": tuple(
             LayerGeometry(

@@ -248,12 +248,10 @@ class Evaluator(ABC):
     def _computed(self, rows: Rows, examples: range) -> list[pd.DataFrame]:
         return list(rows(examples))
 
-    def _sample(self, rows: pd.DataFrame) -> Sample | None:
-        return self._sampler().sample(rows, self.examples, self.shows_prompts)
-
-    def _sampler(self) -> Sampler:
+    def _sample(self, rows: pd.DataFrame) -> Sample:
         tokenizer = self.subject.tokenizer if self.reads_text else None
-        return Sampler(self.task, tokenizer, self.moves_grid, self.grid.stride if self.grid else 1)
+        sampler = Sampler(self.task, tokenizer, self.moves_grid)
+        return sampler.sample(rows, self.examples, self.shows_prompts)
 
     def _notes(self) -> list[str]:
         return ["The text was sent bare, with no chat markers"] if self._is_sent_bare() else []

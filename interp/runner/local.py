@@ -27,7 +27,7 @@ from interp.hooks.edits.grid import on_grid
 from interp.hooks.edits.interventions import Quantise
 from interp.hooks.edits.press import no_sites
 from interp.hooks.engine.arguments import Pass
-from interp.hooks.engine.observe import last, observing
+from interp.hooks.engine.observe import observing
 from interp.hooks.engine.passes import Outcome, Passes, together
 from interp.hooks.engine.sharing import SharedPasts
 from interp.hooks.engine.sweep import sweep_passes, sweeping
@@ -49,6 +49,7 @@ from interp.runner.haystacks import by_stem, spans
 from interp.runner.interventions import as_intervention
 from interp.runner.metrics import kl_from, own_metric
 from interp.runner.prompt_set import PromptSet
+from interp.runner.replay import replayed
 from interp.runner.replies import as_the_model_spells, judge_replies, reply_to
 from interp.runner.scoring import answer_outcomes, best_answer, plain_rows, with_margin
 from interp.tasks.prompts import Prompts, Split, Task, joined
@@ -216,18 +217,28 @@ class LocalEvaluator(Evaluator):
         says that every pass can go on from a stem. Under a moving grid a batch comes once for each
         offset.
         """
-        task = self.task
         for numbers in spans(examples, self.shard_size * self.shards_at_once, self.links):
-            groups = (task.fixed_texts if self.moves_grid else task.groups)(numbers, split)
-            if self.budget.joins_examples or self.moves_grid:
-                groups = joined(groups)
-            for prompts in by_stem(groups, task.haystack):
-                _, length, stem = _shape(prompts)
-                count = -(-len(prompts) // self.budget.batch(length, watched, stem * forks))
-                for i in range(count):
-                    batch = prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
-                    for offset in self.offsets:
-                        yield replace(batch, offset=np.full(len(batch), offset))
+            yield from self.batches_of(numbers, split, watched, forks)
+
+    def batches_of(
+        self,
+        numbers: Sequence[int],
+        split: Split = "evaluation",
+        watched: bool = False,
+        forks: bool = False,
+    ) -> Iterator[Prompts]:
+        """``batches`` of a few examples, whose prompts are all made at once."""
+        task = self.task
+        groups = (task.fixed_texts if self.moves_grid else task.groups)(numbers, split)
+        if self.budget.joins_examples or self.moves_grid:
+            groups = joined(groups)
+        for prompts in by_stem(groups, task.haystack):
+            _, length, stem = _shape(prompts)
+            count = -(-len(prompts) // self.budget.batch(length, watched, stem * forks))
+            for i in range(count):
+                batch = prompts[i * len(prompts) // count : (i + 1) * len(prompts) // count]
+                for offset in self.offsets:
+                    yield replace(batch, offset=np.full(len(batch), offset))
 
     def sharing(
         self, examples: range, split: Split = "evaluation", watched: bool = False
@@ -402,19 +413,8 @@ class LocalEvaluator(Evaluator):
         shifts = 1 if self.moves_grid else self.task.modulus
         return float(1 - stem * (1 - len(sizes) / len(examples))), len(shared) * shifts
 
-    def _sample(self, rows: pd.DataFrame) -> Sample | None:
-        chooses = self.model.scheme and not self.model.press
-        sampler = replace(self._sampler(), kept=self._kept if chooses else None)
-        return sampler.sample(rows, self.examples, self.shows_prompts)
-
-    def _kept(self, prompt: Prompts) -> np.ndarray:
-        """Of one prompt, as its answer's last token is predicted."""
-        sites = [site for site in self.model.site_axes if site.endswith("hook_selection")]
-        given = prompt.answers.shape[2] - 1
-        seen = self.observe(prompt, sites, last(1), given)
-        return schemes.kept_chunks(
-            self.model, seen, prompt.tokens.shape[1] + given + prompt.offset[0]
-        )
+    def _sample(self, rows: pd.DataFrame) -> Sample:
+        return replayed(super()._sample(rows), rows, self)
 
     def _notes(self) -> list[str]:
         return [*super()._notes(), *self.notes]

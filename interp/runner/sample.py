@@ -1,6 +1,6 @@
 """A few real prompts, cut down to the tokens around the needle, for a result to carry."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -21,18 +21,14 @@ _FRAME = 24
 _MARGIN = 4
 _ENDING = 6
 _MOST_ANSWERS = 1024
-_LONGEST_TEXT = 64
+_LONGEST_TEXT, _LONGEST_REPLY = 64, 256
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """``kept`` gives, under a scheme, the share of layers that keep each of a prompt's chunks."""
-
     task: Task
     tokenizer: Tokenizer | None
     moves_grid: bool
-    stride: int
-    kept: Callable[[Prompts], np.ndarray] | None = None
 
     def sample(self, rows: pd.DataFrame, examples: int, may_show: bool) -> Sample:
         """The first examples and a miss at each phase, and the commonest answers' texts."""
@@ -42,13 +38,15 @@ class Sampler:
         fitting = max(1, _DRAWN_TOKENS // (modulus * self.task.length))
         first = min(examples, _MOST_EXAMPLES, fitting)
         rows, excerpts = rows[rows.example.isin(shown_examples(rows, first))], []
-        missed = rows[(rows.condition == CLEAN) & (rows.get("correct", 1) == 0)]
+        clean = rows[rows.condition == CLEAN]
+        missed = clean[clean.correct == 0]
         for example in sorted({*rows.example.tolist()}):
             # Of a later example among many phases, only the misses are kept.
             whole = example < first or modulus <= _FRAME
             wanted = range(modulus) if whole else missed[missed.example == example].phase.tolist()
             prompts = (x for x in self._prompts(example) if x.phase(modulus)[0] in wanted)
-            excerpts += [self._excerpt(prompt) for prompt in prompts]
+            own = clean[clean.example == example].set_index("phase")
+            excerpts += [self._excerpt(x, own.loc[x.phase(modulus)[0]]) for x in prompts]
         ids = {token for each in excerpts for token in (*each.tokens, *each.ending)} - {None}
         for column in rows.columns.intersection(["gold", "predicted"]):
             ids |= {
@@ -65,7 +63,7 @@ class Sampler:
             ):
                 yield replace(group[row : row + 1], offset=np.array([offset]))
 
-    def _excerpt(self, prompt: Prompts) -> Excerpt:
+    def _excerpt(self, prompt: Prompts, row: pd.Series) -> Excerpt:
         tokens, position, modulus = prompt.tokens[0], int(prompt.position[0]), self.task.modulus
         key, value = int(prompt.key[0]), int(prompt.value_position[0])
         size = min(_FRAME, max(1, int(np.ptp(prompt.value[0]))))
@@ -77,11 +75,12 @@ class Sampler:
             start,
             start + min(modulus, _FRAME) + size - 1 + 2 * _MARGIN + lead * self.moves_grid,
         )
-        kept = {}
-        if self.kept is not None and prompt.example[0] == 0:  # It may take a pass.
-            kept = dict(enumerate(self.kept(prompt).round(3).tolist()))
-        stride, offset = self.stride, int(prompt.offset[0])
-        near = range(start // stride - 1, frame.stop // stride + 3)
+        answer = reply = None
+        if self.tokenizer is not None and prompt.answers.shape[2] > 1:
+            ids = prompt.answers[0, 0]
+            answer = text_of(ids[ids >= 0].tolist(), self.tokenizer)
+            is_answer = row.correct == 1 and prompt.answers.shape[1] == 1
+            reply = row.get("reply", answer if is_answer else None)
         return Excerpt(
             example=int(prompt.example[0]),
             position=position,
@@ -92,9 +91,16 @@ class Sampler:
             length=len(tokens),
             key=None if key == position else key,
             value_tokens=size,
-            offset=offset,
-            kept={chunk: kept[chunk] for chunk in near if chunk in kept},
+            offset=int(prompt.offset[0]),
+            answer=answer,
+            reply=None if reply is None else reply[:_LONGEST_REPLY],
         )
+
+
+def text_of(ids: list[int], tokenizer: Tokenizer) -> str:
+    """As it stands within a text. Some tokenizers decode a first token without its space."""
+    alone = tokenizer.decode(ids)
+    return f" {alone}" if tokenizer.decode(2 * ids) == f"{alone} {alone}" else alone
 
 
 def _texts(ids: Iterable[int], tokenizer: Tokenizer | None) -> dict[int, str]:
@@ -103,7 +109,7 @@ def _texts(ids: Iterable[int], tokenizer: Tokenizer | None) -> dict[int, str]:
     texts = {}
     for token in ids:
         try:
-            text = tokenizer.decode([token])
+            text = text_of([token], tokenizer)
         except InterpError:  # A model may have more logits than its tokenizer has words.
             continue
         if text:

@@ -332,6 +332,8 @@ class ServerEvaluator(Evaluator):
         outcome["same_tokens"] = (
             float(self.server.got(sent, replies[0])) if is_answered else math.nan
         )
+        if self.task.has_long_values:
+            outcome["reply"] = replies[0].text
         if any(reply.again for reply in replies):
             again = self._outcome(prompt, [reply.again or reply for reply in replies], limit)
             outcome |= {f"{name}_again": again[name] for name in _ASKED_AGAIN}

@@ -33,9 +33,10 @@ from interp.results.base import CLEAN
 from interp.runner.job import Job
 from interp.runner.local import LocalEvaluator
 from interp.runner.loop import run
+from interp.runner.refusals import FEWEST_FOR_A_CIRCUIT
 from interp.tasks.prompts import Prompts, joined
 
-_FEWEST_EXAMPLES, _CALIBRATION = 16, 16
+_CALIBRATION = 16
 # The parts that are kept must hold this much of the clean probability of the answer.
 _KEPT = 0.9
 # Paths are patched among this many of the most needed parts.
@@ -57,9 +58,10 @@ def _job(options: Sought, evaluator: LocalEvaluator) -> Job:
     require_sites(evaluator.model, "circuit")
     if options.phase >= evaluator.task.modulus:
         raise InterpError(f"phase {options.phase}: phases are 0-{evaluator.task.modulus - 1}")
-    if evaluator.examples < _FEWEST_EXAMPLES:
+    if evaluator.examples < FEWEST_FOR_A_CIRCUIT:
         raise InterpError(
-            f"a circuit takes {_FEWEST_EXAMPLES} examples, half to choose it and half to test it"
+            f"a circuit takes {FEWEST_FOR_A_CIRCUIT} examples, half to choose it and half to test "
+            "it"
         )
     next(iter(evaluator.task.groups([0]))).swapped()  # Or refuse.
     half = evaluator.examples // 2

@@ -1,21 +1,26 @@
 """The gate-shift experiment."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import pandas as pd
+
 from interp.common.heads import Head, parse_places
 from interp.common.options import takes
+from interp.experiments.cycle.gate import most_moved
 from interp.experiments.cycle.heads.result import HeadCycling
 from interp.experiments.cycle.options import CycleOptions, Shifts
 from interp.experiments.cycle.result import Cycling, shift_name
 from interp.hooks.edits.base import Intervention
 from interp.hooks.edits.gates import CycleGates, RollGateWeights, gates_of, payload_sites
 from interp.hooks.edits.grid import ShiftWindows, grid_layers
-from interp.hooks.engine.variants import first_layer
+from interp.hooks.engine.variants import Variant, first_layer
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import layer_of
 from interp.results.base import CLEAN
+from interp.results.manifest import Sample
 from interp.runner.job import Job
 from interp.runner.local import LocalEvaluator
 from interp.runner.loop import run
@@ -55,15 +60,22 @@ def _job(options: Shifts, evaluator: LocalEvaluator) -> Job:
     if options.windows:
         about["layers"] = [*_shift(options, 1, where).layer_geometries(model)]
     passes = evaluator.passes([first_layer(model, variant) for variant in edits.values()], None)
-    return evaluator.job(
+    conditions: dict[str, Variant] = {CLEAN: (), **edits}
+    job = evaluator.job(
         HeadCycling if options.each_head else Cycling,
-        [CLEAN, *edits],
-        partial(evaluator.rows, {CLEAN: (), **edits}),
+        [*conditions],
+        partial(evaluator.rows, conditions),
         settings,
         passes,
         forking=passes,
         about=about,
     )
+
+    def with_gate(rows: pd.DataFrame) -> Sample | None:
+        sample = job.sample(rows)
+        return sample and sample.model_copy(update={"gate": most_moved(evaluator, conditions)})
+
+    return job if options.windows else replace(job, sample=with_gate)
 
 
 def _shift(options: Shifts, shift: int, where: str | Sequence[str]) -> Intervention:

@@ -38,7 +38,7 @@ def analyse_gates(options: GatesOptions) -> Gates:
 
 def _filling(evaluator: LocalEvaluator) -> list[Gate]:
     """A window that never fills in these prompts shows no preference."""
-    gates = [g for g in gates_of(evaluator.model) if _full_windows(g, evaluator.task.length)]
+    gates = [g for g in gates_of(evaluator.model) if full_windows(g, evaluator.task.length)]
     require_sites(evaluator.model, "gates")
     if not gates:
         raise InterpError(
@@ -70,7 +70,7 @@ def gates_job(evaluator: LocalEvaluator) -> Job:
         shards: dict[int, list[dict[Gate, tuple]]] = {}
         done = 0
         for prompts in evaluator.batches(examples, watched=True):
-            for start, sums in _sums(evaluator, gates, prompts).items():
+            for start, sums in gate_sums(evaluator, gates, prompts).items():
                 shards.setdefault(start, []).append(sums)
             done += len(prompts)
             partway(done / evaluator.task.modulus)
@@ -101,12 +101,12 @@ def _shape(gate: Gate) -> dict[str, int]:
     return {"window": geometry.window, "stride": geometry.stride, "offset": offset}
 
 
-def _full_windows(gate: Gate, length: int) -> range:
+def full_windows(gate: Gate, length: int) -> range:
     geometry = gate.geometry
     return range(geometry.entries_after(geometry.window - 1), geometry.entries_after(length))
 
 
-def _sums(
+def gate_sums(
     evaluator: LocalEvaluator, gates: list[Gate], prompts: Prompts
 ) -> dict[int, dict[Gate, tuple]]:
     """For each shard's first example, over the full windows that hold more than filler: their
@@ -119,7 +119,7 @@ def _sums(
 
     def add_up(weights: Tensor, hook: HookPoint) -> None:
         gate = by_site[str(hook.name)]
-        full = _full_windows(gate, prompts.tokens.shape[1])
+        full = full_windows(gate, prompts.tokens.shape[1])
         if hook.name == gate.site("gate_bias"):
             weights = weights.expand(len(prompts), full.stop, *weights.shape)
         if hook.name != gate.site("gate"):

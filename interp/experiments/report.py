@@ -52,7 +52,8 @@ class Found:
             first = " ({source}: {reason})".format(**self.skipped[0]) if self.skipped else ""
             raise InterpError(
                 f"found no result to show{first}: save one with {spelled('out')} of "
-                "measure, ablate, specialize, gates, cycle, attribute, circuit or trace"
+                "diagnose, measure, ablate, specialize, gates, cycle, attribute, circuit, compare "
+                "or trace"
             )
 
     def _search(self, root: Path) -> None:

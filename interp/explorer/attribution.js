@@ -1,14 +1,8 @@
-// An attribution as a map by phase, with its numbers in the cells.
+// A map by phase, with its numbers in the cells.
 
-function largestAt({ largest, units }, phase) {
-  const listed = largest[phase].map(([name, value]) => `${name} (${number(value, units)})`);
-  return listed.length
-    ? `Largest at phase ${phase}: ${listed.join(", ")}.` : `It has no value at phase ${phase}.`;
-}
-
-function drawAttribution(run, phase, choose, title) {
+function drawPhaseMap(id, run, phase, choose, title) {
   const { rows, units, signed } = run;
-  const width = $("attribution").clientWidth;
+  const width = $(id).clientWidth;
   const longest = Math.min(Math.floor(width / 20), Math.max(...rows.map(({ name }) => name.length)));
   const x = columns(10 + 6.8 * longest, width - 3, run.modulus);
   const limit = signed
@@ -23,20 +17,20 @@ function drawAttribution(run, phase, choose, title) {
       significant[p] && shape("circle", { class: "dot", cx: x.start(p) + 4, cy: i * ROW + 4, r: 2.5 }),
     ])));
   const height = rows.length * ROW;
-  const targets = bands(x, range(run.modulus), 0, height, "target");
-  targets.forEach((target, p) => target.addEventListener("click", () => choose(p)));
+  const targets = phaseTargets(id, x, 0, height, phase, choose);
   const ticks = signed ? [number(-limit, units), "0", number(limit, units, true)] : ["0", "100"];
-  show("attribution",
+  show(id,
     colourBar(2, x.right, stops, ticks, run.scale),
     figure(width, height + 36, run.scale, drawn,
-      bands(x, run.boundaries, height, 18, "boundary"), phaseAxis(x, height),
+      bands(x, run.boundaries, height, 18, "boundary"),
+      run.axis ? columnAxis(x, height, run.axis) : phaseAxis(x, height),
       phase !== null && bands(x, [phase], 0, height, "cursor"), targets),
     legend(width, [
       dotEntry(rows.some(({ significant }) => significant.some(Boolean))),
       boundaryEntry(run.boundaries.length),
     ]));
-  describeChart("attribution", title, () => [[
-    ["phase", ...range(run.modulus)],
+  describeChart(id, title, () => [[
+    [run.axis ?? "phase", ...range(run.modulus)],
     ...rows.map(({ name, values, significant }) =>
       [name, ...values.map((value, p) => number(value, units) + (significant[p] ? " •" : ""))]),
   ]]);

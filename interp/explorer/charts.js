@@ -1,4 +1,4 @@
-// What every chart has under it: its numbers as a table, and a button that saves it as SVG.
+// What charts share: choosing a phase, their numbers as a table, and a button that saves an SVG.
 
 const STYLED = ["fill", "stroke", "stroke-width", "stroke-dasharray", "visibility"];
 const TEXT_STYLED = [...STYLED, "font-family", "font-size", "font-weight", "text-anchor"];
@@ -12,10 +12,30 @@ function describeChart(id, title, tables) {
   showNumbers(id);
 }
 
-function showNumbers(id) {
+function table([names, ...rows]) {
   const cells = (tag, row) => element("tr", {}, row.map((cell) => element(tag, {}, cell)));
-  const table = ([names, ...rows]) =>
-    element("table", {}, cells("th", names), rows.map((row) => cells("td", row)));
+  return element("table", {}, cells("th", names), rows.map((row) => cells("td", row)));
+}
+
+// A click on a phase goes to `choose`, and so does an arrow key, which Back does not undo.
+function phaseTargets(id, x, top, height, phase, choose) {
+  const targets = bands(x, range(x.count), top, height, "target");
+  if (!choose) return targets;
+  targets.forEach((target, p) => target.addEventListener("click", () => choose(p, true)));
+  filled($(id), { tabindex: 0, role: "group", "aria-label": "Arrow keys choose a phase" }, []);
+  $(id).onkeydown = (event) => {
+    const at = phase ?? 0;
+    const to = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: -1 }[event.key];
+    if (to === undefined || isShortcut(event)) return;
+    event.preventDefault();
+    choose(mod(to, x.count), false);
+  };
+  return targets;
+}
+
+const isShortcut = (event) => event.altKey || event.ctrlKey || event.metaKey;
+
+function showNumbers(id) {
   const open = $(`${id}-numbers`).parentElement.open;
   show(`${id}-numbers`, open && charts.get(id)?.tables().map(table));
 }

@@ -110,11 +110,16 @@ const phaseAxis = (x, y) => columnAxis(x, y, `phase (position mod ${x.count})`);
 const upright = (x, y, words) =>
   shape("text", { class: "middle", transform: `translate(${x} ${y}) rotate(-90)` }, words);
 
+// A round step, of which about five cover this length.
+function roundStep(length) {
+  const rough = (length || 1) / 5;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  return power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
+}
+
 // A vertical scale that covers `low` to `high` and ends on round numbers.
 function valueAxis(x, top, bottom, low, high, label) {
-  const rough = (high - low || 1) / 5;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
+  const step = roundStep(high - low);
   const first = Math.floor(low / step);
   const count = Math.max(1, Math.ceil(high / step) - first);
   const y = (value) => bottom - ((value / step - first) / count) * (bottom - top);

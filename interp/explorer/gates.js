@@ -5,7 +5,8 @@ const slotsOf = (gate, position) =>
   range(gate.window).filter(
     (slot) => mod(slot - gate.window - gate.offset - position, gate.stride) === 0);
 
-function drawGate(gate, width, prompt) {
+// `slots` are those whose groups of channels are knocked out.
+function drawGate(gate, width, prompt, slots) {
   const [top, bottom] = [8, 98];
   const x = columns(52, width - 6, gate.window);
   const { y, marks } = valueAxis(x, top, bottom, 0, Math.max(0.5, ...gate.mean), "mean weight");
@@ -23,6 +24,7 @@ function drawGate(gate, width, prompt) {
     legend(width, [
       [line(0, 7, 22, 7, "uniform"), "uniform"],
       prompt && [patch("cursor"), `the ${role}'s slot`],
+      gate.rows && slots.length > 0 && [patch("largest"), "channels that prefer the group's slot"],
       boundaryEntry(boundary.length),
     ]),
     figure(width, bottom + 36, `${gate.name}: mean weight by slot`,
@@ -30,11 +32,11 @@ function drawGate(gate, width, prompt) {
       line(x.left, uniform, x.right, uniform, "uniform"),
       prompt && bands(x, slotsOf(gate, position), top, bottom - top, "cursor"),
       columnAxis(x, bottom, "slot in the window")),
-    gate.rows && drawChannels(gate, x, width));
+    gate.rows && drawChannels(gate, x, width, slots));
 }
 
 // A mean over channels hides groups that prefer different slots, so channels are drawn too.
-function drawChannels(gate, x, width) {
+function drawChannels(gate, x, width, slots) {
   const height = 96;
   const tall = height / gate.rows.length;
   const most = Math.max(...gate.rows.map((row) => Math.max(...row))) || 1;
@@ -48,6 +50,11 @@ function drawChannels(gate, x, width) {
         gate.rows.map((row, i) => row.map((weight, slot) =>
           box(x.start(slot), i * tall, x.step, tall,
             { fill: colour(SEQUENTIAL, weight / most) })))),
+      slots.map((slot) => {
+        const own = gate.favourites.filter((favourite) => favourite === slot).length;
+        return own > 0 && box(x.left, gate.favourites.indexOf(slot) * tall, x.right - x.left, own * tall,
+          { class: "largest", "data-slot": slot });
+      }),
       columnAxis(x, height, "slot in the window")),
   ];
 }

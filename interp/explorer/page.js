@@ -16,6 +16,8 @@ onSlide("phase", choosePhase);
 onSlide("shift", (step) => choose(state.cycle, shiftSteps()[step]));
 onSlide("dots", chooseDots);
 onPick("model", (i) => chooseModel(MODELS[i]));
+onPick("diagnosis-run", (i) => chooseDiagnosis(runsOf("diagnosis")[i]));
+onPick("remedies-run", (i) => (state.remedies = runsOf("remedies")[i]));
 onPick("example", (i) => (state.example = state.run.examples[i]));
 onPick("run", (i) => choose(scoredRuns()[i]));
 onPick("cycle-run", (i) => choose(runsOf("cycle")[i]));
@@ -41,13 +43,25 @@ $("map").addEventListener("keydown", (event) => {
   const run = state.knockouts;
   const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   const row = rowAfter(event.key, editIn(run));
-  if (event.altKey || event.ctrlKey || event.metaKey || !(step || row)) return;
+  if (isShortcut(event) || !(step || row)) return;
   event.preventDefault();
   if (row) chooseKnockout(run, row);
   else choose(run, editIn(run) ?? cleanOf(run), mod(state.phase + step, run.modulus));
   render();
 });
 $("map").addEventListener("keyup", () => remember(false));
+
+for (const section of document.querySelectorAll("section")) {
+  const name = panelName(section);
+  const button = element("button", { id: `to-${name}`, type: "button" }, section.querySelector("h2").textContent);
+  button.addEventListener("click", () => {
+    state.panel = name;
+    remember(true);
+    goToPanel();
+  });
+  section.tabIndex = -1;
+  $("panels").append(button);
+}
 
 // A closed table gives its room back.
 for (const details of document.querySelectorAll(".tools details")) {
@@ -57,22 +71,26 @@ for (const details of document.querySelectorAll(".tools details")) {
   });
 }
 
-// Should a panel above grow after all, the page scrolls so that what was used stays where it was.
-for (const type of ["click", "input", "change"]) {
+// The address names the panel that was used last. Should one above it grow after all, the page
+// scrolls so that it stays where it was.
+for (const type of ["click", "input", "change", "keydown", "keyup"]) {
   document.addEventListener(type, ({ target }) => {
     const section = target.closest?.("section");
     if (section) state.panel = panelName(section);
     const top = section?.getBoundingClientRect().top;
-    const hold = () => section && scrollBy(0, section.getBoundingClientRect().top - top);
+    const hold = () => section && state.panel === panelName(section) &&
+      scrollBy(0, section.getBoundingClientRect().top - top);
     document.addEventListener(type, hold, { once: true });
   }, { capture: true });
 }
 
-function followAddress() {
+// Back and Forward come with a state of ours, and put the page where it was by themselves.
+function followAddress(event) {
   const unknown = restore(location.hash);
   show("notice", unknown.length > 0 &&
     `The address asks for ${unknown.join(", ")}, which this page does not have.`);
   render();
+  if (state.panel && !unknown.length && !event?.state) goToPanel();
 }
 
 // A browser would put back the controls' old values on Back, and not the panels'.
@@ -80,7 +98,6 @@ for (const control of document.querySelectorAll("select, input")) control.autoco
 addEventListener("popstate", followAddress);
 addEventListener("pageshow", render);
 followAddress();
-if (state.panel && !$("notice").textContent) $(`${state.panel}-panel`).scrollIntoView();
 
 // Figures are drawn at the size of the screen, so that their text stays legible on a phone.
 new ResizeObserver(() => {

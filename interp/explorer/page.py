@@ -15,8 +15,8 @@ from interp.explorer.data import models
 from interp.results.base import Result
 
 # They share one scope, and each uses only those before it.
-_SCRIPTS = """draw charts profile tokens prompt map gates attribution circuit trace view panels
-page""".split()
+_SCRIPTS = """draw charts profile tokens prompt map shifts gates attribution circuit remedies
+diagnosis trace view panels page""".split()
 
 
 class Report:
@@ -63,7 +63,7 @@ class Report:
     def _repr_html_(self) -> str:
         # A frame of its own keeps the page's ids and styles from the notebook and from other pages.
         kinds = {run["kind"] for model in self._models for run in model["runs"]}
-        height = 620 if kinds == {"trace"} else 1800 if "knockouts" in kinds else 1100
+        height = 620 if kinds == {"trace"} else 2100 if "knockouts" in kinds else 1100
         return (
             '<iframe title="Phase explorer" sandbox="allow-scripts allow-downloads" '
             f'style="width: 100%; height: {height}px; border: 0" '

@@ -10,7 +10,6 @@ const shiftSteps = () => state.cycle.conditions.toSorted((a, b) => (a.shift ?? 0
 const cleanCurve = (run) => ({ ...cleanOf(run), kind: "clean" });
 const editedCurve = (edit) => ({ ...edit, kind: "edited", name: edit.edited });
 const titleOf = (run) => `${state.model.name}: ${run.label}`;
-const onlyTraces = () => state.model.runs.every(({ kind }) => kind === "trace");
 const missesOf = (run, example) =>
   range(run.modulus).filter((p) => state.condition.correct[run.examples.indexOf(example)][p] === 0);
 const missesHere = () =>
@@ -22,6 +21,8 @@ const acting = (change, step = true) => (...given) => {
   render();
   remember(step);
 };
+
+const pickingPhase = (change) => (phase, step) => acting(change, step)(phase);
 
 function menu(id, labels, chosen, values = labels) {
   const select = $(id);
@@ -43,24 +44,61 @@ function slider(id, count, at, words) {
 const note = (id, verdicts, ...more) => show(id,
   verdicts.map((words) => element("span", { class: "verdict" }, words)), element("span", {}, more));
 
-// Show a panel if there is a result for it; otherwise say which command makes one.
-function panel(name, result, command, needsGates = false) {
+const titled = (title, ...words) => element("span", {}, element("b", {}, `${title} `), words);
+
+const guide = (id, { done, reading }) =>
+  show(id, titled("What was done.", done), titled("How to read it.", reading));
+
+// Show a panel if there is a result for it; otherwise say what makes one, or why nothing can.
+function panel(name, result) {
   const [missing, body] = $(`${name}-panel`).querySelectorAll(".missing, .body");
+  const advice = state.model.advice[name];
   [missing.hidden, body.hidden] = [Boolean(result), !result];
-  $(`${name}-panel`).hidden = !result && onlyTraces();
-  const advice = needsGates && state.model.pools === false
-    ? ["This model pools nothing, so it has no gates."]
-    : ["No result for this model. To add one, run ",
-      element("code", {}, `python -m interp.${command} --model MODEL --out DIR`),
-      " and include DIR in the report."];
-  missing.replaceChildren(...(result ? [] : advice));
+  $(`${name}-panel`).hidden = !result && !advice;
+  $(`to-${name}`).hidden = !result;
+  missing.replaceChildren(...(result || !advice ? []
+    : [advice.words, ...(advice.command ? [element("code", {}, advice.command)] : [])]));
   return Boolean(result);
+}
+
+let answered = null;
+
+function renderDiagnosis() {
+  const run = state.diagnosis;
+  if (!panel("diagnosis", run)) return;
+  runMenu("diagnosis-run", runsOf("diagnosis"), run);
+  const open = (label) => {
+    acting(chooseStep)(labelled(label));
+    goToPanel();
+  };
+  // Its buttons would lose the keyboard's focus if they were made again.
+  if (answered !== run) show("diagnosis-answers", run.answers.map((x) => answerCard(run, x, open)));
+  answered = run;
+  const conditions = diagnosisCurves(run);
+  drawProfile("diagnosis", { ...run, conditions }, conditions, phaseIn(run), pickIn(run), titleOf(run));
+  note("diagnosis-note", run.verdicts.slice(run.answers.length), run.setting);
+}
+
+const pickIn = (run) => pickingPhase((p) => choosePhase(p, run.modulus));
+
+function renderRemedies() {
+  const run = state.remedies;
+  if (!panel("remedies", run)) return;
+  runMenu("remedies-run", runsOf("remedies"), run);
+  show("remedies-heading", run.heading);
+  guide("remedies-guide", run);
+  drawCosts("costs", run, titleOf(run));
+  drawPhaseMap("changes", run, phaseIn(run), pickIn(run), titleOf(run));
+  show("remedies-rows", table(costTable(run.entries, run.units)));
+  const [first, ...more] = [...run.verdicts, readoutHere(run)];
+  show("remedies-readout", titled("What it found.", first));
+  note("remedies-note", more, run.setting);
 }
 
 function renderPrompt() {
   const { run, phase, example } = state;
-  panel("prompt", run, "measure");
-  if (!panel("profile", run, "measure")) return;
+  panel("prompt", run);
+  if (!panel("profile", run)) return;
   const { units, examples } = run;
   const curves = [cleanCurve(run), ...(editIn(run) ? [editedCurve(editIn(run))] : [])];
   slider("phase", run.modulus, phase, String(phase));
@@ -77,7 +115,7 @@ function renderPrompt() {
   drawPrompt(seen, curves, example, phase);
   show("held", `The page holds ${examples.length} of this result's ${run.measured} examples: the `,
     "first, and a miss for each phase that has one. The charts are over all of them.");
-  drawProfile("profile", seen, curves, phase, acting((p) => choosePhase(p)), titleOf(run));
+  drawProfile("profile", seen, curves, phase, pickIn(run), titleOf(run));
   const readings = curves.map((curve) => `${curve.name} ${reading(curve, phase, units)}`);
   show("profile-readout", `Phase ${phase}: ${readings.join("; ")}.`);
   const whose = editIn(run) ? ["The clean curve:"] : [];
@@ -89,35 +127,42 @@ const answerHere = (run, edit) =>
 
 function renderShifts() {
   const run = state.cycle;
-  if (!panel("shift", run, "cycle", true)) return;
+  if (!panel("shift", run)) return;
   const [edit, steps, clean] = [editIn(run), shiftSteps(), cleanCurve(run)];
   slider("shift", steps.length, steps.indexOf(edit ?? cleanOf(run)),
     edit ? edit.name.replace("shift ", "") : "0");
   runMenu("cycle-run", runsOf("cycle"), run);
+  guide("shift-guide", run);
+  show("shift-meaning", edit?.meaning ?? "Move the slider to see a shift.",
+    !run.gate && run.moved_layer === null && " To draw the gate, run this result's command again.");
+  $("moved").nextElementSibling.hidden = !run.gate && run.moved_layer === null;
+  if (run.gate) drawMovedGate("moved", run.gate, clean, edit, titleOf(run));
+  else if (run.moved_layer !== null) drawMovedWindows("moved", run, edit, titleOf(run));
+  else show("moved");
   const moved = (values) => values.map((_, p) => values[mod(p - edit.shift, run.modulus)]);
   const curves = edit
     ? [{ name: "predicted: clean, moved", kind: "moved", value: moved(clean.value),
       ci: moved(clean.ci) }, editedCurve(edit)]
     : [clean];
-  const pick = acting((p) => choose(run, edit ?? cleanOf(run), p));
+  const pick = pickingPhase((p) => choose(run, edit ?? cleanOf(run), p));
   const seen = { ...run, ...edit?.grid, leftOut: edit?.fit?.left_out };
   drawProfile("shifted", seen, curves, phaseIn(run), pick, titleOf(run));
   drawFit("shift-fit", edit?.fit);
-  show("shift-readout", edit
-    ? [edit.finding, answerHere(run, edit)]
-    : "Move the slider to shift the gates, or the windows.");
+  show("shift-readout", edit && [edit.finding, answerHere(run, edit)]);
   note("shift-note", run.verdicts.filter((words) => !edit || !words.endsWith(edit.finding)), run.setting);
 }
 
 function renderMap() {
   const run = state.knockouts;
-  if (!panel("map", run, "ablate --all")) return;
+  if (!panel("map", run)) return;
   const [edit, { units }, { phase }] = [editIn(run), run, state];
   runMenu("knockouts-run", runsOf("knockouts"), run);
   $("order").value = state.order;
   $("restore").setAttribute("aria-disabled", !edit);
   const chooseRow = acting((row, p) => chooseKnockout(run, row, p));
   drawMap(run, state.order, edit, phaseIn(run), chooseRow, titleOf(run));
+  guide("map-guide", run);
+  renderGroup(run, edit ?? run.conditions.find(({ rank }) => rank === 0));
   show("map-readout", edit
     ? [`${edit.edited.replace(/^./, (first) => first.toUpperCase())}, ${units.name} at phase `,
       `${phase} changes by ${number(edit.change[phase], units, true)} ${units.difference} `,
@@ -130,9 +175,24 @@ function renderMap() {
   note("map-note", run.verdicts, `${run.conditions.length - 1} knockout(s). `, run.setting);
 }
 
+// A group of channels, beside random groups of as many.
+function renderGroup(run, group) {
+  $("group-box").hidden = !group.random;
+  if (!group.random) return;
+  const curves = [
+    { name: "random groups of as many", kind: "moved", value: group.random, ci: [] },
+    { name: group.edited, kind: "edited", value: group.change, ci: group.change_ci },
+  ];
+  const ends = [0, ...run.conditions.slice(1).flatMap((each) => [...each.change_ci.flat(), ...each.random])];
+  const { name, difference } = run.units;
+  const units = { name: `change in ${name}`, label: `change (${difference})`, level: difference };
+  const pick = pickingPhase((p) => chooseKnockout(run, group, p));
+  drawProfile("group", { ...run, ends, units }, curves, phaseIn(run), pick, titleOf(run));
+}
+
 function renderGates() {
   const run = state.gates;
-  if (!panel("gates", run, "gates", true)) return;
+  if (!panel("gates", run)) return;
   const { knockout } = state.gatesOf;
   const writes = (gate) => knockout.writers.some(
     ({ layer, head }) => gate.layer === layer && (head === null || head === gate.head));
@@ -148,7 +208,9 @@ function renderGates() {
     gates.length > MOST_GATES && ` The first ${MOST_GATES} of ${gates.length} gates are shown.`,
   ]);
   const [width, shown] = [$("gates").clientWidth, gates.slice(0, MOST_GATES)];
-  show("gates", shown.map((gate) => drawGate(gate, width, prompt)));
+  const slots = (gate) => (gate.branch === "indexer" ? [] : knockout?.writers ?? [])
+    .flatMap((each) => (each.layer === gate.layer ? each.slots ?? [] : []));
+  show("gates", shown.map((gate) => drawGate(gate, width, prompt, slots(gate))));
   describeChart("gates", titleOf(run), () => shown.map(gateTable));
   note("gates-note", run.verdicts,
     "Gates are means over windows, drawn unshifted, and are not this prompt's own. ", run.setting);
@@ -157,21 +219,25 @@ function renderGates() {
 const otherPhases = (run) => phaseIn(run) === null &&
   `This result counts phases mod ${run.modulus}, so it has no phase ${state.phase} mod ${state.modulus}.`;
 
+const readoutHere = (run) => otherPhases(run) || run.readouts[state.phase];
+
 function renderAttribution() {
   const run = state.attribution;
-  if (!panel("attribution", run, "attribute")) return;
+  if (!panel("attribution", run)) return;
   runMenu("attribution-run", runsOf("attribution"), run);
-  drawAttribution(run, phaseIn(run), acting((p) => choosePhase(p, run.modulus)), titleOf(run));
-  show("attribution-readout", otherPhases(run) || largestAt(run, state.phase));
+  guide("attribution-guide", run);
+  drawPhaseMap("attribution", run, phaseIn(run), pickIn(run), titleOf(run));
+  show("attribution-readout", titled("What it found.", readoutHere(run)));
   note("attribution-note", run.verdicts, run.setting);
 }
 
 function renderCircuit() {
   const run = state.circuit;
-  if (!panel("circuit", run, "circuit --phase P")) return;
+  if (!panel("circuit", run)) return;
   runMenu("circuit-run", runsOf("circuit"), run);
-  const none = phaseIn(run) !== run.phase && `This page has no circuit for phase ${state.phase}. `;
-  show("circuit-readout", none && element("strong", {}, none), `Below is the circuit of phase ${run.phase}.`);
+  const none = phaseIn(run) !== run.phase && ` This page has no circuit for phase ${state.phase}.`;
+  guide("circuit-guide", run);
+  show("circuit-readout", titled("What it found.", run.headline, none));
   drawCircuit(run, titleOf(run));
   drawProfile("circuit-profile", run, run.conditions, run.phase, null, titleOf(run));
   note("circuit-note", run.verdicts, run.setting);
@@ -179,7 +245,7 @@ function renderCircuit() {
 
 function renderTrace() {
   const { trace: run, dots } = state;
-  if (!panel("trace", run, 'trace "TEXT"')) return;
+  if (!panel("trace", run)) return;
   const [shift, head] = [run.shifts[dots], tracedHead()];
   $("trace-follows").checked = !state.traceHead;
   show("trace-phase", otherPhases(run));
@@ -189,9 +255,8 @@ function renderTrace() {
   menu("trace-head", run.heads.map(named), run.heads.indexOf(head), run.heads.map(({ name }) => name));
   runMenu("trace-run", runsOf("trace"), run);
   drawTrace(run, head, dots, `${state.model.name}: ${head.name} at phase ${shift.phase}`);
-  show("trace-answer", "The model says ", tokenChip(visible(shift.predicted), "predicted"), " ",
-    element("strong", {}, shift.correct ? "✓ right" : "✗ wrong"), "; ",
-    tokenChip(visible(run.answer), "gold"),
+  show("trace-answer", "The model says ", tokenChip(shift.predicted, "predicted"), " ",
+    verdictOn(shift.correct), "; ", tokenChip(run.answer, "gold"),
     ` has probability ${amount(100 * shift.probability, PERCENT)}.`);
   show("trace-readout", traceReadout(run, head, dots));
   note("trace-note", run.verdicts,
@@ -226,6 +291,14 @@ function makeRoom() {
   document.querySelector("main").style.minHeight = "";
 }
 
+// The keyboard goes along, to the control that the panel is worked with.
+function goToPanel() {
+  const section = $(`${state.panel}-panel`);
+  const control = section.querySelector("[data-main]");
+  (control?.checkVisibility() ? control : section).focus({ preventScroll: true });
+  section.scrollIntoView();
+}
+
 let laidOut = {};
 
 function render() {
@@ -233,14 +306,15 @@ function render() {
   // A frame in a hidden notebook tab has no width yet, and is drawn once it has.
   if (width < NARROWEST_PAGE) return;
   menu("model", MODELS.map(({ name }) => name), MODELS.indexOf(state.model));
-  show("opening", state.model.opening);
-  const panels = [renderPrompt, renderShifts, renderMap, renderGates, renderAttribution,
-    renderCircuit, renderTrace];
+  show("opening", !state.diagnosis && state.model.opening);
+  const panels = [renderDiagnosis, renderPrompt, renderShifts, renderMap, renderGates,
+    renderAttribution, renderCircuit, renderRemedies, renderTrace];
   if (laidOut.model !== state.model || laidOut.width !== width) {
     laidOut = { model: state.model, width };
     for (const draw of panels) draw();
     makeRoom();
   }
   for (const draw of panels) draw();
+  $("panels").hidden = $("panels").querySelectorAll(":not([hidden])").length < 3;
   holdHeights();
 }

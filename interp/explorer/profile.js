@@ -6,13 +6,14 @@ const marker = (kind, x, y, size) =>
     ? box(x - size, y - size, 2 * size, 2 * size, { class: "point" })
     : shape("circle", { cx: x, cy: y, r: size, class: "point" });
 
-// A curve is {name, kind, value, ci}. A click on a phase goes to `choose`.
+// A curve is {name, kind, value, ci}. `choose` is as for `phaseTargets`.
 function drawProfile(id, run, curves, phase, choose, title) {
   const width = $(id).clientWidth;
   const [top, bottom] = [8, 178];
   const x = columns(52, width - 6, run.modulus);
   // The scale covers every condition, so that it holds still while they are stepped through.
-  const ends = run.units.proportion ? [0, 100] : run.conditions.flatMap((c) => c.ci.flat());
+  const ends = run.ends ?? (run.units.proportion ? [0, 100]
+    : run.conditions.flatMap((c) => c.ci.flat()));
   const low = ends.reduce((a, b) => Math.min(a, b));
   const high = ends.reduce((a, b) => Math.max(a, b));
   const { y, marks } = valueAxis(x, top, bottom, low, high, run.units.label);
@@ -25,11 +26,10 @@ function drawProfile(id, run, curves, phase, choose, title) {
       curve.ci.map(([from, to], p) => line(at(p), y(from), at(p), y(to), "interval")),
       curve.value.map((v, p) => marker(curve.kind, at(p), y(v), size)));
   });
-  const targets = bands(x, range(run.modulus), top, bottom - top, "target");
+  const targets = phaseTargets(id, x, top, bottom - top, phase, choose);
   targets.forEach((target, p) => {
     const lines = curves.map((curve) => `${curve.name}: ${reading(curve, p, run.units)}`);
     target.append(shape("title", {}, [`phase ${p}`, ...lines].join("\n")));
-    target.addEventListener("click", () => choose?.(p));
   });
   const leftOut = run.leftOut ?? [];
   const crosses = leftOut.map((p) => text(x.centre(p), top + 10, "middle left-out", "×"));
@@ -52,18 +52,4 @@ function drawProfile(id, run, curves, phase, choose, title) {
 }
 
 const reading = (curve, phase, units) =>
-  `${amount(curve.value[phase], units)} ${span(curve.ci[phase], units)}`;
-
-// How far a shifted profile is from its prediction, against the most that counts as following.
-function drawFit(id, fit) {
-  const width = $(id).clientWidth;
-  const x = (points) => 52 + ((width - 64) * Math.min(100, points)) / 100;
-  show(id, figure(width, 58, "the error of the prediction", fit && [
-    box(x(0), 4, x(fit.limit) - x(0), 18, { class: "window one" }),
-    shape("g", { class: "curve edited" },
-      line(x(fit.ci[0]), 13, x(fit.ci[1] ?? 100), 13), marker("edited", x(fit.error), 13, 3.5)),
-    text(46, 17, "end", "error"), line(x(0), 24, x(100), 24, "axis"),
-    [0, fit.limit, 50, 100].map((tick) => text(x(tick), 37, "middle", Math.round(tick))),
-    text(width / 2, 53, "middle", `points of accuracy; under ${Math.round(fit.limit)} follows`),
-  ]));
-}
+  amount(curve.value[phase], units) + (curve.ci[phase] ? ` ${span(curve.ci[phase], units)}` : "");

@@ -1,6 +1,6 @@
 // One prompt's tokens over the windows that pool them, and the answer measured on it.
 
-const tokenText = (run, id) => (id === null ? "unknown" : visible(run.sample?.texts[id] ?? `#${id}`));
+const tokenText = (run, id) => (id === null ? "unknown" : run.sample?.texts[id] ?? `#${id}`);
 const token = (run, id, kind) => tokenChip(tokenText(run, id), kind);
 
 const excerptOf = (run, example, phase) =>
@@ -47,9 +47,10 @@ function drawStrip(run, prompt) {
   const x = columns(1, width - 1, count);
   // Sized for the whole sample, so that the slider does not make the page jump.
   const ids = new Set(run.sample.prompts.flatMap((p) => p.tokens).filter((id) => id !== null));
-  const words = prompt.tokens.map((id) => (id === null ? null : tokenText(run, id)));
+  const words = prompt.tokens.map((id) => (id === null ? null : trimmed(tokenText(run, id))));
   const { cells, bottom } = tokenRow(x, 0, {
-    ...run, words, start: prompt.start, room: roomFor([...ids].map((id) => tokenText(run, id))),
+    ...run, words, start: prompt.start,
+    room: roomFor([...ids].map((id) => trimmed(tokenText(run, id)))),
     roles: rolesOf(prompt), offset: prompt.offset,
   });
 
@@ -94,23 +95,44 @@ function sharing(run, prompt) {
   return ` ${together ? "A" : "No"} window of ${pooling.window} holds ${factOf(prompt)}.`;
 }
 
+function keeping(run, prompt) {
+  if (!Object.keys(prompt.kept).length) {
+    return run.sample.prompts.some(({ kept }) => Object.keys(kept).length) &&
+      " This result does not say which chunks are kept of this prompt.";
+  }
+  const stop = prompt.value_position + prompt.value_tokens;
+  const shares = windowsOver(onGrid(run.windows[0], prompt), prompt.value_position, stop, Infinity)
+    .map(({ entry }) => `${Math.round(100 * (prompt.kept[entry] ?? 0))}%`);
+  return ` Its ${shares.length > 1 ? "chunks are" : "chunk is"} kept by ${shares.join(" and ")} of layers.`;
+}
+
+const verdictOn = (correct) => (correct === null ? element("strong", {}, "not judged")
+  : element("strong", { class: correct ? "right" : "wrong" }, correct ? "✓ right" : "✗ wrong"));
+
 // The row of this very prompt under one condition.
 function answer(run, condition, example, phase) {
   const row = run.examples.indexOf(example);
   const [correct, logprob] = [condition.correct[row][phase], condition.logprob[row][phase]];
-  const verdict = element("strong", {}, correct === null ? "not judged" : correct ? "✓ right" : "✗ wrong");
+  const verdict = verdictOn(correct);
   const probability = logprob === null ? " has no known probability."
     : ` has probability ${amount(100 * Math.exp(logprob), PERCENT)}.`;
   // A user's own answers are not on the page unasked.
   if (run.gold === null) return [verdict, "; the value", probability];
   const [predicted, gold] = [condition.predicted[row][phase], run.gold[row][phase]];
   const prompt = excerptOf(run, example, phase);
-  // A row has only the first token of a longer answer.
+  // A row has only the first token of a longer answer. The sample has all of it, and the clean reply.
   const more = (prompt ? prompt.value_tokens > 1 : run.subject === "code") && "…";
+  const value = prompt?.answer ? tokenChip(prompt.answer, "gold") : [token(run, gold, "gold"), more];
+  const reply = condition.name === cleanOf(run).name ? prompt?.reply ?? null : null;
+  if (reply !== null) {
+    const said = correct === 0 ? replyChip(reply, prompt.answer) : tokenChip(reply, "predicted");
+    return [reply ? said : "nothing,", " ", verdict, "; the value ", value, probability];
+  }
   return [
     token(run, predicted, "predicted"), more, " ", verdict,
-    correct !== null && Boolean(correct) !== (predicted === gold) && " (judged on the whole reply)",
-    "; the value ", token(run, gold, "gold"), more, probability,
+    correct !== null && Boolean(correct) !== (predicted === gold) &&
+      (more && !correct ? " after its first token" : " (judged on the whole reply)"),
+    "; the value ", value, probability,
   ];
 }
 
@@ -121,12 +143,12 @@ function drawPrompt(run, curves, example, phase) {
   $("prompt").nextElementSibling.hidden = !prompt;
   if (prompt) {
     drawStrip(run, prompt);
-    show("where", where, sharing(run, prompt));
-    show("ending", "The prompt ends … ", prompt.ending.map((id) => [token(run, id), " "]));
+    show("where", where, sharing(run, prompt), keeping(run, prompt));
+    show("ending", "The prompt ends … ", prompt.ending.map((id) => token(run, id)));
   } else {
     for (const id of ["strip", "strip-legend", "ending"]) show(id);
     show("where", where, " This result holds no prompt here. Run its command again to add some; ",
-      "for your own text or items, with --keep-prompts.");
+      "for your own text or items, with ", state.model.keep_prompts, ".");
   }
   show("answers", curves.map((curve) =>
     element("p", { class: `answer ${curve.kind}` },

@@ -5,16 +5,30 @@ const CHARACTER = 6.7;
 const LONGEST_TOKEN = 12;
 const MOST_LANES = 8;
 
-function visible(words) {
-  const shown = words.replaceAll("\n", "↵").replaceAll("\t", "⇥")
-    .replace(/[\x00-\x1f]/g, (control) => String.fromCharCode(0x2400 + control.charCodeAt(0)));
-  return shown.trim() || "␣".repeat(shown.length);
-}
+const printable = (words) => words.replaceAll("\n", "↵").replaceAll("\t", "⇥")
+  .replace(/[\x00-\x1f]/g, (control) => String.fromCharCode(0x2400 + control.charCodeAt(0)));
 
 // Spaces too, which tell " the" from "the".
-const spelt = (words) => visible(words.replaceAll(" ", "␣"));
+const spelt = (words) => printable(words).replaceAll(" ", "␣");
 
-const tokenChip = (words, kind = "") => element("code", { class: `token ${kind}` }, words);
+// For a narrow cell.
+const trimmed = (words) => printable(words).trim() || spelt(words);
+
+// The text as it is. Spaces at its ends could not be seen, so they are underlined.
+const spaced = (words) => printable(words).split(/(^ +| +$)/)
+  .map((part, i) => (i % 2 ? element("span", { class: "space" }, part) : part));
+
+const tokenChip = (words, kind = "") => element("code", { class: `token ${kind}` }, spaced(words));
+
+// A wrong reply is marked from where it leaves the right one.
+function replyChip(reply, right) {
+  const [said, lead] = [[...reply], reply.search(/\S|$/)];
+  const wanted = [...right.trimStart()];
+  const at = said.findIndex((letter, i) => i >= lead && letter !== wanted[i - lead]);
+  if (at < 0) return tokenChip(reply, "predicted");
+  return element("code", { class: "token predicted" }, spaced(said.slice(0, at).join("")),
+    element("mark", {}, spaced(said.slice(at).join(""))));
+}
 
 // The room that the longest of these words needs along its line.
 const roomFor = (words) =>

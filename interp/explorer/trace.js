@@ -18,6 +18,10 @@ function keepLabelsInView() {
   if (labels) labels.style.transform = `translateX(${$("trace-strip").scrollLeft}px)`;
 }
 
+// The least scrolling that shows a token beside the labels, with the next one if there is room.
+const scrolledTo = (x, at, left, room) =>
+  Math.min(x.start(at) - GUTTER, Math.max(left, x.start(at + 2) - room));
+
 function drawEntries(x, head, entries, length) {
   const none = "This layer pools nothing, and reads every token raw.";
   if (!head.pooling) return text(x.left, 14, "faint", none);
@@ -66,9 +70,9 @@ function drawTrace(run, head, dots, title) {
   const { scrollLeft } = strip;
   show("trace-strip", figure(width, height, "tokens under their windows",
     drawEntries(x, head, entries, words.length), cells, drawn, mark, labels));
-  const at = x.centre(mark ? source.at : shift.position ?? 0) - scrollLeft;
-  const hidden = at < GUTTER + x.step / 2 || at > strip.clientWidth - x.step / 2;
-  strip.scrollLeft = hidden ? scrollLeft + at - (GUTTER + strip.clientWidth) / 2 : scrollLeft;
+  // The fact comes last, so it is the one that stays in view where both do not fit.
+  strip.scrollLeft = [mark ? source.at : null, shift.position].filter((at) => at !== null)
+    .reduce((left, at) => scrolledTo(x, at, left, strip.clientWidth), scrollLeft);
   keepLabelsInView();
   const swatch = (stops, share) => box(1, 2, 20, 10, { fill: colour(stops, share) });
   show("trace-legend", legend(strip.clientWidth, [
@@ -94,10 +98,10 @@ function traceReadout(run, head, dots) {
   const size = amount(found.value, found.row.share ? LOGITS : PERCENT);
   return [
     found.value > 0
-      ? [`${head.name} takes most from `, tokenChip(visible(tokens[found.at]), "source"),
+      ? [`${head.name} takes most from `, tokenChip(tokens[found.at], "source"),
         ` at position ${found.at}: ${size} (${found.row.name}).`]
       : `${head.name} adds nothing to this answer directly.`,
     said && [` Entry ${said[0]}, which it reads most, would make it say `,
-      tokenChip(visible(said[1].says)), "."],
+      tokenChip(said[1].says), "."],
   ];
 }

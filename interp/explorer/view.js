@@ -1,7 +1,9 @@
 // What is chosen, and the address that holds it. Names stand there, so a link outlives a rebuild.
 
 const MODELS = JSON.parse($("data").textContent);
-const KINDS = ["knockouts", "cycle", "gates", "attribution", "circuit", "trace"];
+const KINDS = [
+  "diagnosis", "remedies", "knockouts", "cycle", "gates", "attribution", "circuit", "trace",
+];
 
 // `run` and `condition` say whose rows the prompt and the profile show, and each of KINDS is the
 // result in another panel. `gatesOf` is a KV head's name, or a knockout and its result.
@@ -19,10 +21,27 @@ function chooseModel(model) {
   Object.assign(state, { model, run: null, condition: null, gatesOf: null });
   for (const kind of KINDS) state[kind] = runsOf(kind)[0];
   chooseTrace(state.trace);
-  const first = state.circuit ?? state.trace ?? state.attribution;
+  const first = state.circuit ?? state.trace ?? state.attribution ?? state.remedies;
   if (scoredRuns().length) choose(scoredRuns()[0]);
   else if (first) choosePhase(first.phase ?? first.shifts?.[0].phase ?? 0, first.modulus);
   chooseGates(state.gates);
+  if (state.diagnosis) chooseDiagnosis(state.diagnosis);
+}
+
+const labelled = (label) => state.model.runs.find((run) => run.label === label);
+
+// The other panels go to its steps, and to its weakest phase.
+function chooseDiagnosis(run) {
+  const steps = Object.values(run.parts).map(labelled);
+  for (const step of [...steps, run]) state[step.kind] = step;
+  const { value } = run.profile;
+  choose(labelled(run.parts.profile), undefined, value.indexOf(Math.min(...value)));
+}
+
+function chooseStep(run) {
+  if (run.examples) choose(run);
+  else state[run.kind] = run;
+  state.panel = { measure: "profile", knockouts: "map" }[run.kind] ?? run.kind;
 }
 
 function choose(run, condition = cleanOf(run), phase = null) {
@@ -124,5 +143,5 @@ function restore(hash) {
 function remember(step) {
   show("notice");
   if (location.protocol === "about:" || address() === location.hash) return;
-  history[step ? "pushState" : "replaceState"](null, "", address());
+  history[step ? "pushState" : "replaceState"]({}, "", address());
 }

@@ -51,7 +51,17 @@ def _facets(result: Result) -> dict[str, str]:
 
 def _options(manifest: Manifest) -> dict[str, str]:
     settings = manifest.identity.settings.items()
-    hidden = ("gates", "nodes", "chosen_on", "phase")
+    hidden = (
+        "gates",
+        "nodes",
+        "chosen_on",
+        "fitted_on",
+        "phase",
+        "slots",
+        "each",
+        "names",
+        "cache",
+    )
     return {k: _option(k, v) for k, v in settings if k not in hidden and v is not False}
 
 

@@ -10,7 +10,7 @@ from interp.common.units import Units
 from interp.plots.data import Curve, PhaseMap
 from interp.results.base import CLEAN
 from interp.results.measure import Paired
-from interp.results.panels import map_panel
+from interp.results.panels import Guide, map_panel
 from interp.results.summary import Table, cells, cut_short
 from interp.stats.effects import Effects, unevenness_p
 from interp.stats.haystacks import UNSHARED, Haystacks
@@ -29,6 +29,10 @@ class EditResult(Paired):
     """Clean and edited scores by phase, for many edits."""
 
     _view = "attribution"
+    _guide: ClassVar[Guide] = Guide(
+        "Each edit was scored on the same prompts as the unchanged model.",
+        "Each row is one edit's change in the score at each phase. Red is a loss, and blue a gain.",
+    )
     # What one edit is called, what --json calls them all, and how a sentence on one starts.
     _noun: ClassVar[str] = "edit"
     _key: ClassVar[str] = "edits"
@@ -86,7 +90,7 @@ class EditResult(Paired):
         return PhaseMap(self.change, label, "largest", self._effects.significant)
 
     def _panel(self) -> dict[str, Any]:
-        return map_panel(self._map(), self)
+        return map_panel(self._map(), self, self._guide)
 
     def _subject(self) -> str:
         first, more = self.heads[0], len(self.heads) - 1

@@ -106,13 +106,22 @@ class Profiled(Result):
     def _straddling(self) -> list[str]:
         return straddles.lines() if (straddles := self._straddles(CLEAN)) else []
 
+    def _pressed(self) -> list[str]:
+        if "cache_kept" not in self.rows:
+            return []
+        return [
+            f"The press left {self.rows.cache_kept.mean():.1%} of the cache, or "
+            f"{self.manifest.cache_per_token:,g} numbers per token."
+        ]
+
     def _shaded(self, figure: "plots.Figure", panel: int = 0) -> "plots.Figure":
         if straddles := self._straddles(CLEAN):
             plots.shade_straddling(figure.axes[panel], straddles.share)
         return figure
 
     def _scores_panel(self, more: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-        lines = profile_lines(self._clean, self._units) + self._straddling() + self._cautions()
+        lines = profile_lines(self._clean, self._units) + self._pressed() + self._straddling()
+        lines += self._cautions()
         return scores_panel(self, more) | {"profile": lines}
 
     def _cautions(self) -> list[str]:
@@ -223,11 +232,7 @@ class Measurement(Profiled):
         findings, modulus = profile_lines(self._clean, self._units), self.manifest.modulus
         if self.period == modulus and len(self.manifest.boundaries) < 2:
             findings[2] += f" To see it repeat, use {spelled('modulus', 3 * modulus)}."
-        if "cache_kept" in self.rows:
-            findings.append(
-                f"The press left {self.rows.cache_kept.mean():.1%} of the cache, or "
-                f"{self.manifest.cache_per_token:,g} numbers per token."
-            )
+        findings += self._pressed()
         return findings + self._straddling() + ([self._query.finding()] if self._query else [])
 
     @cached_property

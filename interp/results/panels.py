@@ -1,7 +1,7 @@
 """What the page draws of several kinds of result. Scores are in the metric's units."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,26 +10,49 @@ from interp.common.units import Units
 from interp.plots.data import PhaseMap
 from interp.results.base import CLEAN, Result, shown_examples
 from interp.results.manifest import Manifest
+from interp.stats.resampling import Array
 
 
-def map_panel(cells: PhaseMap, result: Result) -> dict[str, Any]:
-    """For the view ``attribution``."""
+class Guide(NamedTuple):
+    """In plain words, for the page: what was ``done``, and the ``reading`` of its view."""
+
+    done: str
+    reading: str
+
+    def after(self, method: str) -> dict[str, str]:
+        lead = f"{method[0].upper()}{method[1:]}. " if method else ""
+        return {"done": lead + self.done, "reading": self.reading}
+
+
+def map_panel(cells: PhaseMap, result: Result, guide: Guide) -> dict[str, Any]:
+    """A map by phase, with a sentence among its ``readouts`` for each phase."""
     units, (rows, significant) = result._units, cells.drawn()
-    largest = [
-        [(name, values[name]) for name in values.dropna().abs().nlargest(3).index]
-        for _, values in (pd.DataFrame(cells.rows) * units.scale).iterrows()
-    ]
     marks = np.zeros((len(rows), 0), bool) if significant is None else significant
+    dots = " A dot marks a change that is detectable." * bool(marks.any())
     return {
         **axes_of(result.manifest, units),
+        **guide._replace(reading=guide.reading + dots).after(result._method()),
         "scale": cells.label,
         "signed": not (cells.levels and units.proportion),
-        "largest": largest,
+        "readouts": largest(cells.rows, units),
         "rows": [
             {"name": name, "values": values * units.scale, "significant": marked}
             for (name, values), marked in zip(rows.items(), marks, strict=True)
         ],
     }
+
+
+def largest(rows: Mapping[str, Array], units: Units) -> list[str]:
+    """For each phase, a sentence on the rows that are furthest from 0."""
+    return [_largest(phase, x, units) for phase, x in pd.DataFrame(rows).iterrows()]
+
+
+def _largest(phase: Any, values: pd.Series, units: Units) -> str:
+    names = values[values.abs() > 0].abs().nlargest(3).index
+    listed = ", ".join(f"{name} ({units.number(values[name])})" for name in names)
+    if listed:
+        return f"Largest at phase {phase}: {listed}."
+    return f"{'No row has a value' if values.isna().all() else 'Every row is 0'} at phase {phase}."
 
 
 def axes_of(manifest: Manifest, units: Units) -> dict[str, Any]:

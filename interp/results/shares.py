@@ -1,19 +1,20 @@
 """The third shape of result: the shares of a whole at each phase."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 from interp import plots
 from interp.common.units import Units
 from interp.plots.data import Curve, PhaseMap
 from interp.results.base import CLEAN, Result
-from interp.results.panels import map_panel
+from interp.results.panels import Guide, map_panel
 
 
 class Shares(Result):
     """A map of the parts, under curves of the whole."""
 
     _view = "attribution"
+    _guide: ClassVar[Guide] = Guide("", "Each row is one part's share at each phase.")
 
     @abstractmethod
     def _map(self) -> PhaseMap: ...
@@ -28,7 +29,7 @@ class Shares(Result):
         return plots.head_map_figure(self._curves(), self._map(), self._frame())
 
     def _panel(self) -> dict[str, Any]:
-        return map_panel(self._map(), self)
+        return map_panel(self._map(), self, self._guide)
 
 
 class LogitShares(Shares):

@@ -58,7 +58,7 @@ def test_a_phase_moves_every_panel_or_the_panel_says_that_it_has_none(
         page.fill("#phase", str(phase))
         largest = max(shares, key=lambda name: shares[name][phase])
         said = page.inner_text("#attribution-readout")
-        assert said.startswith(f"Largest at phase {phase}: {largest} ")
+        assert f"Largest at phase {phase}: {largest} " in said
         assert page.inner_text("#dots-value").endswith(f"phase {phase}")
         assert ("no circuit for phase 4" in page.inner_text("#circuit-readout")) == (phase == 4)
     page.select_option("#run", index=1)
@@ -98,7 +98,7 @@ def test_a_circuit_without_paths_says_why(visit, default):
     assert "No path between these parts was detected" in page.inner_text("#circuit-note")
 
 
-def test_a_trace_opens_on_the_largest_source_and_keeps_it_and_the_labels_in_view(visit, trace):
+def test_a_trace_marks_the_largest_source_and_keeps_the_fact_and_the_labels_in_view(visit, trace):
     page, heads = visit(interp.build_report(trace), width=375), set()
     strip, names = page.locator("#trace-strip").bounding_box(), trace.to_dict()["heads"]
     for dots in range(8):
@@ -116,13 +116,17 @@ def test_a_trace_opens_on_the_largest_source_and_keeps_it_and_the_labels_in_view
             str(shares[head].argmax())
         ]
         labels, mark = (
-            page.locator(f"#trace-strip .{x}").bounding_box() for x in ("plate", "largest")
+            page.locator(f"#trace-strip .{x}").bounding_box() for x in ("plate", "cell.key rect")
         )
         assert labels["x"] == pytest.approx(strip["x"], abs=3)
         assert labels["x"] + labels["width"] <= mark["x"] + 2
         assert mark["x"] + mark["width"] <= strip["x"] + strip["width"] + 2
         heads.add(head)
     assert len(heads) > 2
+    for head in [*names][:4]:  # Some take most from the final token, far from the fact.
+        page.select_option("#trace-head", head)
+        key = page.locator("#trace-strip .cell.key rect").bounding_box()
+        assert labels["x"] + labels["width"] - 2 <= key["x"] < strip["x"] + strip["width"] - 20
     assert "␣Bob" in texts(page, "#trace-strip .cell text")
 
 
@@ -187,7 +191,7 @@ def test_a_servers_result_has_its_prompts_and_profile(visit, default):
     page, row = visit(interp.build_report(served)), row_of(served, "clean", 0, 0)
     assert page.input_value("#model").endswith("(served)")
     assert attributes(page, ".cell.key", "data-position") == [f"{row.position:.0f}"]
-    assert texts(page, "#answers .gold") == [default.to_string([int(row.gold)]).strip()]
+    assert texts(page, "#answers .gold") == [default.to_string([int(row.gold)])]
 
 
 @pytest.mark.hub

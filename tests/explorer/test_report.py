@@ -90,7 +90,7 @@ def test_another_model_has_its_own_map_on_a_scale_centred_on_zero(visit, whole, 
     page, part = visit(whole), lab.circuit.parts["knockouts"]
     page.select_option("#model", index=1)
     assert page.get_attribute("#phase", "max") == "3"
-    assert "python -m interp.cycle" in page.inner_text("#shift-panel")
+    assert "interp.cycle_gates(model" in page.inner_text("#shift-panel")
     assert texts(page, "#answers .predicted") == [f"#{row_of(part, 'clean', 0, 0).predicted:.0f}"]
     limit = 100 * max(np.abs(change).max() for change in part.change.values())
     assert numbers(" ".join(texts(page, "#scale .tick"))) == pytest.approx([-limit, limit], abs=0.1)
@@ -147,7 +147,7 @@ def test_the_keyboard_reaches_and_works_every_control(visit, whole, lab, default
     page, reached = visit(whole), []
     keys = {"phase": ["End", "ArrowLeft"], "example": ["ArrowDown"], "shift": ["ArrowRight"]}
     keys["map"] = ["End", "ArrowUp", "ArrowLeft"]
-    while "kv-head" not in reached and len(reached) < 24:
+    while "kv-head" not in reached and len(reached) < 40:
         page.keyboard.press("Tab")
         reached.append(page.evaluate("document.activeElement.id"))
         for key in keys.get(reached[-1], []):
@@ -229,18 +229,18 @@ def test_full_attention_gates_alone_and_a_manifest_without_a_prompt(visit, lab, 
     page = visit(interp.build_report([full, bare, biases]))
     assert windows(page) == []
     assert attributes(page, ".cell.key", "data-position") == [str(full.rows.position[0])]
-    assert "pools nothing" in page.inner_text("#gates-panel")
-    assert "python -m interp.ablate --all" in page.inner_text("#map-panel")
+    assert "has no gates" in page.inner_text("#gates-panel")
+    assert "interp.ablate_heads(model, heads='all'" in page.inner_text("#map-panel")
 
     page.select_option("#model", "default")
     row = row_of(lab.measure, "clean", 0, 0)
     assert "holds no prompt" in page.inner_text("#where")
     assert texts(page, "#answers .token") == [f"#{row.predicted:.0f}", f"#{row.gold:.0f}"]
-    assert "python -m interp.gates" in page.inner_text("#gates-panel")
+    assert "interp.analyse_gates('default'" in page.inner_text("#gates-panel")
 
     page.select_option("#model", "default (gate biases)")
     page.select_option("#kv-head", "L4H0")
-    assert "python -m interp.measure" in page.inner_text("#prompt-panel")
+    assert "interp.measure_phases(" in page.inner_text("#prompt-panel")
     assert_gates(page, biases, "L4H0 keys", "L4H0 values")
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import interp
 from tests.helpers import planted
-from tests.helpers.pages import knockout
+from tests.helpers.pages import attributes, knockout, plotted
 
 
 @pytest.mark.slow
@@ -20,3 +20,6 @@ def test_a_group_shows_its_test_and_its_gates(visit):
     assert "serves phase 2" in readout
     assert f"{-100 * random[2]:.1f}" in readout.partition("Random groups")[2]
     assert page.locator("#gates .channels").count() == 2
+    assert attributes(page, "#gates [data-slot]", "data-slot")[:1] == ["2"]
+    for kind, change in [("edited", result.change["L0S2"]), ("moved", random)]:
+        assert plotted(page, "#group", kind)[0] == pytest.approx(100 * change, abs=1e-3)

@@ -99,6 +99,22 @@ def test_a_link_opens_at_the_panel_that_was_last_used(visit, whole):
     assert abs(linked.locator("#map-panel").bounding_box()["y"]) < 20
 
 
+def test_a_link_is_made_and_followed_by_keyboard_as_by_mouse(visit, whole, lab):
+    page, ranking = visit(whole), lab.ablate.ranking()
+    page.press("#to-map", "Enter")
+    page.keyboard.press("ArrowDown")
+    page.press("#profile", "End")
+    assert "panel=profile" in page.url
+    assert page.input_value("#phase") == "7"
+    page.press("#map", "ArrowLeft")
+    linked = visit(whole, address="#" + page.url.partition("#")[2])
+    linked.keyboard.press("ArrowDown")
+    assert attributes(linked, "#map [aria-selected=true]", "aria-label") == [ranking[1]]
+    assert linked.input_value("#phase") == "6"
+    linked.keyboard.press("Tab")
+    assert linked.evaluate("document.activeElement.closest('section').id") == "map-panel"
+
+
 def test_a_notebooks_frame_is_tall_enough_for_the_map(visit, whole):
     page = visit('<link rel="icon" href="data:,">' + whole._repr_html_(), width=900)
     frame = page.query_selector("iframe").content_frame()
@@ -231,7 +247,7 @@ def test_a_trace_slides_under_windows_that_hold_still(visit, trace):
         said = numbers(page.inner_text("#trace-answer"))
         assert said == pytest.approx([100 * trace.probability[phase]], abs=0.051)
         if phase == 0:
-            assert texts(page, "#trace-readout .source") == ["Bob"]
+            assert texts(page, "#trace-readout .source") == [" Bob"]
             (names, *rows), tokens = table(page, "trace"), trace.sources("L12H3", 0)
             shares = [row[names.index("share via entries")] for row in rows]
             assert numbers(" ".join(shares)) == pytest.approx([*tokens.entry_share], abs=0.0051)

@@ -39,7 +39,7 @@ def plotted(page, chart, kind):
 
 def assert_answer(page, model, row, kind="clean"):
     line = f"#answers .{kind}"
-    words = [model.to_string([int(token)]).strip() for token in (row.predicted, row.gold)]
+    words = [model.to_string([int(token)]) for token in (row.predicted, row.gold)]
     assert texts(page, f"{line} .token") == words
     assert ("✓ right" if row.correct else "✗ wrong") in (said := page.inner_text(line))
     assert numbers(said) == pytest.approx([100 * math.exp(row.logprob)], abs=0.051)

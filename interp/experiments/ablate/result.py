@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from interp import plots
-from interp.common.heads import Head, parse_parts
+from interp.common.heads import Head, parse_parts, parse_slots
 from interp.experiments.ablate.slots.groups import SlotGroup, groups_table, judge_groups
 from interp.plots.data import PhaseMap
 from interp.results.base import CLEAN
 from interp.results.edits import EditResult
 from interp.results.manifest import Manifest
+from interp.results.panels import Guide
 from interp.results.summary import Summary
 from interp.stats.resampling import Array
 
@@ -70,6 +71,9 @@ class Ablation(EditResult):
         return replace(summary, tables=[*summary.tables, table])
 
     def _heading(self) -> list[str]:
+        return [*super()._heading(), *self._meaning()]
+
+    def _meaning(self) -> list[str]:
         what = "a group of channels" if self.slot_groups else "a part's output"
         lines = [f"A knockout replaces {what} with {_REPLACEMENTS[self._settings['mode']]}"]
         if self.slot_groups:
@@ -77,7 +81,7 @@ class Ablation(EditResult):
                 "LxSy is the channels of layer x that weigh slot y most, as a window is pooled "
                 "into an entry"
             )
-        return [*super()._heading(), *lines]
+        return lines
 
     def _findings(self) -> list[str]:
         return [*super()._findings(), *self._served()]
@@ -124,15 +128,22 @@ class Ablation(EditResult):
             }
             for i, name in enumerate(self.heads)
         }
-        return self._scores_panel(knockouts)
+        reading = "A row is one knockout's change in the score: red is a loss, and blue a gain."
+        if self._settings.get("random_groups"):
+            reading += " A group serves a phase that it costs more than random groups do."
+        guide = Guide(f"{'. '.join(self._meaning())}.", reading)
+        return self._scores_panel(knockouts) | guide.after(self._method())
 
     def _source(self, name: str) -> dict[str, Any]:
         """The gates behind a knockout, and for a group of channels its test."""
         if not (group := self.slot_groups.get(name)):
             return _writers(name, self.manifest)
-        random = group.random_change
+        random, slots = group.random_change, parse_slots(name)
         return {
-            "writers": [{"layer": layer, "head": None} for layer in group.layers],
+            "writers": [
+                {"layer": layer, "head": None, "slots": [x.slot for x in slots if x.layer == layer]}
+                for layer in group.layers
+            ],
             "note": "",
             "group": group.describe(name),
             "random": None if random is None else random * self._units.scale,

@@ -16,7 +16,7 @@ from interp.experiments.circuit.layout import Layout, lay_out
 from interp.plots.data import Curve
 from interp.results.base import CLEAN, plain
 from interp.results.measure import Paired
-from interp.results.panels import axes_of
+from interp.results.panels import Guide, axes_of
 from interp.results.summary import Table, cells
 from interp.stats.effects import paired_effects
 from interp.stats.profile import paired_profile
@@ -35,6 +35,13 @@ class Circuit(Paired):
 
     experiment = "circuit"
     _view = "circuit"
+    _guide = Guide(
+        "Heads and MLPs were knocked out, the least needed first, for as long as the rest kept "
+        "the answer. What was left was tested on new examples.",
+        "Boxes are the parts, from the first layer up. An arrow is a path into a later part's "
+        "query (q), key (k), value (v) or gate, with its share of the sender's effect. The parts "
+        "carry the phase if they score well alone, and the model fails without them.",
+    )
 
     @property
     def nodes(self) -> list[str]:
@@ -64,8 +71,7 @@ class Circuit(Paired):
     def plot(self) -> "plots.Figure":
         from interp.experiments.circuit.plot import circuit_figure
 
-        words = "the circuit of phase {}" if self._is_own else "phase {} has no circuit of its own"
-        frame = self._frame(words.format(self._phase))._replace(units=ACCURACY)
+        frame = self._frame(self._headline)._replace(units=ACCURACY)
         return circuit_figure(
             self._layout, self._edges, [*map(self._accuracy, self._labels)], frame
         )
@@ -102,6 +108,14 @@ class Circuit(Paired):
         clean, only, without = self._at_phase
         carries = only >= _SUFFICIENT * clean and without <= _BROKEN * clean
         return bool(self.nodes and clean >= LEAST_ACCURACY and carries)
+
+    @property
+    def _headline(self) -> str:
+        if not self.nodes:
+            return f"phase {self._phase} has no circuit" + " of its own" * bool(self._parts)
+        if self._confirmed:
+            return f"the circuit of phase {self._phase}"
+        return f"parts chosen for phase {self._phase}, but not confirmed"
 
     @cached_property
     def _edges(self) -> list[dict[str, Any]]:
@@ -159,6 +173,8 @@ class Circuit(Paired):
         looks = {CLEAN: "clean", ONLY: "moved", WITHOUT: "edited"}
         return {
             **axes_of(self.manifest, ACCURACY),
+            **self._guide.after(self._method()),
+            "headline": f"{self._headline.capitalize()}.",
             "phase": self._phase,
             "layout": self._layout and self._layout._asdict(),
             "edges": self._edges,

@@ -9,8 +9,9 @@ import numpy as np
 from interp import plots
 from interp.errors import InterpError
 from interp.experiments.compare.answers import Agreement
-from interp.plots.data import Curve, Frame
+from interp.plots.data import Curve, Frame, PhaseMap
 from interp.results.measure import Profiled, against_first, contrast_cells, listed_profile
+from interp.results.panels import Guide, largest, map_panel
 from interp.results.summary import Table
 from interp.results.usage import cache_warnings, usage_lines
 from interp.stats.contrast import SUMMARIES, changes_by_phase
@@ -31,6 +32,9 @@ class SideBySide(Profiled):
     experiment = "compare"
     # Each model's period was checked as it was measured.
     states_periods, _profiled = False, ()
+    _view = "remedies"
+    # Its panel's heading, and what one row is.
+    _title, _noun = "Side by side", "model"
 
     @cached_property
     def profiles(self) -> dict[str, Profile]:
@@ -95,6 +99,35 @@ class SideBySide(Profiled):
             return plots.profile_figure(curves, Frame(self._units, (), title))
         panels = [([x._replace(label="measured")], Frame(self._units, (), x.label)) for x in curves]
         return plots.panels_figure(panels, title)
+
+    def _panel(self) -> dict[str, Any]:
+        """The map cuts long names short, so each has its number."""
+        units, changes, profiles = self._units, self._by_phase_effects, [*self.profiles.values()]
+        names = [f"{number}: {label}" for number, label in enumerate(self._labels)]
+        entries = [
+            {
+                "name": name,
+                "worst": profile.value.min() * units.scale,
+                "worst_ci": profile.worst_ci * units.scale,
+                "mean": profile.mean * units.scale,
+                "cache": size,
+                "passes": passes,
+            }
+            for name, profile, size, passes in zip(
+                names, profiles, self._sizes, self._passes, strict=True
+            )
+        ]
+        guide = Guide(
+            f"Each {self._noun} was scored on the same prompts, and is compared with row 0.",
+            "The chart has each row's worst phase against its cache: higher and further left is "
+            "better. The map has its change at each phase: red is a loss, and blue a gain.",
+        )
+        rows = dict(zip(names[1:], changes.change, strict=True))
+        label = f"change in {units.name} from row 0 ({units.difference})"
+        panel = map_panel(PhaseMap(rows, label, None, changes.significant), self, guide)
+        best = profiles[0].value.max() * units.scale
+        panel["readouts"] = largest(dict(zip(self._labels[1:], changes.change, strict=True)), units)
+        return panel | {"heading": self._title, "entries": entries, "best": best}
 
     def _heading(self) -> list[str]:
         label, modulus = self._units.label.capitalize(), self.manifest.modulus
@@ -167,6 +200,14 @@ class SideBySide(Profiled):
     @property
     def _names(self) -> list[str]:
         return list(self._settings["names"])
+
+    @property
+    def _labels(self) -> list[str]:
+        return self._names
+
+    @property
+    def _passes(self) -> list[int]:
+        return [x["settings"].get("average", 1) for x in self.manifest.identity.model["each"]]
 
     @property
     def _sizes(self) -> list[Any]:

@@ -11,9 +11,9 @@ from interp.common.advice import spelled
 from interp.common.units import ACCURACY, Units
 from interp.plots.data import Curve, Frame
 from interp.results.base import CLEAN
-from interp.results.manifest import Manifest
+from interp.results.manifest import Manifest, MovedGate
 from interp.results.measure import Paired
-from interp.results.panels import windows_of
+from interp.results.panels import Guide, windows_of
 from interp.results.summary import Table
 from interp.stats.effects import Effects
 from interp.stats.fit import LARGEST_ERROR, ShiftFit, fit_shift, r2_interval, shift_r2
@@ -187,6 +187,7 @@ class Cycling(Paired):
             shift_name(shift): {
                 "shift": shift,
                 "finding": self._finding(shift),
+                "meaning": self._meaning(shift),
                 "fit": self._fit_panel(shift),
                 "edited": shift_name(shift),
                 "grid": {
@@ -196,7 +197,31 @@ class Cycling(Paired):
             }
             for shift, fit in self._by_shift.items()
         }
-        return self._scores_panel(shifts)
+        done = "A gate is the weights with which a head pools a window's slots. A shift moves them"
+        if self._moves_grid:
+            done = "A shift moves the edges of the windows"
+        guide = Guide(
+            f"{done} along, and leaves the text where it is.",
+            "If they set the phases, the profile moves along by as much.",
+        )
+        gate = self._gate and self._gate.model_dump()
+        layer = self._about["layers"][0] if self._moves_grid and self.manifest.geometry else None
+        moved = {"gate": gate, "moved_layer": layer}
+        return self._scores_panel(shifts) | guide.after(self._method()) | moved
+
+    @property
+    def _gate(self) -> MovedGate | None:
+        return self.manifest.sample.gate if self.manifest.sample else None
+
+    def _meaning(self, shift: int) -> str:
+        size, way = abs(shift), "later" if shift > 0 else "earlier"
+        if self._moves_grid:
+            return f"Shift {shift:+d} closes each window {size} token(s) {way}."
+        words = f"Shift {shift:+d} moves the gates {size} slot(s) {way}, wrapping around."
+        if self._gate is None:
+            return words
+        before, after = (np.argmax(self._gate.weights[x]) for x in (CLEAN, shift_name(shift)))
+        return f"{words} The one below weighed slot {before} most, and now slot {after}."
 
     def _fit_panel(self, shift: int) -> dict[str, Any] | None:
         """On accuracy, in points, as the verdict is."""

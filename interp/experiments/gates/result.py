@@ -251,5 +251,6 @@ def _drawn(spec: GateSpec, gate: GateSummary) -> dict[str, Any]:
         "kind": gate.kind,
         "channels": channels,
         "mean": gate.mean.round(4),
+        "favourites": ordered[picked].argmax(axis=1),
         "rows": ordered[picked].round(3) if channels > 1 else None,
     }

@@ -15,7 +15,7 @@ from interp.common.writing import free_name
 from interp.errors import InterpError
 from interp.experiments.trace.panel import trace_panel
 from interp.explorer.page import Report
-from interp.results.base import CLEAN, Result
+from interp.results.base import CLEAN, Result, plain
 from interp.results.store import KEY
 from interp.results.summary import Table
 from interp.stats.resampling import Array
@@ -166,7 +166,8 @@ class Trace(Result):
         return f"the answer {self._answer!r}"
 
     def _panel(self) -> dict[str, Any]:
-        return trace_panel(self.to_dict(), self.manifest, self._reads, self._measure, self.sources)
+        summary = plain(self._json())
+        return trace_panel(summary, self.manifest, self._reads, self._measure, self.sources)
 
     def _method(self) -> str:
         return "dots in front shift the prompt"

@@ -8,6 +8,7 @@ import numpy as np
 
 from interp.plots.data import Curve, PhaseMap
 from interp.results.base import CLEAN
+from interp.results.panels import Guide
 from interp.results.shares import LogitShares
 from interp.results.summary import Table
 from interp.stats.resampling import Array
@@ -23,6 +24,12 @@ class Contributions(LogitShares):
     """What each head, each MLP and the embedding add directly to the answer's logit."""
 
     experiment = "attribute direct"
+    _guide = Guide(
+        "A logit is the model's score for a token. It is a sum of what each head, each MLP and "
+        "the embedding add.",
+        "Each row is one part's mean share at each phase, and a column adds up to the whole. Blue "
+        "speaks for the right answer, and red against it.",
+    )
 
     @cached_property
     def components(self) -> dict[str, Array]:
@@ -96,6 +103,17 @@ class Contributions(LogitShares):
         ]
         means = {name: x.mean(axis=0) for name, x in groups.items()}
         return [self._by_phase(means, legend=legend), Table(rows)]
+
+    def _findings(self) -> list[str]:
+        total, units = self._mean(CLEAN), self._units
+        best, worst = total.argmax(), total.argmin()
+        name = max(self.components, key=lambda x: np.subtract(*self.components[x][[best, worst]]))
+        high, low = map(units.number, self.components[name][[best, worst]])
+        return [
+            f"The {units.name} runs from {units.number(total[best])} at phase {best} to "
+            f"{units.number(total[worst])} at phase {worst}. {name} falls most between them, from "
+            f"{high} to {low}."
+        ]
 
     def _notes(self) -> list[str]:
         return [

@@ -7,6 +7,7 @@ import numpy as np
 
 from interp import plots
 from interp.experiments.attribute.patch.result import Patching
+from interp.results.panels import Guide
 from interp.results.summary import Table
 from interp.stats.fit import correlation
 from interp.stats.resampling import Array, interval
@@ -16,6 +17,12 @@ class Estimates(Patching):
     """Each head's estimated change, and how well that agrees with carrying the patch out."""
 
     experiment = "attribute gradient"
+    _guide = Guide(
+        "A patch replaces one head's output with that from a twin prompt. Gradients estimate each "
+        "patch's effect, and each was also carried out.",
+        "Each row is one patch's true change at each phase; red is a loss, and blue a gain. The "
+        "estimates can stand in for these if r is near 1.",
+    )
 
     @property
     def estimate(self) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from interp import plots
 from interp.plots.data import PhaseMap
 from interp.results.base import CLEAN
 from interp.results.measure import Paired
-from interp.results.panels import map_panel
+from interp.results.panels import Guide, map_panel
 from interp.results.summary import Table, cells
 from interp.stats.resampling import Array
 
@@ -22,6 +22,11 @@ class Lens(Paired):
 
     experiment = "attribute lens"
     _view = "attribution"
+    _guide = Guide(
+        "The running sum after each layer was read out as the last one is.",
+        "Go down a column to see after which layer the answer appears. That is the first with "
+        "half the final accuracy.",
+    )
 
     @property
     def layers(self) -> dict[str, Array]:
@@ -51,7 +56,13 @@ class Lens(Paired):
         ]
 
     def _panel(self) -> dict[str, Any]:
-        return map_panel(self._map(), self)
+        readouts = [
+            f"At phase {phase}, the answer appears after {layer}."
+            if layer
+            else f"Phase {phase} is too seldom right for its answer to appear at any layer."
+            for phase, layer in enumerate(self._appears())
+        ]
+        return map_panel(self._map(), self, self._guide) | {"readouts": readouts}
 
     def _tables(self) -> list[Table]:
         rows = [[name, *cells(value, self._units)] for name, value in self.layers.items()]

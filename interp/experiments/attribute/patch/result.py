@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from interp.results.edits import EditResult
+from interp.results.panels import Guide
 
 
 def source_words(settings: Mapping[str, Any]) -> str:
@@ -17,6 +18,11 @@ class Patching(EditResult):
 
     experiment = "attribute patch"
     _noun, _key, _verb = "patch", "patches", "Patching"
+    _guide = Guide(
+        "A patch replaces one part's activations with those from a twin prompt, the donor.",
+        "Each row is one patch's change in the score at each phase. A large change, a red loss or "
+        "a blue gain, says that the part carries what differs between the twins.",
+    )
 
     def _method(self) -> str:
         return f"patching {', '.join(self._settings['sites'])} {source_words(self._settings)}"

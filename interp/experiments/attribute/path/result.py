@@ -7,6 +7,7 @@ import numpy as np
 
 from interp.experiments.attribute.patch.result import Patching, source_words
 from interp.results.base import CLEAN
+from interp.results.panels import Guide
 from interp.results.summary import Table, cut_short
 from interp.stats.haystacks import UNSHARED, Haystacks
 from interp.stats.resampling import Array, interval
@@ -28,6 +29,12 @@ class PathPatching(Patching):
 
     experiment = "attribute path"
     _noun = "path"
+    _guide = Guide(
+        "A sender's output was replaced with that from a twin prompt, but only for one input of "
+        "one later part.",
+        "A row with an arrow is one such path, and a row without is the sender along all its "
+        "paths. Red is a loss, and blue a gain.",
+    )
 
     @cached_property
     def shares(self) -> dict[str, Array]:

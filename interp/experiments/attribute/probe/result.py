@@ -9,7 +9,7 @@ from interp import plots
 from interp.common.units import ACCURACY
 from interp.plots.data import Curve, PhaseMap
 from interp.results.base import CLEAN
-from interp.results.panels import map_panel
+from interp.results.panels import Guide, map_panel
 from interp.results.shares import Shares
 from interp.results.summary import Table, cells, cut_short
 from interp.stats.fit import correlation
@@ -30,6 +30,13 @@ class Probes(Shares):
     """How often a linear probe reads each slot's token back from an entry, on held-out prompts."""
 
     experiment = "attribute probe"
+    _guide = Guide(
+        "An entry is the key and value that stand for a window. A probe is a classifier that "
+        "reads one slot's token back from it.",
+        "A column is a slot of the window, named by the phase of the token in it; where windows "
+        "overlap, it is the best such slot. A fact needs its key and the next token from one "
+        "entry. The first row is the model's own recall of a key in that slot.",
+    )
 
     @cached_property
     def probes(self) -> dict[str, dict[str, Array]]:
@@ -82,7 +89,20 @@ class Probes(Shares):
 
     def _panel(self) -> dict[str, Any]:
         probes = self._map()
-        return map_panel(probes._replace(rows={"recall": self._recall, **probes.rows}), self)
+        cells = probes._replace(rows={"recall": self._recall, **probes.rows})
+        readouts = [*map(self._at_phase, range(self.manifest.modulus))]
+        axis = "slot, by its token's phase"
+        return map_panel(cells, self, self._guide) | {"readouts": readouts, "axis": axis}
+
+    def _at_phase(self, phase: int) -> str:
+        recall = f"With the key at phase {phase}, recall is {ACCURACY.amount(self._recall[phase])}."
+        if np.isnan(self._best["key"][phase]):
+            return f"{recall} These phases do not tell any head's slots apart."
+        key, value, pair = (ACCURACY.amount(x[phase]) for x in self._best.values())
+        return (
+            f"{recall} The best probes read the token in its slot back in {key}, the next token in "
+            f"{value}, and both from one entry in {pair}."
+        )
 
     def _tables(self) -> list[Table]:
         by_phase = {

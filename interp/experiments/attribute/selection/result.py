@@ -10,6 +10,7 @@ from interp.common.advice import spelled
 from interp.common.units import ACCURACY
 from interp.results.base import CLEAN
 from interp.results.edits import EditResult
+from interp.results.panels import Guide
 from interp.results.summary import Table, cells
 
 FORCED = ("needle in", "other in", "needle out")
@@ -32,6 +33,12 @@ class SelectionEffects(EditResult):
 
     experiment = "attribute selection"
     _noun, _key, _verb = "change", "changes", "Setting the"
+    _guide = Guide(
+        "An indexer selects the blocks that a query may read. Those of the needle, the record "
+        "asked for, were forced in or out.",
+        "Each row is a change in the score; red is a loss, and blue a gain. If “needle in” gains "
+        "and “other in” does not, the selection loses the fact.",
+    )
 
     @property
     def ranks(self) -> pd.DataFrame:

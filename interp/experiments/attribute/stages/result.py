@@ -10,6 +10,7 @@ from interp.experiments.attribute.repairs.result import AIMS, REPAIRS, Repairs
 from interp.plots.data import Curve, PhaseMap
 from interp.results.base import CLEAN, plain
 from interp.results.migrate import blame_by_thresholds
+from interp.results.panels import Guide, map_panel
 from interp.results.shares import Shares
 from interp.results.summary import Table
 from interp.stats.resampling import Array
@@ -29,6 +30,12 @@ class Stages(Shares):
     """Each miss is blamed on the stage whose repair mends it."""
 
     experiment = "attribute stages"
+    _guide = Guide(
+        "Each miss was run again with one of those stages repaired, and as a control with the "
+        "repair aimed at another record.",
+        "Each row is the share of a phase's misses that a repair mends. A stage is blamed if its "
+        "repair beats its control. A blank phase has no misses.",
+    )
 
     @property
     def repairs(self) -> dict[str, Any] | None:
@@ -111,6 +118,19 @@ class Stages(Shares):
         rows = {name: repairs.share(name) for name in repairs.tried}
         rows |= {f"{name}, control": repairs.share(name, "control") for name in repairs.tried}
         return PhaseMap(rows, "misses that a repair mends (%)", levels=True)
+
+    def _panel(self) -> dict[str, Any]:
+        if (repairs := self._repairs) is None:
+            reading = "Each row is how far the needle got in that stage, at each phase."
+            return map_panel(self._map(), self, Guide("", reading))
+        pairs = enumerate(zip(repairs.misses, repairs.blamed, strict=True))
+        readouts = [
+            f"Phase {phase} has {misses} miss(es)"
+            + f", blamed on {stage or 'no stage'}" * bool(misses)
+            + "."
+            for phase, (misses, stage) in pairs
+        ]
+        return super()._panel() | {"readouts": readouts}
 
     def _tables(self) -> list[Table]:
         columns = {"accuracy": self._hits, **self._best}

@@ -8,6 +8,7 @@ import numpy as np
 from interp.common.units import ACCURACY
 from interp.plots.data import PhaseMap
 from interp.results.base import CLEAN
+from interp.results.panels import Guide
 from interp.results.shares import LogitShares
 from interp.results.summary import Table
 from interp.stats.resampling import Array, interval
@@ -38,6 +39,12 @@ class TokenShares(LogitShares):
     """Which tokens each head's attention, and its share of the answer's logit, come from."""
 
     experiment = "attribute tokens"
+    _guide = Guide(
+        "A logit is the model's score for a token. Each head's share of it was split among the "
+        "tokens that the head read, raw or through a window's entry.",
+        "A row names a head, a route and a token: the value, the key, the final one (query), or "
+        "any other. Blue speaks for the right answer, and red against it.",
+    )
 
     @cached_property
     def sources(self) -> dict[str, dict[str, Array]]:
@@ -88,6 +95,14 @@ class TokenShares(LogitShares):
                 }
             )
         return found
+
+    def _panel(self) -> dict[str, Any]:
+        readouts = [
+            f"At phase {phase}, the largest source is {_words(x['head'], x['source'])}, with "
+            f"{self._units.amount(x['share'])} {self._units.span(x['share_ci'])}."
+            for phase, x in enumerate(self._largest)
+        ]
+        return super()._panel() | {"readouts": readouts}
 
     def _tables(self) -> list[Table]:
         units, largest = self._units, self._largest

@@ -5,8 +5,6 @@ from typing import Any
 
 from interp import plots
 from interp.experiments.compare.result import SideBySide, distinct
-from interp.plots.data import PhaseMap
-from interp.results.panels import map_panel
 from interp.results.presses import cache_left, press_notes
 from interp.results.summary import Table
 
@@ -17,7 +15,7 @@ class Alternatives(SideBySide):
     """One model as it is and under each of several interventions, with what each costs."""
 
     experiment = "compare each"
-    _view = "attribution"
+    _title, _noun = "Remedies", "intervention"
 
     def _json(self) -> dict[str, Any]:
         summary = super()._json()
@@ -28,25 +26,10 @@ class Alternatives(SideBySide):
     def plot(self) -> "plots.Figure":
         from interp.experiments.compare.each.plot import cost_figure
 
-        pairs = zip(self._labels, self._rows, strict=True)
-        labels = [x + f", {row['passes']} passes" * (row["passes"] > 1) for x, row in pairs]
+        pairs = zip(self._labels, self._passes, strict=True)
+        labels = [x + f", {passes} passes" * (passes > 1) for x, passes in pairs]
         frame = self._frame("the worst phase against the cache")
         return cost_figure(labels, [*self.profiles.values()], self._sizes, frame)
-
-    def _panel(self) -> dict[str, Any]:
-        """The map cuts long names short, so each has its number, and a line below."""
-        changes, units = self._by_phase_effects, self._units
-        names = [f"{number}: {label}" for number, label in enumerate(self._labels)]
-        lines = [
-            f"{name} has {units.amount(x['worst'])} at its worst phase and "
-            f"{units.amount(x['mean'])} on average, with a cache of {x['cache_per_token']:,g} and "
-            f"{x['passes']} pass(es)."
-            for name, x in zip(names, self._json()["models"].values(), strict=True)
-        ]
-        rows = dict(zip(names[1:], changes.change, strict=True))
-        label = f"change in {units.name} ({units.difference})"
-        panel = map_panel(PhaseMap(rows, label, None, changes.significant), self)
-        return panel | {"verdicts": lines + self._notes()}
 
     def _heading(self) -> list[str]:
         return [
@@ -88,7 +71,7 @@ class Alternatives(SideBySide):
     def _findings(self) -> list[str]:
         units, profiles = self._units, [*self.profiles.values()]
         worst = [profile.value.min() for profile in profiles]
-        sizes, passes = self._sizes, [row["passes"] for row in self._rows]
+        sizes, passes = self._sizes, self._passes
         best = min(range(1, len(worst)), key=lambda i: (-worst[i], passes[i], sizes[i]))
         cells, share = self._contrast_cells[best], sizes[best] / (sizes[0] or 1)
         cache = "the same cache" if sizes[best] == sizes[0] else f"{share:.2f} times the cache"
@@ -120,9 +103,13 @@ class Alternatives(SideBySide):
     def _names(self) -> list[str]:
         return distinct([row["name"] or self.manifest.title for row in self._rows])
 
-    @cached_property
+    @property
     def _labels(self) -> list[str]:
         return distinct([row["label"] or "as it is" for row in self._rows])
+
+    @property
+    def _passes(self) -> list[int]:
+        return [row["passes"] for row in self._rows]
 
     @property
     def _sizes(self) -> list[Any]:

@@ -9,6 +9,7 @@ from interp.experiments.cycle.result import (
     shift_method,
 )
 from interp.results.edits import EditResult
+from interp.results.panels import Guide
 from interp.results.summary import Table
 
 
@@ -17,6 +18,11 @@ class HeadCycling(EditResult):
 
     experiment = "cycle heads"
     _noun, _key, _verb = "move", "moves", "The move"
+    _guide = Guide(
+        "A gate weighs a window's slots, and a shift moves it along by so many.",
+        "Each row is one head's move. It left the phases that are red, and reached those that are "
+        "blue.",
+    )
 
     @property
     def owners(self) -> dict[int, list[str]]:

@@ -82,7 +82,7 @@ def explain_and_mend(steps: Steps) -> None:
     budget = max(
         (x.topk for x in geometry if x.topk and x.topk < x.entries_after(length)), default=0
     )
-    pools, candidates = any(x.compressed for x in geometry), []
+    pools, candidates = any(x.compressed for x in geometry), list[_Candidate]()
     if pools or not (scheme or budget):
         _knock_out(steps, pools)
     if (scheme or budget) and not isinstance(scheme, Press):
@@ -144,8 +144,8 @@ def _extra_grids(model: HookedModel, needed: Sequence[str]) -> Iterator[_Candida
 
 def _other_schemes(scheme: Scheme, manifest: Manifest) -> Iterator[_Candidate]:
     def changed(kind: str, name: str, value: float) -> _Candidate:
-        fields: dict[str, Any] = {name: value}
-        return _Candidate(kind, f"{name}={value}", replace(scheme, **fields))
+        own: Any = scheme
+        return _Candidate(kind, f"{name}={value}", replace(own, **{name: value}))
 
     if isinstance(scheme, ChunkKV):
         value = manifest.identity.task.get("value_tokens")

@@ -104,7 +104,7 @@ def _given(manifest: Manifest) -> Given:
 
 
 def _command(way: _Way, manifest: Manifest) -> str:
-    """A call in Python if the page is made there, or if the model was an object."""
+    """A call in Python for a page in a notebook, or if the model was an object."""
     command, given = way.name.split()[0], _given(manifest)
     names = [name for name, title in RunOptions.advertised().items() if title in _OF_MODEL]
     names += [] if command == "trace" else _OF_TASK

@@ -8,6 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from interp.common.advice import as_flags
 from interp.common.files import PathLike
 from interp.common.terms import TERMS
 from interp.common.writing import write_sealed
@@ -28,7 +29,9 @@ class Report:
     """
 
     def __init__(self, results: Iterable[Result], skipped: Iterable[dict[str, str]] = ()) -> None:
-        self._models, self._skipped = models(results), list(skipped)
+        self._results, self._skipped = list(results), list(skipped)
+        with as_flags():  # A file may be passed on, so its advice is for the command line.
+            self._models = models(self._results)
         self.html = _assemble(self._models)
         self.path: Path | None = None
 
@@ -67,7 +70,7 @@ class Report:
         return (
             '<iframe title="Phase explorer" sandbox="allow-scripts allow-downloads" '
             f'style="width: 100%; height: {height}px; border: 0" '
-            f'srcdoc="{html.escape(self.html)}"></iframe>'
+            f'srcdoc="{html.escape(_assemble(models(self._results)))}"></iframe>'
         )
 
 

@@ -1,5 +1,6 @@
 """What an empty panel names is run, on each kind of model."""
 
+import html
 import json
 import re
 import shlex
@@ -8,7 +9,6 @@ from pathlib import Path
 import pytest
 
 import interp
-from interp.common.advice import as_flags
 from tests.experiments.test_eviction import tiny
 from tests.helpers.servers import Engine, serving
 
@@ -24,6 +24,8 @@ KINDS = {
     "v4": ("v4-mini", SMALL, EVERY),
     "v41": ("v41-mini", SMALL, EVERY),
     "full": ("full-attention", SMALL, EVERY - {"shift", "gates"}),
+    "copies": ("code-mini", {"length": 96, "modulus": 2}, EVERY),
+    "items": ("w4s4", {"task": "items.csv"}, EVERY - {"circuit"}),
     "scheme": (
         "tiny",
         CODES | {"interventions": "ChunkKV(2, 6, keep=5)"},
@@ -33,14 +35,13 @@ KINDS = {
 }
 
 
-def advice_of(results):
-    data = re.search(r'application/json">(.*?)</script>', interp.build_report(results).html)
+def advice_in(page):
+    data = re.search(r'application/json">(.*?)</script>', page)
     return json.loads(data[1])[0]["advice"]
 
 
 def follow(command, result, possible):
-    with as_flags():
-        advice = advice_of(result)
+    advice = advice_in(interp.build_report(result).html)
     assert {panel for panel in advice if "command" in advice[panel]} == possible
     assert all(len(each["words"]) > 30 for each in advice.values())
     for panel in possible - {"prompt", "profile"}:
@@ -56,6 +57,7 @@ def follow(command, result, possible):
 def test_a_command_works_or_the_panel_says_why_there_is_none(command, tmp_path, monkeypatch, kind):
     monkeypatch.chdir(tmp_path)
     name, task, possible = KINDS[kind]
+    Path("items.csv").write_text("document,question,answer\ncat Alice dog Bob . . . .,dog,Bob\n")
     if kind == "press":
         pytest.importorskip("kvpress")
     if name == "tiny":
@@ -72,15 +74,16 @@ def test_a_server_is_advised_only_what_replies_can_show(command, tmp_path, monke
         follow(command, result, ANY)
 
 
-def test_a_page_made_in_python_names_calls(tmp_path, monkeypatch):
+def test_a_page_in_a_notebook_names_calls(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = interp.measure_phases("v41-mini", **SMALL, examples=1, progress=False)
-    call = advice_of(result)["shift"]["command"]
+    call = advice_in(html.unescape(interp.build_report(result)._repr_html_()))["shift"]["command"]
     cycled = eval(call.removesuffix(")") + ", examples=1, progress=False)")
     assert cycled.to_dict()["windows"]
     assert cycled.manifest.identity.task == result.manifest.identity.task
 
 
 def test_an_old_result_promises_only_what_any_model_can_do():
-    advice = advice_of(Path(__file__).parents[1] / "fixtures/v3/results/measure")
-    assert advice["shift"]["command"].startswith("interp.measure_phases('reference'")
+    report = interp.build_report(Path(__file__).parents[1] / "fixtures/v3/results/measure")
+    advice = advice_in(report.html)
+    assert advice["shift"]["command"].startswith("python -m interp.measure --model reference")

@@ -236,11 +236,11 @@ def test_full_attention_gates_alone_and_a_manifest_without_a_prompt(visit, lab, 
     row = row_of(lab.measure, "clean", 0, 0)
     assert "holds no prompt" in page.inner_text("#where")
     assert texts(page, "#answers .token") == [f"#{row.predicted:.0f}", f"#{row.gold:.0f}"]
-    assert "interp.analyse_gates('default'" in page.inner_text("#gates-panel")
+    assert "python -m interp.gates" in page.inner_text("#gates-panel")
 
     page.select_option("#model", "default (gate biases)")
     page.select_option("#kv-head", "L4H0")
-    assert "interp.measure_phases(" in page.inner_text("#prompt-panel")
+    assert "python -m interp.measure" in page.inner_text("#prompt-panel")
     assert_gates(page, biases, "L4H0 keys", "L4H0 values")
 
 

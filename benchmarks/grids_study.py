@@ -1,4 +1,4 @@
-"""The study of extra grids in ``docs/runs.md``. About 40 minutes on one core.
+"""The study of extra grids in ``docs/runs.md``. About 50 minutes on one core.
 
     python -m benchmarks.grids_study [MODEL ...]
 

@@ -1,4 +1,7 @@
-"""The tables of ``docs/runs.md``: ``python -m benchmarks.grids_tables``."""
+"""Every run of the study of extra grids: ``python -m benchmarks.grids_tables``.
+
+The first table has the worst phase and the mean. S is the stride, and bold meets the target.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -38,27 +41,23 @@ def levels(study: dict[str, Any]) -> Rows:
         yield cells | {y: _level(rows[x]) if x in rows else "" for x, y in CONTROLS.items()}
 
 
-def costs(study: dict[str, Any]) -> Rows:
-    """Of the models that read ordinary text, with as many grids as the stride."""
+def runs(study: dict[str, Any]) -> Rows:
     for name, found in study.items():
-        old = found["rows"]["as trained"]
-        stride = len(old["accuracy"])
-        for label in (f"{stride} grids", f"{stride} grids, chosen layers"):
-            if found["loss"] == "text" and (row := found["rows"].get(label)):
-                gain = min(row["accuracy"]) - min(old["accuracy"])
-                low, high = (f"{100 * x:.0f}" for x in row["change_ci"]["worst"])
-                yield {
-                    "Model": f"`{name}`",
-                    "Layers": " ".join(found["chosen"]) if "chosen" in label else "All",
-                    "Worst phase gains": f"{100 * gain:.0f} [{low}, {high}]",
-                    "Loss": f"{old['loss']:.3f} to {row['loss']:.3f}",
-                    "Cache": f"{row['cache']:.2f}",
-                    "Time": f"{row['seconds'] / old['seconds']:.1f}",
-                }
+        for label, row in found["rows"].items():
+            low, high = (f"{100 * x:.0f}" for x in row["change_ci"]["worst"])
+            yield {
+                "Model": f"`{name}`",
+                "Run": label.replace("chosen layers", " ".join(found["chosen"])),
+                "Accuracy by phase, %": " ".join(f"{100 * x:.0f}" for x in row["accuracy"]),
+                "Worst phase gains": f"[{low}, {high}]",
+                "Loss": "" if row["loss"] is None else f"{row['loss']:.3f}",
+                "Cache": f"{row['cache']:.2f}",
+                "Seconds": f"{row['seconds']:.0f}",
+            }
 
 
 def main() -> None:
-    for table in (levels, costs):
+    for table in (levels, runs):
         print_table(table(read_json(SAVED)))
         print()
 

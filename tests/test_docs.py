@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import eviction_tables, remedies, remedies_tables
+from benchmarks import eviction_tables, grids_study, grids_tables, remedies, remedies_tables
 from interp.common.terms import TERMS
 from interp.training.recipe import read_recipe
 from tests.helpers.models import NETWORKS, hooked
@@ -143,6 +143,26 @@ def test_the_eviction_tables_have_every_run_and_the_manual_has_the_cause(capsys)
     assert len(after + before + digits) == len(saved["recall"])
     assert (len(cause), len(loss)) == (len(saved["checks"]), len(saved["loss"]))
     assert "\n".join(cause) in text("findings.md")
+
+
+def test_the_findings_on_extra_grids_are_the_saved_study(capsys):
+    study = json.loads(grids_study.SAVED.read_text())
+    grids_tables.main()
+    levels, runs = printed_rows(capsys)
+    assert (len(levels), len(runs)) == (len(study), sum(len(x["rows"]) for x in study.values()))
+    section = text("findings.md").partition("## Extra grids")[2].partition("\n## ")[0]
+    shown = [line for line in section.splitlines() if line.startswith("| `")]
+    assert shown
+    for line in shown:
+        assert any(run.replace("[0, 0]", "").startswith(line) for run in runs)
+    cured = [
+        name
+        for name, found in study.items()
+        for old in [found["rows"]["as trained"]]
+        if min(old["accuracy"]) < 1 and max(old["accuracy"]) > 0.2
+        if any(grids_study.meets_target(x, old) for y, x in found["rows"].items() if "grids" in y)
+    ]
+    assert f"met the target in {len(cured)}," in section
 
 
 def test_the_glossary_is_the_one_that_the_page_shows():

@@ -1,3 +1,4 @@
+import html
 import os
 import re
 from pathlib import Path
@@ -9,13 +10,29 @@ from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 
 from interp.common.files import pack
+from tests.experiments.test_eviction import ITEMS, tiny
 
 ROOT = Path(__file__).parents[1]
-NOTEBOOKS = [
-    pytest.param(
-        path, id=path.stem, marks=[pytest.mark.hub] * (b"smollm" in path.read_bytes().lower())
-    )
-    for path in sorted(ROOT.glob("notebooks/*.ipynb"))
+NOTEBOOKS = {path.stem.partition("-")[0]: path for path in sorted(ROOT.glob("notebooks/*.ipynb"))}
+FLAG = r"(?<![\w(-])--[a-z][\w-]*|python -m"
+# For each notebook, a model that is unlike its own, at the least size; and what it must then say.
+OTHERS = [
+    ("1", {"MODEL": "full-attention"}, "None was detected.*no boundary"),
+    ("1", {"MODEL": "w4s4"}, "at phase 3$"),
+    ("2", {"MODEL": "code-mini", "MODULUS": 4, "GEOMETRIES": [], "DESIGNS": ["tied"]}, "code-mini"),
+    ("3", {"MODEL": "v4-mini", "CONTROL": "full-attention", "SNAPSHOTS": [0]}, "control: none"),
+    ("4", {"MODEL": "v4-code", "SHIFTS": 1}, "payload=True.*no boundary$"),
+    ("4", {"MODEL": "w4s4", "SHIFTS": 1}, "gates moved by 1: phase 3.*windows moved by 1: phase 0"),
+    ("5", {"MODEL": "v4-code"}, "miss"),
+    (
+        "6",
+        {"MODEL": {"slots": 3, "heads": 1, "steps": 2}, "OTHER": {"runs": 1, "steps": 2}},
+        "steps=",
+    ),
+    ("7", {"MODEL": "v4-mini", "FEW": 1, "RANDOM_GROUPS": 0}, "Moving the gates"),
+    ("8", {"MODEL": "v41-mini", "GRIDS": 2}, "v41-mini.*average 2"),
+    ("9", {"MODEL": "w8s4", "PHASE": 1, "SEARCHED": 16}, "[Pp]hase 1"),
+    ("10", {"MODEL": "v4-code", "FEW": 1, "PAYLOAD": True, "TEXT": __file__}, "v4-code"),
 ]
 
 
@@ -36,46 +53,85 @@ def execute(client):
         client.kc.stop_channels()
 
 
-def run(notebook, kernel, **settings):
-    """What it prints as its answer."""
+def answer_of(notebook):
     cells = notebook.cells
-    (parameters,) = (cell for cell in cells if "parameters" in cell.metadata.get("tags", ()))
-    assert "MODEL = " in parameters.source
-    for name, value in settings.items():
-        parameters.source, changed = re.subn(
-            rf"{name} = \S+", f"{name} = {value!r}", parameters.source
-        )
-        assert changed == 1
-    cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
-    execute(NotebookClient(notebook, km=kernel, timeout=300))
     answer = cells[[cell.source for cell in cells].index("## Answer") + 1]
     return "".join(output.text for output in answer.outputs)
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS)
-@pytest.mark.slow
-def test_a_notebook_is_committed_with_its_answer_and_runs_at_reduced_size(path, kernel):
-    notebook = nbformat.read(path, as_version=4)
+def shown_in(notebook):
+    """All that its outputs say. Of a page, that is its data."""
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+        assert output.output_type != "error"
+        assert output.get("name") != "stderr"
+        data = output.get("data", {})
+        yield output.get("text", "") + data.get("text/plain", "")
+        yield from re.findall(
+            r"application/json.*?</script>", html.unescape(data.get("text/html", ""))
+        )
+
+
+def run(number, kernel, **settings):
+    """What it prints as its answer. So few examples bring out the advice."""
+    notebook = nbformat.read(NOTEBOOKS[number], as_version=4)
+    (parameters,) = (x for x in notebook.cells if "parameters" in x.metadata.get("tags", ()))
+    if "GATE_PROMPTS" in parameters.source:
+        settings["GATE_PROMPTS"] = 1
+    for name, value in ({"EXAMPLES": 2} | settings).items():
+        assert f"\n{name} = " in parameters.source
+        parameters.source += f"\n{name} = {value!r}"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+    execute(NotebookClient(notebook, km=kernel, timeout=300))
+    assert not re.findall(FLAG, " ".join(shown_in(notebook)))
+    return answer_of(notebook)
+
+
+@pytest.mark.parametrize("number", NOTEBOOKS)
+def test_a_notebook_is_committed_with_its_answer_and_its_prose_has_no_results(number):
+    notebook = nbformat.read(NOTEBOOKS[number], as_version=4)
     cells = notebook.cells
     assert "?**" in cells[0].source
     (picture,) = re.findall(r"!\[.+\]\((.+)\)", cells[0].source)
-    assert (path.parent / picture).is_file()
-    answer = cells[[cell.source for cell in cells].index("## Answer") + 1]
-    assert answer.outputs
-    outputs = [output for cell in cells for output in cell.get("outputs", [])]
-    assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
-
+    assert (ROOT / "notebooks" / picture).is_file()
+    assert re.search(r"\d", answer_of(notebook))
+    assert not re.findall(FLAG, " ".join(shown_in(notebook)))
     assert not [cell for cell in cells if "progress" in cell.source and cell.cell_type == "code"]
-    # An example of a released model under a scheme takes seconds.
-    assert re.search(r"\d", run(notebook, kernel, EXAMPLES=2 if "eviction" in path.stem else 6))
+    prose = " ".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    assert not re.findall(r"[Pp]hase \d|[1-9]\d*0?%|L\d+H\d", prose)
 
 
 @pytest.mark.slow
-@pytest.mark.hub
-def test_the_tour_runs_on_a_model_from_the_hub(kernel):
-    notebook = nbformat.read(ROOT / "notebooks" / "1-tour.ipynb", as_version=4)
-    assert "The weakest phase is" in run(notebook, kernel, MODEL="distilgpt2", EXAMPLES=2)
-    assert "distilgpt2" in notebook.cells[3].outputs[-1].data["text/plain"]
+@pytest.mark.parametrize(
+    ("number", "settings", "said"), OTHERS, ids=[f"{n}-{x['MODEL']}"[:20] for n, x, _ in OTHERS]
+)
+def test_a_notebook_speaks_of_another_model(number, settings, said, kernel):
+    assert re.search(said, run(number, kernel, **settings), re.DOTALL)
+
+
+def saved(model, folder):
+    tokenizer = model.tokenizer.original
+    tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }} {% endfor %}"
+    for part in (model.network, tokenizer):
+        part.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.slow
+def test_the_eviction_notebook_names_a_document_that_is_never_right(kernel, tmp_path):
+    model = tiny(num_hidden_layers=2)
+    model.network.lm_head.weight.zero_()  # So every reply ends at once.
+    schemes = {"SCHEME": "ChunkKV(2, 4, keep=4)", "REMEDY": "ChunkKV(2, 4, keep=4, ahead=2)"}
+    documents = [ITEMS[0] | {"id": "mine"}]
+    said = run(
+        "11", kernel, MODEL=saved(model, tmp_path), EXAMPLES=1, DOCUMENTS=documents, **schemes
+    )
+    assert (said.count("dense: mean 0%"), said.count("never right: ['mine']")) == (2, 2)
+
+
+@pytest.mark.slow
+def test_the_tour_runs_on_an_ordinary_transformers_model(kernel, tmp_path):
+    said = run("1", kernel, MODEL=saved(tiny(num_hidden_layers=2), tmp_path), EXAMPLES=1)
+    assert "no boundary" in said
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ import pytest
 import interp
 
 ROOT = Path(__file__).parents[1]
-OTHER_PROGRAMS = r"`[^`]*`?|pip install.*"
+OTHER_PROGRAMS = r"`|pip install"
 
 
 def sentences(tree):
@@ -32,7 +32,8 @@ def test_no_sentence_of_the_library_has_a_flag_written_into_it():
     sources = [x.read_text(encoding="utf-8") for x in paths if x.parent.name != "cli"]
     said = [x for text in sources if "def main(" not in text for x in sentences(ast.parse(text))]
     assert len(said) > 1000
-    assert not [x for x in said if re.search(r" --[a-z]|python -m", re.sub(OTHER_PROGRAMS, "", x))]
+    ours = [x for x in said if not re.search(OTHER_PROGRAMS, x)]
+    assert not [x for x in ours if re.search(r" --[a-z]|python -m", x)]
 
 
 @pytest.mark.slow

@@ -72,12 +72,14 @@ def locate(model: PathLike | None, revision: str | None = None) -> Path | str:
 
 
 def _locate(model: PathLike | None) -> Path | str:
-    name = DEFAULT if model is None else os.fspath(model)
     if is_server(model):
         raise InterpError(
             "a server gives replies but no weights or activations, and this needs them: load the "
             "model itself, or use measure, audit, filler or compare"
         )
+    if not isinstance(model, str | os.PathLike | None):
+        raise InterpError(f"this needs a model's name or folder, not a {type(model).__name__}")
+    name = DEFAULT if model is None else os.fspath(model)
     bundled = bundled_models() | bundled_snapshots()
     if not isinstance(model, os.PathLike) and name in bundled:
         return bundled[name]

@@ -79,6 +79,11 @@ class Press(Scheme):
         return self._grids <= {(self.stride, True)}
 
     @property
+    def drifts(self) -> bool:
+        """Whether a grid starts where the budget ends, and so moves with the prompt's length."""
+        return any(hasattr(part, "block_size") for part in self.parts)
+
+    @property
     def _grids(self) -> set[tuple[int, bool]]:
         stated = ((getattr(x, name, None), name) for x in self.parts for name in _GRIDS)
         return {(x, _GRIDS[name]) for x, name in stated if isinstance(x, int) and x > 0}

@@ -97,9 +97,14 @@ def scheme_notes(model: HookedModel, task: Task, judged: Judged) -> list[str]:
 
 def unseen_grid(model: HookedModel, task: Task) -> str:
     """Says so, if a press has a grid in these prompts whose gap these phases cannot show."""
-    if (press := model.press) is None or not task.modulus % press.stride:
+    if (press := model.press) is None or press.finest >= task.length:
         return ""
-    if press.finest >= task.length:
+    if press.drifts:
+        return (
+            "The press's grid moves with the prompt's length, so no phase keeps to its boundary: "
+            f"judge its mean, as {spelled('fail_loss_above')} does"
+        )
+    if not task.modulus % press.stride:
         return ""
     way = f"use {spelled('modulus', press.stride)}"
     if press.stride > MAX_MODULUS:

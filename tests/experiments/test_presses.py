@@ -127,6 +127,8 @@ def test_a_gate_does_not_look_at_the_wrong_modulus(model, kvpress, items):
     with pytest.raises(InterpError, match="grid of 4"):
         audit(CHUNKS.format("prompt"), modulus=6, fail_above=0.1)
     assert "grid of 4" in str(audit(CHUNKS.format("prompt"), modulus=2))
+    with pytest.raises(InterpError, match="fail_loss_above"):
+        audit("Press(BlockPress(KeyDiffPress(0.5), 4))", fail_above=0.1)
     long = "Press(ChunkPress(KnormPress(0.5), 520))"
     assert audit(long, fail_above=0.1, examples=1).manifest.modulus == 8
     items.write_text(json.dumps(ITEMS[0] | {"document": "It is. " * 200 + ITEMS[0]["document"]}))

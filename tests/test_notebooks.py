@@ -102,6 +102,16 @@ def test_a_notebook_is_committed_with_its_answer_and_its_prose_has_no_results(nu
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
+    "number", [pytest.param(x, marks=[pytest.mark.hub] * (x == "11")) for x in NOTEBOOKS]
+)
+def test_a_notebook_runs_on_its_own_model_at_reduced_size(number, kernel):
+    few = {"FEW": 2} if number in ("7", "10") else {}
+    # An example of a released model under a scheme takes seconds.
+    assert re.search(r"\d", run(number, kernel, EXAMPLES=2 if number == "11" else 6, **few))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
     ("number", "settings", "said"), OTHERS, ids=[f"{n}-{x['MODEL']}"[:20] for n, x, _ in OTHERS]
 )
 def test_a_notebook_speaks_of_another_model(number, settings, said, kernel):
@@ -132,6 +142,12 @@ def test_the_eviction_notebook_names_a_document_that_is_never_right(kernel, tmp_
 def test_the_tour_runs_on_an_ordinary_transformers_model(kernel, tmp_path):
     said = run("1", kernel, MODEL=saved(tiny(num_hidden_layers=2), tmp_path), EXAMPLES=1)
     assert "no boundary" in said
+
+
+@pytest.mark.slow
+@pytest.mark.hub
+def test_the_tour_runs_on_a_model_from_the_hub(kernel):
+    assert "no boundary" in run("1", kernel, MODEL="distilgpt2")
 
 
 @pytest.mark.slow

@@ -350,8 +350,8 @@ def cycle_gates(
 def diagnose_model(
     model: PathLike | HookedModel | ReplyFunction | None = None,
     *,
-    task: PathLike | Sequence[Mapping[str, Any]] | DataFrame | None = None,
     examples: int | None = None,
+    task: PathLike | Sequence[Mapping[str, Any]] | DataFrame | None = None,
     metric: str | Callable[..., Any] | None = "accuracy",
     wording: PathLike | Mapping[str, str] | None = None,
     chat: bool | None = False,

@@ -4,12 +4,22 @@ from typing import Self
 
 from pydantic import model_validator
 
+from interp.common.limits import MAX_EXAMPLES
+from interp.common.options import option
 from interp.options.run import RunOptions
 
 
 class DiagnoseOptions(RunOptions):
     unused = ("half", "ray", "ray_workers", "ray_gpus")
     servers = True
+
+    examples: int | None = option(
+        None,
+        "examples per phase in the first step; later steps take fewer",
+        default_text="as in measure, but at most 200 of a text",
+        ge=1,
+        le=MAX_EXAMPLES,
+    )
 
     @property
     def can_move_grid(self) -> bool:

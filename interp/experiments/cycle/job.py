@@ -9,7 +9,7 @@ import pandas as pd
 
 from interp.common.heads import Head, parse_places
 from interp.common.options import takes
-from interp.experiments.cycle.gate import most_moved
+from interp.experiments.cycle.gate.job import most_moved
 from interp.experiments.cycle.heads.result import HeadCycling
 from interp.experiments.cycle.options import CycleOptions, Shifts
 from interp.experiments.cycle.result import Cycling, shift_name

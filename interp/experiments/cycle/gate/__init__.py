@@ -1,0 +1,1 @@
+"""One gate before and after a shift, for the explorer."""

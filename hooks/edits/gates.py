@@ -13,6 +13,7 @@ from interp.common.heads import Branch, Head, parse_places
 from interp.errors import InterpError
 from interp.hooks.analyses.needs import require_sites
 from interp.hooks.edits.base import Intervention, require_whole
+from interp.hooks.edits.press import no_sites
 from interp.hooks.edits.writing import Edit
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import layer_of
@@ -42,6 +43,8 @@ class Gate:
 
 def gates_of(model: HookedModel) -> list[Gate]:
     """Every gate of the model. Raises if it has none."""
+    if model.press is not None:
+        raise no_sites("reading a gate")
     gates = []
     leaves = (".hook_gate", ".hook_gate_logits", ".hook_gate_bias", ".hook_gate_map")
     scopes = [site.rpartition(".")[0] for site in model.site_axes if site.endswith(leaves)]

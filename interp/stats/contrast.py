@@ -5,6 +5,7 @@ import numpy as np
 from interp.stats.effects import Effects, paired_effects
 from interp.stats.extremes import summaries_by_example
 from interp.stats.haystacks import UNSHARED, Haystacks
+from interp.stats.profile import wilson
 from interp.stats.resampling import Array, interval
 
 SUMMARIES = ("mean", "worst", "gap")
@@ -32,7 +33,12 @@ def contrasts(
     down, up = luck.clip(max=0), luck.clip(min=0)
     spans = np.stack([np.minimum(low, change), np.maximum(high, change)], axis=-1)
     spans[1:] += np.stack([down[1:] - up[0], up[1:] - down[0]], axis=-1)
-    return change, spans.clip(-1, 1) if proportion else spans
+    if not proportion:
+        return change, spans
+    # If one model is always right and the other never, even the made-up cells leave equal gaps.
+    is_point = (np.ptp(spans[:, -1], axis=-1) < 1e-9) & (np.arange(len(spans)) > 0)
+    spans[is_point, -1] += wilson(np.zeros(1), np.array([len(tables)]))[0, 1] * np.array([-1, 1])
+    return change, spans.clip(-1, 1)
 
 
 def changes_by_phase(tables: Array, proportion: bool, haystacks: Haystacks = UNSHARED) -> Effects:

@@ -212,3 +212,11 @@ def test_the_planned_haystacks_detect_the_gap_and_half_as_many_do_not():
 
     planned = interp.plan_examples(0.2, modulus=4, questions=32, correlation=0.1) // 32
     assert power(planned // 2) < 0.7 < 0.75 < power(planned)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_few_examples_cannot_show_that_two_flat_models_have_equal_gaps(first):
+    tables = np.tile(np.array([first, 1 - first], float)[:, None], (8, 1, 4))
+    spans = contrasts(tables, proportion=True)[1]
+    bound = stats.binomtest(0, 8).proportion_ci(method="wilson").high
+    assert spans[:, -1] == pytest.approx(np.array([[0, 0], [-bound, bound]]))

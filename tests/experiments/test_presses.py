@@ -188,8 +188,8 @@ def test_the_manuals_walk_runs(model, items, command, monkeypatch):
     assert ",kvpress]" in makefile
     assert re.search(r"--no-deps .*" + install.split()[-1], makefile)
     monkeypatch.chdir(items.parent)
-    for name in ("items", "held-out"):
-        items.with_stem(name).write_text(json.dumps(ITEMS[0]))
+    other = ITEMS[0] | {"document": "It is. " + ITEMS[0]["document"]}
+    items.write_text("\n".join(map(json.dumps, [ITEMS[0], other])))
     model.network.save_pretrained("small")
     model.tokenizer.original.save_pretrained("small")
     exec(compare.replace(SMOL, "small"), {})

@@ -70,7 +70,7 @@ def test_the_slider_and_the_head_menu_work_without_a_kernel(browser, server):
     view.locator("#dots").fill(str(-first % 8))
     key, answer, readout = shown()
     assert (key % 8, "✓ right" in answer) == (0, True)
-    assert "L12H3 takes most from Bob" in readout
+    assert "L12H3 takes most from  Bob" in readout  # The token has a space of its own.
     view.locator("#trace-head").select_option("L0H0")
     assert shown()[:2] == (key, answer)
     assert shown()[2].startswith("L0H0")

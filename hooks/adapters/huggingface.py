@@ -41,6 +41,7 @@ from interp.kernels.norm import centres
 from interp.kernels.past import Past
 from interp.kernels.tap import Handler, Tap
 from interp.models import recurrent
+from interp.models.sizes import kv_sizes
 from interp.tasks.tokenizer import Tokenizer
 
 # From a layer's input, keys and values, to what its queries read.
@@ -61,15 +62,12 @@ class HookedCausalLM(HookedModel):
     ) -> None:
         config = network.config
         blocks = vetting.find_blocks(network)
-        heads = config.num_attention_heads
-        each = config.per_layer_config if config.per_layer_attributes else [config] * len(blocks)
-        kv_heads = [getattr(x, "num_key_value_heads", None) or heads for x in each]
-        dims = [getattr(x, "head_dim", None) or config.hidden_size // heads for x in each]
+        kv_heads, dims = zip(*kv_sizes(config, len(blocks)), strict=True)
         cfg = ModelInfo(
             name=name,
             suite=suite,
             n_layers=len(blocks),
-            n_heads=heads,
+            n_heads=config.num_attention_heads,
             n_kv_heads=max(kv_heads),
             d_model=config.hidden_size,
             d_head=max(dims),
@@ -79,7 +77,7 @@ class HookedCausalLM(HookedModel):
             state_size=sum(
                 recurrent.state_size(mixer_of(x)) for x in blocks if not attention_of(x)
             ),
-            kv_heads_by_layer=tuple(kv_heads) if len(set(kv_heads)) > 1 else (),
+            kv_heads_by_layer=kv_heads if len(set(kv_heads)) > 1 else (),
             settings=identity_of(network),
         )
         # transformers hands over queries and keys after any rotation.

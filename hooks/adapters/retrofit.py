@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import Tensor
 
-from interp.errors import InterpError
 from interp.hooks.adapters.huggingface import HookedCausalLM
 from interp.hooks.model.hooked import HookedModel
 from interp.hooks.model.sites import layer_of
@@ -32,10 +31,7 @@ class HookedRetrofit(HookedModel):
             network.config.attention,
         )
         if any(layer.local is not None for layer in base.geometry):
-            raise InterpError(
-                f"{network.config.retrofit} has sliding-window or recurrent layers: "
-                "retrofit a model with full attention, such as Llama or Qwen"
-            )
+            raise network.config.unfit_base()
         added = [
             site
             for branch in "kv"

@@ -17,6 +17,8 @@ import interp
 from interp import InterpError
 from interp.checkpoints import digests, download, pretrained
 from interp.checkpoints.locate import bundled_models
+from interp.models.retrofit.checkpoint import new_retrofit
+from interp.models.retrofit.config import RetrofitConfig
 from tests.helpers import official
 from tests.helpers.hub import serving_hub
 from tests.helpers.models import (
@@ -247,6 +249,11 @@ def test_a_multimodal_checkpoint_opens_as_its_language_model(kind, tmp_path):
     for model in (interp.load(tmp_path), interp.wrap(network)):
         assert_close(model(TOKENS), logits, **CLOSE)
         assert (model.cfg.n_layers, model.cfg.d_vocab) == (3, VOCAB)
+    if kind == "Llava":
+        uncompressed = {"window": 1, "stride": 1, "memory": "tail"}
+        config = RetrofitConfig(retrofit=str(tmp_path), attention=uncompressed)
+        retrofit, _ = new_retrofit(config, torch.device("cpu"))
+        assert_close(interp.wrap(retrofit)(TOKENS), logits, **CLOSE)
 
 
 @pytest.mark.parametrize("how", ["in place", "wrapped blocks", "whole"])

@@ -11,7 +11,7 @@ from interp.models.retrofit.network import Retrofit
 from interp.tasks.words import ANIMALS, NAMES
 from interp.training.distillation import DistillationData, sample
 from interp.training.recipe import read_recipe
-from tests.helpers.models import hf_network, hooked, random_tokens, retrofit_network
+from tests.helpers.models import NETWORKS, hf_network, hooked, random_tokens, retrofit_network
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 UNCOMPRESSED = {"window": 1, "stride": 1, "memory": "tail"}
@@ -24,10 +24,18 @@ def test_at_a_stride_of_one_it_is_the_base_model(base):
     torch.testing.assert_close(model(tokens), network(tokens).logits, atol=1e-5, rtol=1e-5)
 
 
-def test_a_base_with_sliding_windows_is_refused():
-    config = RetrofitConfig(retrofit="mistral")
+@pytest.mark.parametrize("name", ["mistral", "gemma4"])
+def test_a_base_with_sliding_windows_is_refused(name):
     with pytest.raises(interp.InterpError, match="sliding-window"):
-        interp.wrap(Retrofit(config, hf_network("mistral", sliding_window=5)))
+        interp.wrap(Retrofit(RetrofitConfig(retrofit=name), NETWORKS[name]()))
+
+
+@pytest.mark.parametrize("name", ["gemma4", "lfm2", "qwen3.5", "glm", "minimax", "qwen-next", "v4"])
+def test_training_refuses_a_base_without_plain_attention(name, tmp_path):
+    NETWORKS[name]().save_pretrained(tmp_path / "base")
+    recipe = {"base": "smollm2-retrofit", "model": {"retrofit": str(tmp_path / "base")}}
+    with pytest.raises(interp.InterpError, match="full attention"):
+        interp.train_model(recipe, tmp_path / "out", progress=False)
 
 
 def test_overlapping_vector_gates_match_the_reference():

@@ -7,7 +7,8 @@ import torch
 
 from interp.checkpoints.contents import has_adapter
 from interp.checkpoints.locate import locate
-from interp.checkpoints.pretrained import load_pretrained, load_tokenizer
+from interp.checkpoints.pretrained import load_pretrained, load_tokenizer, read_config
+from interp.checkpoints.tuned import language_model
 from interp.checkpoints.weights import CONFIG, WEIGHTS, assign_weights, read_tensors, write_tensors
 from interp.common.files import read_versioned, write_versioned
 from interp.errors import InterpError
@@ -22,7 +23,10 @@ def new_retrofit(
     source = locate(config.retrofit)
     if has_adapter(source):
         raise InterpError(f"{config.retrofit} has an adapter: to retrofit it, merge that first")
-    base = load_pretrained(source, device, dtype).eval().requires_grad_(False)
+    kinds = getattr(read_config(source).get_text_config(), "layer_types", None) or ()
+    if any(kind != "full_attention" for kind in kinds):  # Before any download.
+        raise config.unfit_base()
+    base = language_model(load_pretrained(source, device, dtype).eval().requires_grad_(False))
     return Retrofit(config, base), load_tokenizer(source)
 
 

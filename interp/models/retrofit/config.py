@@ -3,6 +3,7 @@
 from pydantic import field_validator
 
 from interp.common.schema import Schema
+from interp.errors import InterpError
 from interp.models.pooling import Pooling
 
 FORMAT = "phase-interp retrofit"
@@ -21,3 +22,9 @@ class RetrofitConfig(Schema):
         if attention.memory == "full":
             raise ValueError("with memory full there is nothing to add: use the base model")
         return attention
+
+    def unfit_base(self) -> InterpError:
+        return InterpError(
+            f"{self.retrofit} has sliding-window, recurrent or sparse layers: "
+            "retrofit a model with full attention, such as Llama or Qwen"
+        )

@@ -15,6 +15,7 @@ from interp.kernels.tap import Tap
 from interp.models.gate import Gated
 from interp.models.pooling import Pooling
 from interp.models.retrofit.config import RetrofitConfig
+from interp.models.sizes import kv_sizes
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -83,13 +84,11 @@ class RetrofitWeights(nn.Module):
 
     def __init__(self, config: RetrofitConfig, base: "PreTrainedModel") -> None:
         super().__init__()
-        sizes = base.config
-        heads, count = sizes.num_attention_heads, sizes.num_hidden_layers
-        kv_heads = getattr(sizes, "num_key_value_heads", None) or heads
-        d_head = getattr(sizes, "head_dim", None) or sizes.hidden_size // heads
+        text = base.config.get_text_config()
+        d_model, count = text.hidden_size, text.num_hidden_layers
         self.layers = nn.ModuleList(
-            Memory(config.attention.in_layer(layer, count), sizes.hidden_size, kv_heads, d_head)
-            for layer in range(count)
+            Memory(config.attention.in_layer(layer, count), d_model, *sizes)
+            for layer, sizes in enumerate(kv_sizes(text, count))
         )
         last = [weight for weight in base.base_model.parameters() if weight.ndim == 2][-1]
         self.register_buffer("base_mark", last.detach().flatten()[:_MARKED_WEIGHTS].float().clone())

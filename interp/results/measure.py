@@ -125,7 +125,9 @@ class Profiled(Result):
         return scores_panel(self, more) | {"profile": lines}
 
     def _cautions(self) -> list[str]:
-        found = cautions(self._clean, self.manifest.identity.task.get("records", 0))
+        has_probabilities = "logprob" in self.rows and bool(self.rows.logprob.notna().any())
+        records = self.manifest.identity.task.get("records", 0)
+        found = cautions(self._clean, records, has_probabilities)
         found += unjudged_notes(self.rows) + backend_notes(self.rows)
         found += [f"{note}." for note in press_notes(self.rows)]
         return self._scope() + found + cache_warnings(usage(self.rows))
@@ -359,7 +361,7 @@ def profile_lines(profile: Profile, units: Units) -> list[str]:
     ]
 
 
-def cautions(profile: Profile, records: int = 0) -> list[str]:
+def cautions(profile: Profile, records: int = 0, has_probabilities: bool = False) -> list[str]:
     """Why a profile may be unable to show a difference. For a suite of ``records``, what helps."""
     found = []
     if (fewest := profile.n.min()) < _FEW_EXAMPLES:
@@ -367,12 +369,15 @@ def cautions(profile: Profile, records: int = 0) -> list[str]:
         found.append(
             f"With {fewest} example(s) per phase, only a very large difference can show: {advice}."
         )
-    other = spelled("metric", "logprob")
+
+    def trying(change: str, is_possible: bool) -> str:
+        ways = [f"{change} {spelled('records')}"] * is_possible
+        ways += [spelled("metric", "logprob")] * has_probabilities
+        return f": try {', or '.join(ways)}" if records and ways else ""
+
     if profile.proportion and profile.value.max() < _NEAR_LIMIT:
-        fewer = f"fewer {spelled('records')}, or " if records > FEWEST_RECORDS else ""
-        advice = f": try {fewer}{other}" if records else ""
+        advice = trying("fewer", records > FEWEST_RECORDS)
         found.append(f"Accuracy is too near 0% to show much{advice}.")
     if profile.proportion and profile.value.min() > 1 - _NEAR_LIMIT:
-        advice = f": try more {spelled('records')}, or {other}" if records else ""
-        found.append(f"Accuracy is too near 100% to show a gap{advice}.")
+        found.append(f"Accuracy is too near 100% to show a gap{trying('more', True)}.")
     return found

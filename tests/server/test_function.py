@@ -212,3 +212,13 @@ def test_a_quantised_cache_that_is_refused_as_a_model_runs_as_a_function(tmp_pat
     rows = interp.audit_documents(served, path, modulus=2, max_tokens=3, **QUIET).rows
     texts = {served.tokenizer.decode(ids[0, -3:].tolist()) for ids in said.values()}
     assert {*rows.reply} == texts
+
+
+@pytest.mark.parametrize("reply", [Lookup(weak=None), lambda ids, limit: [0]], ids=["all", "none"])
+def test_no_metric_is_advised_that_needs_probabilities(model, reply):
+    (warning,) = (
+        x
+        for x in interp.measure_phases(interp.wrap(reply, model.tokenizer), **FEW).warnings()
+        if "too near" in x
+    )
+    assert ["records=" in warning, "logprob" in warning] == [True, False]

@@ -18,9 +18,9 @@ from interp.kernels.geometry import Geometry
 from interp.options.tasks import Subject, TaskSpec
 from interp.options.values import Output, Scoring
 from interp.results.base import CLEAN, Result
-from interp.results.manifest import FILE, FORMAT_VERSION, Identity, Manifest, Sample
+from interp.results.manifest import Identity, Manifest, Sample
 from interp.results.measure import Measurement
-from interp.results.store import KEY
+from interp.results.store import KEY, resumed
 from interp.runner.cost import Cost, Effort
 from interp.runner.environment import library_versions
 from interp.runner.haystacks import linked
@@ -179,7 +179,7 @@ class Evaluator(ABC):
     @cached_property
     def saved(self) -> Manifest | None:
         """That of the run that is being resumed."""
-        return resumed(self.output)
+        return resumed(self.output.folder)
 
     @cached_property
     def haystacks(self) -> tuple[int, ...]:
@@ -276,17 +276,10 @@ def task_fields(spec: TaskSpec, subject: Subject, width: int, output: Output) ->
     size = max(1, min(_LARGEST_SHARD, _SHARD_ELEMENTS // each))
     if subject.pressed:  # It gains nothing from batches, and each shard shows as progress.
         size = 1
-    if task.items and (saved := resumed(output)):  # More items may be longer ones.
+    if task.items and (saved := resumed(output.folder)):  # More items may be longer ones.
         size = saved.identity.shard_size
     fields = {"subject": subject, "spec": spec, "output": output}
     return fields | {"task": task, "examples": examples, "shard_size": size}
-
-
-def resumed(output: Output) -> Manifest | None:
-    if output.folder is None or not (output.folder / FILE).exists():
-        return None
-    saved = Manifest.read(output.folder)
-    return saved if saved.version == FORMAT_VERSION else None
 
 
 def _in_order(parts: Sequence[pd.DataFrame], identity: Identity) -> pd.DataFrame:

@@ -127,8 +127,7 @@ def _cost(
 
 
 def _missing(job: Job, folder: Path | None) -> list[range]:
-    saved = folder and store.same_run(folder, job.manifest)
-    is_resumed = saved and saved.version == job.manifest.version
+    is_resumed = folder and store.same_run(folder, job.manifest) and store.resumed(folder)
     return store.missing_shards(folder if is_resumed else None, job.manifest)
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 from pydantic import model_validator
 
-from interp.common.advice import spelled
+from interp.common.advice import spelled, uses_flags
 from interp.common.limits import MAX_EXAMPLES, MAX_LENGTH
 from interp.common.options import UNSET, option
 from interp.errors import InterpError
@@ -61,7 +61,8 @@ class JobOptions(OutputOptions, ClusterOptions):
         return None
 
     def output(self) -> Output:
-        return Output(self.folder, self.progress, self.has("keep_prompts"), self.dry_run)
+        is_kept = self.folder is not None or not uses_flags()
+        return Output(self.folder, self.progress, self.has("keep_prompts"), self.dry_run, is_kept)
 
 
 class RunOptions(SuiteOptions, FileOptions, ModelOptions, DeviceOptions, JobOptions, ServerOptions):

@@ -75,12 +75,17 @@ class Scoring:
 
 @dataclass(frozen=True)
 class Output:
-    """Where a run goes, and what it shows. A dry run only estimates its work."""
+    """Where a run goes, and what it shows. A dry run only estimates its work.
+
+    Attributes:
+        is_kept: Whether the result outlives the run. A command with no folder only prints it.
+    """
 
     folder: Path | None = None
     progress: bool = True
     keep_prompts: bool = False
     dry_run: bool = False
+    is_kept: bool = True
 
 
 @dataclass(frozen=True)

@@ -414,7 +414,8 @@ class LocalEvaluator(Evaluator):
         return float(1 - stem * (1 - len(sizes) / len(examples))), len(shared) * shifts
 
     def _sample(self, rows: pd.DataFrame) -> Sample:
-        return replayed(super()._sample(rows), rows, self)
+        sample = super()._sample(rows)
+        return replayed(sample, rows, self) if self.output.is_kept else sample
 
     def _notes(self) -> list[str]:
         return [*super()._notes(), *self.notes]

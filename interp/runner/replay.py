@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from interp.common.progress import progress_bar
 from interp.errors import InterpError
 from interp.hooks.edits.grid import on_grid
 from interp.hooks.engine.arguments import Pass
@@ -20,6 +21,9 @@ from interp.runner.sample import text_of
 from interp.runner.schemes import kept_chunks
 from interp.tasks.prompts import Prompts
 
+# By example and phase.
+Excerpts = dict[tuple[int, int], Excerpt]
+
 # Examples after the first are run again only while their tokens stay under this.
 _MOST_TOKENS = 1 << 16
 
@@ -28,32 +32,48 @@ _MOST_TOKENS = 1 << 16
 def replayed(sample: Sample, rows: pd.DataFrame, evaluator: Any) -> Sample:
     """``evaluator`` is the local one that made the ``rows``."""
     model, task = evaluator.model, evaluator.task
-    chooses = model.scheme is not None and model.press is None
     excerpts = {(x.example, (x.position + x.offset) % task.modulus): x for x in sample.prompts}
-    wanted = {key for key, x in excerpts.items() if chooses or (x.answer and x.reply is None)}
+    wanted = {key: x for key, x in excerpts.items() if _chooses(model) or _lacks_reply(x)}
     each = task.length * (1 if evaluator.moves_grid else task.modulus)
     examples = sorted({example for example, _ in wanted})[: max(1, _MOST_TOKENS // each)]
     clean = rows[rows.condition == CLEAN].set_index(["example", "phase"])
-    for prompts in evaluator.batches_of(examples) if examples else ():
-        is_wanted = np.array([key in wanted for key in _keys(prompts, task.modulus)])
-        if not is_wanted.any():
-            continue
-        if not evaluator.moves_grid:  # Grids share the dense pass only of a whole batch.
-            prompts = prompts[np.flatnonzero(is_wanted)]
-        keys, how = _keys(prompts, task.modulus), evaluator.how(prompts)
-        held = [(i, key) for i, key in enumerate(keys) if key in wanted]
-        with on_grid(model, prompts.offset[0]):
-            if chooses:
-                kept = _kept(model, prompts, how)
-                for i, key in held:
-                    excerpts[key] = _with_kept(excerpts[key], kept[i], model)
-            if open_ := [(i, x) for i, x in held if excerpts[x].answer and not excerpts[x].reply]:
-                count = prompts.answers.shape[2]
-                said = model.generate(torch.from_numpy(prompts.tokens), count, how=how)[:, -count:]
-                for i, key in open_:
-                    reply = _reply(said[i].tolist(), prompts.answers[i], clean.loc[key], model)
-                    excerpts[key] = excerpts[key].model_copy(update={"reply": reply})
+    total, shown = len(examples) * task.modulus, evaluator.output.progress
+    with progress_bar("for the explorer", total, "prompts", shown) as bar:
+        for prompts in evaluator.batches_of(examples) if examples else ():
+            excerpts |= _replayed(wanted, prompts, clean, evaluator)
+            bar.update(len(prompts))
     return sample.model_copy(update={"prompts": tuple(excerpts.values())})
+
+
+def _replayed(wanted: Excerpts, prompts: Prompts, clean: pd.DataFrame, evaluator: Any) -> Excerpts:
+    """Those that are in this batch."""
+    model, modulus = evaluator.model, evaluator.task.modulus
+    is_wanted = np.array([key in wanted for key in _keys(prompts, modulus)])
+    if not is_wanted.any():
+        return {}
+    if not evaluator.moves_grid:  # Grids share the dense pass only of a whole batch.
+        prompts = prompts[np.flatnonzero(is_wanted)]
+    row_of = {key: i for i, key in enumerate(_keys(prompts, modulus)) if key in wanted}
+    done, how = {key: wanted[key] for key in row_of}, evaluator.how(prompts)
+    with on_grid(model, prompts.offset[0]):
+        if _chooses(model):
+            kept = _kept(model, prompts, how)
+            done = {key: _with_kept(x, kept[row_of[key]], model) for key, x in done.items()}
+        if lacking := {key: i for key, i in row_of.items() if _lacks_reply(done[key])}:
+            count = prompts.answers.shape[2]
+            said = model.generate(torch.from_numpy(prompts.tokens), count, how=how)[:, -count:]
+            for key, i in lacking.items():
+                reply = _reply(said[i].tolist(), prompts.answers[i], clean.loc[key], model)
+                done[key] = done[key].model_copy(update={"reply": reply})
+    return done
+
+
+def _chooses(model: HookedModel) -> bool:
+    return model.scheme is not None and model.press is None
+
+
+def _lacks_reply(excerpt: Excerpt) -> bool:
+    return bool(excerpt.answer) and excerpt.reply is None
 
 
 def _keys(prompts: Prompts, modulus: int) -> list[tuple[int, int]]:

@@ -144,6 +144,23 @@ def test_a_mean_knockout_has_a_mean_for_each_position_of_the_answer(model, task)
         assert row.logprob == pytest.approx(expected, abs=1e-3)
 
 
+def test_a_command_asks_prompts_again_only_for_a_result_that_it_saves(
+    model, command, tmp_path, monkeypatch
+):
+    for part in (model.network, model.tokenizer.original):
+        part.save_pretrained(tmp_path / "model")
+    compute, passes = type(model).compute, []
+    monkeypatch.setattr(type(model), "compute", lambda *x: passes.append(1) or compute(*x))
+    flags = ["--model", tmp_path / "model", "--task", "codes", "--length", 150, "--examples", 2]
+    flags += ["--value-tokens", 3, "--with", repr(SCHEME), "--json"]
+    printed, fewer = command("measure", *flags), len(passes)
+    saved = command("measure", *flags, "--out", tmp_path / "run")
+    assert (printed.code, printed.out) == (0, saved.out)
+    assert fewer < len(passes) - fewer
+    excerpts = interp.load_result(tmp_path / "run").manifest.sample.prompts
+    assert [bool(x.kept) for x in excerpts] == [True] * 8
+
+
 def test_other_runs_keep_one_mean(model):
     options, site = AblateOptions.of(model, **CODES), "blocks.1.attn.hook_z"
     with opened(options.setup(), options.output()) as evaluator:

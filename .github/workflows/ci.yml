@@ -13,7 +13,7 @@ jobs:
     runs-on: ubuntu-24.04
     # Debian has Chromium as an ordinary package, and Ubuntu only as a snap.
     container: python:3.11-bookworm
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2

@@ -143,6 +143,11 @@ class Manifest(Schema):
     extends: Identity | None = Field(default=None, exclude=True)
 
     @property
+    def is_resumable(self) -> bool:
+        """A rerun sets an older format aside instead."""
+        return self.version == FORMAT_VERSION
+
+    @property
     def title(self) -> str:
         """The model's name, and how it was changed."""
         copies = self.identity.settings.get("average")

@@ -86,7 +86,7 @@ def writing(
     with ExitStack() as stack:
         if folder is not None:
             stack.enter_context(sole_writer(folder, FILE, "result", beside=BESIDE))
-            if (saved := same_run(folder, manifest)) and not resumed(folder):
+            if (saved := same_run(folder, manifest)) and not saved.is_resumable:
                 migrate.set_aside(folder, saved.version)
         shards = Shards(folder, manifest.model_copy(update={"version": FORMAT_VERSION}))
         if shards.done and (column := disagreement(shards)):
@@ -116,11 +116,11 @@ def same_run(folder: Path, manifest: Manifest) -> Manifest | None:
 
 
 def resumed(folder: Path | None) -> Manifest | None:
-    """That of the rows which a run into this folder keeps. Older formats are set aside instead."""
+    """That of the rows which a run into this folder keeps."""
     if folder is None or not (folder / FILE).exists():
         return None
     saved = Manifest.read(folder)
-    return saved if saved.version == FORMAT_VERSION else None
+    return saved if saved.is_resumable else None
 
 
 def missing_shards(folder: Path | None, manifest: Manifest) -> list[range]:

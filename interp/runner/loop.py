@@ -127,8 +127,8 @@ def _cost(
 
 
 def _missing(job: Job, folder: Path | None) -> list[range]:
-    is_resumed = folder and store.same_run(folder, job.manifest) and store.resumed(folder)
-    return store.missing_shards(folder if is_resumed else None, job.manifest)
+    saved = folder and store.same_run(folder, job.manifest)
+    return store.missing_shards(folder if saved and saved.is_resumable else None, job.manifest)
 
 
 def _inside(output: Output, name: str) -> Output:

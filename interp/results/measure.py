@@ -124,10 +124,13 @@ class Profiled(Result):
         lines += self._cautions()
         return scores_panel(self, more) | {"profile": lines}
 
+    @property
+    def _has_probabilities(self) -> bool:
+        return "logprob" in self.rows and bool(self.rows.logprob.notna().any())
+
     def _cautions(self) -> list[str]:
-        has_probabilities = "logprob" in self.rows and bool(self.rows.logprob.notna().any())
         records = self.manifest.identity.task.get("records", 0)
-        found = cautions(self._clean, records, has_probabilities)
+        found = cautions(self._clean, records, self._has_probabilities)
         found += unjudged_notes(self.rows) + backend_notes(self.rows)
         found += [f"{note}." for note in press_notes(self.rows)]
         return self._scope() + found + cache_warnings(usage(self.rows))

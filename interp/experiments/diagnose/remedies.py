@@ -88,8 +88,7 @@ def copies_to_average(profile: Measurement) -> int | None:
     stride = min((x.stride for x in manifest.geometry if x.stride > 1), default=1)
     copies = math.lcm(profile.period or manifest.modulus, stride)
     can_shift = manifest.task_kind != "items" and manifest.identity.task["name"] != "codes"
-    is_known = profile.rows.logprob.notna().any()
-    return copies if can_shift and is_known and copies <= _MOST_PASSES else None
+    return copies if can_shift and profile._has_probabilities and copies <= _MOST_PASSES else None
 
 
 def cheapest_good(trial: Alternatives, kinds: Sequence[str]) -> list[int]:
